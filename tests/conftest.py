@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 from uq_cli.backend import Backend
 from uq_cli.cli.app import app
-from uq_cli.engine.job import Job
 from uq_cli.engine.plan import Plan
 from uq_cli.engine.run import runner_for
-from uq_cli.measures.catalogue import MEASURES
+from uq_cli.measures.compute import Job
+from uq_cli.measures.registry import MEASURES
 from uq_cli.spec import Header
 
 ROOT = Path(__file__).parents[1]
@@ -64,7 +64,7 @@ def plan(request):
 @pytest.fixture
 def follow(monkeypatch):
     """Make the Python functions follow a given plan."""
-    return lambda plan: monkeypatch.setattr("uq_cli.api.scoring.make_plan", lambda *_: plan)
+    return lambda plan: monkeypatch.setattr("uq_cli.pipeline.scoring.make_plan", lambda *_: plan)
 
 
 @pytest.fixture

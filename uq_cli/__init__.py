@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from uq_cli.api.predict import predict
     from uq_cli.api.samples import samples
     from uq_cli.api.score import iter_scores, score
+    from uq_cli.policy.fit import NotCertified
+    from uq_cli.policy.record import Policy
     from uq_cli.report.comparison import Comparison
     from uq_cli.report.figures.simplex import plot_simplex
-    from uq_cli.report.policy.fit import NotCertified
-    from uq_cli.report.policy.record import Policy
     from uq_cli.report.record import Report
 
 __version__ = VERSION
@@ -53,8 +53,8 @@ __all__ = [
 # Loaded on first use, so that `uq --help` and shell completion need not wait for NumPy.
 _HOMES = {
     "Comparison": "report.comparison",
-    "NotCertified": "report.policy.fit",
-    "Policy": "report.policy.record",
+    "NotCertified": "policy.fit",
+    "Policy": "policy.record",
     "Report": "report.record",
     "Run": "api.fit",
     "apply": "api.apply",

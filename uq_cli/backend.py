@@ -1,12 +1,13 @@
 """Array namespaces, devices and special functions: all that differs between NumPy and torch."""
 
+import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -133,3 +134,32 @@ def _in_inverse_squares(x: Array, coefficients: list[float]) -> Array:
     for coefficient in reversed(coefficients[:-1]):
         total = total * step + coefficient
     return total
+
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class lazy(Generic[T]):
+    """`functools.cached_property` without its lock, which on Python 3.11 spans all instances."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+
+    def __get__(self, owner: object, _: type | None = None) -> T:
+        value = vars(owner)[self.compute.__name__] = self.compute(owner)
+        return value
+
+
+def shared(compute: F) -> F:
+    """Keep the results of `compute(owner, *arguments)` for as long as `owner` lives."""
+
+    @functools.wraps(compute)
+    def remembered(owner: object, *arguments: object) -> object:
+        results = vars(owner).setdefault("_shared", {})
+        key = (compute, *arguments)
+        if key not in results:
+            results[key] = compute(owner, *arguments)
+        return results[key]
+
+    return cast(F, remembered)

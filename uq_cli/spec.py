@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from uq_cli.text import count, plain
+
 VERSION = "0.1.0"
 
 # The `uq_format` of the files that uq writes, and the newest that it reads.
@@ -39,16 +41,6 @@ def warn(message: str) -> None:
     warnings.warn(message, UqWarning, stacklevel=2)
 
 
-def plain(name: str) -> str:
-    """The one spelling of a name that users may type in either case, with `-` or `_`."""
-    return name.strip().lower().replace("-", "_")
-
-
-def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def unknown(what: str, name: str, known: Iterable[str], advice: str = "") -> UqError:
     """The error for a misspelt name. Without `advice` it lists the known names."""
     known = list(known)
@@ -56,11 +48,6 @@ def unknown(what: str, name: str, known: Iterable[str], advice: str = "") -> UqE
     guess = f" Did you mean '{nearest[0]}'?" if nearest else ""
     advice = advice or f"Choose from {', '.join(known)}."
     return UqError(f"unknown {what} '{name}'.{guess} {advice}")
-
-
-def count(number: int, noun: str) -> str:
-    """'1 class', '10,000 samples'."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 import uq_cli
 from uq_cli import UqWarning
-from uq_cli.report.policy.goals import Goals
+from uq_cli.policy.goals import Goals
 
 Z = np.array(
     [[[2, 0, 0], [1, 1, 0], [0, 3, 1], [0, 0, 2]], [[2, 1, 0], [1, 1, 0], [2, 1, 0], [-1, 0, 1]]]

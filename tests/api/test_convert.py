@@ -33,7 +33,7 @@ def sources(rng):
 @pytest.mark.parametrize("number", range(5))
 def test_nothing_is_lost(rng, monkeypatch, number):
     monkeypatch.setattr("uq_cli.store.source._BLOCK", 30)
-    monkeypatch.setattr("uq_cli.store.outputs.PIECE", 6)
+    monkeypatch.setattr("uq_cli.store.write.outputs.PIECE", 6)
     source, options = sources(rng)[number]
     assert uq_cli.convert(source, "a.h5", **options) == Path("a.h5")
     before, after = uq_cli.score(source, **options), uq_cli.score("a.h5")

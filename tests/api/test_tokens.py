@@ -11,8 +11,8 @@ from scipy.stats import entropy
 from sklearn.metrics import roc_auc_score
 
 import uq_cli
-from uq_cli.api import scored_sets
 from uq_cli.engine import plan
+from uq_cli.pipeline import scored_sets
 
 HOW = {"mean": np.mean, "max": np.max, "sum": np.sum}
 

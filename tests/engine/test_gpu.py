@@ -10,8 +10,8 @@ from scipy.stats import entropy
 import uq_cli
 from uq_cli.backend import Backend
 from uq_cli.engine.fused import graph
-from uq_cli.engine.job import Job
 from uq_cli.engine.plan import Plan
+from uq_cli.measures.compute import Job
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -5,11 +5,11 @@ import pytest
 from scipy.special import ndtri
 
 from uq_cli.report.evaluation import Evaluation
-from uq_cli.report.inference import figure
 from uq_cli.report.pairing import build_comparison
 from uq_cli.report.record import DataSet
 from uq_cli.report.scored import ScoredSet
 from uq_cli.spec import Header, Monitor, Signature
+from uq_cli.stats.inference import figure
 
 RUNS, ROWS = 1000, 500
 HEADER = Header("logits", ROWS, 2)

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 import uq_cli
 from uq_cli import UqError, UqWarning
-from uq_cli.api.inputs import Inputs
+from uq_cli.pipeline.inputs import Inputs
 
 
 def test_one_key_a_member(save, reads_as, logits):

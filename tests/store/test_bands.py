@@ -11,8 +11,8 @@ import uq_cli
 from uq_cli.store import bands, column
 from uq_cli.store.bands import Bands
 from uq_cli.store.column import Column
-from uq_cli.store.container import Stored
 from uq_cli.store.formats import flat
+from uq_cli.store.formats.container import Stored
 from uq_cli.store.formats.flat import Flat
 from uq_cli.store.scratch import Scratch
 

@@ -12,7 +12,7 @@ import uq_cli
 from tests import oracle
 from uq_cli.engine import plan
 from uq_cli.spec import Header
-from uq_cli.store.rows import ROW_WRITERS
+from uq_cli.store.write.rows import ROW_WRITERS
 
 SUFFIXES = ["h5", "npz", "csv", "jsonl", "parquet"]
 STORED = Path(__file__).parents[1] / "stored"

@@ -8,9 +8,13 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from uq_cli.api.inputs import Inputs, Outputs, PathLike, names_in
-from uq_cli.api.options import Options
-from uq_cli.api.policy_inputs import (
+from uq_cli.api.score import gather
+from uq_cli.backend import HostArray
+from uq_cli.measures.compute import Scored
+from uq_cli.measures.selection import default_score
+from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike, names_in
+from uq_cli.pipeline.options import Options
+from uq_cli.pipeline.policies import (
     PolicyOptions,
     check_options,
     check_suits,
@@ -18,19 +22,15 @@ from uq_cli.api.policy_inputs import (
     class_scores,
     find_score,
 )
-from uq_cli.api.score import gather
-from uq_cli.api.scoring import Scoring, plan_for
-from uq_cli.backend import HostArray
-from uq_cli.engine.job import Scored
-from uq_cli.measures.selection import default_score
-from uq_cli.report.policy.document import parse_policy, read_policy
-from uq_cli.report.policy.record import Policy
-from uq_cli.report.policy.tally import Reached, Tally
+from uq_cli.pipeline.scoring import Scoring, plan_for
+from uq_cli.policy.document import parse_policy, read_policy
+from uq_cli.policy.record import Policy
+from uq_cli.policy.tally import Reached, Tally
 from uq_cli.spec import Signature, UqError, warn
 from uq_cli.store.locate import STDIN
-from uq_cli.store.rows import Columns
 from uq_cli.store.source import Block, Source
-from uq_cli.store.writers import check_score_file, write_scores
+from uq_cli.store.write.rows import Columns
+from uq_cli.store.write.scores import check_score_file, write_scores
 
 PolicyLike: TypeAlias = Policy | PathLike | Mapping[str, Any]
 

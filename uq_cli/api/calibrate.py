@@ -7,9 +7,12 @@ from typing import Unpack
 
 import numpy as np
 
-from uq_cli.api.inputs import Inputs, Outputs, PathLike
-from uq_cli.api.options import Options
-from uq_cli.api.policy_inputs import (
+from uq_cli.backend import HostArray
+from uq_cli.measures.registry import Measure
+from uq_cli.measures.selection import default_score
+from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike
+from uq_cli.pipeline.options import Options
+from uq_cli.pipeline.policies import (
     PolicyOptions,
     check_options,
     choose_group,
@@ -17,17 +20,15 @@ from uq_cli.api.policy_inputs import (
     find_score,
     model_of,
 )
-from uq_cli.api.scoring import Scoring, plan_for, temperature_in
-from uq_cli.backend import HostArray
-from uq_cli.measures.catalogue import Measure
-from uq_cli.measures.selection import Names, default_score, split
-from uq_cli.report.policy.fit import Fitter
-from uq_cli.report.policy.goals import OOD, RISK, SETS, TEMPERATURE, Goals, share
-from uq_cli.report.policy.record import Calibration, Policy
-from uq_cli.report.policy.sets import METHODS
-from uq_cli.spec import UqError, count, plain, unknown, warn
-from uq_cli.store.atomic import check_output, replacing
+from uq_cli.pipeline.scoring import Scoring, plan_for, temperature_in
+from uq_cli.policy.fit import Fitter
+from uq_cli.policy.goals import OOD, RISK, SETS, TEMPERATURE, Goals, share
+from uq_cli.policy.record import Calibration, Policy
+from uq_cli.policy.sets import METHODS
+from uq_cli.spec import UqError, unknown, warn
 from uq_cli.store.source import Source
+from uq_cli.store.write.atomic import check_output, replacing
+from uq_cli.text import Names, count, plain, split
 
 _ROWS = 1 << 20  # Labels read at a time.
 
@@ -134,7 +135,9 @@ def _fit(
     columns = dict(scores.values()) or dict([find_score(source, "msp")])
     scoring, fit = Scoring(source, columns, options), None
     if goals.fit_temperature:
-        from uq_cli.api.temperature import fit_temperature_on  # scipy.optimize is slow to load.
+        from uq_cli.pipeline.temperature import (
+            fit_temperature_on,  # scipy.optimize is slow to load.
+        )
 
         samples = rows[parts[TEMPERATURE]] // header.rows_per_sample
         temperature, fit = fit_temperature_on(source, group, samples, scoring.monitor)

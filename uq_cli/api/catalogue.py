@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uq_cli.measures.catalogue import MEASURES
+from uq_cli.measures.registry import MEASURES
 
 
 def list_measures() -> list[dict[str, Any]]:

@@ -8,20 +8,21 @@ from typing import Unpack
 
 import numpy as np
 
-from uq_cli.api.destinations import Destinations
-from uq_cli.api.drawings import Drawings, Samples
-from uq_cli.api.evaluated import Columns, Evaluated, OodSets, ood_sets
-from uq_cli.api.inputs import Outputs, PathLike, names_in
-from uq_cli.api.options import Options, check_keywords
-from uq_cli.api.scoring import temperature_in
-from uq_cli.measures.selection import EVAL_DEFAULTS, Names, Selection, default_score
+from uq_cli.measures.selection import EVAL_DEFAULTS, Selection, default_score
+from uq_cli.pipeline.figures import Drawings, Samples
+from uq_cli.pipeline.inputs import Outputs, PathLike, names_in
+from uq_cli.pipeline.options import Options, check_keywords
+from uq_cli.pipeline.outputs import Destinations
+from uq_cli.pipeline.scoring import temperature_in
+from uq_cli.pipeline.sets import Columns, Evaluated, OodSets, ood_sets
 from uq_cli.report.comparison import Comparison
-from uq_cli.report.inference import Bootstrap
-from uq_cli.report.metrics import METRICS, choose_metrics
 from uq_cli.report.pairing import Measures, build_comparison
-from uq_cli.spec import Monitor, UqError, count, warn
+from uq_cli.spec import Monitor, UqError, warn
+from uq_cli.stats.inference import Bootstrap
+from uq_cli.stats.metrics import METRICS, choose_metrics
 from uq_cli.store.locate import STDIN
 from uq_cli.store.source import Source
+from uq_cli.text import Names, count
 
 _ADVICE = "Paired tests need the same samples in the same order; export every run from one split."
 _ROWS = 1 << 20

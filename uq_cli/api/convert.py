@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Unpack, cast
 
-from uq_cli.api.inputs import Inputs, Outputs, PathLike, ReadOptions
-from uq_cli.api.options import check_keywords
+from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike, ReadOptions
+from uq_cli.pipeline.options import check_keywords
 from uq_cli.spec import Monitor
-from uq_cli.store.atomic import check_output
-from uq_cli.store.outputs import write_source
 from uq_cli.store.source import Block
+from uq_cli.store.write.atomic import check_output
+from uq_cli.store.write.outputs import write_source
 
 
 def convert(

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Unpack
 
-from uq_cli.api.destinations import Destinations
-from uq_cli.api.drawings import Drawings, Samples
-from uq_cli.api.evaluated import Columns, Evaluated, OodSets
-from uq_cli.api.inputs import Outputs, PathLike
-from uq_cli.api.options import Options, check_keywords
-from uq_cli.api.scoring import temperature_in
 from uq_cli.engine.plan import choose_threads
-from uq_cli.measures.selection import EVAL_DEFAULTS, Names, Selection, default_score
+from uq_cli.measures.selection import EVAL_DEFAULTS, Selection, default_score
+from uq_cli.pipeline.figures import Drawings, Samples
+from uq_cli.pipeline.inputs import Outputs, PathLike
+from uq_cli.pipeline.options import Options, check_keywords
+from uq_cli.pipeline.outputs import Destinations
+from uq_cli.pipeline.scoring import temperature_in
+from uq_cli.pipeline.sets import Columns, Evaluated, OodSets
 from uq_cli.report.build import build_report
 from uq_cli.report.gates import Gate, judge
-from uq_cli.report.inference import Bootstrap
-from uq_cli.report.metrics import choose_metrics
 from uq_cli.report.record import Report
 from uq_cli.spec import Monitor, UqError
+from uq_cli.stats.inference import Bootstrap
+from uq_cli.stats.metrics import choose_metrics
+from uq_cli.text import Names
 
 
 def evaluate(

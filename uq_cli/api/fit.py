@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from uq_cli.api.inputs import PathLike
-from uq_cli.api.options import check_keywords
-from uq_cli.api.training import check_model_is_named, data_folder, device_for, distinct, listed
-from uq_cli.spec import Monitor, UqError, count, warn
-from uq_cli.store.atomic import check_output, writing
+from uq_cli.pipeline.inputs import PathLike
+from uq_cli.pipeline.options import check_keywords
+from uq_cli.pipeline.training import check_model_is_named, data_folder, device_for, distinct, listed
+from uq_cli.spec import Monitor, UqError, warn
+from uq_cli.store.write.atomic import check_output, writing
+from uq_cli.text import count
 from uq_cli.train.bound import write_diagnostics
 from uq_cli.train.choose import check_options, choose_objective, choose_recipe
 from uq_cli.train.data.catalogue import NAMED

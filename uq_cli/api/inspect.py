@@ -10,14 +10,14 @@ from typing import Any, Unpack
 import numpy as np
 
 from uq_cli.api.diagnose import diagnose
-from uq_cli.api.inputs import Inputs, Outputs, ReadOptions, names_in
-from uq_cli.api.options import check_keywords
+from uq_cli.pipeline.inputs import Inputs, Outputs, ReadOptions, names_in
+from uq_cli.pipeline.options import check_keywords
 from uq_cli.spec import Monitor
-from uq_cli.store.account import unused
 from uq_cli.store.digest import fingerprints
+from uq_cli.store.layout.notes import unused
 from uq_cli.store.part import Part
-from uq_cli.store.rows import json_number
 from uq_cli.store.source import Source
+from uq_cli.text import json_number
 
 
 def inspect(

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from uq_cli.api.inputs import PathLike
-from uq_cli.api.training import check_model_is_named, data_folder, device_for, distinct, listed
-from uq_cli.spec import Monitor, UqError, count, unknown
-from uq_cli.store.atomic import check_output, writing
+from uq_cli.pipeline.inputs import PathLike
+from uq_cli.pipeline.training import check_model_is_named, data_folder, device_for, distinct, listed
+from uq_cli.spec import Monitor, UqError, unknown
+from uq_cli.store.write.atomic import check_output, writing
+from uq_cli.text import count
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader
 from uq_cli.train.export import KEEPABLE, Exporter

@@ -5,9 +5,9 @@ import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
-from uq_cli.api.inputs import PathLike
+from uq_cli.pipeline.inputs import PathLike
 from uq_cli.spec import UqError
-from uq_cli.store.atomic import replacing, writing
+from uq_cli.store.write.atomic import replacing, writing
 
 _PACKAGE = Path(__file__).parents[1]
 

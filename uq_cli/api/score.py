@@ -5,15 +5,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Unpack
 
-from uq_cli.api.inputs import Inputs, Outputs, PathLike
-from uq_cli.api.options import Options, check_keywords
-from uq_cli.api.score_table import ScoreTable
-from uq_cli.api.scoring import Scoring, plan_for, temperature_in
 from uq_cli.backend import Array, Backend, is_tensor, namespace
-from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, default_score, split
-from uq_cli.spec import UqError, plain
-from uq_cli.store.rows import Columns
-from uq_cli.store.writers import check_score_file, write_scores
+from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, default_score
+from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike
+from uq_cli.pipeline.options import Options, check_keywords
+from uq_cli.pipeline.score_rows import ScoreTable
+from uq_cli.pipeline.scoring import Scoring, plan_for, temperature_in
+from uq_cli.spec import UqError
+from uq_cli.store.write.rows import Columns
+from uq_cli.store.write.scores import check_score_file, write_scores
+from uq_cli.text import plain, split
 
 
 def score(

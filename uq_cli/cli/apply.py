@@ -7,7 +7,7 @@ import typer
 from uq_cli.cli import options, rows
 from uq_cli.cli.reading import Files, reading
 from uq_cli.cli.session import Stdout, session
-from uq_cli.spec import count
+from uq_cli.text import count
 
 
 @options.taking(reading, options.engine)
@@ -35,8 +35,8 @@ def apply(
       uq apply policy.json cifar10_noise.h5 -o decisions.csv
     """
     from uq_cli.api.apply import SET_FORMS, open_decisions, set_form
-    from uq_cli.report.policy.terminal import print_first_rows
-    from uq_cli.store.writers import write_scores
+    from uq_cli.cli.policy_view import print_first_rows
+    from uq_cli.store.write.scores import write_scores
 
     with session(quiet) as monitor:
         path, form = rows.destination(out, format)

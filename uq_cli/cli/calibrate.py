@@ -90,8 +90,8 @@ def calibrate(
       uq calibrate cifar10.h5 --accept-id 0.95 --coverage 0.99 -o policy.json
     """
     from uq_cli.api.calibrate import calibrate
-    from uq_cli.report.policy.fit import NotCertified
-    from uq_cli.report.policy.terminal import print_policy
+    from uq_cli.cli.policy_view import print_policy
+    from uq_cli.policy.fit import NotCertified
 
     with session(quiet) as monitor:
         given = options.keywords(context, monitor)

@@ -11,7 +11,8 @@ from rich.text import Text
 from uq_cli.cli import options
 from uq_cli.cli.reading import Files, reading
 from uq_cli.cli.session import Stdout, session
-from uq_cli.spec import DIRICHLET_KINDS, printable
+from uq_cli.spec import DIRICHLET_KINDS
+from uq_cli.text import printable
 
 _MOST_LISTED = 12
 

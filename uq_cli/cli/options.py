@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast
 
 import typer
 
-from uq_cli.spec import Monitor, plain, unknown
+from uq_cli.spec import Monitor, unknown
+from uq_cli.text import plain
 
 if TYPE_CHECKING:
-    from uq_cli.api.options import Options
+    from uq_cli.pipeline.options import Options
 
 
 def _complete_rule(incomplete: str) -> list[str]:
@@ -21,7 +22,7 @@ def _complete_rule(incomplete: str) -> list[str]:
 
 
 def _complete_measure(incomplete: str) -> list[str]:
-    from uq_cli.measures.catalogue import ALIASES, MEASURES
+    from uq_cli.measures.registry import ALIASES, MEASURES
 
     return [name for name in (*ALIASES, *MEASURES, "all") if name.startswith(incomplete)]
 
@@ -160,7 +161,7 @@ def taking(*panels: Command) -> Callable[[Command], Command]:
 
 def shared_options(context: typer.Context, monitor: Monitor) -> "Options":
     """The values of the shared options, as keywords of the Python functions."""
-    from uq_cli.api.options import Options
+    from uq_cli.pipeline.options import Options
 
     given = {
         name: value for name, value in context.params.items() if name in Options.__annotations__

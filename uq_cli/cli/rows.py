@@ -12,8 +12,8 @@ from uq_cli.spec import Header, UqError
 
 if TYPE_CHECKING:
     from uq_cli.cli.session import Stderr
-    from uq_cli.store.rows import Columns
     from uq_cli.store.source import Source
+    from uq_cli.store.write.rows import Columns
 
 Out = Annotated[
     str | None,
@@ -35,7 +35,7 @@ _CHECK_FIRST = 1 << 28
 
 def destination(out: str | None, format: str | None) -> tuple[Path | None, str]:
     """The file, if any, and the format for stdout."""
-    from uq_cli.store.rows import ROW_WRITERS
+    from uq_cli.store.write.rows import ROW_WRITERS
 
     path = None if out in (None, "-") else Path(out)
     usual = "table" if sys.stdout.isatty() and out is None else "csv"
@@ -55,7 +55,7 @@ def stream(
     monitor: "Stderr",
 ) -> None:
     """Write rows to stdout. `unread` is their source, unless it has been read through already."""
-    from uq_cli.store.rows import ROW_WRITERS
+    from uq_cli.store.write.rows import ROW_WRITERS
 
     monitor.shows_progress &= not sys.stdout.isatty()
     if unread is not None and unread.header.size <= _CHECK_FIRST:

@@ -7,7 +7,7 @@ import typer
 
 from uq_cli.cli import options
 from uq_cli.cli.session import session
-from uq_cli.spec import count
+from uq_cli.text import count
 
 
 def samples(

@@ -7,7 +7,7 @@ import typer
 from uq_cli.cli import options, rows
 from uq_cli.cli.reading import Files, reading
 from uq_cli.cli.session import Stdout, session
-from uq_cli.spec import count
+from uq_cli.text import count
 
 
 @options.taking(options.measures, reading, options.engine, options.cluster)
@@ -37,8 +37,8 @@ def score(
       uq score cifar10 --top 20
     """
     from uq_cli.api.score import open_scores
-    from uq_cli.report.overview import print_overview, print_samples
-    from uq_cli.store.writers import write_scores
+    from uq_cli.cli.overview import print_overview, print_samples
+    from uq_cli.store.write.scores import write_scores
 
     with session(quiet) as monitor:
         path, form = rows.destination(out, format)

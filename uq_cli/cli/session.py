@@ -14,7 +14,8 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from uq_cli.spec import Monitor, UqError, UqWarning, printable
+from uq_cli.spec import Monitor, UqError, UqWarning
+from uq_cli.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

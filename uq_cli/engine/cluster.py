@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from uq_cli.engine import worker
-from uq_cli.engine.job import Job, Scored
 from uq_cli.engine.plan import Plan
+from uq_cli.measures.compute import Job, Scored
 from uq_cli.spec import VERSION, UqError
 from uq_cli.store.source import Block, Source
 

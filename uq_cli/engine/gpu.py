@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 
 from uq_cli.backend import Array, HostArray
-from uq_cli.engine.job import Job, Scored
 from uq_cli.engine.plan import Plan
+from uq_cli.measures.compute import Job, Scored
 from uq_cli.spec import UqError
 
 

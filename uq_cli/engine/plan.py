@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from uq_cli.backend import Backend
 from uq_cli.engine.fused.terms import part_for
-from uq_cli.engine.job import Job
-from uq_cli.spec import Header, UqError, count
+from uq_cli.measures.compute import Job
+from uq_cli.spec import Header, UqError
 from uq_cli.store.budget import DEFAULT
+from uq_cli.text import count
 
 # Values in a chunk. Larger ones leave the cache, and smaller ones wait for the GIL.
 _CPU_CHUNK = 1 << 16

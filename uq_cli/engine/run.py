@@ -10,8 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, widened
-from uq_cli.engine.job import Job, Scored
 from uq_cli.engine.plan import Plan
+from uq_cli.measures.compute import Job, Scored
 from uq_cli.store.digest import fingerprints
 from uq_cli.store.source import Block, Source
 

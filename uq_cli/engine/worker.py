@@ -10,10 +10,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from uq_cli.backend import widened
-from uq_cli.engine.job import Job, Scored
 from uq_cli.engine.plan import Plan, choose_gpu
 from uq_cli.engine.run import Scorer
-from uq_cli.measures.catalogue import MEASURES
+from uq_cli.measures.compute import Job, Scored
+from uq_cli.measures.registry import MEASURES
 from uq_cli.spec import Header, UqError, UqWarning
 from uq_cli.store.digest import fingerprints
 from uq_cli.store.source import Source

@@ -2,10 +2,9 @@
 
 import math
 
-from uq_cli.backend import Array, logsumexp
+from uq_cli.backend import Array, logsumexp, shared
 from uq_cli.measures.belief import Belief
 from uq_cli.measures.ensemble import Ensemble
-from uq_cli.measures.memo import shared
 from uq_cli.measures.point import Point
 
 _GEN_CLASSES = 100

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from uq_cli.backend import Array, Namespace
-from uq_cli.measures.memo import shared
+from uq_cli.backend import Array, Namespace, shared
 from uq_cli.measures.point import Point
 
 if TYPE_CHECKING:

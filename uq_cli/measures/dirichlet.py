@@ -2,9 +2,8 @@
 
 import math
 
-from uq_cli.backend import Array, Namespace, digamma_minus_log
+from uq_cli.backend import Array, Namespace, digamma_minus_log, lazy, shared
 from uq_cli.measures.belief import Belief, DirichletForms, Rule
-from uq_cli.measures.memo import lazy, shared
 from uq_cli.measures.point import Point
 
 # An alpha saved in float16 can fall this far short of the prior that it was made from.

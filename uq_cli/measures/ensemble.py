@@ -3,9 +3,8 @@
 import math
 import sys
 
-from uq_cli.backend import Array, Namespace
+from uq_cli.backend import Array, Namespace, lazy, shared
 from uq_cli.measures.belief import Belief, Rule
-from uq_cli.measures.memo import lazy, shared
 from uq_cli.measures.point import Point
 
 

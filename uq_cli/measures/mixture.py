@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable
 
-from uq_cli.backend import Array, Namespace, digamma_minus_log
+from uq_cli.backend import Array, Namespace, digamma_minus_log, lazy
 from uq_cli.measures.belief import DirichletForms, Rule
 from uq_cli.measures.dirichlet import Dirichlet
-from uq_cli.measures.memo import lazy
 from uq_cli.measures.point import Point
 
 

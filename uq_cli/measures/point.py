@@ -3,8 +3,7 @@
 import math
 import sys
 
-from uq_cli.backend import Array, Namespace, possibly
-from uq_cli.measures.memo import lazy
+from uq_cli.backend import Array, Namespace, lazy, possibly
 
 # Leaves room for rounding when such numbers are averaged.
 _WIDEST_GAP = sys.float_info.max * (1 - 1e-9)

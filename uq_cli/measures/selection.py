@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from uq_cli.measures.catalogue import ALIASES, MEASURES, Measure
+from uq_cli.measures.registry import ALIASES, MEASURES, Measure
 from uq_cli.measures.rules import DEFAULT_RULE, RULES
-from uq_cli.spec import MIXTURE, OWN, Header, UqError, plain, unknown
+from uq_cli.spec import MIXTURE, OWN, Header, UqError, unknown
+from uq_cli.text import Names, plain, split
 
-Names: TypeAlias = str | Iterable[str] | None
 Pairs: TypeAlias = str | Sequence[int] | Sequence[str | Sequence[int]] | None
 
 
@@ -70,12 +70,6 @@ def default_score(header: Header, *, ood: bool) -> str:
     if not header.is_dirichlet:
         return "entropy"
     return "msp" if not ood else "variance" if header.kind == MIXTURE else "vacuity"
-
-
-def split(names: Names) -> list[str]:
-    """The names in an option that may be repeated or comma-separated."""
-    items = [names] if isinstance(names, str) else names or []
-    return [name.strip() for item in items for name in item.split(",")]
 
 
 def _own_column(name: str, header: Header) -> str:

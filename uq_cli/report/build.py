@@ -8,10 +8,10 @@ import numpy as np
 
 from uq_cli.report.contest import Contest
 from uq_cli.report.evaluation import Evaluation
-from uq_cli.report.inference import figure
-from uq_cli.report.record import Figure, Report, Result
+from uq_cli.report.record import Report, Result
 from uq_cli.report.scored import ScoredSet
 from uq_cli.spec import Monitor
+from uq_cli.stats.inference import Figure, figure
 
 _ROW_BYTES = 80  # What a thread needs to rank one column.
 _GLANCE = 256

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from uq_cli.report.record import OOD, DataSet, Figure, Record, Result
+from uq_cli.report.record import OOD, DataSet, Record, Result
 from uq_cli.spec import Signature, UqError
+from uq_cli.stats.inference import Figure
 
 
 @dataclass(frozen=True)

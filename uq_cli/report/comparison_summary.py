@@ -1,10 +1,8 @@
 """A comparison for a reader: what changed, one row a run, and the differences."""
 
-from uq_cli.measures.selection import Names
 from uq_cli.report.comparison import Comparison, RunResult
 from uq_cli.report.gates import MISTAKES
-from uq_cli.report.metrics import METRICS, SHIFT, choose_metrics
-from uq_cli.report.record import ALPHA, MISCLASSIFICATION, OOD, PREDICTION
+from uq_cli.report.record import MISCLASSIFICATION, OOD, PREDICTION
 from uq_cli.report.summary import interval_method
 from uq_cli.report.tables import (
     Cell,
@@ -16,6 +14,9 @@ from uq_cli.report.tables import (
     null_notes,
     value_text,
 )
+from uq_cli.stats.inference import ALPHA
+from uq_cli.stats.metrics import METRICS, SHIFT, choose_metrics
+from uq_cli.text import Names
 
 _USUAL = {PREDICTION: ("accuracy",), OOD: ("auroc", "fpr95", SHIFT), MISCLASSIFICATION: ("auroc",)}
 _LONGEST_HEADLINE = 160

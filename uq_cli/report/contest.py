@@ -11,8 +11,8 @@ from contextlib import ExitStack
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.report.inference import Difference, Estimate, Groups, difference, holm
-from uq_cli.store.atomic import writing
+from uq_cli.stats.inference import Difference, Estimate, Groups, difference, holm
+from uq_cli.store.write.atomic import writing
 
 _IN_MEMORY = 1 << 24  # Bytes. Past this, influences wait on disk for the last measure.
 _BLOCK = 1 << 14

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uq_cli.backend import HostArray
-from uq_cli.measures.memo import lazy
-from uq_cli.report.inference import Bootstrap, Estimate, Groups
-from uq_cli.report.metrics import QUALITY_METRICS, RANKING_METRICS, SELECTIVE_METRICS
-from uq_cli.report.quality import quality
-from uq_cli.report.ranking import Ranking, Sorted
+from uq_cli.backend import HostArray, lazy
 from uq_cli.report.record import MISCLASSIFICATION, OOD
 from uq_cli.report.scored import ScoredSet
-from uq_cli.spec import Signature, count
+from uq_cli.spec import Signature
+from uq_cli.stats.calibration import quality
+from uq_cli.stats.inference import Bootstrap, Estimate, Groups
+from uq_cli.stats.metrics import QUALITY_METRICS, RANKING_METRICS, SELECTIVE_METRICS
+from uq_cli.stats.ranking import Ranking, Sorted
+from uq_cli.text import count
 
 # For one group: each metric's estimate, or the reason why it has none.
 _Metrics = dict[str, Estimate | str]

@@ -6,17 +6,17 @@ from collections.abc import Iterable
 
 from rich.console import Console
 
-from uq_cli.measures.selection import Names
 from uq_cli.report.comparison import Comparison
 from uq_cli.report.comparison_summary import summarise_comparison
 from uq_cli.report.junit import to_junit
 from uq_cli.report.markup import to_latex, to_markdown
-from uq_cli.report.record import PREDICTION, Figure, Record, Report, Result
+from uq_cli.report.record import PREDICTION, Record, Report, Result
 from uq_cli.report.summary import summarise_report
 from uq_cli.report.tables import Summary
 from uq_cli.report.terminal import print_summary
-from uq_cli.spec import UqError, plain, unknown
-from uq_cli.store.rows import csv_text
+from uq_cli.spec import UqError, unknown
+from uq_cli.stats.inference import Figure
+from uq_cli.text import Names, csv_text, plain
 
 SUFFIXES = {
     ".txt": "table",

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from uq_cli.report.metrics import METRICS, QUALITY_METRICS, SELECTIVE_METRICS, SHIFT
-from uq_cli.report.record import Figure, Report, Verdict
-from uq_cli.spec import OWN, UqError, plain, unknown
+from uq_cli.report.record import Report, Verdict
+from uq_cli.spec import OWN, UqError, unknown
+from uq_cli.stats.inference import Figure
+from uq_cli.stats.metrics import METRICS, QUALITY_METRICS, SELECTIVE_METRICS, SHIFT
+from uq_cli.text import plain
 
 MISTAKES = "mistakes"  # The tables' name for the ID set's task, so a gate may use it too.
 

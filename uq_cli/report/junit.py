@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 from uq_cli.report.tables import Summary
-from uq_cli.spec import printable
+from uq_cli.text import printable
 
 
 def to_junit(name: str, summary: Summary) -> str:

@@ -4,7 +4,7 @@ import itertools
 import re
 
 from uq_cli.report.tables import Cell, Summary, Table
-from uq_cli.spec import printable
+from uq_cli.text import printable
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

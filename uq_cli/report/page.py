@@ -11,7 +11,7 @@ import jinja2
 from uq_cli.report.figures.gallery import DETAILED, DRAWN, Section
 from uq_cli.report.figures.subject import Subject
 from uq_cli.report.tables import Summary
-from uq_cli.spec import printable
+from uq_cli.text import printable
 
 _MISTAKES = 10
 _IMAGE_BYTES = 1_800_000  # Base64 adds a third, and the tables need room: a page stays under 3 MB.

@@ -5,10 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from uq_cli.report.comparison import Compared, Comparison, RunResult
 from uq_cli.report.evaluation import Evaluation
-from uq_cli.report.inference import Difference, Groups, difference, difference_figure, figure, holm
-from uq_cli.report.metrics import METRICS, SHIFT
-from uq_cli.report.record import ALPHA, OOD, PREDICTION, Verdict
+from uq_cli.report.record import OOD, PREDICTION, Verdict
 from uq_cli.spec import Monitor
+from uq_cli.stats.inference import (
+    ALPHA,
+    Difference,
+    Groups,
+    difference,
+    difference_figure,
+    figure,
+    holm,
+)
+from uq_cli.stats.metrics import METRICS, SHIFT
 
 # A run's rows in the table: the score for OOD data, and the score for mistakes.
 Measures = Sequence[tuple[str, str]]

@@ -5,37 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from uq_cli.spec import Header, Signature, UqError
-from uq_cli.store.rows import json_number
+from uq_cli.stats.inference import Figure
+from uq_cli.text import json_number
 
 REPORT_FORMAT = 1
 MISCLASSIFICATION = "misclassification"
 OOD = "ood"
 PREDICTION = "prediction"  # The task of accuracy, nll, brier and ece.
-ALPHA = 0.05  # Of every interval and test.
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A metric's value and 95% interval, or the reason why it has none.
-
-    With groups, the value is their mean and `std` their deviation.
-    """
-
-    value: float | None
-    std: float | None = None
-    low: float | None = None
-    high: float | None = None
-    reason: str | None = None
-    skipped: int = 0  # Resamples in which the metric was undefined.
-
-    def to_fields(self, *, std: bool, interval: bool, prefix: str = "") -> dict[str, Any]:
-        """For JSON. `std` and `interval` ask for those fields even if they are null."""
-        more: dict[str, Any] = {"std": self.std} if std else {}
-        more |= {"low": self.low, "high": self.high} if interval or self.low is not None else {}
-        more |= {"skipped": self.skipped} if self.skipped else {}
-        named = {f"{prefix}_{name}" if prefix else name: value for name, value in more.items()}
-        reason = {"reason": self.reason} if self.reason else {}
-        return {prefix or "value": json_number(self.value)} | named | reason
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,11 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-from uq_cli.measures.catalogue import ALIASES, MEASURES
-from uq_cli.measures.selection import Names
+from uq_cli.measures.registry import ALIASES, MEASURES
 from uq_cli.report.gates import MISTAKES
-from uq_cli.report.metrics import METRICS, choose_metrics
-from uq_cli.report.record import ALPHA, MISCLASSIFICATION, OOD, Report, Result
+from uq_cli.report.record import MISCLASSIFICATION, OOD, Report, Result
 from uq_cli.report.tables import (
     Cell,
     Column,
@@ -18,7 +16,9 @@ from uq_cli.report.tables import (
     null_notes,
     value_text,
 )
-from uq_cli.spec import count
+from uq_cli.stats.inference import ALPHA
+from uq_cli.stats.metrics import METRICS, choose_metrics
+from uq_cli.text import Names, count
 
 _USUAL = {OOD: ("auroc", "fpr95"), MISCLASSIFICATION: ("auroc", "aurc")}
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from uq_cli.report.metrics import METRICS, Metric
-from uq_cli.report.record import Figure, Verdict
+from uq_cli.report.record import Verdict
+from uq_cli.stats.inference import Figure
+from uq_cli.stats.metrics import METRICS, Metric
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from uq_cli.report.tables import Column, Summary, Table
-from uq_cli.spec import printable
+from uq_cli.text import printable
 
 _GAP = 2
 _STYLES = {"good": "bold green", "bad": "bold red", "": ""}

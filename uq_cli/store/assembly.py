@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from uq_cli.spec import UqError
 from uq_cli.store import budget
-from uq_cli.store.beside import Side, Space, find_ids, find_labels, read_ids
-from uq_cli.store.container import Container
-from uq_cli.store.keys import Found, find_outputs
-from uq_cli.store.labels import read_labels
+from uq_cli.store.formats.container import Container
+from uq_cli.store.layout.columns import Side, Space, find_ids, find_labels, read_ids
+from uq_cli.store.layout.keys import Found, find_outputs
+from uq_cli.store.layout.labels import read_labels
 from uq_cli.store.part import Part
 from uq_cli.store.reading import Reading
 from uq_cli.store.scratch import Scratch

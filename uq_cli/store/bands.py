@@ -16,7 +16,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.store.column import PIECE
-from uq_cli.store.container import Stored, decoded
+from uq_cli.store.formats.container import Stored, decoded
 from uq_cli.store.formats.flat import Flat, dense_strides
 from uq_cli.store.scratch import Scratch
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.store.container import Stored
+from uq_cli.store.formats.container import Stored
 from uq_cli.store.scratch import Scratch, read_into
 
 PIECE = 1 << 17  # Values that are handled at a time.

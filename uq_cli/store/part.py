@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, namespace, to_host
-from uq_cli.spec import DIRICHLET_KINDS, MIXTURE, Header, UqError, count, plain, warn
-from uq_cli.store import beside, checks, kinds, limits
-from uq_cli.store.axes import check_axes, infer_axes
+from uq_cli.spec import DIRICHLET_KINDS, MIXTURE, Header, UqError, warn
 from uq_cli.store.bands import Bands
-from uq_cli.store.beside import Side, Space
-from uq_cli.store.clues import gather_clues, is_normalised
-from uq_cli.store.container import Stored
+from uq_cli.store.formats.container import Stored
 from uq_cli.store.formats.memory import Tensor
-from uq_cli.store.keys import Found
-from uq_cli.store.labels import read_labels
+from uq_cli.store.layout import columns as beside
+from uq_cli.store.layout import kinds
+from uq_cli.store.layout.axes import check_axes, infer_axes
+from uq_cli.store.layout.clues import gather_clues, is_normalised
+from uq_cli.store.layout.columns import Side, Space
+from uq_cli.store.layout.keys import Found
+from uq_cli.store.layout.labels import read_labels
 from uq_cli.store.reading import Reading
+from uq_cli.store.verify import checks, limits
+from uq_cli.text import count, plain
 
 _VALUES_TRIED = 1 << 16  # To tell their kind.
 

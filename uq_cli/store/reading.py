@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from uq_cli.spec import KINDS, Header, UqError, plain, unknown
+from uq_cli.spec import KINDS, Header, UqError, unknown
 from uq_cli.store import budget
+from uq_cli.text import plain
 
 JOINS = ("members", "samples")
 

@@ -14,14 +14,14 @@ import numpy as np
 
 from uq_cli.backend import Array, HostArray, namespace, to_host, widened
 from uq_cli.spec import MIXTURE, UqError, warn
-from uq_cli.store import signs
 from uq_cli.store.column import Column, OwnScore
 from uq_cli.store.formats.memory import Memory
-from uq_cli.store.limits import check_limits
 from uq_cli.store.part import Part
 from uq_cli.store.reading import Reading
 from uq_cli.store.scratch import Scratch
 from uq_cli.store.shards import Shards
+from uq_cli.store.verify import doubts
+from uq_cli.store.verify.limits import check_limits
 
 _BLOCK = 1 << 20
 # How much is searched for signs that the outputs were saved wrongly, and in how many places.
@@ -167,18 +167,20 @@ class Source:
         names = [member.name for member in members]
         if header.kind == "logits":
             for member, piece in zip(members, pieces, strict=True):
-                signs.warn_if_probabilities(member.name, piece, binary=member.is_binary)
+                doubts.warn_if_probabilities(member.name, piece, binary=member.is_binary)
         if header.members > 1:
-            signs.warn_if_identical(self.name, names, pieces)
+            doubts.warn_if_identical(self.name, names, pieces)
         if len(pieces) > 1:
-            signs.warn_if_shuffled(names, [p[:, 0].argmax(axis=-1) for p in pieces], header.classes)
+            doubts.warn_if_shuffled(
+                names, [p[:, 0].argmax(axis=-1) for p in pieces], header.classes
+            )
         if labels is not None and not self._labels_are_paired():
             if header.kind == MIXTURE:
                 alpha, q, tau = pieces[0].swapaxes(0, 1)
                 weights = alpha + tau * q
             else:
                 weights = sum(np.einsum("nmk->nk", piece) for piece in pieces)
-            signs.warn_if_guessing(self.name, weights.argmax(axis=-1), labels, header.classes)
+            doubts.warn_if_guessing(self.name, weights.argmax(axis=-1), labels, header.classes)
 
     def _labels_are_paired(self) -> bool:
         """By the code that ran the model, so that a poor accuracy is only the model's."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uq_cli.spec import FILE_FORMAT
-from uq_cli.store.atomic import replacing
+from uq_cli.store.write.atomic import replacing
 from uq_cli.train import checkpoint
 from uq_cli.train.data.prepare import TrainingData
 from uq_cli.train.feed import Feed

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from uq_cli.spec import FILE_FORMAT, UqError
-from uq_cli.store.atomic import replacing
+from uq_cli.store.write.atomic import replacing
 from uq_cli.train.loop import Epoch
 from uq_cli.train.network import Network
 

@@ -5,8 +5,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from uq_cli.spec import UqError, plain, unknown
-from uq_cli.store.checks import check_prior
+from uq_cli.spec import UqError, unknown
+from uq_cli.store.verify.checks import check_prior
+from uq_cli.text import plain
 from uq_cli.train.backbones import is_users_own
 from uq_cli.train.methods import METHODS
 from uq_cli.train.methods.evidence import COSINE_DEFAULTS, HEADS

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from uq_cli.spec import VERSION, Monitor
-from uq_cli.store.outputs import Piece, write_outputs
+from uq_cli.store.write.outputs import Piece, write_outputs
 from uq_cli.train import checkpoint
 from uq_cli.train.data.samples import Samples
 from uq_cli.train.feed import Feed

@@ -13,7 +13,7 @@ import filelock
 import h5py
 
 from uq_cli.spec import FILE_FORMAT, VERSION, UqError
-from uq_cli.store.atomic import replacing, writing
+from uq_cli.store.write.atomic import replacing, writing
 from uq_cli.train.loop import derive_seed
 from uq_cli.train.settings import DataChoice, Intake, Objective, Recipe, Settings
 

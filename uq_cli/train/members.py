@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from uq_cli.spec import Monitor, UqError
-from uq_cli.store.atomic import replacing
+from uq_cli.store.write.atomic import replacing
 from uq_cli.train import checkpoint
 from uq_cli.train.data.prepare import TrainingData
 from uq_cli.train.feed import Feed

@@ -9,7 +9,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from uq_cli.backend import Array, Backend, tracing
-from uq_cli.engine.job import Job, Scored
+from uq_cli.measures.compute import Job, Scored
 from uq_cli.spec import warn
 
 # Compiling takes many seconds, so a loop over batches must find its graph again.

@@ -1,6 +1,6 @@
 """The rows that the CPU kernel writes. A NaN in the first row of a part voids the whole part."""
 
-from uq_cli.measures.catalogue import Measure
+from uq_cli.measures.registry import Measure
 
 _GRID = ("bayes_1", "bayes_2", "bayes_3", "excess_12", "excess_23", "excess_31", "excess_32")
 

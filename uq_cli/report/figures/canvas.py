@@ -13,7 +13,7 @@ from matplotlib.axis import Axis
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 
-from uq_cli.spec import printable
+from uq_cli.text import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then darker ones.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#8c510a")

@@ -21,11 +21,11 @@ from uq_cli.report.figures.needs import ALEATORIC, EPISTEMIC, has_parts, has_sim
 from uq_cli.report.figures.spread import Scores, plot_histograms, plot_scatter
 from uq_cli.report.figures.subject import Subject
 from uq_cli.report.gates import MISTAKES
-from uq_cli.report.metrics import METRICS
-from uq_cli.report.quality import ece, reliability
-from uq_cli.report.ranking import Ranking
 from uq_cli.report.record import Record, Report
 from uq_cli.report.summary import ranked
+from uq_cli.stats.calibration import ece, reliability
+from uq_cli.stats.metrics import METRICS
+from uq_cli.stats.ranking import Ranking
 
 DETAILED = 4  # The runs that get figures of their own, which keeps a page small.
 DRAWN = len(COLOURS)  # The runs that get a curve.

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from uq_cli.backend import HostArray, widened
-from uq_cli.measures.catalogue import ALIASES, MEASURES
+from uq_cli.measures.registry import ALIASES, MEASURES
 from uq_cli.report.comparison import Comparison
 from uq_cli.report.evaluation import Evaluation
-from uq_cli.report.ranking import Sorted
 from uq_cli.report.record import Record, Report, Result
 from uq_cli.report.scored import ScoredSet
-from uq_cli.spec import plain
+from uq_cli.stats.ranking import Sorted
 from uq_cli.store.source import Source
+from uq_cli.text import plain
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typing import Any, TextIO
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import UqError, count
-from uq_cli.store.names import is_side
+from uq_cli.spec import UqError
+from uq_cli.store.layout.names import is_side
+from uq_cli.text import count
 
 _BATCH = 1 << 14  # Cells. More of them at once keep the garbage collector busy.
 _TRIED = 200  # Rows that show the delimiter, the header and each column's type,

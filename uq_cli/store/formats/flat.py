@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.store.container import Stored
+from uq_cli.store.formats.container import Stored
 from uq_cli.store.scratch import Bytes, read_into
 
 BFLOAT16 = "bfloat16"

@@ -15,7 +15,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError
-from uq_cli.store.container import Container, Stored
+from uq_cli.store.formats.container import Container, Stored
 
 _CACHED_CHUNK = 1 << 23  # Bytes. HDF5 reads a larger chunk in parts, unless it is compressed.
 _HEAP_REACH = 1 << 16

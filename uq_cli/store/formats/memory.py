@@ -7,7 +7,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray, is_tensor, to_host
 from uq_cli.spec import UqError
-from uq_cli.store.container import Container, Held, Stored
+from uq_cli.store.formats.container import Container, Held, Stored
 
 
 class Memory(Container):

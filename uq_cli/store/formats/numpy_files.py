@@ -10,8 +10,8 @@ from typing import IO
 import numpy as np
 
 from uq_cli.spec import UqError
-from uq_cli.store.container import Container, Stored
 from uq_cli.store.formats.archive import Archive
+from uq_cli.store.formats.container import Container, Stored
 from uq_cli.store.formats.flat import BFLOAT16, Flat, dense_strides
 from uq_cli.store.scratch import Bytes, FileBytes
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from safetensors import safe_open
 
 from uq_cli.spec import UqError
-from uq_cli.store.container import Container, Stored
+from uq_cli.store.formats.container import Container, Stored
 from uq_cli.store.formats.flat import BFLOAT16, Flat
 from uq_cli.store.scratch import FileBytes
 

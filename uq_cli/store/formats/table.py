@@ -8,10 +8,10 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError, warn
-from uq_cli.store import names
 from uq_cli.store.column import Column
-from uq_cli.store.container import Container, Stored
 from uq_cli.store.formats.cells import Cells
+from uq_cli.store.formats.container import Container, Stored
+from uq_cli.store.layout import names
 from uq_cli.store.scratch import Scratch
 
 _WIDEST_TEXT = 1000  # Characters. NumPy makes every cell as wide as the widest.

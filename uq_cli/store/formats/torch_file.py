@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from uq_cli.spec import UqError
-from uq_cli.store.container import Stored
 from uq_cli.store.formats.archive import Archive
+from uq_cli.store.formats.container import Stored
 from uq_cli.store.formats.flat import BFLOAT16, Flat
 from uq_cli.store.formats.memory import Memory
 from uq_cli.store.formats.numpy_files import LONE

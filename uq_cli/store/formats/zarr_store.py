@@ -12,7 +12,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError, warn
-from uq_cli.store.container import Container, Stored
+from uq_cli.store.formats.container import Container, Stored
 from uq_cli.store.formats.numpy_files import LONE
 
 

@@ -12,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from uq_cli.spec import UqError
-from uq_cli.store.atomic import writing
+from uq_cli.store.write.atomic import writing
 
 _MOST_BYTES = 1 << 35  # Ten times the largest of the named sets.
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)

@@ -6,8 +6,8 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError
-from uq_cli.store.checks import UNLABELLED, per_row
-from uq_cli.store.container import Container, Stored
+from uq_cli.store.formats.container import Container, Stored
+from uq_cli.store.verify.checks import UNLABELLED, per_row
 from uq_cli.train.data.images import SPLIT_NAMES
 from uq_cli.train.data.samples import Samples, Splits
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from uq_cli.spec import UqError
-from uq_cli.store.opening import open_container
+from uq_cli.store.formats.opening import open_container
 from uq_cli.train.data import readers
 from uq_cli.train.data.arrays import array_splits
 from uq_cli.train.data.download import Library, Remote

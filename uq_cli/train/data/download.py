@@ -13,7 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from uq_cli.spec import VERSION, Monitor, UqError, warn
-from uq_cli.store.atomic import replacing, writing
+from uq_cli.store.write.atomic import replacing, writing
 from uq_cli.train.data.archives import unpack
 
 _TIMEOUT = 30  # Seconds of silence.

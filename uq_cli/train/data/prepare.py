@@ -9,7 +9,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import Monitor, UqError
-from uq_cli.store.opening import open_container
+from uq_cli.store.formats.opening import open_container
 from uq_cli.train.data.arrays import array_splits
 from uq_cli.train.data.catalogue import NAMED, Request
 from uq_cli.train.data.conform import by_class, conform, load

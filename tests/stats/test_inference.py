@@ -1,0 +1,171 @@
+import itertools
+
+import numpy as np
+import pytest
+from pytest import approx  # noqa: PT013
+from scipy import stats
+from scipy.special import expit, logit
+from sklearn.metrics import average_precision_score
+
+import uq_cli
+from uq_cli.stats.inference import Estimate, difference, holm
+from uq_cli.stats.ranking import Ranking, Sorted
+
+A = np.array([1, 2, 2, 4, 5, 5, 7.0]), np.array([2, 5, 7, 8, 9.0])
+B = np.array([3, 1, 4, 4, 2, 6, 5.0]), np.array([4, 3, 6, 2, 7.0])
+
+
+def outputs(**scores):
+    rows = len(next(iter(scores.values())))
+    return {"logits": np.tile([2.0, 0], (rows, 1))} | {f"scores/{k}": v for k, v in scores.items()}
+
+
+def report_of(options=None, **sides):
+    inside, outside = (outputs(**{name: pair[n] for name, pair in sides.items()}) for n in (0, 1))
+    return uq_cli.evaluate(inside, outside, measure=list(sides), **options or {})
+
+
+def wins(negatives, positives):
+    return (1 + np.sign(positives[:, None] - negatives)) / 2
+
+
+def variance(pairs):
+    """DeLong's, from every pair."""
+    return sum(pairs.mean(axis).var(ddof=1) / pairs.shape[1 - axis] for axis in (0, 1))
+
+
+def estimate(negatives, positives):
+    low, high = Sorted.of(negatives), Sorted.of(positives)
+    ranking = Ranking.of(low, high)
+    return Estimate(ranking.auroc(), ranking.influence(low.rows, high.rows + len(negatives)))
+
+
+def test_delong_vectors(rng):
+    orders = rng.permutation(7), rng.permutation(5)
+    a, b = ([side[order] for side, order in zip(x, orders, strict=True)] for x in (A, B))
+    assert np.sum(estimate(*a).influence ** 2) == approx(0.0223809524, abs=1e-9)
+    test = difference([estimate(*a)], [estimate(*b)])
+    assert (test.error**2, test.value / test.error) == approx((0.042414966, 0.8323838483), abs=1e-9)
+    report = report_of(a=a, b=b)
+    found = report.result("a", "auroc", "ood")
+    assert (found.low, found.high) == approx((0.3912070713, 0.9543839813), abs=1e-9)
+    assert report.result("b", "auroc", "ood").p_vs_best == approx(0.4051923159, abs=1e-9)
+
+
+def test_holm_vector():
+    assert holm([0.01, 0.04, 0.03, 0.005]) == approx([0.03, 0.06, 0.06, 0.02], abs=1e-9)
+
+
+@pytest.mark.parametrize("task", ["ood", "id"])
+@pytest.mark.parametrize("decimals", [0, 9])
+def test_intervals_and_marks_agree_with_all_pairs(monkeypatch, rng, task, decimals):
+    for name in ("stats.ranking._BLOCK", "report.contest._BLOCK", "report.contest._IN_MEMORY"):
+        monkeypatch.setattr(f"uq_cli.{name}", 7)
+    positive, shared = rng.random(150) < 0.4, rng.normal(size=150)
+    scores = {
+        name: (shared + 0.4 * rng.normal(size=150) + shift * positive).round(decimals)
+        for name, shift in zip("abcd", (0.2, 1.5, 1.45, 1), strict=True)
+    }
+    sides = {name: (column[~positive], column[positive]) for name, column in scores.items()}
+    if task == "ood":
+        report = report_of(**sides)
+    else:  # With unlabelled rows among the others.
+        more = {name: np.insert(column, [3, 70], 9) for name, column in scores.items()}
+        labels = np.insert(positive.astype(int), [3, 70], -1)
+        report = uq_cli.evaluate(outputs(**more), labels=labels, measure=list(scores))
+
+    pairs = {name: wins(*pair) for name, pair in sides.items()}
+    raw = {}
+    for x, y in itertools.combinations(pairs, 2):
+        gaps = pairs[x] - pairs[y]
+        raw[x + y] = raw[y + x] = 2 * stats.norm.sf(abs(gaps.mean()) / variance(gaps) ** 0.5)
+    rising, best = sorted(raw.values())[::2], max(pairs, key=lambda name: pairs[name].mean())
+    marked = {row.split()[0] for row in report.render().splitlines() if row.count("*", 1)}
+    for name, own in pairs.items():
+        found, area = report.result(name, "auroc", task), own.mean()
+        reach = stats.norm.ppf(0.975) * variance(own) ** 0.5 / (area * (1 - area))
+        assert [found.low, found.high] == approx(expit(logit(area) + np.array([-reach, reach])))
+        steps = [(6 - n) * p for n, p in enumerate(rising) if p <= raw.get(name + best, 1)]
+        p = 1 if name == best else min(1, max(steps))
+        assert found.p_vs_best == approx(p, rel=1e-9)
+        assert (name in marked) == (p > 0.05)
+    assert len(marked) == 2
+
+
+def test_without_variance_there_is_no_interval():
+    report = report_of(a=([1, 2], [3, 4]), same=([0, 1], [5, 9]), other=([3, 4], [1, 2]))
+    found = [report.result(name, "auroc", "ood") for name in ("a", "same", "other")]
+    assert [(r.low, r.high, r.p_vs_best) for r in found] == [(None, None, p) for p in (1, 1, None)]
+    assert report_of(a=([1, 3, 5], [4])).result("a", "auroc", "ood").low is None
+
+
+def test_groups_get_students_interval(rng):
+    logits, labels = rng.normal(size=(4, 60, 3)), rng.integers(0, 3, 60)
+    found = uq_cli.evaluate(logits, labels=labels, axes="gnk", measure="msp").quality["accuracy"]
+    expected = stats.ttest_1samp((logits.argmax(-1) == labels).mean(1), 0).confidence_interval()
+    assert (found.low, found.high) == approx(expected)
+    with pytest.warns(uq_cli.UqWarning, match="--bootstrap is not used"):
+        uq_cli.evaluate(logits, labels=labels, axes="gnk", measure="msp", bootstrap=50)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "oracle"),
+    [(4, 4, stats.ttest_rel), (3, 5, lambda *x: stats.ttest_ind(*x, equal_var=False))],
+)
+def test_differences_over_groups(rng, ours, theirs, oracle):
+    a, b = rng.normal(size=ours), rng.normal(size=theirs)
+    test, expected = difference([*map(Estimate, a)], [*map(Estimate, b)]), oracle(a, b)
+    assert test.p_value() == approx(expected.pvalue)
+    assert test.value + test.reach == approx(expected.confidence_interval().high)
+
+
+def test_one_training_against_several_borrows_their_spread(rng):
+    several = rng.normal(size=4)
+    test = difference([Estimate(-2.0)], [*map(Estimate, several)])
+    assert test.p_below(-0.5) == approx(stats.ttest_ind([-1.5], several, alternative="less").pvalue)
+
+
+def test_the_bootstrap_equals_resampling_the_rows(rng):
+    inside, outside = rng.integers(0, 9, 30) * 1.0, rng.integers(3, 12, 20) * 1.0
+    report = report_of({"bootstrap": 40, "seed": 7}, a=(inside, outside))
+    ours, theirs = np.random.default_rng([7, 0]), np.random.default_rng([7, 1])
+    draws = [
+        average_precision_score(
+            np.arange(50) >= 30, [*ours.choice(inside, 30), *theirs.choice(outside, 20)]
+        )
+        for _ in range(40)
+    ]
+    found = report.result("a", "aupr_out", "ood")
+    assert [found.low, found.high] == approx(np.quantile(draws, [0.025, 0.975]))
+    assert (report.to_dict()["bootstrap"], report.to_dict()["seed"]) == (40, 7)
+
+
+def test_resamples_without_a_mistake_are_skipped_and_counted():
+    labels = np.arange(20) == 12
+    report = uq_cli.evaluate(
+        outputs(a=np.arange(20.0)), labels=labels.astype(int), measure="a", bootstrap=100
+    )
+    draws = np.random.default_rng([0, 0]).integers(20, size=(100, 20))
+    missed = int(np.sum(~labels[draws].any(axis=1)))
+    assert (report.result("a", "fpr95").skipped, report.result("a", "aurc").skipped) == (missed, 0)
+    assert f"{missed} resamples had no such metric" in report.render(metric="fpr95")
+    accuracy = report.quality["accuracy"]
+    assert accuracy.low == approx(np.quantile(1 - labels[draws].mean(axis=1), 0.025))
+
+
+def test_copies_of_a_token_do_not_narrow_a_reduced_report(rng, save):
+    labels, logits = rng.integers(0, 3, 40), rng.normal(size=(2, 40, 3))
+    logits += 1.5 * np.eye(3)[labels]
+    found = []
+    for tokens in (1, 6):
+        for run, values in zip("ab", logits, strict=True):
+            copies = np.repeat(labels[:, None], tokens + 1, axis=1)
+            copies[:, 0] = -100
+            values = np.repeat(values[:, None], tokens + 1, axis=1)
+            save(f"{run}/id.npz", logits=values, labels=copies, axes="ntk")
+        comparison = uq_cli.compare(["a", "b"], "id", reduce="mean", bootstrap=40)
+        change, nll = comparison.result("b", "accuracy").difference, comparison.result("b", "nll")
+        found.append([change.high - change.value, nll.low, nll.high])
+    right = logits.argmax(-1) == labels
+    assert found[1] == approx(found[0])
+    assert found[1][0] == approx(stats.norm.ppf(0.975) * stats.sem(1.0 * right[1] - right[0]))

@@ -1,0 +1,1 @@
+"""The steps that the workflows share: options, inputs, scoring and outputs."""

@@ -1,0 +1,144 @@
+"""A report's figures, for its page and for the folder that `--plots` names."""
+
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from uq_cli.pipeline.inputs import PathLike
+from uq_cli.pipeline.sets import Evaluated
+from uq_cli.report.evaluation import Evaluation
+from uq_cli.report.figures.needs import FORMATS, has_simplex
+from uq_cli.report.formats import summarise
+from uq_cli.report.record import Record
+from uq_cli.spec import Monitor, UqError, unknown, warn
+from uq_cli.store.write.atomic import writing
+from uq_cli.text import Names, count, plain, split
+
+Samples: TypeAlias = int | str | Sequence[int | str] | None
+Models: TypeAlias = Mapping[str, tuple[Evaluated, Evaluation]]  # By the name of the run, or "".
+
+_MOST_SAMPLES = 24
+
+
+class Drawings:
+    def __init__(
+        self, plots: PathLike | None, formats: Names, sample: Samples, monitor: Monitor
+    ) -> None:
+        self.folder, self._monitor = None if plots is None else Path(plots), monitor
+        self._formats = list(dict.fromkeys(map(plain, split(formats))))
+        for format in self._formats:
+            if format not in FORMATS:
+                raise unknown("plot format", format, FORMATS)
+        if self._formats and plots is None:
+            raise UqError("--plot-format is for saved figures. Add --plots DIR, or leave it out.")
+        self._formats = self._formats or [FORMATS[0]] * (plots is not None)
+        self._typed = [] if sample is None else list(map(str, np.atleast_1d(sample)))
+        self._samples: list[tuple[int, int]] = []
+
+    def check(self, models: Sequence[Evaluated], *, wanted: bool) -> None:
+        """Refuse what cannot be drawn or saved, before the work is done."""
+        if self.folder is not None:
+            with writing(self.folder):
+                found = next(p for p in (self.folder, *self.folder.parents) if p.exists())
+            if not found.is_dir():
+                raise UqError(f"{found}: this is not a folder. Give --plots another name.")
+        if not self._typed:
+            return
+        if not wanted:
+            raise UqError("--sample chooses figures. Add -o report.html or --plots DIR.")
+        if not any(has_simplex(model.id.header) for model in models):
+            raise UqError(
+                f"{models[0].id.name}: --sample draws a Dirichlet over three or more classes, "
+                f"but this holds {models[0].id.header}. Leave it out."
+            )
+        if len(self._typed) > _MOST_SAMPLES:
+            raise UqError(
+                f"--sample is given {len(self._typed)} times. Give up to {_MOST_SAMPLES}."
+            )
+        self._samples = list(dict.fromkeys(_find(text, models[0]) for text in self._typed))
+
+    def draw(
+        self, record: Record, models: Models, metrics: list[str], *, page: bool
+    ) -> tuple[str, dict[Path, bytes]]:
+        """The page, if it is asked for, and the contents of the folder."""
+        # Imported here, since matplotlib takes longer to load than a plain report takes to make.
+        from uq_cli.report.figures.canvas import stamp, styled, to_bytes
+        from uq_cli.report.figures.gallery import Gallery
+        from uq_cli.report.figures.subject import Subject, aurocs_in
+        from uq_cli.report.page import to_page
+
+        subjects = [
+            Subject(name, evaluation, model.sources, aurocs_in(record, name))
+            for name, (model, evaluation) in models.items()
+        ]
+        sections = Gallery(record, subjects).sections(self._samples)
+        plots = [plot for section in sections for plot in section.plots]
+        images, files, taken = [], dict[Path, bytes](), set[str]()
+        with styled(), _telling_of_missing_letters(self._formats):
+            for done, plot in enumerate(plots, 1):
+                figure, stem = plot.draw(plot.title), _stem(plot.name, taken)
+                if any(subject.evaluation.groups > 1 for subject in plot.rows_of):
+                    stamp(figure, "group 0")
+                saved = {
+                    f: to_bytes(figure, f) for f in dict.fromkeys(self._formats + ["svg"] * page)
+                }
+                images += [saved["svg"]] if page else []
+                if self.folder is not None:
+                    files |= {self.folder / f"{stem}.{f}": saved[f] for f in self._formats}
+                self._monitor.progress("figures", done, len(plots))
+        text = to_page(summarise(record, metrics), subjects, sections, images) if page else ""
+        return text, files
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """The folder exists within this block."""
+        if self.folder is not None:
+            with writing(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
+        yield
+        if self.folder is not None:
+            self._monitor.note(f"wrote the figures to {self.folder}")
+
+
+def _find(text: str, model: Evaluated) -> tuple[int, int]:
+    """A sample's set, by its place among the model's, and its index."""
+    if not (match := re.fullmatch(r"(?:(.+)/)?([0-9]{1,18})", text.strip(), re.DOTALL)):
+        raise UqError(f"--sample '{text}' is not [SET/]INDEX. Write it as in --sample svhn/12.")
+    name, index = match[1] or model.names[0], int(match[2])
+    if name not in model.names:
+        raise UqError(f"--sample '{text}': {unknown('set', name, model.names)}")
+    source = model.sources[place := model.names.index(name)]
+    samples, rows = source.header.samples, source.header.rows_per_sample
+    if index >= samples:
+        raise UqError(f"--sample '{text}': {name} has {count(samples, 'sample')}, counted from 0.")
+    if source.mask is not None and not np.any(source.mask[index * rows : (index + 1) * rows]):
+        raise UqError(f"--sample '{text}': that sample is all padding. Choose another.")
+    return place, index
+
+
+def _stem(parts: Sequence[str], taken: set[str]) -> str:
+    """A name that any file system accepts, and that differs from those `taken` in any case."""
+    words = (re.sub(r"[^\w]+", "-", part)[:24].strip("-") for part in parts)
+    stem = first = "-".join(filter(None, words))
+    for number in range(2, len(taken) + 2):
+        stem = f"{first}-{number}" if stem.casefold() in taken else stem
+    taken.add(stem.casefold())
+    return stem
+
+
+@contextmanager
+def _telling_of_missing_letters(formats: Sequence[str]) -> Iterator[None]:
+    """One warning, in place of matplotlib's one a letter. An SVG takes the viewer's fonts."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph .* missing")
+        yield
+    others = [found for found in caught if not str(found.message).startswith("Glyph ")]
+    for found in others:
+        warnings.warn(found.message, found.category, stacklevel=1)
+    if len(others) < len(caught) and set(formats) - {"svg"}:
+        warn("the figures' font lacks some letters of your names. --plot-format svg shows them.")

@@ -1,0 +1,195 @@
+"""Finds and opens everything that one call reads."""
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, cast
+
+from uq_cli.spec import Header, Monitor, UqError, warn
+from uq_cli.store import budget
+from uq_cli.store.assembly import assemble
+from uq_cli.store.formats.container import Container
+from uq_cli.store.formats.memory import Memory
+from uq_cli.store.formats.opening import open_container
+from uq_cli.store.layout.notes import taken
+from uq_cli.store.locate import STDIN, NotFoundError, locate
+from uq_cli.store.reading import Reading
+from uq_cli.store.scratch import Scratch
+from uq_cli.store.source import Source
+from uq_cli.text import plain
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+# A path, glob or bare name; a list of them, one a member; an array or tensor; or a mapping with
+# the keys of a file.
+Outputs: TypeAlias = Any
+
+
+class ReadOptions(TypedDict, total=False):
+    axes: str | None
+    key: str | None
+    kind: str | None
+    prior: float | str | Sequence[float] | None
+    join: str | None  # "members" or "samples".
+    labels: Any  # FILE[:KEY], KEY, "none", or an array.
+    class_names: PathLike | Sequence[str] | None  # A list, "cat,dog", or a file with one a line.
+    first_label: int | None
+    ignore_label: int | None
+    dir: PathLike | None
+    memory: int | str | None  # Bytes, or a size such as "2GB".
+
+
+def names_in(outputs: Outputs) -> list[str]:
+    """The file names that `outputs` consists of, or none if it is in memory."""
+    items = outputs if isinstance(outputs, list | tuple) else [outputs]
+    is_named = all(isinstance(item, str | os.PathLike) for item in items)
+    return [os.fspath(item) for item in items] if is_named else []
+
+
+# A file, and the key that was given for it.
+_Place: TypeAlias = tuple[Path, str | None]
+
+
+class Inputs:
+    """Files stay open until `resources` closes."""
+
+    def __init__(self, sets: Sequence[Outputs], options: ReadOptions, resources: ExitStack) -> None:
+        self._resources, self._key, self._folder = resources, options.get("key"), options.get("dir")
+        self._monitor = cast(Monitor | None, options.get("monitor")) or Monitor()
+        self._labels, labels_key = options.get("labels"), None
+        self._named = {n: self._split(n) for outputs in sets for n in names_in(outputs)}
+        names = [self._named[name][0] for outputs in sets for name in names_in(outputs)]
+        skip_labels = isinstance(self._labels, str) and plain(self._labels) == "none"
+        if skip_labels:
+            self._labels = None
+        elif isinstance(self._labels, str | os.PathLike):
+            self._labels, labels_key = self._split_labels(os.fspath(self._labels))
+            names += [self._labels] if self._labels else []
+        self._reading = Reading(
+            axes=options.get("axes"),
+            kind=options.get("kind"),
+            prior=options.get("prior"),
+            join=plain(options.get("join") or "members"),
+            class_names=_class_names(options.get("class_names")),
+            labels_key=labels_key,
+            skip_labels=skip_labels,
+            first_label=options.get("first_label") or 0,
+            ignore_label=options.get("ignore_label"),
+            memory=budget.parse_memory(options.get("memory")),
+        )
+        if names.count(STDIN) > 1:
+            raise UqError("stdin: '-' is given twice, but can be read only once. Name a file.")
+        self._found = locate(names, self._folder) if names else {}
+        self.paths = [path for paths in self._found.values() for path in paths]
+        # Arrays that the caller holds in memory need no disk.
+        room = self._reading.memory // budget.SCRATCH_SHARE
+        self._scratch = Scratch(room if names else math.inf)
+
+    def _exists(self, name: str) -> bool:
+        try:
+            return bool(locate([name], self._folder))
+        except NotFoundError:
+            return False
+
+    def _split(self, name: str) -> tuple[str, str | None]:
+        """FILE:KEY, unless a file has the whole name. C: is a drive."""
+        file, colon, key = name.rpartition(":")
+        is_drive = os.name == "nt" and len(file) == 1
+        return (
+            (file, key)
+            if colon and file and not is_drive and not self._exists(name)
+            else (name, None)
+        )
+
+    def _split_labels(self, name: str) -> tuple[str | None, str | None]:
+        """The file, and the key. A name that is no file's is a key beside the outputs."""
+        file, key = self._split(name)
+        has_suffix = re.search(r"\.(np[yz]|h5|hdf5|pth?|[ct]sv|txt|gz|zarr|safetensors)$", name)
+        if key or has_suffix or self._exists(name):
+            return file, key
+        return None, name.removeprefix(":")
+
+    def files(self, outputs: Outputs) -> list[Path]:
+        return [path for path, _ in self._places(outputs)]
+
+    def _places(self, outputs: Outputs) -> list[_Place]:
+        named = [self._named[name] for name in names_in(outputs)]
+        return [(path, key or self._key) for file, key in named for path in self._found[file]]
+
+    def open(
+        self, outputs: Outputs, name: str = "array", *, ood_of: Header | None = None
+    ) -> Source:
+        """`name` is what messages call outputs that are in memory."""
+        reading, labels = self._reading, self._labels
+        if ood_of:
+            reading, labels = dataclasses.replace(reading, skip_labels=True, like=ood_of), None
+        if isinstance(labels, str):
+            labels = _Files(self._found[labels])
+        places = self._places(outputs)
+        held = None if places else self._in_memory(outputs, name)
+        source = _open(places, labels, reading, self._resources, self._scratch, held)
+        if places and STDIN not in self._found:
+            places = [(path.absolute(), key) for path, key in places]
+            if isinstance(labels, _Files):
+                labels = _Files(path.absolute() for path in labels)
+            source.reopen = partial(
+                _open, places, labels, dataclasses.replace(reading, checked=True)
+            )
+        for note in taken(source):
+            self._monitor.note(note)
+        if held and (source.parts[0].axes, source.parts[0].axes_from) == ("n", "its shape"):
+            warn(
+                f"{name}: a 1-D array is read as a binary model's outputs, one a sample. "
+                "axes='n' says so; for one sample's classes, add an axis in front."
+            )
+        return source
+
+    def _in_memory(self, outputs: Outputs, name: str) -> tuple[Container, str | None]:
+        if isinstance(outputs, Mapping):
+            return Memory(outputs, name), self._key
+        key = self._key or plain(self._reading.kind or "logits")
+        return Memory({key: outputs}, name), key
+
+
+class _Files(list[Path]):
+    """Labels that are in files, and not a list of labels."""
+
+
+def _open(
+    places: list[_Place],
+    labels: Any,
+    reading: Reading,
+    resources: ExitStack,
+    scratch: Scratch | None = None,
+    held: tuple[Container, str | None] | None = None,
+) -> Source:
+    scratch = scratch or Scratch(reading.memory // budget.SCRATCH_SHARE)
+
+    @cache  # However many keys are taken from a file.
+    def opened(path: Path) -> Container:
+        return open_container(path, resources, scratch, verify=not reading.checked)
+
+    label_files: Iterable[Container] = []
+    if labels is not None:
+        is_files = isinstance(labels, _Files)
+        label_files = map(opened, labels) if is_files else [Memory({"labels": labels}, "labels")]
+    files = [held] if held else ((opened(path), key) for path, key in places)
+    return assemble(files, label_files, reading, scratch)
+
+
+def _class_names(given: PathLike | Sequence[str] | None) -> tuple[str, ...] | None:
+    if isinstance(given, str | os.PathLike) and os.path.isfile(given):
+        try:
+            given = Path(given).read_text("utf-8-sig").strip().splitlines()
+        except (OSError, UnicodeError) as error:
+            raise UqError(f"{given}: cannot be read ({error}). Save one name a line.") from error
+    elif isinstance(given, str | os.PathLike):
+        if "," not in (text := os.fspath(given)):
+            raise UqError(f"{text}: no such file. Give --class-names a file, or a list: cat,dog.")
+        given = text.split(",")
+    return None if given is None else tuple(str(name).strip() for name in given)

@@ -1,0 +1,153 @@
+"""One set of outputs on its way through the engine."""
+
+import dataclasses
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+import numpy as np
+
+from uq_cli.backend import Array, HostArray, namespace
+from uq_cli.engine.cluster import run_on_cluster
+from uq_cli.engine.plan import Plan, check_device, make_plan
+from uq_cli.engine.run import run
+from uq_cli.measures.compute import Job, Scored
+from uq_cli.measures.reductions import REDUCTIONS, reduce
+from uq_cli.measures.registry import Measure
+from uq_cli.pipeline.options import Options
+from uq_cli.spec import Monitor, Signature, UqError, unknown, warn
+from uq_cli.store.source import Block, Source
+from uq_cli.text import count, plain
+
+
+def temperature_in(options: Options) -> float:
+    temperature = float(options.get("temperature", 1.0))
+    if not 0 < temperature < math.inf:
+        raise UqError(
+            f"--temperature is {temperature:g}. Give a finite number above 0, such as 1.5."
+        )
+    return temperature
+
+
+def plan_for(scorings: list["Scoring"], options: Options, home: str | None = None) -> Plan:
+    jobs, device = [scoring.job for scoring in scorings], str(options.get("device", "auto"))
+    threads, fuse, memory = options.get("threads"), options.get("fuse"), scorings[0].source.memory
+    if (scheduler := options.get("scheduler")) is None:
+        return make_plan(jobs, device, threads, fuse, home, memory)
+    plan = make_plan(jobs, "cpu", threads, fuse, None, memory)
+    return dataclasses.replace(plan, scheduler=scheduler, worker_device=check_device(device))
+
+
+class Scoring:
+    """`columns` maps each name to a measure, or to the name of one of the user's own scores."""
+
+    def __init__(
+        self, source: Source, columns: Mapping[str, Measure | str], options: Options
+    ) -> None:
+        self.source, self.header = source, source.header
+        self.monitor = options.get("monitor") or Monitor()
+        self.columns = {
+            name: c
+            for name, c in columns.items()
+            if isinstance(c, Measure) or c in source.own_scores
+        }
+        temperature = temperature_in(options)
+        if self.header.is_dirichlet and temperature != 1:
+            raise UqError(
+                f"{source.name}: --temperature scales logits, but this holds {self.header.kind}. "
+                "Leave it out."
+            )
+        self.reduce = plain(options.get("reduce") or "") or None
+        if self.reduce and self.reduce not in REDUCTIONS:
+            raise unknown("reduction", self.reduce, REDUCTIONS)
+        if self.reduce and not self.header.inner:
+            raise UqError(
+                f"{source.name}: --reduce joins tokens or pixels, but this has none "
+                f"({self.header}). Leave it out, or name them with --axes, as in ntk or mnkhw."
+            )
+        measures = {name: c for name, c in columns.items() if isinstance(c, Measure)}
+        self.job = Job(self.header, measures, temperature)
+        self._hash = hashlib.sha256()
+        self.monitor.note(f"{source.name}: {self.header}")
+
+    @property
+    def signature(self) -> Signature:
+        """Known once a signed run has ended."""
+        data = self.source.digest(self._hash)
+        return Signature(self.header, data, self.job.temperature, self.reduce)
+
+    def why_undefined(self, name: str) -> str:
+        column = self.columns[name]
+        return column.undefined if isinstance(column, Measure) else "the saved score is NaN"
+
+    def kept(self, block: Block) -> HostArray | None:
+        """Which of the block's rows are not padding, if the source has any."""
+        return None if self.source.mask is None else self.source.mask[block.rows]
+
+    def run(
+        self, plan: Plan, *, signed: bool = False, outcome: bool = False
+    ) -> Iterator[tuple[Block, Scored]]:
+        """Each block and its scores, in the order of `columns`. Warnings come at the end.
+
+        Padding has the prediction -1 and NaN scores. With `reduce` there is one score a sample.
+        """
+        source, header = self.source, self.header
+        oddities = _Oddities()
+        runs = run if plan.scheduler is None else run_on_cluster
+        with closing(runs(self.job, plan, source, outcome=outcome, signed=signed)) as results:
+            for block, scored in results:
+                if scored.fingerprints is not None:
+                    self._hash.update(scored.fingerprints.data)
+                scores = {
+                    name: scored.scores[name]
+                    if isinstance(column, Measure)
+                    else source.own_scores[column][block.group, block.rows]
+                    for name, column in self.columns.items()
+                }
+                scored = self._finish(
+                    block, Scored(scored.prediction, scores, scored.outcome), oddities
+                )
+                done = block.group * header.samples + block.samples.stop
+                self.monitor.progress(source.name, done, header.groups * header.samples)
+                yield block, scored
+        for what, names in oddities.names.items():
+            listed = ", ".join(names if len(names) <= 4 else [*list(names)[:3], "others"])
+            if what == "infinite":
+                sense = "They are kept: +inf ranks as the most uncertain, -inf as the least"
+            else:
+                sense = f"They are NaN: {'; '.join(sorted(set(map(self.why_undefined, names))))}"
+            rows = count(oddities.rows[what], "row")
+            warn(f"{source.name}: {what} scores in {rows} ({listed}). {sense}.")
+
+    def _finish(self, block: Block, scored: Scored, oddities: "_Oddities") -> Scored:
+        prediction, kept = scored.prediction, self.kept(block)
+        xp, device = namespace(prediction), prediction.device
+        scores = {name: xp.asarray(c, device=device) for name, c in scored.scores.items()}
+        keep = xp.asarray(np.ones(len(prediction), bool) if kept is None else kept, device=device)
+        oddities.add(scores, keep)
+        if kept is not None:
+            prediction = xp.where(keep, prediction, -1)
+            scores = {name: xp.where(keep, c, math.nan) for name, c in scores.items()}
+        if how := self.reduce:
+            keep = keep.reshape(-1, self.header.rows_per_sample)
+            with np.errstate(all="ignore"):
+                scores = {n: reduce(how, c.reshape(keep.shape), keep) for n, c in scores.items()}
+        return Scored(prediction, scores, scored.outcome)
+
+
+class _Oddities:
+    """Which columns have scores that are not finite, and how many rows."""
+
+    def __init__(self) -> None:
+        self.rows: Counter[str] = Counter()
+        self.names: dict[str, dict[str, None]] = {}
+
+    def add(self, scores: dict[str, Array], kept: Array) -> None:
+        xp = namespace(kept)
+        odd = {name: c[kept] for name, c in scores.items() if not xp.isfinite(c).all()}
+        for what, test in (("infinite", xp.isinf), ("undefined", xp.isnan)):
+            if found := {name: hits for name, c in odd.items() if (hits := test(c)).any()}:
+                self.rows[what] += int(xp.any(xp.stack(list(found.values())), axis=0).sum())
+                self.names.setdefault(what, {}).update(dict.fromkeys(found))

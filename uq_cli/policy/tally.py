@@ -1,0 +1,137 @@
+"""What a policy did on a file, and whether that looks like the data that it was fitted on."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.policy.record import Policy
+from uq_cli.policy.wording import percent
+from uq_cli.spec import warn
+from uq_cli.stats.thresholds import binomial_cdf, rates_differ
+from uq_cli.text import count
+
+_CHANCE = 1e-3
+# With many rows any difference is significant. This much of the rarer outcome's rate is far.
+_FAR = 0.2
+
+
+@dataclass(frozen=True)
+class Reached:
+    """A rate is None where it is undefined. With tokens or pixels, samples weigh the same."""
+
+    rows: int
+    accepted: int
+    labelled: int
+    coverage: float | None  # The share of rows accepted.
+    risk: float | None  # The share of accepted, labelled rows that are wrong.
+    error: float | None  # The same without abstaining.
+    set_coverage: float | None
+    set_size: float | None
+
+
+class Tally:
+    def __init__(self, source: str, policy: Policy, rows_per_sample: int) -> None:
+        self._source, self._policy, self._width = source, policy, rows_per_sample
+        self._counts: dict[str, int] = defaultdict(int)
+        self._weights: dict[str, float] = defaultdict(float)
+
+    def add(
+        self,
+        real: HostArray,
+        accepted: HostArray,
+        prediction: HostArray,
+        labels: HostArray | None,
+        sets: HostArray | None,
+    ) -> None:
+        """Whole samples, with one entry a row. `real` is False for padding."""
+        events = {"rows": real, "accepted": real & accepted}
+        if sets is not None:
+            events["size"] = sets.sum(axis=1)
+        if labels is not None:
+            known = labels >= 0
+            wrong = known & (prediction != labels)
+            events |= {"labelled": known, "wrong": wrong}
+            events |= {"judged": known & accepted, "missed": wrong & accepted}
+            if sets is not None:
+                events["covered"] = known & sets[np.arange(len(labels)), np.maximum(labels, 0)]
+        lengths = np.maximum(real.reshape(-1, self._width).sum(axis=1), 1)
+        for name, hits in events.items():
+            by_sample = hits.reshape(-1, self._width).sum(axis=1)
+            self._counts[name] += int(by_sample.sum())
+            self._weights[name] += float((by_sample / lengths).sum())
+
+    @property
+    def reached(self) -> Reached:
+        counts, weights = self._counts, self._weights
+
+        def rate(part: str, whole: str) -> float | None:
+            return weights[part] / weights[whole] if weights[whole] and part in weights else None
+
+        return Reached(
+            rows=counts["rows"],
+            accepted=counts["accepted"],
+            labelled=counts["labelled"],
+            coverage=rate("accepted", "rows"),
+            risk=rate("missed", "judged"),
+            error=rate("wrong", "labelled"),
+            set_coverage=rate("covered", "labelled"),
+            set_size=rate("size", "rows"),
+        )
+
+    def lines(self) -> list[str]:
+        policy, reached, counts = self._policy, self.reached, self._counts
+        lines = [f"Accepted all {count(reached.rows, 'row')}: this policy never abstains."]
+        if policy.abstains and reached.coverage is not None:
+            usual = 1 - policy.calibration.abstained / policy.calibration.rows
+            lines = [
+                f"Coverage {reached.coverage:.2%}: accepted {reached.accepted:,} of "
+                f"{count(reached.rows, 'row')}. In calibration it was {usual:.2%}."
+            ]
+        if reached.risk is not None:
+            noun = "accepted row" if reached.labelled == reached.rows else "labelled, accepted row"
+            line = f"Risk {reached.risk:.2%}: {counts['missed']:,} wrong of "
+            line += f"{count(counts['judged'], noun)}."
+            if policy.risk:
+                line += f" Promised: at most {percent(policy.risk.max_risk)}."
+            lines.append(line)
+            if policy.abstains:
+                lines.append(f"Without abstaining, the risk would be {reached.error:.2%}.")
+        if policy.sets and reached.set_size is not None:
+            lines.append(f"The sets hold {reached.set_size:.2f} classes on average.")
+            if reached.set_coverage is not None:
+                lines.append(
+                    f"They hold the label for {reached.set_coverage:.2%} of rows. "
+                    f"Promised: at least {percent(policy.sets.coverage)}."
+                )
+        if policy.model.inner_axes:
+            lines.append("In these rates every sample weighs the same, whatever its length.")
+        return lines
+
+    def warn_of_shift(self) -> None:
+        """The tests count samples, not tokens, since only samples are independent."""
+        policy, reached, weights = self._policy, self.reached, self._weights
+        signs, calibration = [], policy.calibration
+        if reached.coverage is not None:
+            now, then = 1 - reached.coverage, calibration.abstained / calibration.rows
+            rows = weights["rows"]
+            if abs(now - then) > _FAR * min(then, 1 - then) and rates_differ(
+                now * rows, rows, calibration.abstained, calibration.rows
+            ):
+                signs.append(f"it abstains on {now:.1%} of rows, against {then:.1%} in calibration")
+        if (risk := policy.risk) and reached.risk is not None:
+            right = weights["judged"] - weights["missed"]
+            if binomial_cdf(right, weights["judged"], 1 - risk.max_risk) < _CHANCE:
+                signs.append(f"the risk is {reached.risk:.1%}, above {percent(risk.max_risk)}")
+        if (sets := policy.sets) and (covered := reached.set_coverage) is not None:
+            promised = sets.coverage * sets.rows, sets.rows
+            if covered < sets.coverage and rates_differ(
+                weights["covered"], weights["labelled"], *promised
+            ):
+                signs.append(f"the sets cover {covered:.1%}, below {percent(sets.coverage)}")
+        if signs:
+            warn(
+                f"{self._source}: {'; '.join(signs)}. The data seems to have shifted, and then the "
+                "policy promises nothing. Calibrate again on data like this."
+            )

@@ -1,0 +1,58 @@
+"""Every metric by name: its title, its range, and which way is better."""
+
+import math
+from dataclasses import dataclass
+
+from uq_cli.spec import unknown
+from uq_cli.text import Names, plain, split
+
+RANKING_METRICS = ("auroc", "aupr_in", "aupr_out", "fpr95", "fpr95_openood")
+SELECTIVE_METRICS = ("aurc", "eaurc", "augrc")
+QUALITY_METRICS = ("accuracy", "nll", "brier", "ece")
+SHIFT = "shift"  # The mean score of an OOD set less that of the ID set.
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    better: int  # 1 for higher, -1 for lower, 0 for neither.
+    most: float = 1
+    least: float = 0
+
+    @property
+    def arrow(self) -> str:
+        return {1: "↑", -1: "↓", 0: ""}[self.better]
+
+    def text(self, value: float, sign: str = "") -> str:
+        """Shares are in percent."""
+        if self.most <= 1:
+            return f"{100 * value:{sign}.2f}"
+        return f"{value:{sign}{'.4f' if self.better else '.3g'}}"
+
+
+METRICS = {
+    "auroc": Metric("AUROC", 1),
+    "aupr_in": Metric("AUPR-In", 1),
+    "aupr_out": Metric("AUPR-Out", 1),
+    "fpr95": Metric("FPR95", -1),
+    "fpr95_openood": Metric("FPR95-OpenOOD", -1),
+    "aurc": Metric("AURC", -1),
+    "eaurc": Metric("E-AURC", -1),
+    "augrc": Metric("AUGRC", -1, 0.5),
+    "accuracy": Metric("accuracy", 1),
+    "nll": Metric("NLL", -1, math.inf),
+    "brier": Metric("Brier", -1, 2),
+    "ece": Metric("ECE", -1),
+    SHIFT: Metric("shift", 0, math.inf, -math.inf),
+}
+
+
+def choose_metrics(
+    metric: Names, known: tuple[str, ...] = RANKING_METRICS + SELECTIVE_METRICS
+) -> list[str]:
+    chosen: list[str] = []
+    for name in split(metric):
+        if plain(name) not in (*known, "all"):
+            raise unknown("metric", name, [*known, "all"])
+        chosen += known if plain(name) == "all" else [plain(name)]
+    return list(dict.fromkeys(chosen))

@@ -1,0 +1,165 @@
+"""How well a score ranks positives (OOD rows, or mistakes) above negatives."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from uq_cli.backend import HostArray, lazy
+from uq_cli.stats.metrics import RANKING_METRICS, SELECTIVE_METRICS
+
+_LEVEL = Fraction(95, 100)  # Exact, since ceil(0.55 * 100) is 56 in floats.
+_BLOCK = 1 << 14  # Groups of ties at a time, so that temporaries stay in the cache.
+
+
+@dataclass(frozen=True)
+class Sorted:
+    """Rising scores, NaN last, and the row of each. One sort of a column serves every task."""
+
+    scores: HostArray
+    rows: HostArray
+
+    @staticmethod
+    def of(scores: HostArray) -> "Sorted":
+        if scores.dtype != np.float64 or np.isnan(scores).any():
+            return Sorted(scores[rows := np.argsort(scores)], rows)
+        # NumPy sorts integers five times faster than it finds an order. So each score becomes an
+        # integer of the same rank, whose last bits give way to the number of its row.
+        bits, last = scores.view(np.int64), (1 << len(scores).bit_length()) - 1
+        keys = bits >> 63
+        keys &= np.iinfo(np.int64).max
+        keys ^= bits
+        keys &= ~last
+        keys |= np.arange(len(keys))
+        keys.sort()
+        rows = keys & last
+        ordered = scores[rows]
+        if np.any(ordered[1:] < ordered[:-1]):  # Some differ only in the bits that gave way.
+            keys -= rows
+            alike = keys[1:] == keys[:-1]
+            places = np.flatnonzero(np.append(alike, False) | np.append(False, alike))
+            mended = places[np.argsort(ordered[places])]
+            rows[places], ordered[places] = rows[mended], ordered[mended]
+        return Sorted(ordered, rows)
+
+    def where(self, wanted: HostArray) -> "Sorted":
+        """Only the rows for which `wanted` is true."""
+        places = np.flatnonzero(wanted[self.rows])
+        return Sorted(self.scores[places], self.rows[places])
+
+    @property
+    def undefined(self) -> int:
+        return len(self.scores) - int(np.searchsorted(self.scores, np.nan))
+
+
+class Ranking:
+    """How many negatives and positives score at most as high as each group of tied scores.
+
+    Every metric is a function of these counts, so none depends on the order of rows. Both start
+    with a 0, for below the first group.
+    """
+
+    def __init__(self, neg_up_to: HostArray, pos_up_to: HostArray) -> None:
+        self.negatives, self.positives = int(neg_up_to[-1]), int(pos_up_to[-1])
+        self._neg_up_to, self._pos_up_to = neg_up_to, pos_up_to
+
+    @staticmethod
+    def of(negatives: Sorted, positives: Sorted) -> "Ranking":
+        pooled = np.concatenate([negatives.scores, positives.scores])
+        order = np.argsort(pooled, kind="stable")  # A merge of the two sorted runs.
+        pooled = pooled[order]
+        is_end = np.ones(len(pooled) + 1, bool)
+        np.not_equal(pooled[1:], pooled[:-1], out=is_end[1:-1])
+        pos_up_to = np.zeros(len(is_end), np.intp)
+        np.greater_equal(order, len(negatives.scores), out=pos_up_to[1:])
+        np.cumsum(pos_up_to, out=pos_up_to)
+        ends = np.flatnonzero(is_end)
+        pos_up_to = pos_up_to if len(ends) == len(is_end) else pos_up_to[ends]
+        return Ranking(np.subtract(ends, pos_up_to, out=ends), pos_up_to)
+
+    def repeated(self, negatives: HostArray, positives: HostArray) -> "Ranking":
+        """With each row, in sorted order, taken so many times. A resample needs no new sort."""
+        neg_up_to = np.append(0, np.cumsum(negatives))[self._neg_up_to]
+        pos_up_to = np.append(0, np.cumsum(positives))[self._pos_up_to]
+        filled = np.flatnonzero(np.diff(neg_up_to + pos_up_to, prepend=-1) > 0)
+        return Ranking(neg_up_to[filled], pos_up_to[filled])
+
+    def _blocks(self) -> Iterator[tuple[HostArray, HostArray]]:
+        """The counts, a few groups at a time. Each block starts with the end of the one before."""
+        for start in range(0, len(self._neg_up_to) - 1, _BLOCK):
+            block = slice(start, start + _BLOCK + 1)
+            yield self._neg_up_to[block], self._pos_up_to[block]
+
+    def influence(self, negatives: HostArray, positives: HostArray) -> HostArray:
+        """DeLong's placements, as `Estimate.influence`. The arguments number the sorted rows."""
+        q, p, total = self.negatives, self.positives, self._twice_wins
+        influence = np.empty(q + p)
+        for neg, pos in self._blocks():
+            # Twice the number of pairs that each row gets right, so that a tie is a whole number.
+            wins = np.repeat(2 * p - pos[:-1] - pos[1:], np.diff(neg)) - total / q
+            influence[negatives[neg[0] : neg[-1]]] = wins / (2 * p * math.sqrt(q * (q - 1)))
+            wins = np.repeat(neg[:-1] + neg[1:], np.diff(pos)) - total / p
+            influence[positives[pos[0] : pos[-1]]] = wins / (2 * q * math.sqrt(p * (p - 1)))
+        return influence
+
+    def roc_curve(self) -> tuple[HostArray, HostArray]:
+        """The shares of negatives and of positives rejected, as the threshold rises."""
+        return 1 - self._neg_up_to / self.negatives, 1 - self._pos_up_to / self.positives
+
+    def risk_curve(self) -> tuple[HostArray, HostArray]:
+        """The share of rows accepted, and the share of positives among those."""
+        kept = self._neg_up_to[1:] + self._pos_up_to[1:]
+        return kept / kept[-1], self._pos_up_to[1:] / kept
+
+    def ranking_metrics(self) -> dict[str, float]:
+        values = (self.auroc(), *self._precisions(), self.fpr(), self.fpr_openood())
+        return dict(zip(RANKING_METRICS, values, strict=True))
+
+    @lazy
+    def _twice_wins(self) -> int:
+        return sum(int(np.diff(pos) @ (neg[:-1] + neg[1:])) for neg, pos in self._blocks())
+
+    def auroc(self) -> float:
+        return self._twice_wins / (2 * self.positives * self.negatives)
+
+    def _precisions(self) -> tuple[float, float]:
+        """The average precision in finding negatives, and in finding positives."""
+        inside, outside = [], []
+        for neg, pos in self._blocks():
+            neg, pos = neg.astype(float), pos.astype(float)
+            kept = neg + pos
+            inside.append(np.sum(np.diff(neg) * (neg[1:] / kept[1:])))
+            rejected = self.negatives + self.positives - kept[:-1]
+            outside.append(np.sum(np.diff(pos) * ((self.positives - pos[:-1]) / rejected)))
+        return math.fsum(inside) / self.negatives, math.fsum(outside) / self.positives
+
+    def fpr(self, level: Fraction = _LEVEL) -> float:
+        """The share of positives accepted when `level` of the negatives are."""
+        group = np.searchsorted(self._neg_up_to, math.ceil(level * self.negatives))
+        return int(self._pos_up_to[group]) / self.positives
+
+    def fpr_openood(self, level: Fraction = _LEVEL) -> float:
+        """The share of negatives rejected when `level` of the positives are."""
+        rank = self.positives - math.ceil(level * self.positives) + 1
+        group = np.searchsorted(self._pos_up_to, rank)
+        return int(self.negatives - self._neg_up_to[group - 1]) / self.negatives
+
+    def selective_metrics(self) -> dict[str, float]:
+        """Areas under the risk-coverage curves, averaged over all orders of tied rows."""
+        rows, sums = self.negatives + self.positives, []
+        for neg, pos in self._blocks():
+            ends, mistakes = neg + pos, pos[1:].astype(float)
+            kept = np.arange(ends[0] + 1.0, ends[-1] + 1)
+            if len(kept) > len(mistakes):
+                # Counted back from the end of each group, where the number of mistakes is exact.
+                sizes = np.diff(ends)
+                group = np.repeat(np.arange(len(sizes)), sizes)
+                to_end = ends[1:][group] - kept
+                mistakes = mistakes[group] - to_end * (np.diff(pos) / sizes)[group]
+            excess = mistakes - np.maximum(kept - self.negatives, 0)
+            sums.append((np.sum(mistakes / kept), np.sum(excess / kept), np.sum(mistakes)))
+        risk, avoidable, total = map(math.fsum, zip(*sums, strict=True))
+        values = (risk / rows, avoidable / rows, (total - self.positives / 2) / rows**2)
+        return dict(zip(SELECTIVE_METRICS, values, strict=True))

@@ -1,0 +1,143 @@
+"""What a file format has to offer: named arrays that can be read a slice at a time."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.spec import UqError, UqWarning
+from uq_cli.text import listed
+
+
+class Stored(ABC):
+    """An array that need not be in memory."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]  # Of what a slice gives.
+    saved_as = ""  # The type in the file, if NumPy lacks it.
+    chunks: tuple[int, ...] | None = None  # The shape of the pieces that are only read whole.
+    strides: tuple[int, ...] | None = None  # In the file. None for C order.
+    seekable = True  # A slice can be read without unpacking the rest.
+    in_memory = False
+    omits_fill = False  # Its format leaves out chunks of zeros, as labels and masks often have.
+
+    @abstractmethod
+    def __getitem__(self, index: Any, /) -> HostArray: ...
+
+    def gap(self) -> str | None:
+        """What shows that the file lacks some of the values, which would be read as zeros."""
+        return None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def box(self, index: Any) -> list[range]:
+        """The places on each axis that a slice, or a tuple of them, takes."""
+        given = index if isinstance(index, tuple) else (index,)
+        slices = [*given, *[slice(None)] * (len(self.shape) - len(given))]
+        return [range(size)[part] for size, part in zip(self.shape, slices, strict=True)]
+
+
+class Held(Stored):
+    """An array in memory."""
+
+    in_memory = True
+
+    def __init__(self, values: HostArray) -> None:
+        self._values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def __getitem__(self, index: Any, /) -> HostArray:
+        return np.asarray(self._values[index])
+
+
+class Container(ABC):
+    format: str
+
+    def __init__(self, name: str) -> None:
+        self.name = name  # How messages refer to it.
+        self.seekable = True  # False if the whole file had to be unpacked.
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """Every array, with `/` between nested names."""
+
+    @abstractmethod
+    def array(self, key: str) -> Stored | None: ...
+
+    def attribute(self, key: str, owner: str) -> object | None:
+        """An attribute of the array or group `owner`, which is empty for the file."""
+        return None
+
+    def close(self) -> None:
+        """Give back any handle. The next read takes it again."""
+        return None
+
+    def find(self, key: str, beside: str = "") -> tuple[str, Stored] | None:
+        """The array or attribute of this name that is nearest to the array `beside`."""
+        with self.reading():
+            for owner in dict.fromkeys((beside, *folders(beside))):
+                path = f"{owner}/{key}" if owner else key
+                if (stored := self.array(path)) is not None:
+                    return path, stored
+                if (found := self.attribute(key, owner)) is not None:
+                    return key, Held(np.asarray(found))
+        return None
+
+    def value(self, key: str, beside: str = "") -> HostArray | None:
+        """A whole array or attribute."""
+        if (found := self.find(key, beside)) is None:
+            return None
+        self.check_whole(*found)
+        with self.reading():
+            return decoded(np.asarray(found[1][()]))
+
+    def check_whole(self, key: str, stored: Stored, *, outputs: bool = False) -> None:
+        with self.reading():
+            gap = stored.gap() if outputs or not stored.omits_fill else None
+        if gap:
+            raise UqError(
+                f"{self.name}: '{key}' claims the shape {stored.shape}, but {gap}. "
+                "Export it again, and let the writer finish."
+            )
+
+    def contents(self) -> str:
+        return f"it holds {listed(self.names()) or 'no arrays'}"
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around a library's reading. On damaged bytes they raise errors of every type."""
+        try:
+            yield
+        except (UqError, UqWarning):
+            raise
+        except MemoryError as error:
+            raise UqError(
+                f"{self.name}: there is not enough memory to read it ({error}). If it should be "
+                "small, it is damaged: copy or export it again."
+            ) from error
+        except Exception as error:
+            cause = " ".join(str(error).split())[:200] or type(error).__name__
+            raise UqError(
+                f"{self.name}: cannot be read, and may be truncated or damaged ({cause}). "
+                "Copy or export it again."
+            ) from error
+
+
+def folders(key: str) -> list[str]:
+    """The groups that hold `key`, from the innermost to the file, which is ''."""
+    parts = key.split("/")
+    return ["/".join(parts[:depth]) for depth in reversed(range(len(parts)))]
+
+
+def decoded(values: HostArray) -> HostArray:
+    """Text as `str`, however it was stored."""
+    if values.dtype.kind not in "SOT":
+        return values
+    items = [item.decode() if isinstance(item, bytes) else item for item in values.ravel().tolist()]
+    plain = np.array(items)
+    return (plain.astype(str) if plain.dtype.kind == "O" else plain).reshape(values.shape)

@@ -1,0 +1,1 @@
+"""Which array of a file is what. All the guessing is here."""

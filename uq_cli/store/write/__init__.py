@@ -1,0 +1,1 @@
+"""Writes score files and model outputs."""

@@ -1,0 +1,116 @@
+"""Score files, written a chunk at a time in the format that their suffix names."""
+
+import importlib.util
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import IO, Protocol
+
+import h5py
+import numpy as np
+
+from uq_cli.spec import FILE_FORMAT, Header, Signature, UqError
+from uq_cli.store.formats.hdf5 import new_hdf5
+from uq_cli.store.write.atomic import check_output, replacing
+from uq_cli.store.write.rows import ROW_WRITERS, Columns, flatten
+
+
+class Table(Protocol):
+    @property
+    def header(self) -> Header: ...
+
+    @property
+    def signature(self) -> Signature:
+        """Known once every chunk has been taken."""
+
+
+def check_score_file(path: Path, inputs: Iterable[Path]) -> None:
+    check_output(path, _WRITERS, inputs)
+    if path.suffix.lower() == ".parquet" and not importlib.util.find_spec("pyarrow"):
+        raise UqError(f"{path}: Parquet needs the 'parquet' extra. Run: pip install pyarrow")
+
+
+def write_scores(path: Path, chunks: Iterable[Columns], table: Table) -> None:
+    with replacing(path) as temporary:
+        _WRITERS[path.suffix.lower()](temporary, chunks, table)
+
+
+def _settings(table: Table) -> dict[str, int | float | str]:
+    return {
+        "uq_format": FILE_FORMAT,
+        "axes": "n" + "".join(dict(table.header.inner)),
+        "signature": str(table.signature),
+    }
+
+
+def _write_text(form: str, path: Path, chunks: Iterable[Columns], table: Table) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        ROW_WRITERS[form](stream, chunks, table.header)
+
+
+def _write_hdf5(path: Path, chunks: Iterable[Columns], table: Table) -> None:
+    length, start = table.header.groups * table.header.samples, 0
+    with new_hdf5(path) as file:
+        for chunk in chunks:
+            stop = start + len(chunk["index"])
+            for name, values in chunk.items():
+                is_text = values.dtype.kind == "U"
+                if start == 0:
+                    dtype = h5py.string_dtype() if is_text else values.dtype
+                    file.create_dataset(name, (length, *values.shape[1:]), dtype)
+                file[name][start:stop] = values.astype(object) if is_text else values
+            start = stop
+        file.attrs.update(_settings(table))
+
+
+def _write_npz(path: Path, chunks: Iterable[Columns], table: Table) -> None:
+    length = table.header.groups * table.header.samples
+    with ExitStack() as stack:
+        # An archive takes one array after another, so each column waits in a file of its own.
+        spools: dict[str, IO[bytes]] = {}
+        for chunk in chunks:
+            for name, values in chunk.items():
+                if name not in spools:
+                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                    fields = np.lib.format.header_data_from_array_1_0(values)
+                    fields |= {"shape": (length, *values.shape[1:]), "fortran_order": False}
+                    np.lib.format.write_array_header_1_0(spools[name], fields)
+                spools[name].write(values.tobytes())
+        archive = stack.enter_context(zipfile.ZipFile(path, "w"))
+        for name, spool in spools.items():
+            spool.seek(0)
+            with spool, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                shutil.copyfileobj(spool, member, 1 << 20)
+        for name, value in _settings(table).items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, value)
+
+
+def _write_parquet(path: Path, chunks: Iterable[Columns], table: Table) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    with ExitStack() as stack:
+        file, writer = stack.enter_context(path.open("wb")), None
+        for chunk in chunks:
+            rows = pyarrow.table(flatten(chunk, table.header))
+            writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(file, rows.schema))
+            writer.write_table(rows)
+        assert writer is not None
+        writer.add_key_value_metadata(
+            {name: str(value) for name, value in _settings(table).items()}
+        )
+
+
+_WRITERS: dict[str, Callable[[Path, Iterable[Columns], Table], None]] = {
+    ".h5": _write_hdf5,
+    ".hdf5": _write_hdf5,
+    ".npz": _write_npz,
+    ".csv": partial(_write_text, "csv"),
+    ".jsonl": partial(_write_text, "jsonl"),
+    ".parquet": _write_parquet,
+}

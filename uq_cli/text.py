@@ -1,0 +1,49 @@
+"""Small helpers for names, numbers and lists in messages and text files."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+# One name, several separated by commas, or a list of either.
+Names: TypeAlias = str | Iterable[str] | None
+
+
+def plain(name: str) -> str:
+    """The one spelling of a name that users may type in either case, with `-` or `_`."""
+    return name.strip().lower().replace("-", "_")
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def count(number: int, noun: str) -> str:
+    """'1 class', '10,000 samples'."""
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def split(names: Names) -> list[str]:
+    """The names in an option that may be repeated or comma-separated."""
+    items = [names] if isinstance(names, str) else names or []
+    return [name.strip() for item in items for name in item.split(",")]
+
+
+def listed(names: Sequence[object], most: int = 12) -> str:
+    more = f" and {count(len(names) - most, 'other')}" if len(names) > most else ""
+    return ", ".join(f"'{name}'" for name in names[:most]) + more
+
+
+def json_number(number: float | None) -> float | str | None:
+    """Strict JSON has neither NaN nor infinity."""
+    if number is None or math.isfinite(number):
+        return number
+    return None if math.isnan(number) else repr(number)
+
+
+def csv_text(text: str) -> str:
+    """A CSV field that spreadsheets show as text, and do not run as a formula."""
+    if re.match(r"\s*[=+\-@]|[\t\r]", text) and not re.fullmatch(r"[+-]\d+(\.\d*)?", text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
