@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from uq_cli.text import count, plain
+from uq_cli.text import canonical, count
 
 VERSION = "0.1.0"
 
@@ -44,7 +44,7 @@ def warn(message: str) -> None:
 def unknown(what: str, name: str, known: Iterable[str], advice: str = "") -> UqError:
     """The error for a misspelt name. Without `advice` it lists the known names."""
     known = list(known)
-    nearest = difflib.get_close_matches(plain(name), known, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(canonical(name), known, n=1, cutoff=0.5)
     guess = f" Did you mean '{nearest[0]}'?" if nearest else ""
     advice = advice or f"Choose from {', '.join(known)}."
     return UqError(f"unknown {what} '{name}'.{guess} {advice}")

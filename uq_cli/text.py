@@ -9,7 +9,7 @@ from typing import TypeAlias
 Names: TypeAlias = str | Iterable[str] | None
 
 
-def plain(name: str) -> str:
+def canonical(name: str) -> str:
     """The one spelling of a name that users may type in either case, with `-` or `_`."""
     return name.strip().lower().replace("-", "_")
 

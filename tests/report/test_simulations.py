@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from uq_cli.report.evaluation import Evaluation
+from uq_cli.report.evaluation import Estimator
 from uq_cli.report.pairing import build_comparison
 from uq_cli.report.record import DataSet
 from uq_cli.report.scored import ScoredSet
@@ -21,7 +21,7 @@ def model(inside, outside, wrong=None):
     labels, prediction = None if wrong is None else wrong.astype(int), np.zeros((1, ROWS), int)
     id = ScoredSet(DataSet("id", HEADER), {"s": inside[None]}, prediction, labels, outcome)
     ood = ScoredSet(DataSet("ood", HEADER), {"s": outside[None]}, prediction, None, {})
-    return Evaluation(Signature(HEADER, "", 1), id, [ood], {})
+    return Estimator(Signature(HEADER, "", 1), id, [ood], {})
 
 
 @pytest.mark.parametrize("truth", [0.6, 0.85, 0.97])

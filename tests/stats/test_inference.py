@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from sklearn.metrics import average_precision_score
 
 import uq_cli
-from uq_cli.stats.inference import Estimate, difference, holm
+from uq_cli.stats.inference import GroupEstimate, difference, holm
 from uq_cli.stats.ranking import Ranking, Sorted
 
 A = np.array([1, 2, 2, 4, 5, 5, 7.0]), np.array([2, 5, 7, 8, 9.0])
@@ -37,7 +37,7 @@ def variance(pairs):
 def estimate(negatives, positives):
     low, high = Sorted.of(negatives), Sorted.of(positives)
     ranking = Ranking.of(low, high)
-    return Estimate(ranking.auroc(), ranking.influence(low.rows, high.rows + len(negatives)))
+    return GroupEstimate(ranking.auroc(), ranking.influence(low.rows, high.rows + len(negatives)))
 
 
 def test_delong_vectors(rng):
@@ -114,14 +114,14 @@ def test_groups_get_students_interval(rng):
 )
 def test_differences_over_groups(rng, ours, theirs, oracle):
     a, b = rng.normal(size=ours), rng.normal(size=theirs)
-    test, expected = difference([*map(Estimate, a)], [*map(Estimate, b)]), oracle(a, b)
+    test, expected = difference([*map(GroupEstimate, a)], [*map(GroupEstimate, b)]), oracle(a, b)
     assert test.p_value() == approx(expected.pvalue)
     assert test.value + test.reach == approx(expected.confidence_interval().high)
 
 
 def test_one_training_against_several_borrows_their_spread(rng):
     several = rng.normal(size=4)
-    test = difference([Estimate(-2.0)], [*map(Estimate, several)])
+    test = difference([GroupEstimate(-2.0)], [*map(GroupEstimate, several)])
     assert test.p_below(-0.5) == approx(stats.ttest_ind([-1.5], several, alternative="less").pvalue)
 
 

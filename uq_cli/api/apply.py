@@ -10,7 +10,7 @@ import numpy as np
 
 from uq_cli.api.score import gather
 from uq_cli.backend import HostArray
-from uq_cli.measures.compute import Scored
+from uq_cli.measures.compute import ChunkScores
 from uq_cli.measures.selection import default_score
 from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike, names_in
 from uq_cli.pipeline.options import Options
@@ -22,14 +22,14 @@ from uq_cli.pipeline.policies import (
     class_scores,
     find_score,
 )
-from uq_cli.pipeline.scoring import Scoring, plan_for
+from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.policy.document import parse_policy, read_policy
 from uq_cli.policy.record import Policy
 from uq_cli.policy.tally import Reached, Tally
 from uq_cli.spec import Signature, UqError, warn
 from uq_cli.store.locate import STDIN
 from uq_cli.store.source import Block, Source
-from uq_cli.store.write.rows import Columns
+from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, write_scores
 
 PolicyLike: TypeAlias = Policy | PathLike | Mapping[str, Any]
@@ -74,7 +74,7 @@ def set_form(path: Path) -> SetForm:
     return SET_FORMS.get(path.suffix.lower().removeprefix("."), "mask")
 
 
-def with_sets_as(form: SetForm, columns: Columns) -> Columns:
+def with_sets_as(form: SetForm, columns: Chunk) -> Chunk:
     if form == "mask" or "set" not in columns:
         return columns
     masks = columns["set"]
@@ -87,7 +87,7 @@ def with_sets_as(form: SetForm, columns: Columns) -> Columns:
     return columns | {"set": flat.reshape(masks.shape[:-1])}
 
 
-class DecisionTable:
+class DecisionRows:
     """The output of `apply`, still to be computed."""
 
     def __init__(
@@ -102,7 +102,7 @@ class DecisionTable:
             self._shown["ood_score"] = policy.ood.measure
         names = [*self._shown.values(), *(["msp"] if policy.temperature_fit else [])]
         columns = dict(find_score(source, name) for name in names)
-        self._scoring = Scoring(source, columns, options | {"temperature": policy.temperature})
+        self._scoring = ScoringPass(source, columns, options | {"temperature": policy.temperature})
         self._plan = plan_for([self._scoring], options)
         self._may_be_calibration = self.header.samples == policy.calibration.samples
         self._signed = signed or self._may_be_calibration
@@ -111,7 +111,7 @@ class DecisionTable:
     def signature(self) -> Signature:
         return self._scoring.signature
 
-    def chunks(self, form: SetForm) -> Iterator[Columns]:
+    def chunks(self, form: SetForm) -> Iterator[Chunk]:
         """Once only. The tally is whole, and warnings come, at the end."""
         for block, scored in self._scoring.run(self._plan, signed=self._signed):
             # Parquet cannot tell the type of a column of lists from a block that is all padding.
@@ -129,7 +129,7 @@ class DecisionTable:
                 f"{self.source.name}: the policy was fitted on these rows, so they do not test it."
             )
 
-    def _decide(self, block: Block, scored: Scored) -> Columns:
+    def _decide(self, block: Block, scored: ChunkScores) -> Chunk:
         policy, source, rows = self.policy, self.source, len(scored.prediction)
         real = scored.prediction >= 0
         labels = None if source.labels is None else source.labels[block.rows]
@@ -175,7 +175,7 @@ class DecisionTable:
 @contextmanager
 def open_decisions(
     policy: PolicyLike, source: Outputs, group: int | None, out: PathLike | None, options: Options
-) -> Iterator[DecisionTable]:
+) -> Iterator[DecisionRows]:
     if policy == STDIN and STDIN in names_in(source):
         raise UqError("stdin: '-' is given twice, but can be read only once. Name a file.")
     if isinstance(policy, Mapping):
@@ -189,7 +189,7 @@ def open_decisions(
         opened = inputs.open(source)
         check_suits(policy, opened)
         group = _group_for(policy, opened, group)
-        yield DecisionTable(policy, opened, group, options, signed=out is not None)
+        yield DecisionRows(policy, opened, group, options, signed=out is not None)
 
 
 def _group_for(policy: Policy, source: Source, asked: int | None) -> int:

@@ -20,7 +20,7 @@ from uq_cli.pipeline.policies import (
     find_score,
     model_of,
 )
-from uq_cli.pipeline.scoring import Scoring, plan_for, temperature_in
+from uq_cli.pipeline.scoring import ScoringPass, plan_for, temperature_in
 from uq_cli.policy.fit import Fitter
 from uq_cli.policy.goals import OOD, RISK, SETS, TEMPERATURE, Goals, share
 from uq_cli.policy.record import Calibration, Policy
@@ -28,7 +28,7 @@ from uq_cli.policy.sets import METHODS
 from uq_cli.spec import UqError, unknown, warn
 from uq_cli.store.source import Source
 from uq_cli.store.write.atomic import check_output, replacing
-from uq_cli.text import Names, count, plain, split
+from uq_cli.text import Names, canonical, count, split
 
 _ROWS = 1 << 20  # Labels read at a time.
 
@@ -98,9 +98,9 @@ def _method(name: str | None, has_sets: bool) -> str:
         return Goals.method
     if not has_sets:
         raise UqError("--set-method is for prediction sets. Add --coverage 0.9, or leave it out.")
-    if plain(name) not in METHODS:
+    if canonical(name) not in METHODS:
         raise unknown("set method", name, METHODS)
-    return plain(name)
+    return canonical(name)
 
 
 def _one_measure(goals: Goals, measure: Names, ood_measure: str | None) -> str | None:
@@ -133,7 +133,7 @@ def _fit(
     rows = _usable_rows(source, goals, rng)
     parts = goals.split(len(rows), rng)
     columns = dict(scores.values()) or dict([find_score(source, "msp")])
-    scoring, fit = Scoring(source, columns, options), None
+    scoring, fit = ScoringPass(source, columns, options), None
     if goals.fit_temperature:
         from uq_cli.pipeline.temperature import (
             fit_temperature_on,  # scipy.optimize is slow to load.
@@ -202,7 +202,7 @@ def _usable_rows(source: Source, goals: Goals, rng: np.random.Generator) -> Host
 
 
 def _gather(
-    scoring: Scoring, group: int, rows: HostArray, goals: Goals, options: Options
+    scoring: ScoringPass, group: int, rows: HostArray, goals: Goals, options: Options
 ) -> tuple[dict[str, HostArray], HostArray, HostArray]:
     """For each of `rows`: its scores, whether it is wrong, and the set score of its label."""
     source = scoring.source

@@ -14,7 +14,7 @@ from uq_cli.pipeline.inputs import Outputs, PathLike, names_in
 from uq_cli.pipeline.options import Options, check_keywords
 from uq_cli.pipeline.outputs import Destinations
 from uq_cli.pipeline.scoring import temperature_in
-from uq_cli.pipeline.sets import Columns, Evaluated, OodSets, ood_sets
+from uq_cli.pipeline.sets import ModelSets, OodSets, ScoreColumns, ood_sets
 from uq_cli.report.comparison import Comparison
 from uq_cli.report.pairing import Measures, build_comparison
 from uq_cli.spec import Monitor, UqError, warn
@@ -67,7 +67,7 @@ def compare(
     shared: Options = options | {"labels": _shared_labels(options.get("labels"), root)}
     with ExitStack() as resources:
         models = {
-            name: Evaluated(id, ood, shared | {"dir": folder}, resources)
+            name: ModelSets(id, ood, shared | {"dir": folder}, resources)
             for name, folder in _folders(dirs, root).items()
         }
         base, *others = models.values()
@@ -128,10 +128,10 @@ def _folders(dirs: Sequence[PathLike] | Mapping[str, PathLike], root: Path) -> d
     return folders
 
 
-def _choose(models: list[Evaluated], options: Options) -> list[tuple[Columns, Measures]]:
+def _choose(models: list[ModelSets], options: Options) -> list[tuple[ScoreColumns, Measures]]:
     """Each run's default scores, or else the selected measures that all the runs have."""
     selected = options.get("rule"), options.get("approx"), options.get("measure")
-    chosen: list[tuple[Columns, Measures]] = []
+    chosen: list[tuple[ScoreColumns, Measures]] = []
     for source in (model.id for model in models):
         header = source.header
         pair = default_score(header, ood=True), default_score(header, ood=False)

@@ -11,7 +11,7 @@ from uq_cli.pipeline.inputs import Outputs, PathLike
 from uq_cli.pipeline.options import Options, check_keywords
 from uq_cli.pipeline.outputs import Destinations
 from uq_cli.pipeline.scoring import temperature_in
-from uq_cli.pipeline.sets import Columns, Evaluated, OodSets
+from uq_cli.pipeline.sets import ModelSets, OodSets, ScoreColumns
 from uq_cli.report.build import build_report
 from uq_cli.report.gates import Gate, judge
 from uq_cli.report.record import Report
@@ -58,7 +58,7 @@ def evaluate(
     drawings = Drawings(plots, plot_format, sample, monitor)
     destinations = Destinations(out, choose_metrics(metric), drawings)
     with ExitStack() as resources:
-        model = Evaluated(id, ood, options, resources)
+        model = ModelSets(id, ood, options, resources)
         destinations.check([model])
         columns = selection.columns(model.id.name, model.id.header, model.id.own_scores)
         gates, gated = _aim(gates, model, columns)
@@ -71,7 +71,7 @@ def evaluate(
 
 
 def _aim(
-    gates: list[Gate], model: Evaluated, columns: Columns
+    gates: list[Gate], model: ModelSets, columns: ScoreColumns
 ) -> tuple[list[Gate], dict[str, str]]:
     """The gates with their targets, and the column of each measure that they name.
 

@@ -9,12 +9,12 @@ from uq_cli.backend import Array, Backend, is_tensor, namespace
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, default_score
 from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike
 from uq_cli.pipeline.options import Options, check_keywords
-from uq_cli.pipeline.score_rows import ScoreTable
-from uq_cli.pipeline.scoring import Scoring, plan_for, temperature_in
+from uq_cli.pipeline.score_rows import ScoreRows
+from uq_cli.pipeline.scoring import ScoringPass, plan_for, temperature_in
 from uq_cli.spec import UqError
-from uq_cli.store.write.rows import Columns
+from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, write_scores
-from uq_cli.text import plain, split
+from uq_cli.text import canonical, split
 
 
 def score(
@@ -42,9 +42,9 @@ def score(
     return _like(source, columns)
 
 
-def gather(chunks: Iterable[Columns], length: int) -> Columns:
+def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
     """Whole columns, which are never in memory twice."""
-    columns: Columns = {}
+    columns: Chunk = {}
     start = 0
     for chunk in chunks:
         for name, values in chunk.items():
@@ -64,7 +64,7 @@ def iter_scores(source: Outputs, **options: Unpack[Options]) -> Iterator[dict[st
             yield _like(source, gather([chunk], len(chunk["index"])))
 
 
-def _like(source: Outputs, columns: Columns) -> dict[str, Array]:
+def _like(source: Outputs, columns: Chunk) -> dict[str, Array]:
     if not is_tensor(source):
         return columns
     xp = Backend(str(source.device)).xp
@@ -78,7 +78,7 @@ def _home(source: Outputs) -> str | None:
 @contextmanager
 def open_scores(
     source: Outputs, out: PathLike | None, options: Options, top: int | None = None
-) -> Iterator[ScoreTable]:
+) -> Iterator[ScoreRows]:
     check_keywords(options, Options)
     temperature_in(options)
     if top is not None and top < 1:
@@ -90,15 +90,15 @@ def open_scores(
         if out is not None:
             check_score_file(Path(out), inputs.paths)
         opened = inputs.open(source)
-        if top and (not named or plain(named[0]) == "all"):
+        if top and (not named or canonical(named[0]) == "all"):
             named = [default_score(opened.header, ood=True), *named]
             selection = Selection(rule, approx, named, SCORE_DEFAULTS)
         columns = selection.columns(opened.name, opened.header, opened.own_scores)
         if top:
             columns = {named[0]: columns[named[0]]} | columns
-        scoring = Scoring(opened, columns, options)
+        scoring = ScoringPass(opened, columns, options)
         plan = plan_for([scoring], options, _home(source) if out is None and not top else None)
-        table = ScoreTable(scoring, plan, signed=out is not None)
+        table = ScoreRows(scoring, plan, signed=out is not None)
         if top:
             table.keep_top(top, named[0])
         yield table

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast
 import typer
 
 from uq_cli.spec import Monitor, unknown
-from uq_cli.text import plain
+from uq_cli.text import canonical
 
 if TYPE_CHECKING:
     from uq_cli.pipeline.options import Options
@@ -178,6 +178,6 @@ def keywords(context: typer.Context, monitor: Monitor) -> dict[str, Any]:
 
 
 def choose(format: str, *known: str) -> str:
-    if plain(format) not in known:
+    if canonical(format) not in known:
         raise unknown("format", format, known)
-    return plain(format)
+    return canonical(format)

@@ -12,7 +12,7 @@ from rich.text import Text
 from uq_cli.backend import HostArray
 from uq_cli.pipeline.top import Top, highest
 from uq_cli.spec import Header
-from uq_cli.store.write.rows import Columns, flatten
+from uq_cli.store.write.rows import Chunk, flatten
 from uq_cli.text import printable
 
 _SHOWN = 5
@@ -41,7 +41,7 @@ class _Range:
 
 def print_overview(
     console: Console,
-    chunks: Iterable[Columns],
+    chunks: Iterable[Chunk],
     header: Header,
     measures: list[str],
     class_names: HostArray | None,
@@ -65,7 +65,7 @@ def print_overview(
 
 
 def print_samples(
-    console: Console, rows: Columns, measures: list[str], class_names: HostArray | None
+    console: Console, rows: Chunk, measures: list[str], class_names: HostArray | None
 ) -> None:
     """`rows` are in the order of the first of `measures`."""
     places = [name for name in rows if name not in measures]

@@ -14,7 +14,7 @@ from uq_cli.backend import HostArray
 from uq_cli.policy.record import Policy
 from uq_cli.policy.wording import describe
 from uq_cli.spec import Header
-from uq_cli.store.write.rows import Columns, flatten
+from uq_cli.store.write.rows import Chunk, flatten
 from uq_cli.text import printable
 
 _STYLES = {"Policy": "bold", "Promised": "bold green", "Not promised": "bold yellow"}
@@ -35,10 +35,10 @@ def print_policy(console: Console, policy: Policy) -> None:
 
 
 def print_first_rows(
-    console: Console, chunks: Iterable[Columns], header: Header, class_names: HostArray | None
+    console: Console, chunks: Iterable[Chunk], header: Header, class_names: HostArray | None
 ) -> None:
     """Takes every chunk, so that the tally is whole. Sets are lists of classes."""
-    first: Columns = {}
+    first: Chunk = {}
     for chunk in chunks:
         first = first or {name: c[:_SHOWN].copy() for name, c in flatten(chunk, header).items()}
     first.pop("set_size", None)

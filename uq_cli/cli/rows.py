@@ -13,7 +13,7 @@ from uq_cli.spec import Header, UqError
 if TYPE_CHECKING:
     from uq_cli.cli.session import Stderr
     from uq_cli.store.source import Source
-    from uq_cli.store.write.rows import Columns
+    from uq_cli.store.write.rows import Chunk
 
 Out = Annotated[
     str | None,
@@ -49,7 +49,7 @@ def destination(out: str | None, format: str | None) -> tuple[Path | None, str]:
 
 def stream(
     form: str,
-    chunks: Iterable["Columns"],
+    chunks: Iterable["Chunk"],
     header: Header,
     unread: "Source | None",
     monitor: "Stderr",

@@ -12,7 +12,7 @@ import numpy as np
 
 from uq_cli.engine import worker
 from uq_cli.engine.plan import Plan
-from uq_cli.measures.compute import Job, Scored
+from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.spec import VERSION, UqError
 from uq_cli.store.source import Block, Source
 
@@ -26,7 +26,7 @@ _WORKER_SECONDS = 120  # How long the cluster may be without workers.
 
 def run_on_cluster(
     job: Job, plan: Plan, source: Source, *, outcome: bool, signed: bool
-) -> Generator[tuple[Block, Scored]]:
+) -> Generator[tuple[Block, ChunkScores]]:
     """As `run.run`, but the blocks come back without their values."""
     assert plan.scheduler is not None
     if source.reopen is None or not source.seekable:
@@ -124,7 +124,9 @@ def _check_versions(client: Any) -> None:
             raise UqError(f"worker {address}: it has {found}. Install uq {VERSION} there too.")
 
 
-def _oldest(waiting: deque[tuple[Block, Any]], client: Any, address: str) -> tuple[Block, Scored]:
+def _oldest(
+    waiting: deque[tuple[Block, Any]], client: Any, address: str
+) -> tuple[Block, ChunkScores]:
     block, future = waiting.popleft()
     while True:
         try:

@@ -7,7 +7,7 @@ import torch
 
 from uq_cli.backend import Array, HostArray
 from uq_cli.engine.plan import Plan
-from uq_cli.measures.compute import Job, Scored
+from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.spec import UqError
 
 
@@ -18,7 +18,7 @@ class TorchRunner:
         self._most_rows = self._usual_rows = min(plan.chunk_rows(job.header), job.header.rows)
         self._own = threading.local()
 
-    def __call__(self, values: Array, labels: HostArray | None) -> Scored:
+    def __call__(self, values: Array, labels: HostArray | None) -> ChunkScores:
         parts, start = [], 0
         while start < len(values):
             rows = slice(start, start + self._most_rows)
@@ -32,9 +32,9 @@ class TorchRunner:
                         "Free some, or use --device cpu."
                     ) from error
                 self._most_rows = tried // 2
-        return Scored.join(parts)
+        return ChunkScores.join(parts)
 
-    def _run(self, values: Array, labels: HostArray | None) -> Scored:
+    def _run(self, values: Array, labels: HostArray | None) -> ChunkScores:
         backend = self._backend
         with self._stream():
             # A short last chunk would not repay a graph of its own.

@@ -11,12 +11,12 @@ import numpy as np
 
 from uq_cli.backend import Array, HostArray, widened
 from uq_cli.engine.plan import Plan
-from uq_cli.measures.compute import Job, Scored
+from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.store.digest import fingerprints
 from uq_cli.store.source import Block, Source
 
 # Scores the values of a chunk, with or without its labels.
-Runner: TypeAlias = Callable[[Array, HostArray | None], Scored]
+Runner: TypeAlias = Callable[[Array, HostArray | None], ChunkScores]
 
 
 def runner_for(job: Job, plan: Plan) -> Runner:
@@ -31,8 +31,8 @@ def runner_for(job: Job, plan: Plan) -> Runner:
     return partial(job.run, plan.backend)
 
 
-class Scorer:
-    """Checks and scores a chunk of a block. `outcome` and `signed` ask for more of `Scored`."""
+class ChunkScorer:
+    """Checks and scores a chunk of a block. `outcome` and `signed` ask for more of `ChunkScores`."""
 
     def __init__(
         self, job: Job, plan: Plan, source: Source, *, outcome: bool, signed: bool
@@ -45,7 +45,7 @@ class Scorer:
     def starts(self, block: Block) -> range:
         return range(0, len(block.values), self._rows)
 
-    def __call__(self, block: Block, start: int) -> Scored:
+    def __call__(self, block: Block, start: int) -> ChunkScores:
         stored = block.values[start : start + self._rows]
         values, first = widened(stored), block.rows.start + start
         self._source.check(values, block.group, first)
@@ -58,23 +58,23 @@ class Scorer:
 
 def run(
     job: Job, plan: Plan, source: Source, *, outcome: bool = False, signed: bool = False
-) -> Generator[tuple[Block, Scored]]:
+) -> Generator[tuple[Block, ChunkScores]]:
     """Every block and its scores."""
-    work = Scorer(job, plan, source, outcome=outcome, signed=signed)
+    work = ChunkScorer(job, plan, source, outcome=outcome, signed=signed)
     # glibc gives freed memory back, to fault it in again for the next chunk, until it has seen a
     # larger block freed. Freeing this one saves four page faults in five.
     np.empty(31 << 20, np.uint8)
     blocks = source.blocks(plan.block_rows(job.header), resident=plan.backend.resident)
     if plan.threads == 1:
         for block in blocks:
-            yield block, Scored.join([work(block, i) for i in work.starts(block)])
+            yield block, ChunkScores.join([work(block, i) for i in work.starts(block)])
         return
 
-    waiting: deque[tuple[Block, list[Future[Scored]]]] = deque()
+    waiting: deque[tuple[Block, list[Future[ChunkScores]]]] = deque()
 
-    def oldest() -> tuple[Block, Scored]:
+    def oldest() -> tuple[Block, ChunkScores]:
         block, futures = waiting.popleft()
-        return block, Scored.join([future.result() for future in futures])
+        return block, ChunkScores.join([future.result() for future in futures])
 
     pool = ThreadPoolExecutor(plan.threads, thread_name_prefix="uq")
     try:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from uq_cli.backend import widened
 from uq_cli.engine.plan import Plan, choose_gpu
-from uq_cli.engine.run import Scorer
-from uq_cli.measures.compute import Job, Scored
+from uq_cli.engine.run import ChunkScorer
+from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.measures.registry import MEASURES
 from uq_cli.spec import Header, UqError, UqWarning
 from uq_cli.store.digest import fingerprints
@@ -34,7 +34,7 @@ class Order:
     signed: bool
 
 
-_OPEN: dict[str, tuple[ExitStack, Source, Scorer]] = {}
+_OPEN: dict[str, tuple[ExitStack, Source, ChunkScorer]] = {}
 _OPENING = threading.Lock()
 
 
@@ -49,7 +49,7 @@ def whole_strides(source: Source, rows: int) -> int:
     return max(source.stride, samples - samples % source.stride)
 
 
-def score(order: Order, group: int, start: int, stop: int) -> Scored:
+def score(order: Order, group: int, start: int, stop: int) -> ChunkScores:
     try:
         with _OPENING:
             if order.token not in _OPEN:
@@ -64,7 +64,7 @@ def score(order: Order, group: int, start: int, stop: int) -> Scored:
     for first in range(start, stop, step):
         block = source.block(group, first, min(first + step, stop))
         parts += [scorer(block, row) for row in scorer.starts(block)]
-    return Scored.join(parts)
+    return ChunkScores.join(parts)
 
 
 def forget(token: str) -> None:
@@ -73,7 +73,7 @@ def forget(token: str) -> None:
             opened[0].close()
 
 
-def _open(order: Order) -> tuple[ExitStack, Source, Scorer]:
+def _open(order: Order) -> tuple[ExitStack, Source, ChunkScorer]:
     with ExitStack() as resources, warnings.catch_warnings():
         warnings.simplefilter("ignore", UqWarning)  # The client has given them.
         source = order.reopen(resources)
@@ -84,5 +84,5 @@ def _open(order: Order) -> tuple[ExitStack, Source, Scorer]:
         plan = dataclasses.replace(order.plan, scheduler=None)
         if gpu := choose_gpu(plan.worker_device, math.inf):
             plan = Plan.for_gpu(gpu, plan.threads, fused=False)
-        scorer = Scorer(job, plan, source, outcome=order.outcome, signed=order.signed)
+        scorer = ChunkScorer(job, plan, source, outcome=order.outcome, signed=order.signed)
         return resources.pop_all(), source, scorer

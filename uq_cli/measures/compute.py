@@ -16,7 +16,7 @@ from uq_cli.spec import MIXTURE, Header
 
 
 @dataclass(frozen=True)
-class Scored:
+class ChunkScores:
     """One value a row in every array."""
 
     prediction: Array
@@ -25,19 +25,19 @@ class Scored:
     fingerprints: HostArray | None = None  # For the digest, if the run is signed.
 
     @staticmethod
-    def join(parts: list["Scored"]) -> "Scored":
+    def join(parts: list["ChunkScores"]) -> "ChunkScores":
         if len(parts) == 1:
             return parts[0]
         first, concat = parts[0], namespace(parts[0].prediction).concat
-        return Scored(
+        return ChunkScores(
             concat([part.prediction for part in parts]),
             {name: concat([part.scores[name] for part in parts]) for name in first.scores},
             {name: concat([part.outcome[name] for part in parts]) for name in first.outcome},
             None if first.fingerprints is None else concat([part.fingerprints for part in parts]),
         )
 
-    def fetch(self, backend: Backend) -> "Scored":
-        return Scored(
+    def fetch(self, backend: Backend) -> "ChunkScores":
+        return ChunkScores(
             backend.fetch(self.prediction),
             {name: backend.fetch(column) for name, column in self.scores.items()},
             {name: backend.fetch(column) for name, column in self.outcome.items()},
@@ -50,12 +50,12 @@ class Job:
     measures: Mapping[str, Measure]
     temperature: float = 1.0
 
-    def run(self, backend: Backend, values: Array, labels: HostArray | None = None) -> Scored:
+    def run(self, backend: Backend, values: Array, labels: HostArray | None = None) -> ChunkScores:
         """Score `values`, shaped (rows, members, classes) and of any real type."""
         truth = None if labels is None else backend.put(labels)
         return self.formulas(backend, backend.put(values), truth).fetch(backend)
 
-    def formulas(self, backend: Backend, values: Array, labels: Array | None) -> Scored:
+    def formulas(self, backend: Backend, values: Array, labels: Array | None) -> ChunkScores:
         """As `run`, from and to the back end's own arrays."""
         # The formulas meet infinities on purpose, and compute both sides of each `where`.
         with np.errstate(all="ignore"):
@@ -64,7 +64,7 @@ class Job:
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in self.measures.items()}
             losses = {} if labels is None else outcome(belief, labels)
             losses = {name: column.ravel() for name, column in losses.items()}
-            return Scored(belief.prediction().ravel(), scores, losses)
+            return ChunkScores(belief.prediction().ravel(), scores, losses)
 
     def _belief(self, backend: Backend, stored: Array) -> Belief:
         xp, kind = backend.xp, self.header.kind

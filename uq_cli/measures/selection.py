@@ -8,7 +8,7 @@ from typing import TypeAlias
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure
 from uq_cli.measures.rules import DEFAULT_RULE, RULES
 from uq_cli.spec import MIXTURE, OWN, Header, UqError, unknown
-from uq_cli.text import Names, plain, split
+from uq_cli.text import Names, canonical, split
 
 Pairs: TypeAlias = str | Sequence[int] | Sequence[str | Sequence[int]] | None
 
@@ -52,7 +52,7 @@ class Selection:
         usual = [*self._usual, "variance"] if header.kind == MIXTURE else self._usual
         columns = available(usual) if self._with_defaults else {}
         for name in self._named:
-            if plain(name) == "all":
+            if canonical(name) == "all":
                 columns |= available(MEASURES)
             elif name in own_columns:
                 columns[name] = own_columns[name]
@@ -73,12 +73,12 @@ def default_score(header: Header, *, ood: bool) -> str:
 
 
 def _own_column(name: str, header: Header) -> str:
-    taken = plain(name) in {*MEASURES, *ALIASES, *_RESERVED, *dict(header.inner)}
+    taken = canonical(name) in {*MEASURES, *ALIASES, *_RESERVED, *dict(header.inner)}
     return f"scores/{name}" if taken else name
 
 
 def _find(name: str, own: Iterable[str]) -> Measure:
-    key = plain(name)
+    key = canonical(name)
     if measure := MEASURES.get(ALIASES.get(key, key)):
         return measure
     risk = re.fullmatch(r"(\w+)_(bayes_3|(excess|total)_([123]3|3[12]))", key)
@@ -107,19 +107,19 @@ def _listed(approx: Pairs) -> list[str]:
 def _grid(rules: list[str], pairs: list[str]) -> list[str]:
     names: list[str] = []
     for typed in rules:
-        if plain(typed) != "all" and plain(typed) not in RULES:
+        if canonical(typed) != "all" and canonical(typed) not in RULES:
             raise unknown("rule", typed, [*RULES, "all"])
-        for rule in RULES if plain(typed) == "all" else [plain(typed)]:
+        for rule in RULES if canonical(typed) == "all" else [canonical(typed)]:
             for pair in pairs:
                 risks = _risks(rule, pair)
                 names += [name for name in risks if name in MEASURES]
-                if plain(typed) != "all" and any(name not in MEASURES for name in risks):
+                if canonical(typed) != "all" and any(name not in MEASURES for name in risks):
                     raise _no_centre(rule)
     return names
 
 
 def _risks(rule: str, pair: str) -> list[str]:
-    if plain(pair) == "all":
+    if canonical(pair) == "all":
         return [name for name, measure in MEASURES.items() if measure.rule is RULES[rule]]
     if not (match := re.fullmatch(r"\s*([123])\s*,\s*([123])\s*", pair)):
         raise UqError(

@@ -10,17 +10,17 @@ from typing import TypeAlias
 import numpy as np
 
 from uq_cli.pipeline.inputs import PathLike
-from uq_cli.pipeline.sets import Evaluated
-from uq_cli.report.evaluation import Evaluation
+from uq_cli.pipeline.sets import ModelSets
+from uq_cli.report.evaluation import Estimator
 from uq_cli.report.figures.needs import FORMATS, has_simplex
 from uq_cli.report.formats import summarise
 from uq_cli.report.record import Record
 from uq_cli.spec import Monitor, UqError, unknown, warn
 from uq_cli.store.write.atomic import writing
-from uq_cli.text import Names, count, plain, split
+from uq_cli.text import Names, canonical, count, split
 
 Samples: TypeAlias = int | str | Sequence[int | str] | None
-Models: TypeAlias = Mapping[str, tuple[Evaluated, Evaluation]]  # By the name of the run, or "".
+Models: TypeAlias = Mapping[str, tuple[ModelSets, Estimator]]  # By the name of the run, or "".
 
 _MOST_SAMPLES = 24
 
@@ -30,7 +30,7 @@ class Drawings:
         self, plots: PathLike | None, formats: Names, sample: Samples, monitor: Monitor
     ) -> None:
         self.folder, self._monitor = None if plots is None else Path(plots), monitor
-        self._formats = list(dict.fromkeys(map(plain, split(formats))))
+        self._formats = list(dict.fromkeys(map(canonical, split(formats))))
         for format in self._formats:
             if format not in FORMATS:
                 raise unknown("plot format", format, FORMATS)
@@ -40,7 +40,7 @@ class Drawings:
         self._typed = [] if sample is None else list(map(str, np.atleast_1d(sample)))
         self._samples: list[tuple[int, int]] = []
 
-    def check(self, models: Sequence[Evaluated], *, wanted: bool) -> None:
+    def check(self, models: Sequence[ModelSets], *, wanted: bool) -> None:
         """Refuse what cannot be drawn or saved, before the work is done."""
         if self.folder is not None:
             with writing(self.folder):
@@ -105,7 +105,7 @@ class Drawings:
             self._monitor.note(f"wrote the figures to {self.folder}")
 
 
-def _find(text: str, model: Evaluated) -> tuple[int, int]:
+def _find(text: str, model: ModelSets) -> tuple[int, int]:
     """A sample's set, by its place among the model's, and its index."""
     if not (match := re.fullmatch(r"(?:(.+)/)?([0-9]{1,18})", text.strip(), re.DOTALL)):
         raise UqError(f"--sample '{text}' is not [SET/]INDEX. Write it as in --sample svhn/12.")

@@ -21,7 +21,7 @@ from uq_cli.store.locate import STDIN, NotFoundError, locate
 from uq_cli.store.reading import Reading
 from uq_cli.store.scratch import Scratch
 from uq_cli.store.source import Source
-from uq_cli.text import plain
+from uq_cli.text import canonical
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -64,7 +64,7 @@ class Inputs:
         self._labels, labels_key = options.get("labels"), None
         self._named = {n: self._split(n) for outputs in sets for n in names_in(outputs)}
         names = [self._named[name][0] for outputs in sets for name in names_in(outputs)]
-        skip_labels = isinstance(self._labels, str) and plain(self._labels) == "none"
+        skip_labels = isinstance(self._labels, str) and canonical(self._labels) == "none"
         if skip_labels:
             self._labels = None
         elif isinstance(self._labels, str | os.PathLike):
@@ -74,7 +74,7 @@ class Inputs:
             axes=options.get("axes"),
             kind=options.get("kind"),
             prior=options.get("prior"),
-            join=plain(options.get("join") or "members"),
+            join=canonical(options.get("join") or "members"),
             class_names=_class_names(options.get("class_names")),
             labels_key=labels_key,
             skip_labels=skip_labels,
@@ -152,7 +152,7 @@ class Inputs:
     def _in_memory(self, outputs: Outputs, name: str) -> tuple[Container, str | None]:
         if isinstance(outputs, Mapping):
             return Memory(outputs, name), self._key
-        key = self._key or plain(self._reading.kind or "logits")
+        key = self._key or canonical(self._reading.kind or "logits")
         return Memory({key: outputs}, name), key
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
 from uq_cli.pipeline.figures import Drawings, Models
 from uq_cli.pipeline.inputs import PathLike
-from uq_cli.pipeline.sets import Columns, Evaluated
+from uq_cli.pipeline.sets import ModelSets, ScoreColumns
 from uq_cli.report.figures.needs import needed_measures
 from uq_cli.report.formats import SUFFIXES, render
 from uq_cli.report.record import Record
@@ -28,13 +28,13 @@ class Destinations:
         self._has_page = any(path.suffix.lower() == _PAGE for path in self._paths)
         self._has_figures = self._has_page or drawings.folder is not None
 
-    def check(self, models: Sequence[Evaluated]) -> None:
+    def check(self, models: Sequence[ModelSets]) -> None:
         inputs = [path for model in models for path in model.paths]
         for path in self._paths:
             check_output(path, [_PAGE, *SUFFIXES], inputs)
         self._drawings.check(models, wanted=self._has_figures)
 
-    def needs(self, model: Evaluated) -> Columns:
+    def needs(self, model: ModelSets) -> ScoreColumns:
         """The columns to score for the figures' sake."""
         id = model.id
         names = needed_measures(id.header) if self._has_figures else []

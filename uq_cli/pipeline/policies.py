@@ -16,7 +16,7 @@ from uq_cli.policy.record import Model, Policy
 from uq_cli.policy.sets import METHODS
 from uq_cli.spec import OWN, Monitor, UqError, short_prior
 from uq_cli.store.source import Source
-from uq_cli.text import count, plain
+from uq_cli.text import canonical, count
 
 
 class PolicyOptions(ReadOptions, total=False):
@@ -60,14 +60,14 @@ def choose_group(source: Source, group: int | None) -> int:
 
 
 def find_score(source: Source, name: str) -> tuple[str, Measure | str]:
-    """The name under which a policy keeps a score, and its column for `Scoring`."""
+    """The name under which a policy keeps a score, and its column for `ScoringPass`."""
     if name.startswith(OWN) and name.removeprefix(OWN) in source.own_scores:
         return name, name.removeprefix(OWN)
-    if plain(name) == "all" or "," in name:
+    if canonical(name) == "all" or "," in name:
         raise UqError(f"'{name}' is several measures, but a threshold is for one. Name one.")
     selection = Selection(None, None, name, SCORE_DEFAULTS)
     (column,) = selection.columns(source.name, source.header, source.own_scores).values()
-    return OWN + column if isinstance(column, str) else plain(name), column
+    return OWN + column if isinstance(column, str) else canonical(name), column
 
 
 def class_scores(job: Job, method: str, values: HostArray) -> Iterator[tuple[slice, HostArray]]:

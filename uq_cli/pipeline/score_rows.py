@@ -6,21 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from uq_cli.engine.plan import Plan
-from uq_cli.pipeline.scoring import Scoring
+from uq_cli.pipeline.scoring import ScoringPass
 from uq_cli.pipeline.top import Top
 from uq_cli.spec import Signature
-from uq_cli.store.write.rows import Columns, flatten
+from uq_cli.store.write.rows import Chunk, flatten
 
 
-class ScoreTable:
+class ScoreRows:
     """`header` gives the table's own shape, which reducing or keeping the top rows changes."""
 
-    def __init__(self, scoring: Scoring, plan: Plan, *, signed: bool) -> None:
+    def __init__(self, scoring: ScoringPass, plan: Plan, *, signed: bool) -> None:
         self.scoring, self._plan, self._signed = scoring, plan, signed
         self.header = scoring.header
         if scoring.reduce:
             self.header = dataclasses.replace(self.header, inner=())
-        self._top: Columns | None = None
+        self._top: Chunk | None = None
 
     @property
     def signature(self) -> Signature:
@@ -34,7 +34,7 @@ class ScoreTable:
         rows = len(self._top[by])
         self.header = dataclasses.replace(self.header, samples=rows, groups=1, inner=())
 
-    def chunks(self) -> Iterator[Columns]:
+    def chunks(self) -> Iterator[Chunk]:
         if self._top is not None:
             yield self._top
             return

@@ -4,7 +4,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.engine.plan import Plan
-from uq_cli.pipeline.scoring import Scoring
+from uq_cli.pipeline.scoring import ScoringPass
 from uq_cli.report.record import DataSet
 from uq_cli.report.scored import ScoredSet
 from uq_cli.spec import UqError
@@ -13,7 +13,7 @@ from uq_cli.store.spool import Spool
 _SHARE = 8  # A set whose columns would take more than an eighth of the budget waits on disk.
 
 
-def score_set(name: str, scoring: Scoring, plan: Plan) -> ScoredSet:
+def score_set(name: str, scoring: ScoringPass, plan: Plan) -> ScoredSet:
     source, header = scoring.source, scoring.header
     rows = header.groups * header.rows
     on_disk = 8 * rows * (len(scoring.columns) + 5) > source.memory // _SHARE

@@ -13,13 +13,13 @@ from uq_cli.backend import Array, HostArray, namespace
 from uq_cli.engine.cluster import run_on_cluster
 from uq_cli.engine.plan import Plan, check_device, make_plan
 from uq_cli.engine.run import run
-from uq_cli.measures.compute import Job, Scored
+from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.measures.reductions import REDUCTIONS, reduce
 from uq_cli.measures.registry import Measure
 from uq_cli.pipeline.options import Options
 from uq_cli.spec import Monitor, Signature, UqError, unknown, warn
 from uq_cli.store.source import Block, Source
-from uq_cli.text import count, plain
+from uq_cli.text import canonical, count
 
 
 def temperature_in(options: Options) -> float:
@@ -31,7 +31,7 @@ def temperature_in(options: Options) -> float:
     return temperature
 
 
-def plan_for(scorings: list["Scoring"], options: Options, home: str | None = None) -> Plan:
+def plan_for(scorings: list["ScoringPass"], options: Options, home: str | None = None) -> Plan:
     jobs, device = [scoring.job for scoring in scorings], str(options.get("device", "auto"))
     threads, fuse, memory = options.get("threads"), options.get("fuse"), scorings[0].source.memory
     if (scheduler := options.get("scheduler")) is None:
@@ -40,7 +40,7 @@ def plan_for(scorings: list["Scoring"], options: Options, home: str | None = Non
     return dataclasses.replace(plan, scheduler=scheduler, worker_device=check_device(device))
 
 
-class Scoring:
+class ScoringPass:
     """`columns` maps each name to a measure, or to the name of one of the user's own scores."""
 
     def __init__(
@@ -59,7 +59,7 @@ class Scoring:
                 f"{source.name}: --temperature scales logits, but this holds {self.header.kind}. "
                 "Leave it out."
             )
-        self.reduce = plain(options.get("reduce") or "") or None
+        self.reduce = canonical(options.get("reduce") or "") or None
         if self.reduce and self.reduce not in REDUCTIONS:
             raise unknown("reduction", self.reduce, REDUCTIONS)
         if self.reduce and not self.header.inner:
@@ -88,7 +88,7 @@ class Scoring:
 
     def run(
         self, plan: Plan, *, signed: bool = False, outcome: bool = False
-    ) -> Iterator[tuple[Block, Scored]]:
+    ) -> Iterator[tuple[Block, ChunkScores]]:
         """Each block and its scores, in the order of `columns`. Warnings come at the end.
 
         Padding has the prediction -1 and NaN scores. With `reduce` there is one score a sample.
@@ -107,7 +107,7 @@ class Scoring:
                     for name, column in self.columns.items()
                 }
                 scored = self._finish(
-                    block, Scored(scored.prediction, scores, scored.outcome), oddities
+                    block, ChunkScores(scored.prediction, scores, scored.outcome), oddities
                 )
                 done = block.group * header.samples + block.samples.stop
                 self.monitor.progress(source.name, done, header.groups * header.samples)
@@ -121,7 +121,7 @@ class Scoring:
             rows = count(oddities.rows[what], "row")
             warn(f"{source.name}: {what} scores in {rows} ({listed}). {sense}.")
 
-    def _finish(self, block: Block, scored: Scored, oddities: "_Oddities") -> Scored:
+    def _finish(self, block: Block, scored: ChunkScores, oddities: "_Oddities") -> ChunkScores:
         prediction, kept = scored.prediction, self.kept(block)
         xp, device = namespace(prediction), prediction.device
         scores = {name: xp.asarray(c, device=device) for name, c in scored.scores.items()}
@@ -134,7 +134,7 @@ class Scoring:
             keep = keep.reshape(-1, self.header.rows_per_sample)
             with np.errstate(all="ignore"):
                 scores = {n: reduce(how, c.reshape(keep.shape), keep) for n, c in scores.items()}
-        return Scored(prediction, scores, scored.outcome)
+        return ChunkScores(prediction, scores, scored.outcome)
 
 
 class _Oddities:

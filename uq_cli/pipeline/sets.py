@@ -13,17 +13,17 @@ from uq_cli.measures.registry import Measure
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
 from uq_cli.pipeline.options import Options
 from uq_cli.pipeline.scored_sets import score_set
-from uq_cli.pipeline.scoring import Scoring, plan_for
-from uq_cli.report.evaluation import Evaluation
+from uq_cli.pipeline.scoring import ScoringPass, plan_for
+from uq_cli.report.evaluation import Estimator
 from uq_cli.spec import KINDS, UqError, warn
 from uq_cli.stats.inference import Bootstrap
 from uq_cli.store.source import Source
 
 OodSets: TypeAlias = Outputs | Sequence[Outputs] | Mapping[str, Outputs] | None
-Columns: TypeAlias = dict[str, Measure | str]
+ScoreColumns: TypeAlias = dict[str, Measure | str]
 
 
-class Evaluated:
+class ModelSets:
     """Open and checked, the ID set first. The files stay open until `resources` closes."""
 
     def __init__(self, id: Outputs, ood: OodSets, options: Options, resources: ExitStack) -> None:
@@ -43,10 +43,10 @@ class Evaluated:
             )
         self.names = _set_names(given, self.sources)
 
-    def score(self, columns: Columns, bootstrap: Bootstrap) -> Evaluation:
+    def score(self, columns: ScoreColumns, bootstrap: Bootstrap) -> Estimator:
         if bootstrap.resamples and self.id.header.groups > 1:
             warn(f"{self.id.name}: --bootstrap is not used, since groups give every interval.")
-        scorings = [Scoring(source, columns, self._options) for source in self.sources]
+        scorings = [ScoringPass(source, columns, self._options) for source in self.sources]
         plan = plan_for(scorings, self._options)
         sets = [score_set(*named, plan) for named in zip(self.names, scorings, strict=True)]
         signature = scorings[0].signature
@@ -55,7 +55,7 @@ class Evaluated:
             data = hashlib.sha256(digests.encode()).hexdigest()[: len(signature.data)]
             signature = dataclasses.replace(signature, data=data)
         undefined = {name: scorings[0].why_undefined(name) for name in columns}
-        return Evaluation(signature, sets[0], sets[1:], undefined, bootstrap)
+        return Estimator(signature, sets[0], sets[1:], undefined, bootstrap)
 
 
 def ood_sets(ood: object) -> list[tuple[str | None, Outputs]]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uq_cli.store.write.rows import Columns
+from uq_cli.store.write.rows import Chunk
 
 
 class Top:
@@ -10,10 +10,10 @@ class Top:
 
     def __init__(self, by: str, size: int) -> None:
         self._by, self._size = by, size
-        self._groups: dict[int, list[Columns]] = {}
+        self._groups: dict[int, list[Chunk]] = {}
         self._waiting = 0
 
-    def add(self, rows: Columns) -> None:
+    def add(self, rows: Chunk) -> None:
         """`rows` are flat, and all of one group."""
         group = int(rows["group"].max(initial=0)) if "group" in rows else 0
         chunks = self._groups.setdefault(group, [])
@@ -22,17 +22,17 @@ class Top:
         if self._waiting > 2 * self._size:
             chunks[:], self._waiting = [self._highest(_joined(chunks))], 0
 
-    def rows(self) -> Columns:
+    def rows(self) -> Chunk:
         return _joined([self._highest(_joined(chunks)) for chunks in self._groups.values()])
 
-    def _highest(self, rows: Columns) -> Columns:
+    def _highest(self, rows: Chunk) -> Chunk:
         return highest(rows, self._by, self._size)
 
 
-def highest(rows: Columns, by: str, size: int) -> Columns:
+def highest(rows: Chunk, by: str, size: int) -> Chunk:
     order = np.argsort(-rows[by], kind="stable")[:size]
     return {name: values[order] for name, values in rows.items()}
 
 
-def _joined(chunks: list[Columns]) -> Columns:
+def _joined(chunks: list[Chunk]) -> Chunk:
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}

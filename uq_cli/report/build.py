@@ -7,28 +7,28 @@ from contextlib import ExitStack
 import numpy as np
 
 from uq_cli.report.contest import Contest
-from uq_cli.report.evaluation import Evaluation
+from uq_cli.report.evaluation import Estimator
 from uq_cli.report.record import Report, Result
 from uq_cli.report.scored import ScoredSet
 from uq_cli.spec import Monitor
-from uq_cli.stats.inference import Figure, figure
+from uq_cli.stats.inference import Estimate, figure
 
 _ROW_BYTES = 80  # What a thread needs to rank one column.
 _GLANCE = 256
 
 
 def build_report(
-    evaluation: Evaluation, measures: Sequence[str], threads: int, memory: int, monitor: Monitor
+    evaluation: Estimator, measures: Sequence[str], threads: int, memory: int, monitor: Monitor
 ) -> Report:
     id, tasks = evaluation.id, evaluation.tasks
     equal, constant = _gather_equal([id, *evaluation.ood], measures)
     contestants = [names[0] for names in equal if names[0] not in constant]
     rows = id.prediction.size + max((ood.prediction.size for ood in evaluation.ood), default=0)
-    figures: dict[str, dict[str, dict[str, Figure]]] = {}
+    figures: dict[str, dict[str, dict[str, Estimate]]] = {}
     with ExitStack() as resources:
         contests = {scored.data.name: Contest(resources) for scored in tasks}
 
-        def assess(measure: str) -> dict[str, dict[str, Figure]]:
+        def assess(measure: str) -> dict[str, dict[str, Estimate]]:
             found = {}
             for scored, metrics in evaluation.detection(measure, tasks):
                 found[scored.data.name] = {m: figure(m, groups) for m, groups in metrics.items()}

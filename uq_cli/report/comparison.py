@@ -5,7 +5,7 @@ from typing import Any
 
 from uq_cli.report.record import OOD, DataSet, Record, Result
 from uq_cli.spec import Signature, UqError
-from uq_cli.stats.inference import Figure
+from uq_cli.stats.inference import Estimate
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Compared:
 @dataclass(frozen=True, kw_only=True)
 class RunResult(Result):
     run: str
-    difference: Figure | None = None  # This run less the baseline.
+    difference: Estimate | None = None  # This run less the baseline.
     p_vs_baseline: float | None = None  # Two-sided, after Holm's correction.
 
     @property

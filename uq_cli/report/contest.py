@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.stats.inference import Difference, Estimate, Groups, difference, holm
+from uq_cli.stats.inference import Difference, GroupEstimate, Groups, difference, holm
 from uq_cli.store.write.atomic import writing
 
 _IN_MEMORY = 1 << 24  # Bytes. Past this, influences wait on disk for the last measure.
@@ -24,7 +24,7 @@ class Contest:
     def __init__(self, resources: ExitStack) -> None:
         self._file = resources.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY))  # noqa: SIM115
         self._lock = threading.Lock()
-        self._aurocs: dict[str, list[Estimate]] = {}
+        self._aurocs: dict[str, list[GroupEstimate]] = {}
         self._starts: dict[str, int] = {}
         self._rows = 0
 
@@ -38,7 +38,7 @@ class Contest:
                 self._starts[measure], self._rows = self._file.tell(), len(influence)
                 self._file.write(influence.data)
             if influence is not None or len(defined) > 1:
-                self._aurocs[measure] = [Estimate(auroc.value) for auroc in defined]
+                self._aurocs[measure] = [GroupEstimate(auroc.value) for auroc in defined]
 
     def p_values(self, measures: Sequence[str]) -> dict[str, float]:
         """Of each against the best. The data chose the best, so Holm corrects for every pair."""

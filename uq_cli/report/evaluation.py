@@ -12,13 +12,13 @@ from uq_cli.report.record import MISCLASSIFICATION, OOD
 from uq_cli.report.scored import ScoredSet
 from uq_cli.spec import Signature
 from uq_cli.stats.calibration import quality
-from uq_cli.stats.inference import Bootstrap, Estimate, Groups
+from uq_cli.stats.inference import Bootstrap, GroupEstimate, Groups
 from uq_cli.stats.metrics import QUALITY_METRICS, RANKING_METRICS, SELECTIVE_METRICS
 from uq_cli.stats.ranking import Ranking, Sorted
 from uq_cli.text import count
 
 # For one group: each metric's estimate, or the reason why it has none.
-_Metrics = dict[str, Estimate | str]
+_Metrics = dict[str, GroupEstimate | str]
 
 _DEPENDENT = (
     "Intervals here are too narrow, and tests too eager: they take the places of one sequence or "
@@ -27,7 +27,7 @@ _DEPENDENT = (
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Estimator:
     signature: Signature
     id: ScoredSet
     ood: list[ScoredSet]
@@ -75,7 +75,9 @@ class Evaluation:
             return [f"{scored.data.name} does not have this score"]
         with np.errstate(all="ignore"):
             shifts = scored.scores[measure].mean(axis=1) - self.id.scores[measure].mean(axis=1)
-        return [Estimate(s) if math.isfinite(s) else "scores not finite" for s in shifts.tolist()]
+        return [
+            GroupEstimate(s) if math.isfinite(s) else "scores not finite" for s in shifts.tolist()
+        ]
 
     @lazy
     def _judged(self) -> list[tuple[HostArray, HostArray]]:
@@ -163,7 +165,7 @@ class Evaluation:
     ) -> _Metrics:
         drawn = list(draws) if self.groups == 1 else []
         return {
-            metric: Estimate(
+            metric: GroupEstimate(
                 value,
                 influences.get(metric),
                 np.array([draw.get(metric, math.nan) for draw in drawn]) if drawn else None,

@@ -15,8 +15,8 @@ from uq_cli.report.summary import summarise_report
 from uq_cli.report.tables import Summary
 from uq_cli.report.terminal import print_summary
 from uq_cli.spec import UqError, unknown
-from uq_cli.stats.inference import Figure
-from uq_cli.text import Names, csv_text, plain
+from uq_cli.stats.inference import Estimate
+from uq_cli.text import Names, canonical, csv_text
 
 SUFFIXES = {
     ".txt": "table",
@@ -31,7 +31,7 @@ _FIELDS = ("task", "set", "measure", "metric", "value", "std", "low", "high")
 
 
 def choose_format(name: str) -> str:
-    form = _SPELLINGS.get(plain(name), plain(name))
+    form = _SPELLINGS.get(canonical(name), canonical(name))
     if form == "html":
         raise UqError("a page is written only to a file. Use -o report.html (in Python, `out`).")
     if form not in SUFFIXES.values():
@@ -91,7 +91,7 @@ def _comparison_rows(comparison: Comparison) -> Iterable[Iterable[object]]:
     changes = ("difference", "difference_low", "difference_high")
     yield "run", *_FIELDS, *changes, "p_vs_baseline", "reason", "signature"
     for r in comparison.results:
-        change = r.difference or Figure(None)
+        change = r.difference or Estimate(None)
         own = (r.run, *(getattr(r, field) for field in _FIELDS))
         yield (
             *own,

@@ -9,9 +9,9 @@ from decimal import Decimal
 
 from uq_cli.report.record import Report, Verdict
 from uq_cli.spec import OWN, UqError, unknown
-from uq_cli.stats.inference import Figure
+from uq_cli.stats.inference import Estimate
 from uq_cli.stats.metrics import METRICS, QUALITY_METRICS, SELECTIVE_METRICS, SHIFT
-from uq_cli.text import plain
+from uq_cli.text import canonical
 
 MISTAKES = "mistakes"  # The tables' name for the ID set's task, so a gate may use it too.
 
@@ -40,7 +40,7 @@ class Gate:
                 f"--require '{text}' is not a gate. Write [SET/][MEASURE/]METRIC>=X or <=X, in "
                 "quotes so that the shell leaves it alone: --require 'svhn/auroc>=0.95'."
             )
-        metric = plain(match["metric"])
+        metric = canonical(match["metric"])
         if metric not in METRICS or metric == SHIFT:
             error = unknown("metric", match["metric"], [m for m in METRICS if m != SHIFT])
             raise UqError(f"--require '{text}': {error}")
@@ -83,7 +83,7 @@ class Gate:
     def refusal(self, why: str) -> UqError:
         return UqError(f"--require '{self.text}' matches nothing: {why}")
 
-    def judge(self, subject: str, figure: Figure) -> Verdict:
+    def judge(self, subject: str, figure: Estimate) -> Verdict:
         if (value := figure.value) is None:
             return Verdict(self.text, subject, False, None, f"{subject} is null: {figure.reason}")
         passed = value >= self.bound if self.at_least else value <= self.bound

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from uq_cli.report.comparison import Compared, Comparison, RunResult
-from uq_cli.report.evaluation import Evaluation
+from uq_cli.report.evaluation import Estimator
 from uq_cli.report.record import OOD, PREDICTION, Verdict
 from uq_cli.spec import Monitor
 from uq_cli.stats.inference import (
@@ -23,7 +23,7 @@ Measures = Sequence[tuple[str, str]]
 
 
 def build_comparison(
-    runs: Mapping[str, tuple[Evaluation, Measures]], margin: float, gated: bool, monitor: Monitor
+    runs: Mapping[str, tuple[Estimator, Measures]], margin: float, gated: bool, monitor: Monitor
 ) -> Comparison:
     names, base = list(runs), next(iter(runs.values()))[0]
     results: list[RunResult] = []
@@ -74,7 +74,7 @@ def build_comparison(
 
 
 def _estimates(
-    run: Evaluation, measures: Measures
+    run: Estimator, measures: Measures
 ) -> Iterator[tuple[str, int, str, dict[str, Groups]]]:
     """The task, the set's place (0 for the ID set), the measure, and its metrics."""
     yield PREDICTION, 0, "", run.quality()

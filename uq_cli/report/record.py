@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from uq_cli.spec import Header, Signature, UqError
-from uq_cli.stats.inference import Figure
+from uq_cli.stats.inference import Estimate
 from uq_cli.text import json_number
 
 REPORT_FORMAT = 1
@@ -15,7 +15,7 @@ PREDICTION = "prediction"  # The task of accuracy, nll, brier and ece.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Figure):
+class Result(Estimate):
     task: str
     set: str
     measure: str
@@ -102,7 +102,7 @@ class Report(Record):
     id: DataSet
     ood: tuple[DataSet, ...]
     ignored: int  # ID rows without a label.
-    quality: Mapping[str, Figure]  # accuracy, nll, brier and ece
+    quality: Mapping[str, Estimate]  # accuracy, nll, brier and ece
     results: tuple[Result, ...]
     equal: tuple[tuple[str, ...], ...]  # The measures, gathered where their scores are the same.
     constant: tuple[str, ...]  # The measures that gave every row one score.

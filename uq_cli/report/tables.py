@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from uq_cli.report.record import Verdict
-from uq_cli.stats.inference import Figure
+from uq_cli.stats.inference import Estimate
 from uq_cli.stats.metrics import METRICS, Metric
 
 
@@ -66,26 +66,26 @@ class Summary:
         return f"Gates: {len(self.gates) - failed} passed, {failed} failed" if self.gates else ""
 
 
-def value_text(metric: str, figure: Figure) -> str:
+def value_text(metric: str, figure: Estimate) -> str:
     if figure.value is None:
         return "null"
     text = METRICS[metric].text
     return text(figure.value) + ("" if figure.std is None else f" ± {text(figure.std)}")
 
 
-def interval_text(metric: str, figure: Figure, sign: str = "") -> str:
+def interval_text(metric: str, figure: Estimate, sign: str = "") -> str:
     if figure.low is None or figure.high is None:
         return ""
     return f"[{METRICS[metric].text(figure.low, sign)}, {METRICS[metric].text(figure.high, sign)}]"
 
 
-def best_of(metric: str, figures: Iterable[Figure]) -> float | None:
+def best_of(metric: str, figures: Iterable[Estimate]) -> float | None:
     """None unless they differ and one way is better."""
     values, better = {f.value for f in figures if f.value is not None}, METRICS[metric].better
     return max(values, key=lambda value: better * value) if better and len(values) > 1 else None
 
 
-def null_notes(shown: Iterable[tuple[str, Figure]], rows: int) -> list[str]:
+def null_notes(shown: Iterable[tuple[str, Estimate]], rows: int) -> list[str]:
     """From each cell's row name and figure."""
     found: dict[str, dict[str, None]] = {}
     for name, figure in shown:

@@ -20,7 +20,7 @@ _MOST_RESAMPLES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Figure:
+class Estimate:
     """A metric's value and 95% interval, or the reason why it has none.
 
     With groups, the value is their mean and `std` their deviation.
@@ -44,7 +44,7 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class GroupEstimate:
     """A metric in one group."""
 
     value: float
@@ -55,7 +55,7 @@ class Estimate:
 
 
 # For each group, an estimate or the reason why there is none.
-Groups: TypeAlias = Sequence[Estimate | str]
+Groups: TypeAlias = Sequence[GroupEstimate | str]
 
 
 @dataclass(frozen=True)
@@ -107,19 +107,19 @@ class Difference:
         return 2 * Difference(-abs(self.value), self.error, self.freedom).p_below(0)
 
 
-def figure(metric: str, groups: Groups) -> Figure:
+def figure(metric: str, groups: Groups) -> Estimate:
     """Over groups, Student's t. For one group, DeLong for an AUROC, or else the bootstrap."""
     if reason := _reason(groups):
-        return Figure(None, reason=reason)
+        return Estimate(None, reason=reason)
     first, values = _estimates(groups)[0], _values(groups)
     if not all(map(math.isfinite, values)):
         total = sum(values)
-        return Figure(None, reason="infinite scores") if math.isnan(total) else Figure(total)
+        return Estimate(None, reason="infinite scores") if math.isnan(total) else Estimate(total)
     if len(values) > 1:
         mean, limits = _mean(values), METRICS[metric]
         low = max(mean.value - mean.reach, float(limits.least)) if mean.error else None
         high = min(mean.value + mean.reach, float(limits.most)) if mean.error else None
-        return Figure(mean.value, statistics.stdev(values), low, high)
+        return Estimate(mean.value, statistics.stdev(values), low, high)
     if metric == "auroc":
         return _delong(first)
     return _percentiles(first.value, first.draws)
@@ -138,16 +138,16 @@ def difference(run: Groups, base: Groups) -> Difference | None:
     return None if a is None or b is None else Difference(ours[0] - theirs[0], _norm(a - b))
 
 
-def difference_figure(metric: str, run: Groups, base: Groups) -> Figure:
+def difference_figure(metric: str, run: Groups, base: Groups) -> Estimate:
     if reason := _reason(run) or _reason(base):
-        return Figure(None, reason=reason)
+        return Estimate(None, reason=reason)
     if test := difference(run, base):
         span = float(METRICS[metric].most - METRICS[metric].least)
         low, high = max(test.value - test.reach, -span), min(test.value + test.reach, span)
-        return Figure(test.value, None, low, high)
+        return Estimate(test.value, None, low, high)
     value = statistics.fmean(_values(run)) - statistics.fmean(_values(base))
     if not math.isfinite(value):
-        return Figure(None, reason="both are infinite") if math.isnan(value) else Figure(value)
+        return Estimate(None, reason="both are infinite") if math.isnan(value) else Estimate(value)
     a, b = _estimates(run)[0].draws, _estimates(base)[0].draws
     return _percentiles(value, None if a is None or b is None else a - b)
 
@@ -160,7 +160,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [float(p) for p in adjusted]
 
 
-def _estimates(groups: Groups) -> list[Estimate]:
+def _estimates(groups: Groups) -> list[GroupEstimate]:
     return [estimate for estimate in groups if not isinstance(estimate, str)]
 
 
@@ -197,19 +197,19 @@ def _unpaired(ours: list[float], theirs: list[float]) -> Difference:
     return Difference(value, error, 1 / sum((m.error / error) ** 4 / m.freedom for m in means))
 
 
-def _delong(auroc: Estimate) -> Figure:
+def _delong(auroc: GroupEstimate) -> Estimate:
     """On the logit scale, which keeps its coverage near 1, where AUROCs usually are."""
     value, error = auroc.value, 0 if auroc.influence is None else _norm(auroc.influence)
     if not error:
-        return Figure(value)
+        return Estimate(value)
     odds = math.exp(_Z * error / (value * (1 - value)))
     low, high = (value / (value + (1 - value) * factor) for factor in (odds, 1 / odds))
-    return Figure(value, None, low, high)
+    return Estimate(value, None, low, high)
 
 
-def _percentiles(value: float, draws: HostArray | None) -> Figure:
+def _percentiles(value: float, draws: HostArray | None) -> Estimate:
     if draws is None:
-        return Figure(value)
+        return Estimate(value)
     defined = draws[~np.isnan(draws)]
     ends = np.quantile(defined, [ALPHA / 2, 1 - ALPHA / 2]).tolist() if len(defined) else [None] * 2
-    return Figure(value, None, ends[0], ends[1], skipped=len(draws) - len(defined))
+    return Estimate(value, None, ends[0], ends[1], skipped=len(draws) - len(defined))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from uq_cli.spec import unknown
-from uq_cli.text import Names, plain, split
+from uq_cli.text import Names, canonical, split
 
 RANKING_METRICS = ("auroc", "aupr_in", "aupr_out", "fpr95", "fpr95_openood")
 SELECTIVE_METRICS = ("aurc", "eaurc", "augrc")
@@ -52,7 +52,7 @@ def choose_metrics(
 ) -> list[str]:
     chosen: list[str] = []
     for name in split(metric):
-        if plain(name) not in (*known, "all"):
+        if canonical(name) not in (*known, "all"):
             raise unknown("metric", name, [*known, "all"])
-        chosen += known if plain(name) == "all" else [plain(name)]
+        chosen += known if canonical(name) == "all" else [canonical(name)]
     return list(dict.fromkeys(chosen))

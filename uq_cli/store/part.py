@@ -20,7 +20,7 @@ from uq_cli.store.layout.keys import Found
 from uq_cli.store.layout.labels import read_labels
 from uq_cli.store.reading import Reading
 from uq_cli.store.verify import checks, limits
-from uq_cli.text import count, plain
+from uq_cli.text import canonical, count
 
 _VALUES_TRIED = 1 << 16  # To tell their kind.
 
@@ -54,7 +54,7 @@ class Part:
         if not reading.skip_labels:
             self.labels_from = beside.find_labels(self._container, reading.labels_key, found)
         self.ids_from = beside.find_ids(self._container, found)
-        kind = plain(reading.kind or "") or found.kind
+        kind = canonical(reading.kind or "") or found.kind
         self._choose_axes(kind or "logits", reading, given, shard)
         self.header = self._header(kind or "logits", reading.memory)
         # What each array of outputs holds -> the array, its axes and its reader.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from uq_cli.spec import KINDS, Header, UqError, unknown
 from uq_cli.store import budget
-from uq_cli.text import plain
+from uq_cli.text import canonical
 
 JOINS = ("members", "samples")
 
@@ -26,7 +26,7 @@ class Reading:
     checked: bool = False  # Another process has opened the same files, and given the warnings.
 
     def __post_init__(self) -> None:
-        if self.kind is not None and plain(self.kind) not in KINDS:
+        if self.kind is not None and canonical(self.kind) not in KINDS:
             raise unknown("kind", self.kind, KINDS)
         if self.join not in JOINS:
             raise unknown("--join", self.join, JOINS)

@@ -7,7 +7,7 @@ from typing import Any
 
 from uq_cli.spec import UqError, unknown
 from uq_cli.store.verify.checks import check_prior
-from uq_cli.text import plain
+from uq_cli.text import canonical
 from uq_cli.train.backbones import is_users_own
 from uq_cli.train.methods import METHODS
 from uq_cli.train.methods.evidence import COSINE_DEFAULTS, HEADS
@@ -72,7 +72,7 @@ def check_options(kind: str, options: Mapping[str, Any]) -> str:
 
 
 def _spelt(name: str) -> str:
-    return plain(name).replace("_", "-")
+    return canonical(name).replace("_", "-")
 
 
 def choose_recipe(
@@ -101,7 +101,7 @@ def choose_recipe(
     settable = ("model", "epochs", "batch_size", "lr", "pretrained")
     given = {name: options[name] for name in settable if name in options}
     if "model" in given and not is_users_own(given["model"]):
-        given["model"] = plain(given["model"]).replace("_", "")
+        given["model"] = canonical(given["model"]).replace("_", "")
     return dataclasses.replace(recipe, **given)
 
 

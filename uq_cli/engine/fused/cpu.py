@@ -14,7 +14,7 @@ from uq_cli.engine.fused import kernel
 from uq_cli.engine.fused.lanes import WIDTH
 from uq_cli.engine.fused.terms import FIRST_ROW, MEAN, OUTCOME, PARTS, TERMS, part_for
 from uq_cli.measures.belief import Rule, Terms
-from uq_cli.measures.compute import Job, Scored
+from uq_cli.measures.compute import ChunkScores, Job
 
 
 class KernelRunner:
@@ -26,7 +26,7 @@ class KernelRunner:
         self._scratch = threading.local()
         self._loading = threading.Lock()
 
-    def __call__(self, values: HostArray, labels: HostArray | None) -> Scored:
+    def __call__(self, values: HostArray, labels: HostArray | None) -> ChunkScores:
         parts = {"mean", *filter(None, self._parts.values())}
         parts |= set() if labels is None else {"outcome"}
         rows = self._fill(values, labels, parts)
@@ -38,12 +38,12 @@ class KernelRunner:
             if self._parts[name]
         }
         outcome = {} if labels is None else {name: rows[name] for name in PARTS["outcome"]}
-        fused = Scored(rows["prediction"], scores, outcome)
+        fused = ChunkScores(rows["prediction"], scores, outcome)
         if void := {part: marks for part, marks in void.items() if marks.any()}:
             self._redo(fused, void, values, labels)
         if others := [name for name, part in self._parts.items() if not part]:
             scores |= self._by_formulas(others, values, None).scores
-        return Scored(fused.prediction.astype(np.int64), scores, outcome)
+        return ChunkScores(fused.prediction.astype(np.int64), scores, outcome)
 
     def _fill(
         self, values: HostArray, labels: HostArray | None, parts: set[str]
@@ -66,7 +66,11 @@ class KernelRunner:
         return dict(zip(TERMS, out[:, :rows], strict=True))
 
     def _redo(
-        self, fused: Scored, void: dict[str, HostArray], values: HostArray, labels: HostArray | None
+        self,
+        fused: ChunkScores,
+        void: dict[str, HostArray],
+        values: HostArray,
+        labels: HostArray | None,
     ) -> None:
         """Each part takes only its own void rows, so no score depends on what else was asked."""
         rows = np.flatnonzero(np.any(list(void.values()), axis=0))
@@ -79,11 +83,13 @@ class KernelRunner:
             if part in void:
                 column[void[part]] = right[void[part][rows]]
 
-    def _by_formulas(self, names: list[str], values: HostArray, labels: HostArray | None) -> Scored:
+    def _by_formulas(
+        self, names: list[str], values: HostArray, labels: HostArray | None
+    ) -> ChunkScores:
         job = dataclasses.replace(self._job, measures={n: self._job.measures[n] for n in names})
         step = self._formula_rows
         pieces = [slice(start, start + step) for start in range(0, len(values), step)]
-        return Scored.join(
+        return ChunkScores.join(
             [job.run(Backend(), values[p], None if labels is None else labels[p]) for p in pieces]
         )
 

@@ -9,7 +9,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from uq_cli.backend import Array, Backend, tracing
-from uq_cli.measures.compute import Job, Scored
+from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.spec import warn
 
 # Compiling takes many seconds, so a loop over batches must find its graph again.
@@ -17,7 +17,7 @@ _GRAPHS: dict[tuple[object, ...], Callable[..., Any]] = {}
 _COMPILING = threading.Lock()
 
 
-def run_compiled(job: Job, backend: Backend, values: Array, labels: Array | None) -> Scored:
+def run_compiled(job: Job, backend: Backend, values: Array, labels: Array | None) -> ChunkScores:
     """As `Job.formulas`. Each new shape is compiled afresh."""
     # The harmonic centre iterates until its data says stop, which no graph can hold.
     loops = {n: m for n, m in job.measures.items() if m.rule and m.rule.name == "neg_log"}
@@ -31,7 +31,7 @@ def run_compiled(job: Job, backend: Backend, values: Array, labels: Array | None
     prediction, scores, outcome = graph(*inputs)
     if loops:
         scores |= dataclasses.replace(job, measures=loops).formulas(backend, values, None).scores
-    return Scored(prediction, dict(scores), dict(outcome))
+    return ChunkScores(prediction, dict(scores), dict(outcome))
 
 
 def _compile(job: Job, backend: Backend, inputs: tuple[Array, Array]) -> Callable[..., Any]:

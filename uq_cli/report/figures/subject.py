@@ -9,12 +9,12 @@ import numpy as np
 from uq_cli.backend import HostArray, widened
 from uq_cli.measures.registry import ALIASES, MEASURES
 from uq_cli.report.comparison import Comparison
-from uq_cli.report.evaluation import Evaluation
+from uq_cli.report.evaluation import Estimator
 from uq_cli.report.record import Record, Report, Result
 from uq_cli.report.scored import ScoredSet
 from uq_cli.stats.ranking import Sorted
 from uq_cli.store.source import Source
-from uq_cli.text import plain
+from uq_cli.text import canonical
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Mistake:
 @dataclass(frozen=True)
 class Subject:
     name: str  # Empty if it is the only one.
-    evaluation: Evaluation
+    evaluation: Estimator
     sources: Sequence[Source]
     aurocs: Mapping[str, Mapping[str, float | None]]  # By set, then by measure.
 
@@ -52,7 +52,7 @@ class Subject:
         """The AUROC of each risk under its own name, or None if it is constant."""
         found = {}
         for column, value in self.aurocs[self.sets[place].data.name].items():
-            measure = MEASURES.get(ALIASES.get(plain(column), plain(column)))
+            measure = MEASURES.get(ALIASES.get(canonical(column), canonical(column)))
             if measure and measure.rule:
                 scores = self.evaluation.id.scores[column][0]
                 found[measure.name] = (

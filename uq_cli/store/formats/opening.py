@@ -84,9 +84,9 @@ def _recognise(path: Path, name: str, scratch: Scratch, verify: bool) -> Contain
     # As a table, it would lose the cells that have a bracket and keep the rest.
     if start.removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"[", b"{", b"("):
         raise UqError(f"{name}: the file is JSON or a printed array, not a table. {_FORMATS}")
-    from uq_cli.store.formats.table import Table
+    from uq_cli.store.formats.table import TextTable
 
-    return Table(path, name, scratch)
+    return TextTable(path, name, scratch)
 
 
 def _in_archive(archive: Archive, name: str) -> Container:

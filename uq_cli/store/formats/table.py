@@ -17,7 +17,7 @@ from uq_cli.store.scratch import Scratch
 _WIDEST_TEXT = 1000  # Characters. NumPy makes every cell as wide as the widest.
 
 
-class Table(Container):
+class TextTable(Container):
     """Without a header, the columns are named 0, 1, 2 and so on."""
 
     format = "text table"

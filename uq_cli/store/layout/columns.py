@@ -10,7 +10,7 @@ from uq_cli.spec import OWN, Header, UqError
 from uq_cli.store.bands import Bands
 from uq_cli.store.column import Column, OwnScore
 from uq_cli.store.formats.container import Container, Stored, decoded, folders
-from uq_cli.store.formats.table import Table
+from uq_cli.store.formats.table import TextTable
 from uq_cli.store.layout import names
 from uq_cli.store.layout.keys import Found
 from uq_cli.store.layout.kinds import KIND_WORD
@@ -68,7 +68,7 @@ def _spelt(
 ) -> Side | None:
     """The array nearest to `beside` that has one of these names, of which the first is best."""
     held = {names.spelt(name): name for name in container.names() if name not in taken}
-    if isinstance(container, Table):  # A class may be called y, id or mask.
+    if isinstance(container, TextTable):  # A class may be called y, id or mask.
         held = {word: name for word, name in held.items() if name not in container.fractional}
     base = names.spelt(beside).rpartition("/")[2]
     # val_logits goes with val_labels.
@@ -85,13 +85,13 @@ def _spelt(
                 )
             if keys:
                 return side(container, keys[0])
-    return None if isinstance(container, Table) else side(container, words[0], beside)
+    return None if isinstance(container, TextTable) else side(container, words[0], beside)
 
 
 def find_labels(container: Container, key: str | None, outputs: Found | None) -> Side | None:
     """Beside `outputs`, or else in a file of their own."""
     beside = outputs.key if outputs and not outputs.columns else ""
-    words = names.TABLE_LABELS if isinstance(container, Table) else names.LABELS
+    words = names.TABLE_LABELS if isinstance(container, TextTable) else names.LABELS
     taken = (outputs.columns or [outputs.key]) if outputs else []
     found = side(container, key, beside) if key else _spelt(container, words, beside, taken)
     if found or (outputs and not key):
@@ -99,7 +99,7 @@ def find_labels(container: Container, key: str | None, outputs: Found | None) ->
     free = [name for name in container.names() if not names.is_side(name)]
     if not key and len(free) == 1:
         return side(container, free[0])
-    if not key and isinstance(container, Table) and free and not container.fractional:
+    if not key and isinstance(container, TextTable) and free and not container.fractional:
         # One-hot, or all on one line.
         return Side(container, "labels", container.columns(free))
     which = "file, array or column" if outputs else "array"
@@ -110,7 +110,7 @@ def find_labels(container: Container, key: str | None, outputs: Found | None) ->
 
 
 def find_ids(container: Container, outputs: Found | None) -> Side | None:
-    if not isinstance(container, Table):
+    if not isinstance(container, TextTable):
         return _spelt(container, ("ids",), outputs.key if outputs else "")
     # An index that pandas or R wrote has no title. It is an id unless it only numbers the rows.
     index = [""] if "" in container.names() and "" not in container.numeric else []

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from uq_cli.spec import FILE_FORMAT, KINDS, MIXTURE, UqError
 from uq_cli.store.formats.container import Container, Stored, folders
-from uq_cli.store.formats.table import Table
+from uq_cli.store.formats.table import TextTable
 from uq_cli.store.layout import names, table_outputs
 from uq_cli.store.layout.kinds import named_kind
 from uq_cli.store.locate import natural_order
 from uq_cli.store.reading import Reading
-from uq_cli.text import listed, plain
+from uq_cli.text import canonical, listed
 
 
 class Found(NamedTuple):
@@ -29,7 +29,7 @@ class Found(NamedTuple):
 def find_outputs(container: Container, key: str | None, reading: Reading) -> list[Found]:
     """Several keys are the members of one ensemble, or its shards."""
     _check_format(container)
-    if isinstance(container, Table):
+    if isinstance(container, TextTable):
         return [_in_table(container, key, reading)]
     keys = _chosen(container, key, reading) if key else [_likely(container, "", reading)]
     found = []
@@ -60,7 +60,7 @@ def _check_format(container: Container) -> None:
         )
 
 
-def _in_table(table: Table, key: str | None, reading: Reading) -> Found:
+def _in_table(table: TextTable, key: str | None, reading: Reading) -> Found:
     titles = (
         table_outputs.chosen(table, key) if key else table_outputs.likely(table, reading.labels_key)
     )
@@ -89,7 +89,7 @@ def _likely(container: Container, group: str, reading: Reading) -> str:
     """The one array in `group` that has the best claim."""
     held = [name for name in container.names() if name.startswith(group)]
     free = [name for name in held if not names.is_side(name) and name != reading.labels_key]
-    kind = plain(reading.kind or "")
+    kind = canonical(reading.kind or "")
     for keys in (
         [name for name in held if name == group + kind],
         [name for name in held if name.removeprefix(group) in KINDS],

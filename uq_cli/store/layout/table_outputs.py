@@ -3,7 +3,7 @@
 import re
 
 from uq_cli.spec import OWN, UqError
-from uq_cli.store.formats.table import Table
+from uq_cli.store.formats.table import TextTable
 from uq_cli.store.layout import names
 from uq_cli.store.layout.kinds import KIND_WORD, named_kind, normalised_kind
 from uq_cli.text import listed
@@ -33,7 +33,7 @@ def _in_order(titles: list[str]) -> list[str]:
     return titles
 
 
-def describe(table: Table, titles: list[str]) -> tuple[str | None, list[str] | None]:
+def describe(table: TextTable, titles: list[str]) -> tuple[str | None, list[str] | None]:
     """The kind and the class names that these columns' titles give."""
     if not table.titled:
         return None, None
@@ -46,7 +46,7 @@ def describe(table: Table, titles: list[str]) -> tuple[str | None, list[str] | N
     return named_kind(stems[0].strip("-_ .:([")), None if is_unnamed else plain
 
 
-def chosen(table: Table, key: str) -> list[str]:
+def chosen(table: TextTable, key: str) -> list[str]:
     titles = []
     for pattern in [key] if key in table.names() else key.split(","):
         if not (found := names.matching(pattern.strip(), table.names())):
@@ -57,7 +57,7 @@ def chosen(table: Table, key: str) -> list[str]:
     return list(dict.fromkeys(titles))
 
 
-def likely(table: Table, labels_key: str | None) -> list[str]:
+def likely(table: TextTable, labels_key: str | None) -> list[str]:
     """The outputs, where the titles or the values leave no doubt."""
 
     def is_free(title: str) -> bool:
@@ -94,7 +94,7 @@ def likely(table: Table, labels_key: str | None) -> list[str]:
 
 
 def _by_values(
-    table: Table, every: list[str], fractional: list[str], families: list[list[str]]
+    table: TextTable, every: list[str], fractional: list[str], families: list[list[str]]
 ) -> list[list[str]]:
     def is_normalised(titles: list[str]) -> bool:
         usable = titles[1:] and set(titles) <= set(table.numeric)

@@ -12,13 +12,13 @@ from uq_cli.backend import HostArray
 from uq_cli.spec import Header
 from uq_cli.text import csv_text, json_number
 
-Columns = dict[str, HostArray]
+Chunk = dict[str, HostArray]
 
 _BATCH = 4096  # Rows turned into text at a time.
 _WIDEST = {"f": np.float64, "i": np.int64, "u": np.uint64}
 
 
-def flatten(columns: Columns, header: Header) -> Columns:
+def flatten(columns: Chunk, header: Header) -> Chunk:
     """One entry a token or pixel in every column, a column for each such axis, and no padding."""
     flat = {}
     for name, values in columns.items():
@@ -35,7 +35,7 @@ def flatten(columns: Columns, header: Header) -> Columns:
     return flat
 
 
-def write_csv(stream: TextIO, chunks: Iterable[Columns], header: Header) -> None:
+def write_csv(stream: TextIO, chunks: Iterable[Chunk], header: Header) -> None:
     for number, columns in enumerate(_batches(chunks, header)):
         if number == 0:
             stream.write(",".join(map(csv_text, columns)) + "\n")
@@ -48,7 +48,7 @@ def write_csv(stream: TextIO, chunks: Iterable[Columns], header: Header) -> None
         stream.write("\n".join([*map(",".join, zip(*fields, strict=True)), ""]))
 
 
-def write_jsonl(stream: TextIO, chunks: Iterable[Columns], header: Header) -> None:
+def write_jsonl(stream: TextIO, chunks: Iterable[Chunk], header: Header) -> None:
     for columns in _batches(chunks, header):
         fields = [
             _numbers([c], lambda odd: json.dumps(json_number(odd)))
@@ -73,7 +73,7 @@ def _numbers(columns: list[HostArray], spell: Callable[[float], str]) -> list[st
     return text[2:-2].split("],[") if len(table) else []
 
 
-def _batches(chunks: Iterable[Columns], header: Header) -> Iterator[Columns]:
+def _batches(chunks: Iterable[Chunk], header: Header) -> Iterator[Chunk]:
     for chunk in chunks:
         flat = flatten(chunk, header)
         for start in range(0, len(flat["index"]) or 1, _BATCH):

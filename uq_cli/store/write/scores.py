@@ -16,10 +16,10 @@ import numpy as np
 from uq_cli.spec import FILE_FORMAT, Header, Signature, UqError
 from uq_cli.store.formats.hdf5 import new_hdf5
 from uq_cli.store.write.atomic import check_output, replacing
-from uq_cli.store.write.rows import ROW_WRITERS, Columns, flatten
+from uq_cli.store.write.rows import ROW_WRITERS, Chunk, flatten
 
 
-class Table(Protocol):
+class Rows(Protocol):
     @property
     def header(self) -> Header: ...
 
@@ -34,12 +34,12 @@ def check_score_file(path: Path, inputs: Iterable[Path]) -> None:
         raise UqError(f"{path}: Parquet needs the 'parquet' extra. Run: pip install pyarrow")
 
 
-def write_scores(path: Path, chunks: Iterable[Columns], table: Table) -> None:
+def write_scores(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
     with replacing(path) as temporary:
         _WRITERS[path.suffix.lower()](temporary, chunks, table)
 
 
-def _settings(table: Table) -> dict[str, int | float | str]:
+def _settings(table: Rows) -> dict[str, int | float | str]:
     return {
         "uq_format": FILE_FORMAT,
         "axes": "n" + "".join(dict(table.header.inner)),
@@ -47,12 +47,12 @@ def _settings(table: Table) -> dict[str, int | float | str]:
     }
 
 
-def _write_text(form: str, path: Path, chunks: Iterable[Columns], table: Table) -> None:
+def _write_text(form: str, path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
         ROW_WRITERS[form](stream, chunks, table.header)
 
 
-def _write_hdf5(path: Path, chunks: Iterable[Columns], table: Table) -> None:
+def _write_hdf5(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
     length, start = table.header.groups * table.header.samples, 0
     with new_hdf5(path) as file:
         for chunk in chunks:
@@ -67,7 +67,7 @@ def _write_hdf5(path: Path, chunks: Iterable[Columns], table: Table) -> None:
         file.attrs.update(_settings(table))
 
 
-def _write_npz(path: Path, chunks: Iterable[Columns], table: Table) -> None:
+def _write_npz(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
     length = table.header.groups * table.header.samples
     with ExitStack() as stack:
         # An archive takes one array after another, so each column waits in a file of its own.
@@ -90,7 +90,7 @@ def _write_npz(path: Path, chunks: Iterable[Columns], table: Table) -> None:
                 np.save(member, value)
 
 
-def _write_parquet(path: Path, chunks: Iterable[Columns], table: Table) -> None:
+def _write_parquet(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
     import pyarrow
     import pyarrow.parquet
 
@@ -106,7 +106,7 @@ def _write_parquet(path: Path, chunks: Iterable[Columns], table: Table) -> None:
         )
 
 
-_WRITERS: dict[str, Callable[[Path, Iterable[Columns], Table], None]] = {
+_WRITERS: dict[str, Callable[[Path, Iterable[Chunk], Rows], None]] = {
     ".h5": _write_hdf5,
     ".hdf5": _write_hdf5,
     ".npz": _write_npz,
