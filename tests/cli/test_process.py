@@ -132,7 +132,7 @@ class Handle:
     def __del__(self):
         signal.raise_signal(signal.SIGTERM)
 
-app.app = lambda prog_name: (Handle() and None, time.sleep(1))
+app.app = lambda **_: (Handle() and None, time.sleep(1))
 app.main()
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)

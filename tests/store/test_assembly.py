@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 import uq_cli
 from uq_cli import UqError, UqWarning
+from uq_cli.options import Options
 from uq_cli.pipeline.inputs import Inputs
 
 
@@ -79,7 +80,7 @@ def test_shards_may_outnumber_file_handles(save, reads_as, logits):
 def opened(files, **options):
     """Warnings must come before any block is read, or a cluster's client would not give them."""
     with ExitStack() as resources:
-        return Inputs([files], options, resources).open(files)
+        return Inputs([files], Options.of(options), resources).open(files)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -12,11 +12,15 @@ from uq_cli.api.score import gather
 from uq_cli.backend import HostArray
 from uq_cli.measures.compute import ChunkScores
 from uq_cli.measures.selection import default_score
-from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike, names_in
-from uq_cli.pipeline.options import Options
+from uq_cli.options import (
+    DECIDING,
+    MeasureOptions,
+    Options,
+    PathLike,
+    takes,
+)
+from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
 from uq_cli.pipeline.policies import (
-    PolicyOptions,
-    check_options,
     check_suits,
     choose_group,
     class_scores,
@@ -45,13 +49,14 @@ class Decisions(dict[str, HostArray]):
     reached: Reached
 
 
+@takes(DECIDING)
 def apply(
     policy: PolicyLike,
     source: Outputs,
     *,
     group: int | None = None,
     out: PathLike | None = None,
-    **options: Unpack[PolicyOptions],
+    options: Options,
 ) -> Decisions:
     """Accept or abstain on each sample, as `uq apply` does: {column: NumPy array}.
 
@@ -62,7 +67,7 @@ def apply(
         >>> decisions = uq_cli.apply("policy.json", "test.h5")
         >>> decisions["decision"] == "accept", decisions.reached.risk
     """
-    with open_decisions(policy, source, group, out, check_options(options)) as table:
+    with open_decisions(policy, source, group, out, options) as table:
         decisions = Decisions(gather(table.chunks("mask"), table.header.samples))
         if out is not None:
             write_scores(Path(out), [with_sets_as(set_form(Path(out)), decisions)], table)
@@ -102,7 +107,10 @@ class DecisionRows:
             self._shown["ood_score"] = policy.ood.measure
         names = [*self._shown.values(), *(["msp"] if policy.temperature_fit else [])]
         columns = dict(find_score(source, name) for name in names)
-        self._scoring = ScoringPass(source, columns, options | {"temperature": policy.temperature})
+        scaled = dataclasses.replace(
+            options, measure=MeasureOptions(temperature=policy.temperature)
+        )
+        self._scoring = ScoringPass(source, columns, scaled)
         self._plan = plan_for([self._scoring], options)
         self._may_be_calibration = self.header.samples == policy.calibration.samples
         self._signed = signed or self._may_be_calibration

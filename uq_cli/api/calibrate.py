@@ -3,24 +3,21 @@
 import dataclasses
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import default_score
-from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike
-from uq_cli.pipeline.options import Options
+from uq_cli.options import CALIBRATING, Options, PathLike, takes
+from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.policies import (
-    PolicyOptions,
-    check_options,
     choose_group,
     class_scores,
     find_score,
     model_of,
 )
-from uq_cli.pipeline.scoring import ScoringPass, plan_for, temperature_in
+from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.policy.fit import Fitter
 from uq_cli.policy.goals import OOD, RISK, SETS, TEMPERATURE, Goals, share
 from uq_cli.policy.record import Calibration, Policy
@@ -33,6 +30,7 @@ from uq_cli.text import Names, canonical, count, split
 _ROWS = 1 << 20  # Labels read at a time.
 
 
+@takes(CALIBRATING)
 def calibrate(
     source: Outputs,
     *,
@@ -44,11 +42,10 @@ def calibrate(
     measure: Names = None,
     ood_measure: str | None = None,
     set_method: str | None = None,
-    temperature: float = 1.0,
     group: int | None = None,
     seed: int = 0,
     out: PathLike | None = None,
-    **options: Unpack[PolicyOptions],
+    options: Options,
 ) -> Policy:
     """A policy for `apply`, fitted on held-out outputs as `uq calibrate` fits it.
 
@@ -61,7 +58,6 @@ def calibrate(
         >>> policy = uq_cli.calibrate("val.h5", max_risk=0.02, out="policy.json")
         >>> print(policy)
     """
-    settings = check_options(options) | {"temperature": temperature}
     goals = Goals(
         max_risk=share(RISK, max_risk, "0.02"),
         accept_id=share(OOD, accept_id, "0.95"),
@@ -71,7 +67,7 @@ def calibrate(
         method=_method(set_method, coverage is not None),
         seed=seed,
     )
-    if temperature_in(settings) != 1 and fit_temperature:
+    if options.measure.temperature != 1 and fit_temperature:
         raise UqError("--temperature gives T and --fit-temperature finds it. Leave one out.")
     measure = _one_measure(goals, measure, ood_measure)
     with ExitStack() as resources:
@@ -86,7 +82,7 @@ def calibrate(
             for part, name in wanted.items()
             if part in goals.least_rows()
         }
-        policy = _fit(opened, group, goals, scores, settings)
+        policy = _fit(opened, group, goals, scores, options)
     if out is not None:
         with replacing(Path(out)) as temporary:
             temporary.write_bytes(policy.to_json().encode())

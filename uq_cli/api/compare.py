@@ -3,21 +3,20 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection, default_score
+from uq_cli.options import SCORING, Options, PathLike, takes
 from uq_cli.pipeline.figures import Drawings, Samples
-from uq_cli.pipeline.inputs import Outputs, PathLike, names_in
-from uq_cli.pipeline.options import Options, check_keywords
+from uq_cli.pipeline.inputs import Outputs, names_in
 from uq_cli.pipeline.outputs import Destinations
-from uq_cli.pipeline.scoring import temperature_in
 from uq_cli.pipeline.sets import ModelSets, OodSets, ScoreColumns, ood_sets
 from uq_cli.report.comparison import Comparison
 from uq_cli.report.pairing import Measures, build_comparison
-from uq_cli.spec import Monitor, UqError, warn
+from uq_cli.spec import UqError, warn
 from uq_cli.stats.inference import Bootstrap
 from uq_cli.stats.metrics import METRICS, choose_metrics
 from uq_cli.store.locate import STDIN
@@ -28,6 +27,7 @@ _ADVICE = "Paired tests need the same samples in the same order; export every ru
 _ROWS = 1 << 20
 
 
+@takes(SCORING)
 def compare(
     dirs: Sequence[PathLike] | Mapping[str, PathLike],
     id: Outputs,
@@ -42,7 +42,7 @@ def compare(
     plots: PathLike | None = None,
     plot_format: Names = None,
     sample: Samples = None,
-    **options: Unpack[Options],
+    options: Options,
 ) -> Comparison:
     """Each run beside the first, with paired tests, as `uq compare` reports it.
 
@@ -53,21 +53,23 @@ def compare(
         >>> comparison = uq_cli.compare(["runs/1", "runs/2"], id="cifar10", ood=["svhn"])
         >>> comparison.result("runs/2", "auroc", "svhn").difference
     """
-    check_keywords(options, Options)
-    temperature_in(options)
     if not 0 <= margin < 1:
         raise UqError(f"--margin is {margin:g}. Give a fraction from 0 up to 1: a point is 0.01.")
     resampling = Bootstrap(bootstrap or 0, seed)
-    monitor = options.get("monitor") or Monitor()
+    monitor = options.monitor
     drawings = Drawings(plots, plot_format, sample, monitor)
     destinations = Destinations(out, choose_metrics(metric, tuple(METRICS)), drawings)
     for outputs in (id, *(outputs for _, outputs in ood_sets(ood))):
         _check_name(outputs)
-    root = Path(options.get("dir") or os.environ.get("UQ_DIR") or "").expanduser()
-    shared: Options = options | {"labels": _shared_labels(options.get("labels"), root)}
+    root = Path(options.read.dir or os.environ.get("UQ_DIR") or "").expanduser()
+    labels = _shared_labels(options.read.labels, root)
+
+    def within(folder: Path) -> Options:
+        return replace(options, read=replace(options.read, dir=folder, labels=labels))
+
     with ExitStack() as resources:
         models = {
-            name: ModelSets(id, ood, shared | {"dir": folder}, resources)
+            name: ModelSets(id, ood, within(folder), resources)
             for name, folder in _folders(dirs, root).items()
         }
         base, *others = models.values()
@@ -130,7 +132,7 @@ def _folders(dirs: Sequence[PathLike] | Mapping[str, PathLike], root: Path) -> d
 
 def _choose(models: list[ModelSets], options: Options) -> list[tuple[ScoreColumns, Measures]]:
     """Each run's default scores, or else the selected measures that all the runs have."""
-    selected = options.get("rule"), options.get("approx"), options.get("measure")
+    selected = options.measure.rule, options.measure.approx, options.measure.measure
     chosen: list[tuple[ScoreColumns, Measures]] = []
     for source in (model.id for model in models):
         header = source.header

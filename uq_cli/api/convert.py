@@ -3,22 +3,25 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Unpack, cast
 
-from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike, ReadOptions
-from uq_cli.pipeline.options import check_keywords
-from uq_cli.spec import Monitor
+from uq_cli.options import (
+    READING,
+    Options,
+    PathLike,
+    takes,
+)
+from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.store.source import Block
 from uq_cli.store.write.atomic import check_output
 from uq_cli.store.write.outputs import write_source
 
 
+@takes(READING)
 def convert(
     source: Outputs,
     out: PathLike,
     *,
-    monitor: Monitor | None = None,
-    **options: Unpack[ReadOptions],
+    options: Options,
 ) -> Path:
     """Check `source` and write it as one HDF5 file that needs no options, as `uq convert` does.
 
@@ -26,21 +29,20 @@ def convert(
 
         >>> uq_cli.convert("member_*.npy", "test.h5", labels="targets.npy")
     """
-    check_keywords(options, ReadOptions)
-    path, heard = Path(out), monitor or Monitor()
+    path, monitor = Path(out), options.monitor
     with ExitStack() as resources:
-        inputs = Inputs([source], cast(ReadOptions, {**options, "monitor": heard}), resources)
+        inputs = Inputs([source], options, resources)
         check_output(path, (".h5", ".hdf5"), inputs.paths)
         opened = inputs.open(source)
         header = opened.header
-        heard.note(f"{opened.name}: {header}")
+        monitor.note(f"{opened.name}: {header}")
 
         def blocks() -> Iterator[Block]:
             for block in opened.checked_blocks():
                 yield block
                 done = block.group * header.samples + block.samples.stop
-                heard.progress(opened.name, done, header.groups * header.samples)
+                monitor.progress(opened.name, done, header.groups * header.samples)
 
         write_source(path, opened, blocks())
-    heard.note(f"wrote {path}")
+    monitor.note(f"wrote {path}")
     return path

@@ -4,7 +4,7 @@ import json
 import statistics
 from pathlib import Path
 
-from uq_cli.pipeline.inputs import PathLike
+from uq_cli.options import PathLike
 from uq_cli.spec import FILE_FORMAT, UqError
 
 

@@ -2,25 +2,24 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Unpack
 
 from uq_cli.engine.plan import choose_threads
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection, default_score
+from uq_cli.options import SCORING, Options, PathLike, takes
 from uq_cli.pipeline.figures import Drawings, Samples
-from uq_cli.pipeline.inputs import Outputs, PathLike
-from uq_cli.pipeline.options import Options, check_keywords
+from uq_cli.pipeline.inputs import Outputs
 from uq_cli.pipeline.outputs import Destinations
-from uq_cli.pipeline.scoring import temperature_in
 from uq_cli.pipeline.sets import ModelSets, OodSets, ScoreColumns
 from uq_cli.report.build import build_report
 from uq_cli.report.gates import Gate, judge
 from uq_cli.report.record import Report
-from uq_cli.spec import Monitor, UqError
+from uq_cli.spec import UqError
 from uq_cli.stats.inference import Bootstrap
 from uq_cli.stats.metrics import choose_metrics
 from uq_cli.text import Names
 
 
+@takes(SCORING)
 def evaluate(
     id: Outputs,
     ood: OodSets = None,
@@ -33,28 +32,26 @@ def evaluate(
     plots: PathLike | None = None,
     plot_format: Names = None,
     sample: Samples = None,
-    **options: Unpack[Options],
+    options: Options,
 ) -> Report:
     """How well each measure detects mistakes on `id`, and each `ood` set, as `uq eval` reports it.
 
     A set is anything that `score` takes. `ood` is one set, a list of sets, or {name: set}. `out`
     names files to write, and `metric` the columns of the tables among them. `plots` is a folder
     for the figures of an `.html` page. A gate in `require` that fails raises nothing: see the
-    report's `passed` and `gates`. The keywords not listed are those of `score`.
+    report's `passed` and `gates`.
 
         >>> report = uq_cli.evaluate(id="cifar10.h5", ood=["svhn.h5"], require="auroc>=0.9")
         >>> report.passed, report.value("log_bayes_1", "auroc", "svhn")
     """
-    check_keywords(options, Options)
-    temperature_in(options)
     selection = Selection(
-        options.get("rule"), options.get("approx"), options.get("measure"), EVAL_DEFAULTS
+        options.measure.rule, options.measure.approx, options.measure.measure, EVAL_DEFAULTS
     )
     gates = [
         Gate.parse(text) for text in ([require] if isinstance(require, str) else require or ())
     ]
     resampling = Bootstrap(bootstrap or 0, seed)
-    monitor = options.get("monitor") or Monitor()
+    monitor = options.monitor
     drawings = Drawings(plots, plot_format, sample, monitor)
     destinations = Destinations(out, choose_metrics(metric), drawings)
     with ExitStack() as resources:
@@ -63,7 +60,7 @@ def evaluate(
         columns = selection.columns(model.id.name, model.id.header, model.id.own_scores)
         gates, gated = _aim(gates, model, columns)
         evaluation = model.score(columns | destinations.needs(model), resampling)
-        threads = choose_threads(options.get("threads"))
+        threads = choose_threads(options.engine.threads)
         report = build_report(evaluation, list(columns), threads, model.id.memory, monitor)
         report = judge(report, gates, gated)
         destinations.write(report, {"": (model, evaluation)})

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from uq_cli.pipeline.inputs import PathLike
-from uq_cli.pipeline.options import check_keywords
+from uq_cli.options import PathLike
 from uq_cli.pipeline.training import check_model_is_named, data_folder, device_for, distinct, listed
 from uq_cli.spec import Monitor, UqError, warn
 from uq_cli.store.write.atomic import check_output, writing
@@ -93,7 +92,8 @@ def fit(
     >>> run = uq_cli.fit("edl", beta=0.5)
     >>> uq_cli.evaluate(run.id, run.ood, dir=run.path)
     """
-    check_keywords(options, FitOptions)
+    for word in options.keys() - FitOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword '{word}'")
     monitor = monitor or Monitor()
     if overwrite and (resume or member is not None):
         raise UqError("--overwrite starts the whole run again. Leave out --resume and --member.")

@@ -5,14 +5,13 @@ import math
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
 from uq_cli.api.diagnose import diagnose
-from uq_cli.pipeline.inputs import Inputs, Outputs, ReadOptions, names_in
-from uq_cli.pipeline.options import check_keywords
-from uq_cli.spec import Monitor
+from uq_cli.options import READING, Options, takes
+from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
 from uq_cli.store.digest import fingerprints
 from uq_cli.store.layout.notes import unused
 from uq_cli.store.part import Part
@@ -20,14 +19,12 @@ from uq_cli.store.source import Source
 from uq_cli.text import json_number
 
 
-def inspect(
-    source: Outputs, *, monitor: Monitor | None = None, **options: Unpack[ReadOptions]
-) -> dict[str, Any]:
+@takes(READING)
+def inspect(source: Outputs, *, options: Options) -> dict[str, Any]:
     """What `uq inspect --format json` prints. Every value is checked, as `score` would check it.
 
     For the folder of a training run, the result is {"run": folder, "diagnostics": {name: number}}.
     """
-    check_keywords(options, ReadOptions)
     if run := _run_folder(source, options):
         return {"run": str(run), "diagnostics": diagnose(run)}
     with ExitStack() as resources:
@@ -39,13 +36,13 @@ def inspect(
             values = block[:, : header.members]  # For a mixture, its alpha.
             low, high = min(low, float(values.min())), max(high, float(values.max()))
             done += values.size
-            (monitor or Monitor()).progress(opened.name, done, header.size)
+            options.monitor.progress(opened.name, done, header.size)
         return _record(opened, low, high) | {"data": opened.digest(running)}
 
 
-def _run_folder(source: Outputs, options: ReadOptions) -> Path | None:
+def _run_folder(source: Outputs, options: Options) -> Path | None:
     names = names_in(source)
-    root = Path(options.get("dir") or os.environ.get("UQ_DIR") or "").expanduser()
+    root = Path(options.read.dir or os.environ.get("UQ_DIR") or "").expanduser()
     folder = root / os.path.expanduser(names[0]) if len(names) == 1 else None
     return folder if folder and os.path.isfile(folder / "run.json") else None
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from uq_cli.pipeline.inputs import PathLike
+from uq_cli.options import PathLike
 from uq_cli.pipeline.training import check_model_is_named, data_folder, device_for, distinct, listed
 from uq_cli.spec import Monitor, UqError, unknown
 from uq_cli.store.write.atomic import check_output, writing

@@ -5,7 +5,7 @@ import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
-from uq_cli.pipeline.inputs import PathLike
+from uq_cli.options import PathLike
 from uq_cli.spec import UqError
 from uq_cli.store.write.atomic import replacing, writing
 

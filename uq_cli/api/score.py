@@ -3,33 +3,32 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Unpack
 
 from uq_cli.backend import Array, Backend, is_tensor, namespace
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, default_score
-from uq_cli.pipeline.inputs import Inputs, Outputs, PathLike
-from uq_cli.pipeline.options import Options, check_keywords
+from uq_cli.options import SCORING, Options, PathLike, takes
+from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.score_rows import ScoreRows
-from uq_cli.pipeline.scoring import ScoringPass, plan_for, temperature_in
+from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.spec import UqError
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, write_scores
 from uq_cli.text import canonical, split
 
 
+@takes(SCORING)
 def score(
     source: Outputs,
     *,
     out: PathLike | None = None,
     top: int | None = None,
-    **options: Unpack[Options],
+    options: Options,
 ) -> dict[str, Array]:
     """Uncertainty scores for each sample, as `uq score` gives them: {column: array}.
 
     `source` is a path, a glob, a list of member files, a NumPy array, a torch tensor, or a dict
     with the keys of a file. The columns of a tensor are tensors on its device. `out` also writes
-    them to a file, and `top` keeps only so many of the most uncertain. The other keywords are the
-    command's options, such as `rule`, `approx`, `measure`, `reduce`, `axes`, `kind` and `device`.
+    them to a file, and `top` keeps only so many of the most uncertain.
 
         >>> scores = uq_cli.score(logits, rule="log", approx="all")
         >>> scores["log_excess_12"]
@@ -56,7 +55,8 @@ def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
     return columns
 
 
-def iter_scores(source: Outputs, **options: Unpack[Options]) -> Iterator[dict[str, Array]]:
+@takes(SCORING)
+def iter_scores(source: Outputs, *, options: Options) -> Iterator[dict[str, Array]]:
     """As `score`, but a chunk of rows at a time, for data that does not fit in memory."""
     with open_scores(source, None, options) as table:
         for chunk in table.chunks():
@@ -79,11 +79,13 @@ def _home(source: Outputs) -> str | None:
 def open_scores(
     source: Outputs, out: PathLike | None, options: Options, top: int | None = None
 ) -> Iterator[ScoreRows]:
-    check_keywords(options, Options)
-    temperature_in(options)
     if top is not None and top < 1:
         raise UqError(f"--top is {top}. Give the number of samples to list, such as 20.")
-    rule, approx, named = options.get("rule"), options.get("approx"), split(options.get("measure"))
+    rule, approx, named = (
+        options.measure.rule,
+        options.measure.approx,
+        split(options.measure.measure),
+    )
     selection = Selection(rule, approx, named, SCORE_DEFAULTS)
     with ExitStack() as resources:
         inputs = Inputs([source], options, resources)

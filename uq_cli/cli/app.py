@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+import traceback
 from typing import Annotated
 
 import typer
@@ -22,7 +23,10 @@ from uq_cli.cli import (
 )
 from uq_cli.cli.options import switch
 from uq_cli.cli.session import session
-from uq_cli.spec import VERSION
+from uq_cli.cli.streams import ReaderLeft, guard_streams
+from uq_cli.spec import VERSION, UqError
+
+_BUG = 70  # EX_SOFTWARE. Python's own 1 would read as a failed gate.
 
 app = typer.Typer(
     name="uq",
@@ -69,10 +73,24 @@ def uq(
 
 
 def main() -> None:
-    # A cancelled CI job must clear its temporary files away, as Ctrl-C does.
+    guard_streams()
+    # A cancelled CI job or a closed terminal must clear temporary files away, as Ctrl-C does.
     signal.signal(signal.SIGTERM, _terminate)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, _terminate)
     sys.unraisablehook = _repeat_lost_signal
-    app(prog_name="uq")
+    try:
+        # uq expands globs itself: a quoted one is one set of several members.
+        app(prog_name="uq", windows_expand_args=False)
+    except ReaderLeft:
+        pass
+    except UqError as error:  # Help that could not be written.
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        traceback.print_exc()
+        print("This is a bug in uq. Please report it with the lines above.", file=sys.stderr)
+        sys.exit(_BUG)
 
 
 def _terminate(number: int, _: object) -> None:
@@ -81,8 +99,12 @@ def _terminate(number: int, _: object) -> None:
 
 def _repeat_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops an exception that is raised inside a finaliser, and h5py runs many of them."""
-    number = {KeyboardInterrupt: signal.SIGINT, SystemExit: signal.SIGTERM}.get(lost.exc_type)
-    if number is None:
-        sys.__unraisablehook__(lost)
+    stop = lost.exc_value
+    if isinstance(stop, KeyboardInterrupt):
+        number = int(signal.SIGINT)
+    elif isinstance(stop, SystemExit) and isinstance(stop.code, int) and stop.code > 128:
+        number = stop.code - 128
     else:
-        threading.Timer(0.001, signal.raise_signal, [number]).start()
+        sys.__unraisablehook__(lost)
+        return
+    threading.Timer(0.001, signal.raise_signal, [number]).start()

@@ -3,14 +3,16 @@
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 from uq_cli.cli import options, rows
-from uq_cli.cli.reading import Files, reading
-from uq_cli.cli.session import Stdout, session
+from uq_cli.cli.options import Files
+from uq_cli.cli.session import session
+from uq_cli.options import DECIDING, Options
 from uq_cli.text import count
 
 
-@options.taking(reading, options.engine)
+@options.taking(DECIDING)
 def apply(
     context: typer.Context,
     policy: Annotated[
@@ -40,7 +42,7 @@ def apply(
 
     with session(quiet) as monitor:
         path, form = rows.destination(out, format)
-        shared = options.shared_options(context, monitor)
+        shared = Options.of(options.keywords(context, monitor))
         with open_decisions(policy, files, group, path, shared) as table:
             header, source = table.header, table.source
             chunks = table.chunks(set_form(path) if path else SET_FORMS[form])
@@ -49,7 +51,7 @@ def apply(
                 print(*table.tally.lines(), sep="\n", flush=True)
                 monitor.note(f"wrote {path}: {count(table.tally.reached.rows, 'row')}")
             elif form == "table":
-                print_first_rows(Stdout(), chunks, header, source.class_names)
+                print_first_rows(Console(), chunks, header, source.class_names)
                 print(*table.tally.lines(), sep="\n", flush=True)
                 monitor.note("For every row, pipe this or add -o decisions.csv.")
             else:

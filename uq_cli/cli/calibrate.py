@@ -5,17 +5,18 @@ import sys
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 from uq_cli.cli import options
-from uq_cli.cli.options import option
-from uq_cli.cli.reading import Files, reading
-from uq_cli.cli.session import Stdout, session
+from uq_cli.cli.options import Files, option
+from uq_cli.cli.session import session
+from uq_cli.options import CALIBRATING
 
 _GOALS = "Goals (one or more)"
 _HOW = "Method"
 
 
-@options.taking(reading, options.engine)
+@options.taking(CALIBRATING)
 def calibrate(
     context: typer.Context,
     files: Files,
@@ -66,9 +67,6 @@ def calibrate(
             "hold on average.",
         ),
     ] = None,
-    temperature: Annotated[
-        float, option(_HOW, "--temperature", "T", "Divide the logits by T. Default: 1.")
-    ] = 1.0,
     group: Annotated[
         int | None, option(_HOW, "--group", "I", "Which of several groups to calibrate, from 0.")
     ] = None,
@@ -105,5 +103,5 @@ def calibrate(
         if out == "-":
             sys.stdout.write(policy.to_json())
         else:
-            print_policy(Stdout(), policy)
+            print_policy(Console(), policy)
             monitor.note(f"wrote {out}" if out else "To keep this policy, add -o policy.json.")

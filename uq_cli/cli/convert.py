@@ -1,15 +1,16 @@
 """`uq convert`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from uq_cli.cli import options
-from uq_cli.cli.reading import Files, reading
+from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
+from uq_cli.options import READING
 
 
-@options.taking(reading)
+@options.taking(READING)
 def convert(
     context: typer.Context,
     files: Files,
@@ -32,5 +33,5 @@ def convert(
     from uq_cli.api.convert import convert
 
     with session(quiet) as monitor:
-        shared: Any = options.shared_options(context, monitor)
-        convert(files, out, **shared)
+        given = options.keywords(context, monitor)
+        convert(given.pop("files"), **given)

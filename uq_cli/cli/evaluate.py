@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from uq_cli.cli import options
-from uq_cli.cli.reading import reading
 from uq_cli.cli.reporting import report, reporting
+from uq_cli.options import SCORING
 
 
-@options.taking(reporting, options.measures, reading, options.engine, options.cluster)
+@options.taking(reporting, SCORING)
 def evaluate(
     context: typer.Context,
     id: Annotated[

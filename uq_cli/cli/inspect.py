@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import typer
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from uq_cli.cli import options
-from uq_cli.cli.reading import Files, reading
-from uq_cli.cli.session import Stdout, session
+from uq_cli.cli.options import Files
+from uq_cli.cli.session import session
+from uq_cli.options import READING, choose
 from uq_cli.spec import DIRICHLET_KINDS
 from uq_cli.text import printable
 
 _MOST_LISTED = 12
 
 
-@options.taking(reading)
+@options.taking(READING)
 def inspect(
     context: typer.Context,
     files: Files,
@@ -35,9 +37,9 @@ def inspect(
     from uq_cli.api.inspect import inspect
 
     with session(quiet) as monitor:
-        form = options.choose(format, "table", "json")
-        shared: Any = options.shared_options(context, monitor)
-        found = inspect(files, **shared)
+        given = options.keywords(context, monitor)
+        form = choose("format", given.pop("format"), ("table", "json"))
+        found = inspect(given.pop("files"), **given)
         if form == "json":
             print(json.dumps(found, indent=1))
             return
@@ -47,7 +49,7 @@ def inspect(
         table.add_column(style="dim", no_wrap=True)
         for title, text, flags in (_run_lines if "run" in found else _lines)(found):
             table.add_row(Text(printable(title)), Text(printable(text)), flags)
-        Stdout().print(table)
+        Console().print(table)
 
 
 def _listed(items: Sequence[object]) -> str:

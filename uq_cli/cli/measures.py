@@ -4,10 +4,12 @@ import json
 from typing import Annotated
 
 import typer
+from rich.console import Console
 from rich.table import Table
 
 from uq_cli.cli import options
-from uq_cli.cli.session import Stdout, session
+from uq_cli.cli.session import session
+from uq_cli.options import choose
 
 _NEEDS = {"any": "", "logits": "logits", "members": "2+ members", "dirichlet": "Dirichlet"}
 
@@ -28,10 +30,10 @@ def measures(
 
     with session(quiet):
         listed = list_measures()
-        if options.choose(format, "table", "json") == "json":
+        if choose("format", format, ("table", "json")) == "json":
             print(json.dumps(listed, indent=1))
             return
-        console = Stdout()
+        console = Console()
         console.print(
             "Every measure is per sample, and higher means more uncertain. In a risk, the first "
             "index stands in for the truth and the second for the forecast: 1 is a draw from the "

@@ -1,30 +1,21 @@
-"""Options that mean the same in every command."""
+"""Flags that mean the same in every command."""
 
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from uq_cli.spec import Monitor, unknown
-from uq_cli.text import canonical
+from uq_cli.options import READING, SCORING, EngineOptions, fields_of
+from uq_cli.spec import Monitor
 
-if TYPE_CHECKING:
-    from uq_cli.pipeline.options import Options
+Command: TypeAlias = Callable[..., None]
+Fields: TypeAlias = Mapping[str, dataclasses.Field[Any]]
 
-
-def _complete_rule(incomplete: str) -> list[str]:
-    from uq_cli.measures.rules import RULES
-
-    names = [name.replace("_", "-") for name in (*RULES, "all")]
-    return [name for name in names if name.startswith(incomplete)]
-
-
-def _complete_measure(incomplete: str) -> list[str]:
-    from uq_cli.measures.registry import ALIASES, MEASURES
-
-    return [name for name in (*ALIASES, *MEASURES, "all") if name.startswith(incomplete)]
+DEVICE = {name: SCORING[name] for name in ("device", "threads")}
+_PANELS = dict.fromkeys(READING, "Input") | dict.fromkeys(fields_of(EngineOptions), "Engine")
 
 
 def option(panel: str, flag: str, metavar: str, help: str, **more: Any) -> Any:
@@ -40,144 +31,88 @@ def switch(*flags: str, help: str, panel: str | None = None, **more: Any) -> Any
     )
 
 
-Rule = Annotated[
-    list[str] | None,
-    option(
-        "Measures",
-        "--rule",
-        "RULE",
-        "log (default), brier, spherical, zero-one, neg-log or all. Repeatable.",
-        autocompletion=_complete_rule,
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE",
+        help="HDF5, NPZ, .npy, safetensors, torch, Zarr or CSV: a path, a quoted glob, a bare "
+        "name, FILE:KEY, or - for stdin. Several files are the members of one ensemble.",
+        show_default=False,
     ),
 ]
-Approx = Annotated[
-    list[str] | None,
-    option(
-        "Measures",
-        "--approx",
-        "I,J",
-        "Stand-ins for truth and forecast: 1 a draw, 2 the mean, 3 the centre. Repeatable, or "
-        "all. Default: 1,2 for score, all for eval.",
-    ),
-]
-Measure = Annotated[
-    list[str] | None,
-    option(
-        "Measures",
-        "--measure",
-        "NAME",
-        "A name from `uq measures`, or all. Repeatable. Alone, it replaces the defaults.",
-        autocompletion=_complete_measure,
-    ),
-]
-Temperature = Annotated[
-    float, option("Measures", "--temperature", "T", "Divide the logits by T. Default: 1.")
-]
-Reduce = Annotated[
-    str | None,
-    option(
-        "Measures",
-        "--reduce",
-        "HOW",
-        "mean, max or sum: one score a sequence or image, from its tokens or pixels.",
-    ),
-]
-
-Device = Annotated[
-    str, option("Engine", "--device", "DEVICE", "auto (whichever is sooner), cpu, cuda or cuda:N.")
-]
-Threads = Annotated[
-    int | None, option("Engine", "--threads", "N", "The most CPU threads. Default: every core.")
-]
-Fuse = Annotated[
-    bool | None,
-    switch(
-        "--fuse/--no-fuse",
-        help="Use compiled code for an ensemble. Default: when the work repays loading it.",
-        panel="Engine",
-    ),
-]
-Scheduler = Annotated[
-    str | None,
-    option(
-        "Engine",
-        "--scheduler",
-        "ADDRESS",
-        "Score on this Dask cluster, whose workers see the same files.",
-    ),
-]
-
 DataDir = Annotated[
     str | None,
     option("Data", "--data-dir", "DIR", "Look here for data sets before downloading them."),
 ]
 Overwrite = Annotated[bool, switch("--overwrite", help="Replace what is there already.")]
-
 Quiet = Annotated[
     bool, switch("--quiet", "-q", help="No notes or progress. Warnings and errors stay.")
 ]
 TableOrJson = Annotated[str, typer.Option("--format", metavar="FORMAT", help="table or json.")]
 
 
-Command: TypeAlias = Callable[..., None]
+def taking(*shared: Command | Fields) -> Callable[[Command], Command]:
+    """Give a command more flags: another function's parameters, or fields of `uq_cli.options`.
 
-
-def measures(
-    rule: Rule = None,
-    approx: Approx = None,
-    measure: Measure = None,
-    temperature: Temperature = 1.0,
-    reduce: Reduce = None,
-) -> None:
-    """What to compute."""
-
-
-def engine(device: Device = "auto", threads: Threads = None, fuse: Fuse = None) -> None:
-    """Where and how to compute it."""
-
-
-def cluster(scheduler: Scheduler = None) -> None:
-    """For commands that need the scores alone, since the values stay with the workers."""
-
-
-def taking(*panels: Command) -> Callable[[Command], Command]:
-    """Give a command the parameters of each of `panels` too. It finds them in its context."""
+    The command finds their values with `keywords`.
+    """
 
     def extend(command: Command) -> Command:
         own = inspect.signature(command).parameters
-        shared = [p for panel in panels for p in inspect.signature(panel).parameters.values()]
+        parameters = dict(own)
+        for each in shared:
+            if callable(each):
+                parameters |= inspect.signature(each).parameters
+            else:
+                parameters |= {name: _parameter(field) for name, field in each.items()}
 
         @functools.wraps(command)
         def extended(**given: Any) -> None:
             command(**{name: given[name] for name in own})
 
-        parameters = [*own.values(), *(p for p in shared if p.name not in own)]
-        extended.__annotations__ = {p.name: p.annotation for p in parameters}
-        extended.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        extended.__annotations__ = {name: p.annotation for name, p in parameters.items()}
+        extended.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
         return extended
 
     return extend
 
 
-def shared_options(context: typer.Context, monitor: Monitor) -> "Options":
-    """The values of the shared options, as keywords of the Python functions."""
-    from uq_cli.pipeline.options import Options
-
-    given = {
-        name: value for name, value in context.params.items() if name in Options.__annotations__
-    }
-    return cast(Options, given | {"monitor": monitor})
-
-
 def keywords(context: typer.Context, monitor: Monitor) -> dict[str, Any]:
-    """Every option that was given, for a command that passes them all to its Python function."""
+    """Every argument and flag that was given, as keywords for the command's Python function."""
     given = {
         name: v for name, v in context.params.items() if v not in (None, (), []) and name != "quiet"
     }
     return given | {"monitor": monitor}
 
 
-def choose(format: str, *known: str) -> str:
-    if canonical(format) not in known:
-        raise unknown("format", format, known)
-    return canonical(format)
+def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
+    """Its default is None, which leaves the choice to the field's own."""
+    about, name = field.metadata, field.name.replace("_", "-")
+    parsed_as = about["parsed_as"]
+    has_opposite = parsed_as is bool and field.default is None
+    declared = option(
+        _PANELS.get(field.name, "Measures"),
+        f"--{name}/--no-{name}" if has_opposite else f"--{name}",
+        about["metavar"],
+        about["help"],
+        autocompletion={"rule": _complete_rule, "measure": _complete_measure}.get(name),
+    )
+    return inspect.Parameter(
+        field.name,
+        inspect.Parameter.POSITIONAL_OR_KEYWORD,
+        default=None,
+        annotation=Annotated[parsed_as | None, declared],
+    )
+
+
+def _complete_rule(incomplete: str) -> list[str]:
+    from uq_cli.measures.rules import RULES
+
+    names = [name.replace("_", "-") for name in (*RULES, "all")]
+    return [name for name in names if name.startswith(incomplete)]
+
+
+def _complete_measure(incomplete: str) -> list[str]:
+    from uq_cli.measures.registry import ALIASES, MEASURES
+
+    return [name for name in (*ALIASES, *MEASURES, "all") if name.startswith(incomplete)]

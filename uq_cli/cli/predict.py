@@ -9,6 +9,7 @@ from uq_cli.cli.options import option
 from uq_cli.cli.session import session
 
 
+@options.taking(options.DEVICE)
 def predict(
     context: typer.Context,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A folder that `uq train` made.")],
@@ -33,8 +34,6 @@ def predict(
         str | None,
         typer.Option("--model", metavar="MODEL", help="Repeat it if the run used your own."),
     ] = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Save a trained run's outputs on more data.

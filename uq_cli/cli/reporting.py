@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 
 from uq_cli.cli import options
 from uq_cli.cli.options import option
-from uq_cli.cli.session import Stdout, session
+from uq_cli.cli.session import session
 from uq_cli.spec import warn
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ def report(context: typer.Context, workflow: Callable[..., "Record"]) -> None:
             monitor.note(f"wrote {path}")
         if record.caveat and form not in ("table", "md"):  # Those two show it themselves.
             warn(record.caveat)
-        if form == "table" and (console := Stdout()).is_terminal:
+        if form == "table" and (console := Console()).is_terminal:
             print_summary(console, summarise(record, metric))
         else:
             sys.stdout.write(record.render(form, metric))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from uq_cli.cli.options import choose
+from uq_cli.options import choose
 from uq_cli.spec import Header, UqError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def destination(out: str | None, format: str | None) -> tuple[Path | None, str]:
 
     path = None if out in (None, "-") else Path(out)
     usual = "table" if sys.stdout.isatty() and out is None else "csv"
-    form = choose(format or usual, "table", *ROW_WRITERS)
+    form = choose("format", format or usual, ["table", *ROW_WRITERS])
     if path and format and path.suffix.lower() != f".{form}":
         raise UqError(
             f"{path}: its suffix picks the format. Leave out --format, which is for stdout."

@@ -3,14 +3,16 @@
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 from uq_cli.cli import options, rows
-from uq_cli.cli.reading import Files, reading
-from uq_cli.cli.session import Stdout, session
+from uq_cli.cli.options import Files
+from uq_cli.cli.session import session
+from uq_cli.options import SCORING, Options
 from uq_cli.text import count
 
 
-@options.taking(options.measures, reading, options.engine, options.cluster)
+@options.taking(SCORING)
 def score(
     context: typer.Context,
     files: Files,
@@ -42,7 +44,8 @@ def score(
 
     with session(quiet) as monitor:
         path, form = rows.destination(out, format)
-        with open_scores(files, path, options.shared_options(context, monitor), top) as table:
+        shared = Options.of(options.keywords(context, monitor))
+        with open_scores(files, path, shared, top) as table:
             header, source = table.header, table.scoring.source
             measures = list(table.scoring.columns)
             if path:
@@ -50,9 +53,9 @@ def score(
                 written = count(header.groups * header.rows, "row")
                 monitor.note(f"wrote {path}: {written} x {count(len(measures), 'measure')}")
             elif form == "table" and top:
-                print_samples(Stdout(), next(table.chunks()), measures, source.class_names)
+                print_samples(Console(), next(table.chunks()), measures, source.class_names)
             elif form == "table":
-                print_overview(Stdout(), table.chunks(), header, measures, source.class_names)
+                print_overview(Console(), table.chunks(), header, measures, source.class_names)
                 monitor.note("For every row, pipe this or add -o scores.csv.")
             else:
                 rows.stream(form, table.chunks(), header, None if top else source, monitor)

@@ -1,12 +1,10 @@
 """What every command shares while it runs: notes, warnings and progress on stderr; exit codes."""
 
-import io
-import os
 import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -14,13 +12,14 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from uq_cli.cli.streams import ReaderLeft
 from uq_cli.spec import Monitor, UqError, UqWarning
 from uq_cli.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_PATIENCE = 0.5  # Seconds of work before a progress bar appears.
+_BAR_DELAY = 0.5  # Seconds of work before a progress bar appears.
 _LOG_EVERY = 30  # Seconds between lines of running figures, where there is no terminal.
 
 
@@ -56,7 +55,7 @@ class Stderr(Monitor):
         elif self._bar:
             bar = self._bar.task_ids[0]
             self._bar.update(bar, description=text, completed=done, total=total, left=time_left)
-        elif self.shows_progress and now - self._started > _PATIENCE:
+        elif self.shows_progress and now - self._started > _BAR_DELAY:
             self._bar = self._new_bar()
             self._bar.add_task(text, completed=done, total=total, left=time_left)
             self._bar.start()
@@ -83,17 +82,10 @@ class Stderr(Monitor):
             self._bar = None
 
 
-class Stdout(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # rich would exit with 1, which means a failed gate.
-
-
 @contextmanager
 def session(quiet: bool) -> Iterator[Stderr]:
     """The one place where the library's errors and warnings reach the user."""
     monitor = Stderr(quiet)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UqWarning)
@@ -113,23 +105,15 @@ def session(quiet: bool) -> Iterator[Stderr]:
     except UqError as error:
         monitor.say("error", "bold red", error)
         raise typer.Exit(2) from None
-    except BrokenPipeError:
-        _drop_stdout()
     except OSError as error:
-        # Outputs report their own failures as UqError. That leaves stdout, and folders of data.
-        _drop_stdout()
-        unreadable = f"{error.filename}: {error.strerror}. Check the path and its permissions."
-        monitor.say(
-            "error",
-            "bold red",
-            unreadable if error.filename else UqError.unwritable("stdout", error),
-        )
+        if not error.filename:
+            raise
+        advice = "Check the path and its permissions."
+        monitor.say("error", "bold red", f"{error.filename}: {error.strerror}. {advice}")
         raise typer.Exit(2) from None
+    except EOFError as error:  # Typer would take it for an aborted prompt, and exit with 1.
+        raise RuntimeError("a stream ended early") from error
+    except ReaderLeft:
+        pass
     except KeyboardInterrupt:
         raise typer.Exit(130) from None
-
-
-def _drop_stdout() -> None:
-    """Or Python would try to flush it again on exit, and complain."""
-    with suppress(OSError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

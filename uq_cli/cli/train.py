@@ -105,8 +105,6 @@ def training(
     out: Out = None,
     resume: Resume = False,
     overwrite: options.Overwrite = False,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
     quiet: options.Quiet = False,
 ) -> None:
     """A panel for `options.taking`."""
@@ -120,7 +118,7 @@ def _train(kind: str, context: typer.Context) -> None:
 
 
 @app.command()
-@options.taking(training)
+@options.taking(training, options.DEVICE)
 def edl(
     context: typer.Context,
     method: Annotated[
@@ -171,7 +169,7 @@ def edl(
 
 
 @app.command()
-@options.taking(training)
+@options.taking(training, options.DEVICE)
 def ensemble(
     context: typer.Context,
     members: Annotated[

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import re
 import sys
 from dataclasses import dataclass
 
@@ -87,7 +86,7 @@ def make_plan(
     threads, size = choose_threads(threads), sum(job.header.size for job in jobs)
     can_fuse = not any(job.header.is_dirichlet for job in jobs)
     kernel = can_fuse and (size >= _KERNEL_FROM if fuse is None else fuse)
-    if home and device.strip().lower() in ("auto", "cuda"):
+    if home and device in ("auto", "cuda"):
         device = home
     gpu = choose_gpu(device, sum(_cpu_seconds(job, kernel) for job in jobs) / threads)
     if gpu is None:
@@ -97,20 +96,11 @@ def make_plan(
 
 
 def choose_threads(threads: int | None) -> int:
-    if threads is not None and threads < 1:
-        raise UqError(f"--threads is {threads}. Give 1 or more, or leave it out to use every core.")
     return threads or available_cores()
-
-
-def check_device(device: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device := device.strip().lower()):
-        raise UqError(f"unknown device '{device}'. Choose from auto, cpu, cuda and cuda:N.")
-    return device
 
 
 def choose_gpu(device: str, cpu_seconds: float) -> str | None:
     """The CUDA device that `--device` means for work that takes the CPU so long, or None."""
-    device = check_device(device)
     if device == "auto":
         device = "cuda" if _gpu_is_sooner(cpu_seconds) else "cpu"
     if device == "cpu":

@@ -32,7 +32,7 @@ def runner_for(job: Job, plan: Plan) -> Runner:
 
 
 class ChunkScorer:
-    """Checks and scores a chunk of a block. `outcome` and `signed` ask for more of `ChunkScores`."""
+    """Checks and scores a chunk of a block. `outcome` adds the losses, and `signed` a hash."""
 
     def __init__(
         self, job: Job, plan: Plan, source: Source, *, outcome: bool, signed: bool

@@ -4,8 +4,6 @@ import math
 
 from uq_cli.backend import Array, namespace
 
-REDUCTIONS = ("mean", "max", "sum")
-
 
 def reduce(how: str, scores: Array, kept: Array) -> Array:
     """(samples, places) -> (samples,), over the places that are `kept`. NaN if none is."""

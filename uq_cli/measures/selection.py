@@ -1,16 +1,14 @@
 """From `--rule`, `--approx` and `--measure` to the columns that a run computes."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure
 from uq_cli.measures.rules import DEFAULT_RULE, RULES
+from uq_cli.options import Pairs
 from uq_cli.spec import MIXTURE, OWN, Header, UqError, unknown
 from uq_cli.text import Names, canonical, split
-
-Pairs: TypeAlias = str | Sequence[int] | Sequence[str | Sequence[int]] | None
 
 
 @dataclass(frozen=True)

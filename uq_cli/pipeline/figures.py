@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from uq_cli.pipeline.inputs import PathLike
+from uq_cli.options import PathLike
 from uq_cli.pipeline.sets import ModelSets
 from uq_cli.report.evaluation import Estimator
 from uq_cli.report.figures.needs import FORMATS, has_simplex

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, cast
+from typing import Any, TypeAlias
 
-from uq_cli.spec import Header, Monitor, UqError, warn
+from uq_cli.options import Options
+from uq_cli.spec import Header, UqError, warn
 from uq_cli.store import budget
 from uq_cli.store.assembly import assemble
 from uq_cli.store.formats.container import Container
@@ -23,25 +24,9 @@ from uq_cli.store.scratch import Scratch
 from uq_cli.store.source import Source
 from uq_cli.text import canonical
 
-PathLike: TypeAlias = str | os.PathLike[str]
-
 # A path, glob or bare name; a list of them, one a member; an array or tensor; or a mapping with
 # the keys of a file.
 Outputs: TypeAlias = Any
-
-
-class ReadOptions(TypedDict, total=False):
-    axes: str | None
-    key: str | None
-    kind: str | None
-    prior: float | str | Sequence[float] | None
-    join: str | None  # "members" or "samples".
-    labels: Any  # FILE[:KEY], KEY, "none", or an array.
-    class_names: PathLike | Sequence[str] | None  # A list, "cat,dog", or a file with one a line.
-    first_label: int | None
-    ignore_label: int | None
-    dir: PathLike | None
-    memory: int | str | None  # Bytes, or a size such as "2GB".
 
 
 def names_in(outputs: Outputs) -> list[str]:
@@ -58,10 +43,11 @@ _Place: TypeAlias = tuple[Path, str | None]
 class Inputs:
     """Files stay open until `resources` closes."""
 
-    def __init__(self, sets: Sequence[Outputs], options: ReadOptions, resources: ExitStack) -> None:
-        self._resources, self._key, self._folder = resources, options.get("key"), options.get("dir")
-        self._monitor = cast(Monitor | None, options.get("monitor")) or Monitor()
-        self._labels, labels_key = options.get("labels"), None
+    def __init__(self, sets: Sequence[Outputs], given: Options, resources: ExitStack) -> None:
+        options = given.read
+        self._resources, self._key, self._folder = resources, options.key, options.dir
+        self._monitor = given.monitor
+        self._labels, labels_key = options.labels, None
         self._named = {n: self._split(n) for outputs in sets for n in names_in(outputs)}
         names = [self._named[name][0] for outputs in sets for name in names_in(outputs)]
         skip_labels = isinstance(self._labels, str) and canonical(self._labels) == "none"
@@ -71,16 +57,16 @@ class Inputs:
             self._labels, labels_key = self._split_labels(os.fspath(self._labels))
             names += [self._labels] if self._labels else []
         self._reading = Reading(
-            axes=options.get("axes"),
-            kind=options.get("kind"),
-            prior=options.get("prior"),
-            join=canonical(options.get("join") or "members"),
-            class_names=_class_names(options.get("class_names")),
+            axes=options.axes,
+            kind=options.kind,
+            prior=options.prior,
+            join=options.join,
+            class_names=options.class_names,
             labels_key=labels_key,
             skip_labels=skip_labels,
-            first_label=options.get("first_label") or 0,
-            ignore_label=options.get("ignore_label"),
-            memory=budget.parse_memory(options.get("memory")),
+            first_label=options.first_label,
+            ignore_label=options.ignore_label,
+            memory=options.memory,
         )
         if names.count(STDIN) > 1:
             raise UqError("stdin: '-' is given twice, but can be read only once. Name a file.")
@@ -180,16 +166,3 @@ def _open(
         label_files = map(opened, labels) if is_files else [Memory({"labels": labels}, "labels")]
     files = [held] if held else ((opened(path), key) for path, key in places)
     return assemble(files, label_files, reading, scratch)
-
-
-def _class_names(given: PathLike | Sequence[str] | None) -> tuple[str, ...] | None:
-    if isinstance(given, str | os.PathLike) and os.path.isfile(given):
-        try:
-            given = Path(given).read_text("utf-8-sig").strip().splitlines()
-        except (OSError, UnicodeError) as error:
-            raise UqError(f"{given}: cannot be read ({error}). Save one name a line.") from error
-    elif isinstance(given, str | os.PathLike):
-        if "," not in (text := os.fspath(given)):
-            raise UqError(f"{text}: no such file. Give --class-names a file, or a list: cat,dog.")
-        given = text.split(",")
-    return None if given is None else tuple(str(name).strip() for name in given)

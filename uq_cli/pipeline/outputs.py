@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
+from uq_cli.options import PathLike
 from uq_cli.pipeline.figures import Drawings, Models
-from uq_cli.pipeline.inputs import PathLike
 from uq_cli.pipeline.sets import ModelSets, ScoreColumns
 from uq_cli.report.figures.needs import needed_measures
 from uq_cli.report.formats import SUFFIXES, render

@@ -2,46 +2,18 @@
 
 import dataclasses
 import numbers
-from collections.abc import Iterator, Mapping
-from typing import cast
+from collections.abc import Iterator
 
 from uq_cli.backend import Backend, HostArray
 from uq_cli.engine.plan import Plan
 from uq_cli.measures.compute import Job
 from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
-from uq_cli.pipeline.inputs import ReadOptions
-from uq_cli.pipeline.options import Options, check_keywords
 from uq_cli.policy.record import Model, Policy
 from uq_cli.policy.sets import METHODS
-from uq_cli.spec import OWN, Monitor, UqError, short_prior
+from uq_cli.spec import OWN, UqError, short_prior
 from uq_cli.store.source import Source
 from uq_cli.text import canonical, count
-
-
-class PolicyOptions(ReadOptions, total=False):
-    device: str
-    threads: int | None
-    fuse: bool | None
-    monitor: Monitor
-
-
-_NOT_TAKEN = {
-    "scheduler": "policies need the outputs themselves, which stay with a cluster's workers",
-    "reduce": "policies decide on each token or pixel, since a sample has no single prediction",
-    "rule": "a threshold is for one score, which `calibrate` takes as `measure`",
-    "approx": "a threshold is for one score, which `calibrate` takes as `measure`",
-    "measure": "the policy fixes it",
-    "temperature": "the policy fixes it",
-}
-
-
-def check_options(options: Mapping[str, object]) -> Options:
-    for name in options:
-        if name in _NOT_TAKEN:
-            raise TypeError(f"unexpected keyword '{name}': {_NOT_TAKEN[name]}")
-    check_keywords(options, PolicyOptions)
-    return cast(Options, options)
 
 
 def choose_group(source: Source, group: int | None) -> int:

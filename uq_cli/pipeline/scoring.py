@@ -11,33 +11,23 @@ import numpy as np
 
 from uq_cli.backend import Array, HostArray, namespace
 from uq_cli.engine.cluster import run_on_cluster
-from uq_cli.engine.plan import Plan, check_device, make_plan
+from uq_cli.engine.plan import Plan, make_plan
 from uq_cli.engine.run import run
 from uq_cli.measures.compute import ChunkScores, Job
-from uq_cli.measures.reductions import REDUCTIONS, reduce
+from uq_cli.measures.reductions import reduce
 from uq_cli.measures.registry import Measure
-from uq_cli.pipeline.options import Options
-from uq_cli.spec import Monitor, Signature, UqError, unknown, warn
+from uq_cli.options import Options
+from uq_cli.spec import Signature, UqError, warn
 from uq_cli.store.source import Block, Source
-from uq_cli.text import canonical, count
-
-
-def temperature_in(options: Options) -> float:
-    temperature = float(options.get("temperature", 1.0))
-    if not 0 < temperature < math.inf:
-        raise UqError(
-            f"--temperature is {temperature:g}. Give a finite number above 0, such as 1.5."
-        )
-    return temperature
+from uq_cli.text import count
 
 
 def plan_for(scorings: list["ScoringPass"], options: Options, home: str | None = None) -> Plan:
-    jobs, device = [scoring.job for scoring in scorings], str(options.get("device", "auto"))
-    threads, fuse, memory = options.get("threads"), options.get("fuse"), scorings[0].source.memory
-    if (scheduler := options.get("scheduler")) is None:
-        return make_plan(jobs, device, threads, fuse, home, memory)
-    plan = make_plan(jobs, "cpu", threads, fuse, None, memory)
-    return dataclasses.replace(plan, scheduler=scheduler, worker_device=check_device(device))
+    jobs, engine, memory = [s.job for s in scorings], options.engine, options.read.memory
+    if engine.scheduler is None:
+        return make_plan(jobs, engine.device, engine.threads, engine.fuse, home, memory)
+    plan = make_plan(jobs, "cpu", engine.threads, engine.fuse, None, memory)
+    return dataclasses.replace(plan, scheduler=engine.scheduler, worker_device=engine.device)
 
 
 class ScoringPass:
@@ -47,21 +37,18 @@ class ScoringPass:
         self, source: Source, columns: Mapping[str, Measure | str], options: Options
     ) -> None:
         self.source, self.header = source, source.header
-        self.monitor = options.get("monitor") or Monitor()
+        self.monitor = options.monitor
         self.columns = {
             name: c
             for name, c in columns.items()
             if isinstance(c, Measure) or c in source.own_scores
         }
-        temperature = temperature_in(options)
+        temperature, self.reduce = options.measure.temperature, options.measure.reduce
         if self.header.is_dirichlet and temperature != 1:
             raise UqError(
                 f"{source.name}: --temperature scales logits, but this holds {self.header.kind}. "
                 "Leave it out."
             )
-        self.reduce = canonical(options.get("reduce") or "") or None
-        if self.reduce and self.reduce not in REDUCTIONS:
-            raise unknown("reduction", self.reduce, REDUCTIONS)
         if self.reduce and not self.header.inner:
             raise UqError(
                 f"{source.name}: --reduce joins tokens or pixels, but this has none "

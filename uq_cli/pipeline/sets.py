@@ -10,8 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from uq_cli.measures.registry import Measure
+from uq_cli.options import Options
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
-from uq_cli.pipeline.options import Options
 from uq_cli.pipeline.scored_sets import score_set
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.report.evaluation import Estimator

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from uq_cli.engine.plan import choose_gpu, choose_threads
-from uq_cli.pipeline.inputs import PathLike
+from uq_cli.engine.plan import choose_gpu
+from uq_cli.options import EngineOptions, PathLike
 from uq_cli.spec import UqError
 from uq_cli.train.backbones import is_users_own
 from uq_cli.train.data.names import SetName
@@ -21,12 +21,11 @@ from uq_cli.train.settings import Settings
 def device_for(
     device: str, threads: int | None, data: SetName
 ) -> AbstractContextManager[torch.device]:
+    engine = EngineOptions(device, threads)
     # Only on digits is the CPU done before CUDA has started.
-    gpu = choose_gpu(device, 0 if data.base == "digits" else math.inf)
+    gpu = choose_gpu(engine.device, 0 if data.base == "digits" else math.inf)
     # torch's own default follows OMP_NUM_THREADS. With more threads than free cores it crawls.
-    return torch_session(
-        gpu, choose_threads(torch.get_num_threads() if threads is None else threads)
-    )
+    return torch_session(gpu, engine.threads or torch.get_num_threads())
 
 
 def data_folder(data_dir: PathLike | None) -> Path | None:

@@ -93,7 +93,7 @@ class Ranking:
             yield self._neg_up_to[block], self._pos_up_to[block]
 
     def influence(self, negatives: HostArray, positives: HostArray) -> HostArray:
-        """DeLong's placements, as `GroupEstimate.influence`. The arguments number the sorted rows."""
+        """DeLong's placements, as `GroupEstimate.influence`. The arguments are row numbers."""
         q, p, total = self.negatives, self.positives, self._twice_wins
         influence = np.empty(q + p)
         for neg, pos in self._blocks():

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from uq_cli.spec import KINDS, Header, UqError, unknown
+from uq_cli.spec import Header
 from uq_cli.store import budget
-from uq_cli.text import canonical
-
-JOINS = ("members", "samples")
 
 
 @dataclass(frozen=True)
@@ -24,11 +21,3 @@ class Reading:
     like: Header | None = None  # For an OOD set, the ID set, whose shape hints at its axes.
     memory: int = budget.DEFAULT
     checked: bool = False  # Another process has opened the same files, and given the warnings.
-
-    def __post_init__(self) -> None:
-        if self.kind is not None and canonical(self.kind) not in KINDS:
-            raise unknown("kind", self.kind, KINDS)
-        if self.join not in JOINS:
-            raise unknown("--join", self.join, JOINS)
-        if self.first_label not in (0, 1):
-            raise UqError(f"--first-label is {self.first_label}. Give 0 or 1.")

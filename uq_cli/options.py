@@ -1,0 +1,249 @@
+"""The options that the workflows share: how to read, what to measure, and where to compute.
+
+Each field here is both a command-line flag and a Python keyword, with its one default, its help
+and its check. A field's type is what it holds after that check.
+"""
+
+import dataclasses
+import functools
+import inspect
+import math
+import os
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from uq_cli.spec import KINDS, Monitor, UqError, unknown
+from uq_cli.text import Names, canonical
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Pairs: TypeAlias = str | Sequence[int] | Sequence[str | Sequence[int]] | None
+Result = TypeVar("Result")
+
+DEFAULT_MEMORY = 500_000_000
+_LEAST_MEMORY = 1_000_000
+JOINS = ("members", "samples")
+REDUCTIONS = ("mean", "max", "sum")
+
+
+def flag(metavar: str, help: str, default: Any = None, parsed_as: Any = str) -> Any:
+    """A field that is also a flag. `parsed_as` is the type that the command line gives it."""
+    about = {"metavar": metavar, "help": help, "parsed_as": parsed_as}
+    return dataclasses.field(default=default, metadata=about)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Options that override how a file is read."""
+
+    dir: PathLike | None = flag(
+        "DIR", "Where the files are. Default: $UQ_DIR, or here, then ./sample_data."
+    )
+    labels: Any = flag(
+        "FILE[:KEY]", "The ID set's labels: another file, a key or column of its own, or none."
+    )
+    key: str | None = flag(
+        "KEY", "The array that holds the outputs, or several arrays or columns: a,b, 'p_*' or a..z."
+    )
+    kind: str | None = flag("KIND", f"What the outputs are: {', '.join(KINDS)}.")
+    axes: str | None = flag(
+        "AXES", "One letter per axis: g groups, m members, n samples, k classes."
+    )
+    join: str = flag(
+        "HOW", "Several files or keys are members (default), or samples of one set.", JOINS[0]
+    )
+    class_names: tuple[str, ...] | None = flag(
+        "NAMES", "The classes in the model's order: cat,dog, or a file with one per line."
+    )
+    prior: float | str | Sequence[float] | None = flag(
+        "P", "A Dirichlet's prior: one number, or one per class, as in 1,2,1."
+    )
+    first_label: int = flag("N", "1 if the labels count from 1. Default: 0.", 0, int)
+    ignore_label: int | None = flag(
+        "N", "A label that marks unlabelled rows, such as 255. -1 and -100 always do.", None, int
+    )
+    memory: int = flag("SIZE", "The memory to stay within. Default: 500MB.", DEFAULT_MEMORY)
+
+    def __post_init__(self) -> None:
+        if self.first_label not in (0, 1):
+            raise UqError(f"--first-label is {self.first_label}. Give 0 or 1.")
+        _store(
+            self,
+            kind=self.kind and choose("kind", self.kind, KINDS),
+            join=choose("--join", self.join, JOINS),
+            class_names=_read_class_names(self.class_names),
+            memory=parse_memory(self.memory),
+        )
+
+
+@dataclass(frozen=True)
+class MeasureOptions:
+    """Which scores to compute."""
+
+    measure: Names = flag(
+        "NAME",
+        "A name from `uq measures`, or all. Repeatable. Without --rule or --approx, it replaces "
+        "the defaults.",
+        parsed_as=list[str],
+    )
+    rule: Names = flag(
+        "RULE",
+        "The scoring rule: log (default), brier, spherical, zero-one, neg-log or all. Repeatable.",
+        parsed_as=list[str],
+    )
+    approx: Pairs = flag(
+        "I,J",
+        "What stands for the truth (I) and the forecast (J): 1 each member, 2 their mean, 3 their "
+        "central prediction. Repeatable, or all. Default: 1,2 for score, all for eval.",
+        parsed_as=list[str],
+    )
+    temperature: float = flag("T", "Divide the logits by T. Default: 1.", 1.0, float)
+    reduce: str | None = flag(
+        "HOW", "mean, max or sum: one score per sequence or image, from its tokens or pixels."
+    )
+
+    def __post_init__(self) -> None:
+        if not 0 < (temperature := float(self.temperature)) < math.inf:
+            raise UqError(
+                f"--temperature is {temperature:g}. Give a finite number above 0, such as 1.5."
+            )
+        reduce = choose("reduction", self.reduce, REDUCTIONS) if self.reduce else None
+        _store(self, temperature=temperature, reduce=reduce)
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    """Where and how to compute the scores."""
+
+    device: str = flag(
+        "DEVICE",
+        "auto (default), cpu, cuda or cuda:N. auto uses a GPU only when the input is large enough "
+        "to repay its start-up.",
+        "auto",
+    )
+    threads: int | None = flag("N", "The most CPU threads to use. Default: every core.", None, int)
+    fuse: bool | None = flag(
+        "", "Use compiled code. Default: when the input is large enough to repay it.", None, bool
+    )
+    scheduler: str | None = flag(
+        "ADDRESS", "Score on this Dask cluster, whose workers see the same files."
+    )
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device := canonical(str(self.device))):
+            raise UqError(f"unknown device '{device}'. Choose from auto, cpu, cuda and cuda:N.")
+        if self.threads is not None and self.threads < 1:
+            raise UqError(
+                f"--threads is {self.threads}. Give 1 or more, or leave it out to use every core."
+            )
+        _store(self, device=device)
+
+
+@dataclass(frozen=True)
+class Options:
+    read: ReadOptions
+    measure: MeasureOptions
+    engine: EngineOptions
+    monitor: Monitor
+
+    @staticmethod
+    def of(keywords: Mapping[str, Any]) -> "Options":
+        """From flags or keywords. None means the default, and other names are passed over."""
+        given = {name: value for name, value in keywords.items() if value is not None}
+
+        def build(group: type[Result]) -> Result:
+            return group(**{name: given[name] for name in fields_of(group) if name in given})
+
+        monitor = given.get("monitor") or Monitor()
+        return Options(build(ReadOptions), build(MeasureOptions), build(EngineOptions), monitor)
+
+
+def fields_of(*groups: Any, without: Sequence[str] = ()) -> dict[str, dataclasses.Field[Any]]:
+    fields = (field for group in groups for field in dataclasses.fields(group))
+    return {field.name: field for field in fields if field.name not in without}
+
+
+READING = fields_of(ReadOptions)
+SCORING = fields_of(MeasureOptions, ReadOptions, EngineOptions)
+DECIDING = fields_of(ReadOptions, EngineOptions, without=["scheduler"])
+CALIBRATING = DECIDING | {"temperature": SCORING["temperature"]}
+_NOT_FOR_POLICIES = {
+    "scheduler": "policies need the outputs themselves, which stay with a cluster's workers",
+    "reduce": "policies decide on each token or pixel, since a sample has no single prediction",
+    "rule": "a threshold is for one score, which `calibrate` takes as `measure`",
+    "approx": "a threshold is for one score, which `calibrate` takes as `measure`",
+    "measure": "the policy fixes it",
+    "temperature": "the policy fixes it",
+}
+
+
+def takes(
+    fields: Mapping[str, dataclasses.Field[Any]],
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Turn a workflow's `options` parameter into one keyword per field, and `monitor`."""
+
+    def decorate(workflow: Callable[..., Result]) -> Callable[..., Result]:
+        signature = inspect.signature(workflow)
+        defaults = {name: field.default for name, field in fields.items()} | {"monitor": None}
+        parameters = [p for p in signature.parameters.values() if p.name != "options"] + [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            for name, default in defaults.items()
+        ]
+        public = signature.replace(parameters=parameters)
+
+        @functools.wraps(workflow)
+        def call(*arguments: Any, **keywords: Any) -> Result:
+            for name in keywords.keys() - public.parameters.keys():
+                why = f"the options are {', '.join(public.parameters)}"
+                if fields in (DECIDING, CALIBRATING):
+                    why = _NOT_FOR_POLICIES.get(name, why)
+                raise TypeError(f"unexpected keyword '{name}': {why}")
+            shared = {name: keywords.pop(name) for name in defaults if name in keywords}
+            return workflow(*arguments, **keywords, options=Options.of(shared))
+
+        lines = [f"{name}: {field.metadata['help']}" for name, field in fields.items()]
+        lines.append("monitor: A `Monitor`, which is told of notes and progress.")
+        listing = (textwrap.fill(line, 92, subsequent_indent="    ") for line in lines)
+        call.__doc__ = "\n".join([inspect.getdoc(workflow) or "", "", "Options:", *listing])
+        call.__signature__ = public  # type: ignore[attr-defined]
+        return call
+
+    return decorate
+
+
+def choose(what: str, given: str, known: Sequence[str]) -> str:
+    """One of a few words, however it was spelt."""
+    if canonical(given) not in known:
+        raise unknown(what, given, known)
+    return canonical(given)
+
+
+def parse_memory(size: int | str) -> int:
+    """Bytes, from a number of them or from text such as 500MB, 2G or 1.5GiB."""
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d*)?) *(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if match:
+        unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+        if (found := int(float(match[1]) * unit)) >= _LEAST_MEMORY:
+            return found
+    raise UqError(f"--memory is '{size}'. Give a size of 1MB or more, such as 500MB or 2GB.")
+
+
+def _read_class_names(given: PathLike | Sequence[str] | None) -> tuple[str, ...] | None:
+    if isinstance(given, str | os.PathLike) and os.path.isfile(given):
+        try:
+            given = Path(given).read_text("utf-8-sig").strip().splitlines()
+        except (OSError, UnicodeError) as error:
+            raise UqError(f"{given}: cannot be read ({error}). Save one name per line.") from error
+    elif isinstance(given, str | os.PathLike):
+        if "," not in (text := os.fspath(given)):
+            raise UqError(f"{text}: no such file. Give --class-names a file, or a list: cat,dog.")
+        given = text.split(",")
+    return None if given is None else tuple(str(name).strip() for name in given)
+
+
+def _store(options: object, **checked: object) -> None:
+    """Replace what was given with its checked form, while a frozen record is being built."""
+    vars(options).update(checked)
