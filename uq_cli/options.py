@@ -29,9 +29,14 @@ JOINS = ("members", "samples")
 REDUCTIONS = ("mean", "max", "sum")
 
 
-def flag(metavar: str, help: str, default: Any = None, parsed_as: Any = str) -> Any:
-    """A field that is also a flag. `parsed_as` is the type that the command line gives it."""
-    about = {"metavar": metavar, "help": help, "parsed_as": parsed_as}
+def flag(
+    metavar: str, help: str, default: Any = None, parsed_as: Any = str, *, panel: str = ""
+) -> Any:
+    """A field that is also a flag. `parsed_as` is the type that the command line gives it.
+
+    `panel` is its heading in `--help`, if not that of its class.
+    """
+    about = {"metavar": metavar, "help": help, "parsed_as": parsed_as, "panel": panel}
     return dataclasses.field(default=default, metadata=about)
 
 
@@ -66,8 +71,11 @@ class ReadOptions:
         "N", "A label that marks unlabelled rows, such as 255. -1 and -100 always do.", None, int
     )
     memory: int = flag("SIZE", "The memory to stay within. Default: 500MB.", DEFAULT_MEMORY)
+    class_names_file: Path | None = None  # An input too, which no output may replace.
 
     def __post_init__(self) -> None:
+        if isinstance(self.class_names, str | os.PathLike) and os.path.isfile(self.class_names):
+            _store(self, class_names_file=Path(self.class_names))
         if self.first_label not in (0, 1):
             raise UqError(f"--first-label is {self.first_label}. Give 0 or 1.")
         _store(
@@ -163,7 +171,7 @@ class Options:
 
 def fields_of(*groups: Any, without: Sequence[str] = ()) -> dict[str, dataclasses.Field[Any]]:
     fields = (field for group in groups for field in dataclasses.fields(group))
-    return {field.name: field for field in fields if field.name not in without}
+    return {field.name: field for field in fields if field.metadata and field.name not in without}
 
 
 READING = fields_of(ReadOptions)
@@ -182,8 +190,12 @@ _NOT_FOR_POLICIES = {
 
 def takes(
     fields: Mapping[str, dataclasses.Field[Any]],
+    build: Callable[[Mapping[str, Any]], object] = Options.of,
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """Turn a workflow's `options` parameter into one keyword per field, and `monitor`."""
+    """Turn a workflow's `options` parameter into one keyword per field, and `monitor`.
+
+    `build` makes the workflow's `options` from those of them that were given.
+    """
 
     def decorate(workflow: Callable[..., Result]) -> Callable[..., Result]:
         signature = inspect.signature(workflow)
@@ -202,7 +214,7 @@ def takes(
                     why = _NOT_FOR_POLICIES.get(name, why)
                 raise TypeError(f"unexpected keyword '{name}': {why}")
             shared = {name: keywords.pop(name) for name in defaults if name in keywords}
-            return workflow(*arguments, **keywords, options=Options.of(shared))
+            return workflow(*arguments, **keywords, options=build(shared))
 
         lines = [f"{name}: {field.metadata['help']}" for name, field in fields.items()]
         lines.append("monitor: A `Monitor`, which is told of notes and progress.")

@@ -91,7 +91,7 @@ def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     parsed_as = about["parsed_as"]
     has_opposite = parsed_as is bool and field.default is None
     declared = option(
-        _PANELS.get(field.name, "Measures"),
+        about["panel"] or _PANELS.get(field.name, "Measures"),
         f"--{name}/--no-{name}" if has_opposite else f"--{name}",
         about["metavar"],
         about["help"],

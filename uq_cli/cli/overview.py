@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from uq_cli.backend import HostArray
-from uq_cli.pipeline.top import Top, highest
+from uq_cli.pipeline.score_rows import TopRows, highest
 from uq_cli.spec import Header
 from uq_cli.store.write.rows import Chunk, flatten
 from uq_cli.text import printable
@@ -48,7 +48,7 @@ def print_overview(
 ) -> None:
     leader = next((name for name in _RANK_BY if name in measures), measures[0])
     ranges = {name: _Range() for name in measures}
-    top = Top(leader, _SHOWN)
+    top = TopRows(leader, _SHOWN)
     for chunk in chunks:
         rows = flatten(chunk, header)
         for name, seen in ranges.items():
