@@ -1,10 +1,20 @@
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+from scipy.stats import entropy
 
 import uq_cli
+from uq_cli.backend import Backend
 from uq_cli.engine import plan
+from uq_cli.engine.run import run
+from uq_cli.measures.compute import Job
 from uq_cli.measures.point import Point
+from uq_cli.measures.registry import MEASURES
+from uq_cli.options import Options
+from uq_cli.pipeline.inputs import Inputs
 from uq_cli.spec import Header
 
 
@@ -95,3 +105,17 @@ def test_chunks_in_flight_fit_the_budget(threads, memory):
     header = Header("logits", 10**9, classes=1000, members=5)
     rows = plan.Plan.for_cpu(threads, fused=True, memory=memory).block_rows(header)
     assert 0 < (threads + 2) * rows * 5000 * 4 < memory / 2
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_one_group_is_scored_and_all_are_signed(rng, threads):
+    logits = rng.normal(size=(3, 2, 20, 4))
+    with ExitStack() as resources:
+        source = Inputs([logits], Options.of({"axes": "gmnk"}), resources).open(logits)
+        job = Job(source.header, {"entropy": MEASURES["log_bayes_2"]}, 1.0)
+        work = (job, plan.Plan(Backend(), threads, 50), source)
+        whole, one = (list(run(*work, signed=True, group=group)) for group in (None, 1))
+        assert [block.group for block, _ in run(*work, group=1)] == [1]
+    assert [list(scored.scores) for _, scored in one] == [[], ["entropy"], []]
+    assert_allclose(one[1][1].scores["entropy"], entropy(softmax(logits[1], -1).mean(0), axis=-1))
+    assert_array_equal([s.fingerprints for _, s in one], [s.fingerprints for _, s in whole])

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import uq_cli
+from uq_cli.measures.registry import MEASURES
+from uq_cli.spec import Header
 
 LOGITS = np.arange(24.0).reshape(2, 4, 3) ** 1.1
 PAIR = ["log_bayes_1", "log_excess_12", "log_total_12"]
@@ -53,6 +55,8 @@ def test_all_leaves_out_what_does_not_exist():
         "variance": "brier_excess_12",
         "msp": "zero_one_bayes_2",
         "energy": "energy_of_mean",
+        "mi": "log_excess_12",
+        "mls": "max_logit",
     }.items(),
 )
 def test_aliases(alias, name):
@@ -67,3 +71,20 @@ def test_own_scores_never_hide_a_column():
     scores = uq_cli.score(file, measure="energy,scores/energy,knn")
     assert scores["scores/energy"].tolist() == scores["knn"].tolist() == [0, 1, 2, 3]
     assert (scores["energy"] < 0).all()
+
+
+@pytest.mark.parametrize("name", ["mi", "mls", "zero_one_bayes_3"])
+def test_an_own_score_keeps_its_name_against_later_aliases(name):
+    file = {"logits": LOGITS, f"scores/{name}": np.arange(4.0)}
+    assert columns(file) == [*PAIR, name]
+    for asked in (name, "all"):
+        assert uq_cli.score(file, measure=asked)[name].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("kind", "members"), [("logits", 1), ("logits", 3), ("evidence", 1)])
+def test_constant_measures_are_those_whose_scores_do_not_vary(rng, kind, members):
+    values = 2 + rng.gamma(2, size=(members, 30, 4)).squeeze()
+    header = Header(kind, 30, 4, members)
+    scores = uq_cli.score(values, kind=kind, measure="all")
+    constant = {name for name in MEASURES if name in scores and np.ptp(scores[name]) == 0}
+    assert {name for name, m in MEASURES.items() if m.is_constant(header)} == constant

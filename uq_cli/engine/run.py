@@ -32,13 +32,13 @@ def runner_for(job: Job, plan: Plan) -> Runner:
 
 
 class ChunkScorer:
-    """Checks and scores a chunk of a block. `outcome` adds the losses, and `signed` a hash."""
+    """Checks and scores one chunk of a block. `run` explains the arguments."""
 
     def __init__(
-        self, job: Job, plan: Plan, source: Source, *, outcome: bool, signed: bool
+        self, job: Job, plan: Plan, source: Source, outcome: bool, signed: bool, group: int | None
     ) -> None:
         self._runner, self._rows = runner_for(job, plan), plan.chunk_rows(job.header)
-        self._source, self._signed = source, signed
+        self._source, self._signed, self._group = source, signed, group
         self._labels = source.labels if outcome else None
         self._as_stored = bool(plan.backend.torch_device)
 
@@ -49,22 +49,37 @@ class ChunkScorer:
         stored = block.values[start : start + self._rows]
         values, first = widened(stored), block.rows.start + start
         self._source.check(values, block.group, first)
-        truth = None if self._labels is None else self._labels[first : first + len(values)]
-        scored = self._runner(stored if self._as_stored else values, truth)
+        if self._group in (None, block.group):
+            truth = None if self._labels is None else self._labels[first : first + len(values)]
+            scored = self._runner(stored if self._as_stored else values, truth)
+        else:
+            scored = ChunkScores(np.empty(0, np.int64), {}, {})
         if self._signed:
             return dataclasses.replace(scored, fingerprints=fingerprints(values))
         return scored
 
 
 def run(
-    job: Job, plan: Plan, source: Source, *, outcome: bool = False, signed: bool = False
+    job: Job,
+    plan: Plan,
+    source: Source,
+    *,
+    outcome: bool = False,
+    signed: bool = False,
+    group: int | None = None,
 ) -> Generator[tuple[Block, ChunkScores]]:
-    """Every block and its scores."""
-    work = ChunkScorer(job, plan, source, outcome=outcome, signed=signed)
+    """Every block and its scores. `outcome` adds the losses, and `signed` each row's fingerprint.
+
+    With `group`, only that group is scored. A signature covers the whole input, so a signed run
+    still gives the other groups' blocks, with fingerprints and no scores.
+    """
+    work = ChunkScorer(job, plan, source, outcome, signed, group)
     # glibc gives freed memory back, to fault it in again for the next chunk, until it has seen a
     # larger block freed. Freeing this one saves four page faults in five.
     np.empty(31 << 20, np.uint8)
     blocks = source.blocks(plan.block_rows(job.header), resident=plan.backend.resident)
+    if group is not None and not signed:
+        blocks = (block for block in blocks if block.group == group)
     if plan.threads == 1:
         for block in blocks:
             yield block, ChunkScores.join([work(block, i) for i in work.starts(block)])

@@ -84,5 +84,5 @@ def _open(order: Order) -> tuple[ExitStack, Source, ChunkScorer]:
         plan = dataclasses.replace(order.plan, scheduler=None)
         if gpu := choose_gpu(plan.worker_device, math.inf):
             plan = Plan.for_gpu(gpu, plan.threads, fused=False)
-        scorer = ChunkScorer(job, plan, source, outcome=order.outcome, signed=order.signed)
+        scorer = ChunkScorer(job, plan, source, order.outcome, order.signed, group=None)
         return resources.pop_all(), source, scorer

@@ -1,5 +1,6 @@
 """Every measure by name: what it is, what it needs, and how to compute it."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -23,10 +24,20 @@ class Measure:
     rule: Rule | None = None
     undefined: str = "the value is undefined"  # Why a score can be NaN.
     of_mean: bool = False  # A risk that needs only the belief's mean.
+    pair: tuple[int, int] | None = None  # The indices i and j, if this is an Excess risk.
 
     @property
     def aliases(self) -> list[str]:
         return [alias for alias, name in ALIASES.items() if name == self.name]
+
+    def is_constant(self, header: Header) -> bool:
+        """Whether every sample of such outputs scores 0, so that the measure ranks nothing."""
+        if self.rule is None or self.pair is None:
+            return False
+        if header.members == 1 and not header.is_dirichlet:
+            return True
+        i, j = self.pair
+        return 1 not in self.pair and (i == j or self.rule.symmetric)
 
     def obstacle(self, header: Header) -> str | None:
         """Why outputs like these do not have this measure, or None if they do."""
@@ -51,6 +62,8 @@ ALIASES = {
     "variance": "brier_excess_12",
     "msp": "zero_one_bayes_2",
     "energy": "energy_of_mean",
+    "mi": "log_excess_12",
+    "mls": "max_logit",
 }
 
 _STAND_INS = {1: "draw", 2: "mean", 3: "centre"}
@@ -60,22 +73,16 @@ _NO_CENTRE = "there is no central prediction"
 def _risks(rule: Rule) -> Iterator[Measure]:
     risk = partial(Measure, rule=rule, undefined=_NO_CENTRE)
     for i in rule.indices:
-        compute = partial(_at, grid.bayes, (rule, i))
+        compute = partial(grid.bayes, rule=rule, i=i)
         yield risk(f"{rule.name}_bayes_{i}", f"aleatoric: {_STAND_INS[i]}", compute, of_mean=i == 2)
-    for name, sense, formula in (
-        ("excess", "epistemic", grid.excess),
-        ("total", "total", grid.total),
-    ):
-        for i in rule.indices:
-            for j in rule.indices:
-                summary = f"{sense}: {_STAND_INS[i]} vs {_STAND_INS[j]}"
-                of_mean = j == 2 and (i == 2 or (i == 1 and name == "total"))
-                compute = partial(_at, formula, (rule, i, j))
-                yield risk(f"{rule.name}_{name}_{i}{j}", summary, compute, of_mean=of_mean)
-
-
-def _at(formula: Callable[..., Array], place: tuple[object, ...], belief: object) -> Array:
-    return formula(belief, *place)
+    for i, j in itertools.product(rule.indices, repeat=2):
+        summary = f"epistemic: {_STAND_INS[i]} vs {_STAND_INS[j]}"
+        compute = partial(grid.excess, rule=rule, i=i, j=j)
+        yield risk(f"{rule.name}_excess_{i}{j}", summary, compute, of_mean=i == j == 2, pair=(i, j))
+    for i, j in itertools.product(rule.indices, repeat=2):
+        summary = f"total: {_STAND_INS[i]} vs {_STAND_INS[j]}"
+        compute = partial(grid.total, rule=rule, i=i, j=j)
+        yield risk(f"{rule.name}_total_{i}{j}", summary, compute, of_mean=i != 3 and j == 2)
 
 
 _OTHERS = [

@@ -20,9 +20,16 @@ class Defaults:
 SCORE_DEFAULTS = Defaults("1,2", ("vacuity",))
 EVAL_DEFAULTS = Defaults("all", ("vacuity", "msp", "energy_of_mean", "mean_energy"))
 
-# A score of the user's own keeps its `scores/` prefix if its name could be taken for one of these.
-_RESERVED = {"all", "index", "group", "prediction", "label", "id", "count"}
-_RESERVED |= {"axes", "signature", "uq_format"}
+# A file's own score with one of these names is written as `scores/NAME`. They are the names in
+# uq 0.1.0, and must not grow: a score keeps its bare name against any measure or alias added later.
+_RESERVED = re.compile(
+    "(log|brier|neg_log|spherical)_(bayes_[123]|(excess|total)_[123][123])"
+    "|zero_one_(bayes_[12]|(excess|total)_[12][12])"
+    "|energy_of_mean|mean_energy|max_logit|margin|gen|variation_ratio"
+    "|vacuity|dissonance|differential_entropy"
+    "|entropy|expected_entropy|mutual_information|bald|epkl|rmi|variance|msp|energy"
+    "|all|index|group|prediction|label|id|count|axes|signature|uq_format"
+)
 
 
 class Selection:
@@ -71,8 +78,8 @@ def default_score(header: Header, *, ood: bool) -> str:
 
 
 def _own_column(name: str, header: Header) -> str:
-    taken = canonical(name) in {*MEASURES, *ALIASES, *_RESERVED, *dict(header.inner)}
-    return f"scores/{name}" if taken else name
+    taken = _RESERVED.fullmatch(canonical(name)) or canonical(name) in dict(header.inner)
+    return OWN + name if taken else name
 
 
 def _find(name: str, own: Iterable[str]) -> Measure:
