@@ -5,7 +5,7 @@ import errno
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from uq_cli.text import canonical, count
@@ -15,12 +15,38 @@ VERSION = "0.1.0"
 # The `uq_format` of the files that uq writes, and the newest that it reads.
 FILE_FORMAT = 1
 
-ENSEMBLE_KINDS = ("logits", "probs", "log_probs")
-MIXTURE = "mixture"  # Of Dirichlets: saved as `alpha`, `q` and `tau`.
-DIRICHLET_KINDS = ("evidence", "alpha", MIXTURE)
-KINDS = ENSEMBLE_KINDS + DIRICHLET_KINDS
-
+MIXTURE = "mixture"  # A mixture of Dirichlets.
 OWN = "scores/"  # What the key of a user's own score starts with.
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The facts about one kind of model output. `KINDS` has them by name."""
+
+    arrays: tuple[str, ...]  # The keys under which it is saved.
+    is_dirichlet: bool = False
+    takes_prior: bool = False
+    ood_score: str = "entropy"  # The default measure for detecting OOD data.
+    mistake_score: str = "entropy"  # The default measure for detecting mistakes.
+    # The value that makes K classes equally likely, which stands in for padding.
+    uniform: Callable[[int], float] = lambda classes: 1 / classes
+
+
+KINDS = {
+    "logits": Kind(("logits",), uniform=lambda classes: 0),
+    "probs": Kind(("probs",)),
+    "log_probs": Kind(("log_probs",), uniform=lambda classes: -math.log(classes)),
+    "evidence": Kind(
+        ("evidence",), is_dirichlet=True, takes_prior=True, ood_score="vacuity", mistake_score="msp"
+    ),
+    "alpha": Kind(
+        ("alpha",), is_dirichlet=True, takes_prior=True, ood_score="vacuity", mistake_score="msp"
+    ),
+    MIXTURE: Kind(
+        ("alpha", "q", "tau"), is_dirichlet=True, ood_score="variance", mistake_score="msp"
+    ),
+}
+DIRICHLET_KINDS = tuple(name for name, kind in KINDS.items() if kind.is_dirichlet)
 
 
 class UqError(Exception):
@@ -52,7 +78,7 @@ def unknown(what: str, name: str, known: Iterable[str], advice: str = "") -> UqE
 
 @dataclass(frozen=True)
 class Header:
-    """What a set of model outputs is, apart from its values."""
+    """The kind and the shape of a set of model outputs."""
 
     kind: str
     samples: int
@@ -64,8 +90,12 @@ class Header:
     prior: tuple[float, ...] = ()  # One per class, for evidence or alpha.
 
     @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
     def is_dirichlet(self) -> bool:
-        return self.kind in DIRICHLET_KINDS
+        return self.traits.is_dirichlet
 
     @property
     def inner_shape(self) -> tuple[int, ...]:
@@ -130,7 +160,7 @@ def _shortest(number: float) -> str:
 
 
 class Monitor:
-    """Hears what a run is doing. This one ignores it; the command line shows it."""
+    """Receives notes and progress. This one ignores them; the command line's shows them."""
 
     def note(self, message: str) -> None:
         """One line on what was understood or done."""

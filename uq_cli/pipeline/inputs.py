@@ -73,7 +73,7 @@ class Inputs:
         self._found = locate(names, self._folder) if names else {}
         self.paths = [path for paths in self._found.values() for path in paths]
         # Arrays that the caller holds in memory need no disk.
-        room = self._reading.memory // budget.SCRATCH_SHARE
+        room = budget.for_scratch(self._reading.memory)
         self._scratch = Scratch(room if names else math.inf)
 
     def _exists(self, name: str) -> bool:
@@ -154,7 +154,7 @@ def _open(
     scratch: Scratch | None = None,
     held: tuple[Container, str | None] | None = None,
 ) -> Source:
-    scratch = scratch or Scratch(reading.memory // budget.SCRATCH_SHARE)
+    scratch = scratch or Scratch(budget.for_scratch(reading.memory))
 
     @cache  # However many keys are taken from a file.
     def opened(path: Path) -> Container:

@@ -36,7 +36,9 @@ def assemble(
         raise UqError(f"{given[1].container.name}: --labels matches several files. Give it one.")
     outputs = _told_apart(outputs)
 
-    space = Space(reading.memory // budget.BAND_SHARE // (1 if sharded else len(outputs)), scratch)
+    space = Space(
+        budget.for_read_ahead(reading.memory) // (1 if sharded else len(outputs)), scratch
+    )
     own = dataclasses.replace(reading, skip_labels=reading.skip_labels or bool(given))
     hint = given[0] if given and (not sharded or len(given) == len(outputs)) else None
     parts: list[Part] = []

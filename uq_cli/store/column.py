@@ -1,7 +1,9 @@
-"""Labels, ids and the like, once checked: they wait on disk if there are many."""
+"""Columns that are filled a piece at a time, and move to disk when they outgrow their room."""
 
 import bisect
-from collections.abc import Iterable, Iterator
+import math
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ PIECE = 1 << 17  # Values that are handled at a time.
 
 
 class Column(Stored):
-    """Grows along its first axis. Every slice has the one type that holds all the pieces."""
+    """An array in scratch space that grows by rows. Slices have a type that holds every piece."""
 
     def __init__(self, scratch: Scratch, pieces: Iterable[HostArray] = ()) -> None:
         self._scratch = scratch
@@ -41,17 +43,19 @@ class Column(Stored):
         while row < rows.stop:
             offset, dtype = self._places[number - 1]
             stop = min([rows.stop, *self._starts[number : number + 1]])
-            piece = np.empty((stop - row, *self.shape[1:]), dtype)
+            target = out[row - rows.start : stop - rows.start]
+            piece = target if dtype == self.dtype else np.empty(target.shape, dtype)
             offset += (row - self._starts[number - 1]) * (piece.nbytes // len(piece))
             with self._scratch.opened() as stream:
                 read_into(stream, offset, piece)
-            out[row - rows.start : stop - rows.start] = piece
+            target[...] = piece
             number, row = number + 1, stop
         return out[(slice(None), *(slice(r.start, r.stop) for r in others))]
 
     def pieces(self) -> Iterator[HostArray]:
-        for start in range(0, len(self), PIECE):
-            yield self[start : start + PIECE]
+        step = max(1, PIECE // max(1, math.prod(self.shape[1:])))
+        for start in range(0, len(self), step):
+            yield self[start : start + step]
 
     def difference(self, other: "Column") -> tuple[int, object, object] | None:
         """The first row in which two columns of one length differ, and their values there."""
@@ -61,6 +65,37 @@ class Column(Stored):
             if (rows := np.flatnonzero((a != b) & ((a == a) | (b == b)))).size:
                 return number * PIECE + int(rows[0]), a[rows[0]], b[rows[0]]
         return None
+
+
+class Spool(Mapping[str, HostArray]):
+    """Named columns that share a scratch space. Any thread may add to them.
+
+    `spool[name]` reads a whole column into memory, shaped (groups, rows), and
+    `spool.columns[name][start:stop]` reads a part of it.
+    """
+
+    def __init__(self, scratch: Scratch, groups: int = 1) -> None:
+        self.columns: dict[str, Column] = {}
+        self._scratch, self._groups, self._lock = scratch, groups, threading.Lock()
+
+    def add(self, chunk: Mapping[str, HostArray]) -> None:
+        """Append to each of the columns that `chunk` names."""
+        with self._lock:
+            for name, values in chunk.items():
+                self.columns.setdefault(name, Column(self._scratch)).add(values)
+
+    def __getitem__(self, name: str) -> HostArray:
+        column = self.columns[name]
+        return column[:].reshape(self._groups, len(column) // self._groups)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns  # Mapping's own test would read the column.
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
 
 
 class OwnScore:

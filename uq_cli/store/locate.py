@@ -27,6 +27,11 @@ def is_zarr(path: Path) -> bool:
     return path.is_dir() and any((path / mark).is_file() for mark in ZARR_MARKS)
 
 
+def root_folder(folder: str | os.PathLike[str] | None) -> Path:
+    """Where relative names start: --dir, or else $UQ_DIR, or else the current folder."""
+    return Path(folder or os.environ.get("UQ_DIR") or "").expanduser()
+
+
 def locate(names: Sequence[str], folder: str | os.PathLike[str] | None) -> dict[str, list[Path]]:
     """The files for every name that one command was given: a path, a glob or a bare name."""
     folder = folder or os.environ.get("UQ_DIR")

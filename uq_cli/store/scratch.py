@@ -1,4 +1,4 @@
-"""Bytes that are read by their offset: those of a file, and those that uq sets aside."""
+"""Bytes that are read by offset: an input file, or uq's temporary space."""
 
 import tempfile
 import threading
@@ -30,11 +30,11 @@ class FileBytes:
 
 
 class Scratch:
-    """Holds what had to be unpacked: in memory up to `room` bytes, then in a temporary file."""
+    """Temporary space: in memory up to `room` bytes, then in a file in `folder` or TMPDIR."""
 
-    def __init__(self, room: float) -> None:
-        self._room, self._end = room, 0
-        self._file = tempfile.SpooledTemporaryFile()  # noqa: SIM115
+    def __init__(self, room: float, folder: Path | None = None) -> None:
+        self._room, self._folder, self._end = room, folder, 0
+        self._file = tempfile.SpooledTemporaryFile(dir=folder)  # noqa: SIM115
         self._lock = threading.Lock()
         weakref.finalize(self, _discard, self._file)
 
@@ -44,7 +44,7 @@ class Scratch:
             yield self._file
 
     def reserve(self, size: int) -> int:
-        """The offset of so many bytes, for `write` to fill."""
+        """Set aside `size` bytes for `write` to fill, and return their offset."""
         with self._lock:
             self._end += size
             return self._end - size
@@ -58,10 +58,11 @@ class Scratch:
                 self._file.write(data if isinstance(data, bytes) else _raw(data))
                 self._file.flush()
         except OSError as error:
-            raise UqError.unwritable(f"{tempfile.gettempdir()} (set by TMPDIR)", error) from error
+            place = self._folder or f"{tempfile.gettempdir()} (set by TMPDIR)"
+            raise UqError.unwritable(place, error) from error
 
     def keep(self, values: HostArray) -> int:
-        """The offset at which `values` now lie, in C order."""
+        """Store `values` in C order, and return their offset."""
         offset = self.reserve(values.nbytes)
         self.write(offset, np.ascontiguousarray(values))
         return offset

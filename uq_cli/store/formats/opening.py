@@ -30,7 +30,7 @@ def open_container(
 ) -> Container:
     """Without `verify`, checksums that take a pass over the file are left to another process."""
     name = "stdin" if str(path) == STDIN else str(path)
-    scratch = scratch or Scratch(budget.DEFAULT // budget.SCRATCH_SHARE)
+    scratch = scratch or Scratch(budget.for_scratch(budget.DEFAULT))
     try:
         if str(path) == STDIN or not (path.is_file() or path.is_dir()):
             path = _from_pipe(path, resources)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
@@ -10,7 +11,7 @@ import orjson
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import Header
-from uq_cli.text import csv_text, json_number
+from uq_cli.text import csv_text, json_number, printable
 
 Chunk = dict[str, HostArray]
 
@@ -19,7 +20,7 @@ _WIDEST = {"f": np.float64, "i": np.int64, "u": np.uint64}
 
 
 def flatten(columns: Chunk, header: Header) -> Chunk:
-    """One entry a token or pixel in every column, a column for each such axis, and no padding."""
+    """One row per token or pixel, with a column per such axis. Padding is left out."""
     flat = {}
     for name, values in columns.items():
         per_sample = header.inner and values.ndim == 1
@@ -35,20 +36,35 @@ def flatten(columns: Chunk, header: Header) -> Chunk:
     return flat
 
 
-def write_csv(stream: TextIO, chunks: Iterable[Chunk], header: Header) -> None:
+def write_csv(
+    stream: TextIO, chunks: Iterable[Chunk], header: Header, raw_text: bool = False
+) -> None:
+    """`raw_text` leaves out the apostrophe that stops a spreadsheet running text as a formula."""
+    quote, on_terminal = _quoted if raw_text else csv_text, stream.isatty()
+
+    def field(text: str) -> str:
+        return quote(printable(text) if on_terminal else text)
+
     for number, columns in enumerate(_batches(chunks, header)):
         if number == 0:
-            stream.write(",".join(map(csv_text, columns)) + "\n")
+            stream.write(",".join(map(field, columns)) + "\n")
         fields: list[Iterable[str]] = []
         for kind, run in itertools.groupby(columns.values(), lambda values: values.dtype.kind):
             if kind in _WIDEST:
                 fields.append(_numbers(list(run), repr))
             else:
-                fields += [map(csv_text, map(str, values.tolist())) for values in run]
+                fields += [map(field, map(str, values.tolist())) for values in run]
         stream.write("\n".join([*map(",".join, zip(*fields, strict=True)), ""]))
 
 
-def write_jsonl(stream: TextIO, chunks: Iterable[Chunk], header: Header) -> None:
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
+
+
+def write_jsonl(
+    stream: TextIO, chunks: Iterable[Chunk], header: Header, raw_text: bool = False
+) -> None:
+    """`raw_text` changes nothing, since JSON always holds text as it is."""
     for columns in _batches(chunks, header):
         fields = [
             _numbers([c], lambda odd: json.dumps(json_number(odd)))

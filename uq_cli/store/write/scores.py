@@ -1,20 +1,19 @@
 """Score files, written a chunk at a time in the format that their suffix names."""
 
 import importlib.util
-import shutil
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from typing import IO, Protocol
+from typing import Protocol
 
 import h5py
 import numpy as np
 
 from uq_cli.spec import FILE_FORMAT, Header, Signature, UqError
+from uq_cli.store.column import Spool
 from uq_cli.store.formats.hdf5 import new_hdf5
+from uq_cli.store.scratch import Scratch
 from uq_cli.store.write.atomic import check_output, replacing
 from uq_cli.store.write.rows import ROW_WRITERS, Chunk, flatten
 
@@ -29,14 +28,20 @@ class Rows(Protocol):
 
 
 def check_score_file(path: Path, inputs: Iterable[Path]) -> None:
-    check_output(path, _WRITERS, inputs)
+    check_output(path, (".h5", ".hdf5", ".npz", ".csv", ".jsonl", ".parquet"), inputs)
     if path.suffix.lower() == ".parquet" and not importlib.util.find_spec("pyarrow"):
         raise UqError(f"{path}: Parquet needs the 'parquet' extra. Run: pip install pyarrow")
 
 
-def write_scores(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
+def write_scores(path: Path, chunks: Iterable[Chunk], table: Rows, raw_text: bool = False) -> None:
+    """`raw_text` is that of `write_csv`."""
+    suffix = path.suffix.lower()
     with replacing(path) as temporary:
-        _WRITERS[path.suffix.lower()](temporary, chunks, table)
+        if suffix in _WRITERS:
+            _WRITERS[suffix](temporary, chunks, table)
+        else:
+            with temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as to:
+                ROW_WRITERS[suffix[1:]](to, chunks, table.header, raw_text)
 
 
 def _settings(table: Rows) -> dict[str, int | float | str]:
@@ -45,11 +50,6 @@ def _settings(table: Rows) -> dict[str, int | float | str]:
         "axes": "n" + "".join(dict(table.header.inner)),
         "signature": str(table.signature),
     }
-
-
-def _write_text(form: str, path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-        ROW_WRITERS[form](stream, chunks, table.header)
 
 
 def _write_hdf5(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
@@ -68,23 +68,16 @@ def _write_hdf5(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
 
 
 def _write_npz(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
-    length = table.header.groups * table.header.samples
-    with ExitStack() as stack:
-        # An archive takes one array after another, so each column waits in a file of its own.
-        spools: dict[str, IO[bytes]] = {}
-        for chunk in chunks:
-            for name, values in chunk.items():
-                if name not in spools:
-                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
-                    fields = np.lib.format.header_data_from_array_1_0(values)
-                    fields |= {"shape": (length, *values.shape[1:]), "fortran_order": False}
-                    np.lib.format.write_array_header_1_0(spools[name], fields)
-                spools[name].write(values.tobytes())
-        archive = stack.enter_context(zipfile.ZipFile(path, "w"))
-        for name, spool in spools.items():
-            spool.seek(0)
-            with spool, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                shutil.copyfileobj(spool, member, 1 << 20)
+    # An archive takes one array after another, so the columns wait on the output's disk.
+    spool = Spool(Scratch(0, path.parent))
+    for chunk in chunks:
+        spool.add(chunk)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, column in spool.columns.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                fields = {"descr": column.dtype.str, "shape": column.shape, "fortran_order": False}
+                np.lib.format.write_array_header_1_0(member, fields)
+                member.writelines(piece.tobytes() for piece in column.pieces())
         for name, value in _settings(table).items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, value)
@@ -110,7 +103,5 @@ _WRITERS: dict[str, Callable[[Path, Iterable[Chunk], Rows], None]] = {
     ".h5": _write_hdf5,
     ".hdf5": _write_hdf5,
     ".npz": _write_npz,
-    ".csv": partial(_write_text, "csv"),
-    ".jsonl": partial(_write_text, "jsonl"),
     ".parquet": _write_parquet,
 }
