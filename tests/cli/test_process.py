@@ -1,6 +1,7 @@
 """What only a real process shows: imports, pipes, signals, terminals and full disks."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -44,9 +45,7 @@ PRINTING = [["score", "cifar10", *DATA], ["eval", "--id", "logits", *DATA], ["me
 
 @pytest.mark.parametrize("command", PRINTING, ids=lambda command: command[0])
 def test_a_closed_pipe_ends_the_run_quietly(command):
-    reader, writer = os.pipe()
-    os.close(reader)
-    with os.fdopen(writer, "w") as pipe:
+    with os.fdopen(broken_pipe(), "w") as pipe:
         assert finish(start(*command, stdout=pipe)) == (0, None, "")
 
 
@@ -58,7 +57,91 @@ def test_a_full_disk_behind_stdout(command):
     assert "stdout: cannot be written (No space left" in err
 
 
-@pytest.mark.parametrize("limit", [100, 20_000])
+def broken_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    return writer
+
+
+@pytest.mark.parametrize(
+    ("damage", "bound", "code"),
+    [
+        (lambda: [os.dup2(broken_pipe(), number) for number in (1, 2)], 0.5, 0),
+        (lambda: [os.dup2(broken_pipe(), number) for number in (1, 2)], 0.999, 1),
+        (lambda: os.dup2(os.open("/dev/full", os.O_WRONLY), 2), 0.5, 0),
+        (lambda: os.closerange(0, 3), 0.5, 0),
+        (lambda: os.close(1), 0.999, 1),
+    ],
+    ids=["head", "head and a failed gate", "full stderr", "all closed", "closed stdout"],
+)
+def test_broken_streams_change_neither_the_report_nor_the_exit_code(damage, bound, code):
+    command = ["eval", "--id", "logits", *DATA[:2], "--require", f"accuracy>={bound}"]
+    assert finish(start(*command, "-o", "r.json", preexec_fn=damage))[0] == code
+    assert json.loads(Path("r.json").read_text())["passed"] == (code == 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "number", "code"),
+    [(["--help"], 1, 0), (["score", "--nonsense"], 2, 2), (["score", "missing.h5"], 2, 2)],
+)
+def test_help_and_errors_keep_their_code_in_a_closed_pipe(arguments, number, code):
+    process = start(*arguments, preexec_fn=lambda: os.dup2(broken_pipe(), number))
+    assert finish(process)[0] == code
+
+
+def test_a_closed_stdin_is_bad_input():
+    code, _, err = finish(start("score", "-", preexec_fn=lambda: os.close(0)))
+    assert (code, err.startswith("error: stdin")) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("patch", "code", "said"),
+    [
+        ("raise KeyError", 70, "This is a bug in uq"),
+        ("raise EOFError", 70, "This is a bug in uq"),
+        ("raise OSError(5, 'x')", 70, "This is a bug in uq"),
+        # What Windows gives for a closed pipe.
+        ("sys.stdout.buffer.raw._raw = Windows(); print(1, flush=True)", 0, ""),
+    ],
+)
+def test_only_a_failed_gate_exits_with_1(patch, code, said):
+    script = f"""
+import errno, sys
+from uq_cli.cli import app, measures
+
+class Windows:
+    def write(self, data):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+def choose(*_):
+    {patch}
+
+measures.choose, sys.argv = choose, ["uq", "measures"]
+app.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == code
+    assert said in done.stderr if said else not done.stderr
+
+
+def test_globs_reach_uq_unexpanded_on_windows():
+    script = """
+import os, sys, types
+import typer.core
+from uq_cli.cli import app
+
+typer.core.os = types.SimpleNamespace(**vars(os) | {"name": "nt"})
+sys.argv = ["uq", "eval", "--id", "member*.npz", "--format", "json"]
+app.main()
+"""
+    for member in (1, 2):
+        np.savez(f"member{member}", logits=[[member, 0], [0, 1]], labels=[0, 1])
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True)
+    assert json.loads(done.stdout)["id"]["members"] == 2
+
+
+@pytest.mark.parametrize("limit", [pytest.param(100, marks=pytest.mark.slow), 20_000])
 @pytest.mark.parametrize("name", ["o.h5", "o.npz", "o.csv", "o.jsonl", "o.parquet", "report.json"])
 def test_a_write_that_fails_leaves_nothing(name, limit):
     import resource
@@ -81,11 +164,14 @@ def long_job(save, rng):
     return ["score", "big.h5", "--measure", "all", "--device", "cpu", "--threads", "1", "-o"]
 
 
-@pytest.mark.parametrize(("number", "name"), [(signal.SIGINT, "o.h5"), (signal.SIGTERM, "o.csv")])
+@pytest.mark.parametrize(
+    ("number", "name"),
+    [(signal.SIGINT, "o.h5"), (signal.SIGTERM, "o.csv"), (signal.SIGHUP, "o.jsonl")],
+)
 def test_an_interrupt_leaves_nothing(long_job, number, name):
     # A background shell would have the child ignore SIGINT.
     process = start(*long_job, name, "-q", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
-    while process.poll() is None and not any(p.stat().st_size for p in Path().glob(".uq-*")):
+    while process.poll() is None and not any(Path().glob(".uq-*")):
         time.sleep(0.01)
     process.send_signal(number)
     assert finish(process) == (128 + number, "", "")
@@ -106,6 +192,7 @@ def on_a_terminal(*arguments, until=None, **env):
     return shown.decode(errors="replace")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_summary_colour_and_progress(long_job):
     assert "Most uncertain" in on_a_terminal("score", "logits", *DATA)
     green = "\x1b[1;32m"
