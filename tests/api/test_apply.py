@@ -15,7 +15,7 @@ from scipy.stats import entropy
 
 import uq_cli
 from uq_cli import UqError, UqWarning
-from uq_cli.policy.document import read_policy
+from uq_cli.pipeline.decisions import read_policy
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/stored/policy-1.json"

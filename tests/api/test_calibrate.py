@@ -210,7 +210,7 @@ def test_the_seed_is_recorded_and_decides_the_split(data):
 
 
 def test_doubtful_calibrations_warn(data):
-    with pytest.warns(UqWarning, match="id comes again in 450 samples"):
+    with pytest.warns(UqWarning, match="450 samples with a repeated id"):
         uq_cli.calibrate(data | {"ids": np.arange(900) // 2}, accept_id=0.9)
     with pytest.warns(UqWarning, match="may reject nothing"):
         uq_cli.calibrate(data, accept_id=0.99, measure="variation_ratio")

@@ -55,7 +55,7 @@ def test_apply_streams_rows_and_reports_beside_them(uq, data):
     assert list(rows[0]) == ["index", "prediction", "label", "score", "decision"]
     accepted = np.array([row["decision"] == "accept" for row in rows])
     wrong = (data["logits"].argmax(1) != data["labels"])[accepted]
-    assert f"Coverage {accepted.mean():.2%}: accepted {accepted.sum()} of 600" in result.stderr
+    assert f"Accepted {accepted.mean():.2%}: {accepted.sum()} of 600" in result.stderr
     assert f"Risk {wrong.mean():.2%}: {wrong.sum()} wrong" in result.stderr
     assert "fitted on these rows" in result.stderr
     assert uq("apply", "policy.json", "val.h5", "-q").stderr == ""
@@ -126,7 +126,7 @@ def test_what_cannot_be_certified_exits_with_1_and_says_why(refused, save, data)
     command = "calibrate poor.h5 --max-risk 0.1 -o new.json"
     refused(command, "not certified", "a better model", "No policy was written.", code=1)
     command = "calibrate val.h5 --max-risk 0.01 -o policy.json"
-    refused(command, "too few rows", "policy.json is an earlier one", code=1)
+    refused(command, "too few rows", "policy.json is unchanged", code=1)
 
 
 def test_the_number_of_rows_that_is_asked_for_is_enough(uq, refused, save, rng):
@@ -159,7 +159,7 @@ BAD_OPTIONS = {
     "--max-risk 0.1 --ood-measure msp": "Add --accept-id",
     "--max-risk 0.1 --set-method aps": "Add --coverage",
     "--coverage 0.9 --set-method raps": "unknown set method 'raps'",
-    "--coverage 0.9 --measure msp": "no threshold to serve",
+    "--coverage 0.9 --measure msp": "--measure is not used by these goals",
     "--max-risk 0.1 --group 1": "holds 1 group",
     "--max-risk 0.1 --seed -1": "--seed is -1",
     "--max-risk 0.1 -o val.h5": "Use one of .json",
@@ -232,10 +232,10 @@ BAD_POLICIES = {
     "'risk.threshold' is NaN": edited("risk.threshold", np.nan),
     "'risk.threshold' is null": edited("risk.threshold", None),
     "'ood.threshold' is \"0.5\"": edited("ood.threshold", "0.5"),
-    "'risk.max_risk' is 2, but must be a number between 0 and 1": edited("risk.max_risk", 2),
+    "'risk.max_risk' is 2 (expected `float` < 1.0)": edited("risk.max_risk", 2),
     "'risk.measure' is \"luck\"": edited("risk.measure", "luck"),
     "'temperature' is -1": edited("temperature", -1),
-    "'sets' is [], but must be an object": edited("sets", []),
+    "'sets' is [] (expected `object | null`": edited("sets", []),
     "'sets.threshold_abstained' must be given": edited("sets.threshold_abstained", None),
     "does not name every class": edited("model.class_names", ["a"]),
     "'model.classes' is 10.5": edited("model.classes", 10.5),

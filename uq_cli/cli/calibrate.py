@@ -6,14 +6,17 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
 from uq_cli.cli import options
 from uq_cli.cli.options import Files, option
 from uq_cli.cli.session import session
 from uq_cli.options import CALIBRATING
+from uq_cli.text import printable
 
 _GOALS = "Goals (one or more)"
-_HOW = "Method"
+_METHOD = "Method"
+_STYLES = {"Policy": "bold", "Promised": "bold green", "Not promised": "bold yellow"}
 
 
 @options.taking(CALIBRATING)
@@ -22,28 +25,28 @@ def calibrate(
     files: Files,
     max_risk: Annotated[
         str | None,
-        option(
-            _GOALS, "--max-risk", "RATE", "Abstain so that at most this share of the rest is wrong."
-        ),
+        option(_GOALS, "--max-risk", "RATE", "The highest error rate allowed among accepted rows."),
     ] = None,
     accept_id: Annotated[
         str | None,
-        option(_GOALS, "--accept-id", "RATE", "An OOD check that passes this share of ID samples."),
+        option(
+            _GOALS, "--accept-id", "RATE", "Add an OOD check that passes this share of ID rows."
+        ),
     ] = None,
     coverage: Annotated[
         str | None,
-        option(_GOALS, "--coverage", "RATE", "Prediction sets that hold the label this often."),
+        option(_GOALS, "--coverage", "RATE", "Add prediction sets that hold the label this often."),
     ] = None,
     fit_temperature: Annotated[
         bool,
         options.switch(
-            "--fit-temperature", help="Find the T with the least log loss.", panel=_GOALS
+            "--fit-temperature", help="Find the temperature with the lowest log loss.", panel=_GOALS
         ),
     ] = False,
     measure: Annotated[
         list[str] | None,
         option(
-            _HOW,
+            _METHOD,
             "--measure",
             "NAME",
             "The score to threshold: one of `uq measures`, or your own. Default: entropy; for a "
@@ -51,16 +54,16 @@ def calibrate(
         ),
     ] = None,
     ood_measure: Annotated[
-        str | None, option(_HOW, "--ood-measure", "NAME", "Another score for the OOD check.")
+        str | None, option(_METHOD, "--ood-measure", "NAME", "A different score for the OOD check.")
     ] = None,
     set_method: Annotated[
         str | None,
-        option(_HOW, "--set-method", "NAME", "lac (default; smallest sets) or aps (adaptive)."),
+        option(_METHOD, "--set-method", "NAME", "lac (default; smallest sets) or aps (adaptive)."),
     ] = None,
     delta: Annotated[
         str | None,
         option(
-            _HOW,
+            _METHOD,
             "--delta",
             "RATE",
             "The chance that any promise fails. Default: 0.05 for --max-risk, while the others "
@@ -68,10 +71,10 @@ def calibrate(
         ),
     ] = None,
     group: Annotated[
-        int | None, option(_HOW, "--group", "I", "Which of several groups to calibrate, from 0.")
+        int | None, option(_METHOD, "--group", "I", "Which of several groups to calibrate, from 0.")
     ] = None,
     seed: Annotated[
-        int, option(_HOW, "--seed", "N", "Seeds the split of the rows. Default: 0.")
+        int, option(_METHOD, "--seed", "N", "Seed for splitting the rows. Default: 0.")
     ] = 0,
     out: Annotated[
         str | None,
@@ -88,8 +91,8 @@ def calibrate(
       uq calibrate cifar10.h5 --accept-id 0.95 --coverage 0.99 -o policy.json
     """
     from uq_cli.api.calibrate import calibrate
-    from uq_cli.cli.policy_view import print_policy
     from uq_cli.policy.fit import NotCertified
+    from uq_cli.policy.wording import describe
 
     with session(quiet) as monitor:
         given = options.keywords(context, monitor)
@@ -97,11 +100,22 @@ def calibrate(
         try:
             policy = calibrate(given.pop("files"), **given)
         except NotCertified as refusal:
-            stale = f", so {out} is an earlier one" if out and os.path.exists(out) else ""
+            stale = f", so {out} is unchanged" if out and os.path.exists(out) else ""
             monitor.say("not certified", "bold red", f"{refusal} No policy was written{stale}.")
             raise typer.Exit(1) from None
         if out == "-":
             sys.stdout.write(policy.to_json())
         else:
-            print_policy(Console(), policy)
+            _print_sections(Console(), describe(policy))
             monitor.note(f"wrote {out}" if out else "To keep this policy, add -o policy.json.")
+
+
+def _print_sections(console: Console, sections: dict[str, list[str]]) -> None:
+    for number, (title, lines) in enumerate(sections.items()):
+        if number:
+            console.print()
+        console.print(Text(title, style=_STYLES[title]))
+        for line in lines:
+            wrapped = Text(printable(line)).wrap(console, max(console.width - 2, 20))
+            for row, text in enumerate(wrapped):
+                console.print(Text(("  " if row else "- ") + text.plain.rstrip()), soft_wrap=True)

@@ -1,16 +1,10 @@
-"""What `calibrate` and `apply` share: one model's outputs, and the scores that decide."""
+"""What `calibrate` and `apply` share: choosing one model's outputs, and finding its scores."""
 
-import dataclasses
 import numbers
-from collections.abc import Iterator
 
-from uq_cli.backend import Backend, HostArray
-from uq_cli.engine.plan import Plan
-from uq_cli.measures.compute import Job
 from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
-from uq_cli.policy.record import Model, Policy
-from uq_cli.policy.sets import METHODS
+from uq_cli.policy.fields import Model
 from uq_cli.spec import OWN, UqError, short_prior
 from uq_cli.store.source import Source
 from uq_cli.text import canonical, count
@@ -42,16 +36,6 @@ def find_score(source: Source, name: str) -> tuple[str, Measure | str]:
     return OWN + column if isinstance(column, str) else canonical(name), column
 
 
-def class_scores(job: Job, method: str, values: HostArray) -> Iterator[tuple[slice, HostArray]]:
-    """The set score of every class, for a few rows of `values` at a time."""
-    measure = Measure(method, "", lambda belief: METHODS[method](belief.mean))
-    job = dataclasses.replace(job, measures={method: measure})
-    step = Plan.for_cpu(1, fused=False).chunk_rows(job.header)
-    for start in range(0, len(values), step):
-        rows = slice(start, start + step)
-        yield rows, job.run(Backend(), values[rows]).scores[method].reshape(-1, job.header.classes)
-
-
 def model_of(source: Source, group: int) -> Model:
     header, names = source.header, source.class_names
     return Model(
@@ -63,38 +47,3 @@ def model_of(source: Source, group: int) -> Model:
         prior=short_prior(header.prior),
         class_names=None if names is None else tuple(names.tolist()),
     )
-
-
-def check_suits(policy: Policy, source: Source) -> None:
-    """Refuse outputs on which the policy's thresholds would mean something else."""
-    fitted, found = policy.model, model_of(source, 0)
-
-    def refuse(ours: object, theirs: object, advice: str) -> UqError:
-        return UqError(f"{source.name}: it has {ours}, but the policy is for {theirs}. {advice}")
-
-    again = "Give outputs of the model that was calibrated, or calibrate this one."
-    if found.kind != fitted.kind:
-        raise refuse(found.kind, fitted.kind, again)
-    if found.classes != fitted.classes:
-        raise refuse(count(found.classes, "class"), f"{fitted.classes:,}", again)
-    if found.members != fitted.members:
-        raise refuse(count(found.members, "member"), f"{fitted.members:,}", again)
-    if len(found.inner_axes) != len(fitted.inner_axes):
-        ours, theirs = (f"n{model.inner_axes}" for model in (found, fitted))
-        raise refuse(f"the sample axes {ours}", theirs, f"Check --axes. {again}")
-    if found.prior != (prior := short_prior(fitted.prior)):
-        ours, theirs = (",".join(map(repr, values)) for values in (found.prior, prior))
-        raise refuse(
-            f"the prior {ours}", theirs, "If it is the same model, give that with --prior."
-        )
-    if found.class_names and fitted.class_names:
-        for n, (ours, theirs) in enumerate(zip(found.class_names, fitted.class_names, strict=True)):
-            if ours != theirs:
-                raise refuse(f"'{ours}' as class {n}", f"'{theirs}'", again)
-    for check in policy.checks.values():
-        own = check.measure.removeprefix(OWN)
-        if own != check.measure and own not in source.own_scores:
-            raise UqError(
-                f"{source.name}: the policy decides by '{check.measure}', which this lacks. "
-                "Save that score beside the outputs."
-            )

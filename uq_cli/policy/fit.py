@@ -1,92 +1,115 @@
-"""Fits a policy's parts in turn. Each has its own rows, so its promise holds given the rest."""
+"""Fits a policy's thresholds in turn, each on its own rows, so that every promise holds."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.policy.goals import Goals
-from uq_cli.policy.record import OodCheck, RiskCheck, Sets
+from uq_cli.policy.fields import OodCheck, RiskCheck, Sets
+from uq_cli.policy.goals import OOD, RISK, SETS, Goals
+from uq_cli.policy.record import Policy
 from uq_cli.policy.wording import percent
 from uq_cli.spec import OWN, UqError, warn
-from uq_cli.stats.thresholds import (
-    RiskTests,
-    conformal_rows,
-    conformal_threshold,
-    grid_rows,
-    widen,
-)
+from uq_cli.stats.thresholds import RiskTests, conformal_rows, conformal_threshold, grid_rows, widen
 from uq_cli.text import count
 
 
 class NotCertified(UqError):
-    """The input is sound, but does not support the promise that was asked for."""
+    """The input is valid, but does not support the promise that was asked for."""
 
 
 @dataclass(frozen=True)
-class Fitter:
-    source: str
-    goals: Goals
+class ScoredRows:
+    """The calibration rows. Every array has one entry per row."""
 
-    def ood(self, measure: str, scores: HostArray) -> OodCheck:
-        level, delta = self.goals.accept_id, self.goals.each_delta
-        assert level is not None
-        threshold = conformal_threshold(scores, level, delta)
-        if math.isnan(threshold):
-            raise NotCertified(
-                f"{self.source}: no threshold accepts {percent(level)} of rows, since {measure} is "
-                f"undefined for {np.isnan(scores).mean():.1%} of them. Choose another score."
-            )
-        threshold = float(_allow_rounding(measure, threshold))
-        highest = np.nanmax(scores)
-        if threshold >= highest and (highest == math.inf or np.sum(scores == highest) > 1):
+    measures: Mapping[str, str]  # For OOD and RISK, the name of the score that is thresholded.
+    scores: Mapping[str, HostArray]
+    wrong: HostArray
+    label_scores: HostArray  # The true class's entry in `class_scores`.
+
+
+def fit_thresholds(
+    policy: Policy, goals: Goals, parts: Mapping[str, HostArray], rows: ScoredRows
+) -> Policy:
+    """Add the checks and sets to a policy that has its temperature. `parts` is `goals.split`."""
+    source, size = policy.calibration.source, len(rows.wrong)
+    if OOD in parts:
+        name, own = rows.measures[OOD], parts[OOD]
+        policy = replace(policy, ood=_fit_ood(source, goals, name, rows.scores[name][own]))
+    if RISK in parts:
+        name, own = rows.measures[RISK], parts[RISK]
+        passed = np.where(policy.failed(rows.scores, size), np.nan, rows.scores[name])
+        policy = replace(policy, risk=_fit_risk(source, goals, name, passed[own], rows.wrong[own]))
+    accepted = policy.failed(rows.scores, size) == 0
+    if SETS in parts:
+        scores = rows.label_scores[parts[SETS]]
+        policy = replace(policy, sets=_fit_sets(source, goals, scores, accepted[parts[SETS]]))
+    calibration = replace(policy.calibration, abstained=int((~accepted).sum()))
+    return replace(policy, calibration=calibration)
+
+
+def _fit_ood(source: str, goals: Goals, measure: str, scores: HostArray) -> OodCheck:
+    level, delta = goals.accept_id, goals.each_delta
+    assert level is not None
+    threshold = conformal_threshold(scores, level, delta)
+    if math.isnan(threshold):
+        raise NotCertified(
+            f"{source}: no threshold accepts {percent(level)} of rows, since {measure} is "
+            f"undefined for {np.isnan(scores).mean():.1%} of them. Choose another score."
+        )
+    threshold = float(_allow_rounding(measure, threshold))
+    highest = np.nanmax(scores)
+    if threshold >= highest and (highest == math.inf or np.sum(scores == highest) > 1):
+        warn(
+            f"{source}: the OOD threshold is the highest value of {measure}, at which "
+            "rows tie, so it may reject nothing. Choose a score with fewer ties."
+        )
+    return OodCheck(measure, threshold, level, delta, len(scores))
+
+
+def _fit_risk(
+    source: str, goals: Goals, measure: str, scores: HostArray, wrong: HostArray
+) -> RiskCheck:
+    """The rows are in random order. One that an earlier check rejects has a NaN score."""
+    alpha, delta, proposing = goals.max_risk, goals.risk_delta, grid_rows(len(scores))
+    assert alpha is not None
+    proposed = scores[:proposing][~np.isnan(scores[:proposing])]
+    grid = np.unique(np.append(_allow_rounding(measure, proposed), math.inf))
+    tests = RiskTests(grid, scores[proposing:], wrong[proposing:])
+    if (best := tests.certify(alpha, delta)) is None:
+        raise NotCertified(
+            f"{source}: no threshold on {measure} can be certified for a risk of "
+            f"{percent(alpha)}. {_why_not(tests, alpha, delta)}"
+        )
+    counts = len(scores), int(tests.accepted[best]), int(tests.wrong[best])
+    return RiskCheck(measure, float(grid[best]), alpha, delta, *counts)
+
+
+def _fit_sets(source: str, goals: Goals, scores: HostArray, accepted: HostArray) -> Sets:
+    """Abstained rows get their own threshold, since a shared one would cover too few of them."""
+    assert goals.coverage is not None
+    level, delta = goals.coverage, goals.sets_delta
+    needed = conformal_rows(level, delta)
+
+    def threshold(rows: HostArray, which: str) -> float:
+        # With no abstained rows, their threshold is not worth a warning.
+        if len(rows) < needed and (len(rows) or which == "accepted"):
             warn(
-                f"{self.source}: the OOD threshold is the highest value of {measure}, at which "
-                "rows tie, so it may reject nothing. Choose a score with fewer ties."
+                f"{source}: the sets of {which} rows hold every class, since --coverage "
+                f"had {count(len(rows), 'such row')} and needs {needed:,}. Calibrate on "
+                "more data."
             )
-        return OodCheck(measure, threshold, level, delta, len(scores))
+        return float(widen(conformal_threshold(rows, level, delta)))
 
-    def risk(self, measure: str, scores: HostArray, wrong: HostArray) -> RiskCheck:
-        """The rows are in random order. One that an earlier check rejects has a NaN score."""
-        alpha, delta, aside = self.goals.max_risk, self.goals.risk_delta, grid_rows(len(scores))
-        assert alpha is not None
-        proposed = scores[:aside][~np.isnan(scores[:aside])]
-        grid = np.unique(np.append(_allow_rounding(measure, proposed), math.inf))
-        tests = RiskTests(grid, scores[aside:], wrong[aside:])
-        if (best := tests.certify(alpha, delta)) is None:
-            raise NotCertified(
-                f"{self.source}: no threshold on {measure} can be certified for a risk of "
-                f"{percent(alpha)}. {_why_not(tests, alpha, delta)}"
-            )
-        counts = len(scores), int(tests.accepted[best]), int(tests.wrong[best])
-        return RiskCheck(measure, float(grid[best]), alpha, delta, *counts)
-
-    def sets(self, scores: HostArray, accepted: HostArray) -> Sets:
-        """`scores` are the true classes'. Abstained rows are the hard ones, so they get their own
-        threshold: a shared one would cover them far less often than it says."""
-        goals = self.goals
-        assert goals.coverage is not None
-        level, delta = goals.coverage, goals.sets_delta
-        needed = conformal_rows(level, delta)
-
-        def threshold(rows: HostArray, fate: str) -> float:
-            # Where nothing is abstained on, no set is too large.
-            if len(rows) < needed and (len(rows) or fate == "accepted"):
-                warn(
-                    f"{self.source}: the sets of {fate} rows hold every class, since --coverage "
-                    f"had {count(len(rows), 'such row')} and needs {needed:,}. Calibrate on "
-                    "more data."
-                )
-            return float(widen(conformal_threshold(rows, level, delta)))
-
-        usual = threshold(scores[accepted], "accepted")
-        other = threshold(scores[~accepted], "abstained") if goals.abstains else None
-        return Sets(goals.method, usual, other, level, goals.each_delta, len(scores))
+    usual = threshold(scores[accepted], "accepted")
+    other = threshold(scores[~accepted], "abstained") if goals.abstains else None
+    return Sets(goals.method, usual, other, level, goals.each_delta, len(scores))
 
 
 def _allow_rounding(measure: str, thresholds: HostArray | float) -> HostArray:
-    """The user's own scores are read, not computed, so they need no allowance."""
+    """Computed scores can round differently on another device. Saved scores cannot."""
     return np.asarray(thresholds) if measure.startswith(OWN) else widen(thresholds)
 
 

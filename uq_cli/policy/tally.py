@@ -6,20 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from uq_cli.backend import HostArray
+from uq_cli.policy.decide import Decision
 from uq_cli.policy.record import Policy
 from uq_cli.policy.wording import percent
 from uq_cli.spec import warn
 from uq_cli.stats.thresholds import binomial_cdf, rates_differ
 from uq_cli.text import count
 
-_CHANCE = 1e-3
-# With many rows any difference is significant. This much of the rarer outcome's rate is far.
-_FAR = 0.2
+_SIGNIFICANCE = 1e-3
+# With many rows any difference is significant, so a rate must also change by this share of itself.
+_LEAST_CHANGE = 0.2
 
 
 @dataclass(frozen=True)
 class Reached:
-    """A rate is None where it is undefined. With tokens or pixels, samples weigh the same."""
+    """What a policy achieved. Every sample weighs the same, and an undefined rate is None."""
 
     rows: int
     accepted: int
@@ -37,23 +38,18 @@ class Tally:
         self._counts: dict[str, int] = defaultdict(int)
         self._weights: dict[str, float] = defaultdict(float)
 
-    def add(
-        self,
-        real: HostArray,
-        accepted: HostArray,
-        prediction: HostArray,
-        labels: HostArray | None,
-        sets: HostArray | None,
-    ) -> None:
-        """Whole samples, with one entry a row. `real` is False for padding."""
-        events = {"rows": real, "accepted": real & accepted}
+    def add(self, decision: Decision, labels: HostArray | None) -> None:
+        """Count the rows of some whole samples."""
+        prediction, accepted, sets = decision.prediction, decision.accept, decision.set
+        real = prediction >= 0
+        events = {"rows": real, "accepted": accepted}
         if sets is not None:
             events["size"] = sets.sum(axis=1)
         if labels is not None:
             known = labels >= 0
             wrong = known & (prediction != labels)
-            events |= {"labelled": known, "wrong": wrong}
-            events |= {"judged": known & accepted, "missed": wrong & accepted}
+            events |= {"labelled": known, "accepted_labelled": known & accepted}
+            events |= {"wrong": wrong, "accepted_wrong": wrong & accepted}
             if sets is not None:
                 events["covered"] = known & sets[np.arange(len(labels)), np.maximum(labels, 0)]
         lengths = np.maximum(real.reshape(-1, self._width).sum(axis=1), 1)
@@ -74,7 +70,7 @@ class Tally:
             accepted=counts["accepted"],
             labelled=counts["labelled"],
             coverage=rate("accepted", "rows"),
-            risk=rate("missed", "judged"),
+            risk=rate("accepted_wrong", "accepted_labelled"),
             error=rate("wrong", "labelled"),
             set_coverage=rate("covered", "labelled"),
             set_size=rate("size", "rows"),
@@ -86,13 +82,13 @@ class Tally:
         if policy.abstains and reached.coverage is not None:
             usual = 1 - policy.calibration.abstained / policy.calibration.rows
             lines = [
-                f"Coverage {reached.coverage:.2%}: accepted {reached.accepted:,} of "
+                f"Accepted {reached.coverage:.2%}: {reached.accepted:,} of "
                 f"{count(reached.rows, 'row')}. In calibration it was {usual:.2%}."
             ]
         if reached.risk is not None:
             noun = "accepted row" if reached.labelled == reached.rows else "labelled, accepted row"
-            line = f"Risk {reached.risk:.2%}: {counts['missed']:,} wrong of "
-            line += f"{count(counts['judged'], noun)}."
+            line = f"Risk {reached.risk:.2%}: {counts['accepted_wrong']:,} wrong of "
+            line += f"{count(counts['accepted_labelled'], noun)}."
             if policy.risk:
                 line += f" Promised: at most {percent(policy.risk.max_risk)}."
             lines.append(line)
@@ -112,26 +108,28 @@ class Tally:
     def warn_of_shift(self) -> None:
         """The tests count samples, not tokens, since only samples are independent."""
         policy, reached, weights = self._policy, self.reached, self._weights
-        signs, calibration = [], policy.calibration
+        symptoms, calibration = [], policy.calibration
         if reached.coverage is not None:
             now, then = 1 - reached.coverage, calibration.abstained / calibration.rows
             rows = weights["rows"]
-            if abs(now - then) > _FAR * min(then, 1 - then) and rates_differ(
+            if abs(now - then) > _LEAST_CHANGE * min(then, 1 - then) and rates_differ(
                 now * rows, rows, calibration.abstained, calibration.rows
             ):
-                signs.append(f"it abstains on {now:.1%} of rows, against {then:.1%} in calibration")
+                symptoms.append(
+                    f"it abstains on {now:.1%} of rows, against {then:.1%} in calibration"
+                )
         if (risk := policy.risk) and reached.risk is not None:
-            right = weights["judged"] - weights["missed"]
-            if binomial_cdf(right, weights["judged"], 1 - risk.max_risk) < _CHANCE:
-                signs.append(f"the risk is {reached.risk:.1%}, above {percent(risk.max_risk)}")
+            trials, wrong = weights["accepted_labelled"], weights["accepted_wrong"]
+            if binomial_cdf(trials - wrong, trials, 1 - risk.max_risk) < _SIGNIFICANCE:
+                symptoms.append(f"the risk is {reached.risk:.1%}, above {percent(risk.max_risk)}")
         if (sets := policy.sets) and (covered := reached.set_coverage) is not None:
             promised = sets.coverage * sets.rows, sets.rows
             if covered < sets.coverage and rates_differ(
                 weights["covered"], weights["labelled"], *promised
             ):
-                signs.append(f"the sets cover {covered:.1%}, below {percent(sets.coverage)}")
-        if signs:
+                symptoms.append(f"only {covered:.1%} of the sets hold the label")
+        if symptoms:
             warn(
-                f"{self._source}: {'; '.join(signs)}. The data seems to have shifted, and then the "
-                "policy promises nothing. Calibrate again on data like this."
+                f"{self._source}: {'; '.join(symptoms)}. The data seems to have shifted, so "
+                "the promises may not hold. Calibrate again on data like this."
             )

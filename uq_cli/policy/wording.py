@@ -1,18 +1,26 @@
-"""A policy in plain words."""
+"""A policy in plain words. The sentences of `promises` and `limits` are stored in its JSON."""
 
 import math
 from decimal import Decimal
 
-from uq_cli.policy.record import OodCheck, Policy, RiskCheck
+from uq_cli.measures.registry import ALIASES
+from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck
 from uq_cli.text import count
 
+# Scores that equal a constant minus a familiar quantity: that quantity, and the constant.
+_REVERSED = {
+    ALIASES["msp"]: ("top probability", 1),
+    "margin": ("gap between the top two probabilities", 1),
+    "max_logit": ("top logit", 0),
+}
 
-def percent(share: float) -> str:
-    """A goal, with all the digits that it was given."""
-    return f"{(Decimal(str(share)) * 100).normalize():f}%"
+
+def percent(rate: float) -> str:
+    """A rate as a percentage, with all the digits that it was given."""
+    return f"{(Decimal(str(rate)) * 100).normalize():f}%"
 
 
-def describe(policy: Policy) -> dict[str, list[str]]:
+def describe(policy: PolicyFields) -> dict[str, list[str]]:
     sections = {
         "Policy": rules(policy),
         "Promised": promises(policy),
@@ -21,7 +29,7 @@ def describe(policy: Policy) -> dict[str, list[str]]:
     return {title: lines for title, lines in sections.items() if lines}
 
 
-def rules(policy: Policy) -> list[str]:
+def rules(policy: PolicyFields) -> list[str]:
     lines, calibration = [], policy.calibration
     if fit := policy.temperature_fit:
         lines.append(
@@ -31,47 +39,47 @@ def rules(policy: Policy) -> list[str]:
     elif policy.temperature != 1:
         lines.append(f"Divide the logits by T = {policy.temperature:g}, as given.")
     if ood := policy.ood:
-        lines.append(f"OOD check: {_abstain(ood)}. Set on {count(ood.rows, 'row')}.")
+        lines.append(f"OOD check: {_abstain_rule(ood)}. Set on {count(ood.rows, 'row')}.")
     if risk := policy.risk:
         lines.append(
-            f"Risk check: {_abstain(risk)}. Set on {count(risk.rows, 'row')}: it accepted "
-            f"{risk.accepted:,} of those that tested it, with {risk.wrong:,} wrong."
+            f"Risk check: {_abstain_rule(risk)}. Set on {count(risk.rows, 'row')}: in the test "
+            f"it accepted {risk.accepted:,}, with {risk.wrong:,} wrong."
         )
     if sets := policy.sets:
-        reach = _reach(sets.method, sets.threshold)
+        rule = _set_rule(sets.method, sets.threshold)
         if sets.threshold_abstained is not None:
-            reach += f"; after abstaining, {_reach(sets.method, sets.threshold_abstained)}"
-        lines.append(f"Sets: {reach}. Set on {count(sets.rows, 'row')}.")
+            rule += f"; after abstaining, {_set_rule(sets.method, sets.threshold_abstained)}"
+        lines.append(f"Sets: {rule}. Set on {count(sets.rows, 'row')}.")
     if policy.abstains:
         rate = calibration.abstained / calibration.rows
         lines.append(f"It abstains on {rate:.1%} of the {calibration.rows:,} calibration rows.")
     return lines
 
 
-def promises(policy: Policy) -> list[str]:
+def promises(policy: PolicyFields) -> list[str]:
     lines, deltas = [], []
     if risk := policy.risk:
         accepted = "rows that pass both checks" if policy.ood else "accepted rows"
         lines.append(
-            f"{_how(risk.delta)}, at most {percent(risk.max_risk)} of {accepted} are wrong."
+            f"{_confidence(risk.delta)}, at most {percent(risk.max_risk)} of {accepted} are wrong."
         )
         deltas.append(risk.delta)
     if ood := policy.ood:
         passes = "pass the OOD check" if risk else "are accepted"
         lines.append(
-            f"{_how(ood.delta)}, at least {percent(ood.accept_id)} of in-distribution rows "
+            f"{_confidence(ood.delta)}, at least {percent(ood.accept_id)} of in-distribution rows "
             f"{passes}."
         )
         deltas.append(ood.delta or math.nan)
     if sets := policy.sets:
         each = ", of accepted and of abstained rows alike" if policy.abstains else ""
         lines.append(
-            f"{_how(sets.delta)}, the set holds the true class for at least "
+            f"{_confidence(sets.delta)}, the set holds the true class for at least "
             f"{percent(sets.coverage)} of rows{each}."
         )
         deltas.append(sets.delta or math.nan)
     if len(deltas) > 1 and sum(deltas) < 1:
-        lines.append(f"{_how(sum(deltas))}, all of these hold together.")
+        lines.append(f"{_confidence(sum(deltas))}, all of these hold together.")
     if lines and policy.model.inner_axes:
         lines.append(
             "A row here is one token or pixel drawn at random from a new sample, so that long and "
@@ -80,7 +88,7 @@ def promises(policy: Policy) -> list[str]:
     return lines
 
 
-def limits(policy: Policy) -> list[str]:
+def limits(policy: PolicyFields) -> list[str]:
     if not policy.abstains and not policy.sets:
         return [
             "Anything about errors: a temperature only rescales confidence, and never abstains."
@@ -105,13 +113,18 @@ def limits(policy: Policy) -> list[str]:
     return lines
 
 
-def _abstain(check: OodCheck | RiskCheck) -> str:
+def _abstain_rule(check: OodCheck | RiskCheck) -> str:
     if check.threshold == math.inf:
         return f"no threshold is needed, so abstain only if {check.measure} is undefined"
-    return f"abstain unless {check.measure} <= {check.threshold:.6g}"
+    measure, threshold = ALIASES.get(check.measure, check.measure), f"{check.threshold:.6g}"
+    if measure not in _REVERSED:
+        return f"abstain unless {check.measure} <= {threshold}"
+    quantity, constant = _REVERSED[measure]
+    # In decimal, so that a small threshold keeps its digits and 1 - 1e-9 is not shown as 1.
+    return f"abstain unless {quantity} >= {constant - Decimal(threshold)}"
 
 
-def _reach(method: str, threshold: float) -> str:
+def _set_rule(method: str, threshold: float) -> str:
     if threshold >= 1:
         return "every class"
     if threshold < 0.5 and method == "lac":
@@ -121,7 +134,7 @@ def _reach(method: str, threshold: float) -> str:
     return f"the prediction and the next likeliest, up to a total probability of {threshold:.8g}"
 
 
-def _how(delta: float | None) -> str:
+def _confidence(delta: float | None) -> str:
     if delta is None:
         return "On average over calibration sets"
     # Rounded down, so that it never claims more than was shown.

@@ -6,7 +6,6 @@ from functools import cache
 from typing import TypeAlias
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import softmax
 
 from uq_cli.backend import HostArray, logsumexp
@@ -19,7 +18,7 @@ _FLOOR = -700.0
 
 
 class Batch:
-    """Float64 logits (rows, members, classes), of which some member's is finite at each label."""
+    """Float64 logits, (rows, members, classes). Each label needs a finite logit in some member."""
 
     def __init__(self, logits: HostArray, labels: HostArray) -> None:
         with np.errstate(over="ignore"):
@@ -36,7 +35,7 @@ class Batch:
         return float(np.sum(math.log(members.shape[1]) - logsumexp(np, members, axis=1)))
 
     def slope(self, temperature: float) -> float:
-        """Of the loss, in 1 / T: each member's, weighted by the probability it gives the label."""
+        """d loss / d(1 / T): the members' slopes, weighted by their probability of the label."""
         weights = self._weights(temperature)
         totals = np.einsum("nmk->nm", weights)
         members = self._true / temperature - np.log(totals)
@@ -49,7 +48,7 @@ class Batch:
         return np.asarray(np.exp(np.maximum(scaled, _FLOOR, out=scaled), out=scaled))
 
 
-# Each call is one pass over the rows, to try so many temperatures.
+# Each call is one pass over the rows. It is given the number of temperatures tried, for progress.
 Batches: TypeAlias = Callable[[int], Iterable[Batch]]
 
 
@@ -64,15 +63,16 @@ def best_temperature(batches: Batches, members: int) -> tuple[float, float, floa
     with np.errstate(all="ignore"):
         if members > 1:  # One model's loss is convex in 1 / T. An ensemble's can have many minima.
             grid: list[float] = np.geomspace(LOWEST, HIGHEST, _GRID).tolist()
-            place = int(np.argmin(_losses(batches, grid)))
-            low, best, high = (grid[min(max(place + i, 0), _GRID - 1)] for i in (-1, 0, 1))
-        tried = list(dict.fromkeys([1.0, _level(batches, low, high), best]))
+            index = int(np.argmin(_losses(batches, grid)))
+            low, best, high = (grid[min(max(index + i, 0), _GRID - 1)] for i in (-1, 0, 1))
+        tried = list(dict.fromkeys([1.0, _minimum_between(batches, low, high), best]))
         losses = _losses(batches, tried)
     return tried[losses.index(min(losses))], losses[0], min(losses)
 
 
-def _level(batches: Batches, low: float, high: float) -> float:
+def _minimum_between(batches: Batches, low: float, high: float) -> float:
     """Where the slope is 0 between two temperatures, or the end towards which the loss falls."""
+    from scipy.optimize import brentq  # Slow to load, and most policies need no temperature.
 
     @cache
     def slope(log_t: float) -> float:

@@ -22,7 +22,7 @@ def binomial_cdf(hits: HostArray | float, trials: HostArray | float, chance: flo
 
 
 def widen(thresholds: HostArray | float) -> HostArray:
-    """A little higher, so that scores tied with them still pass when rounded on another device."""
+    """Raise thresholds slightly, so that a tied score passes however a device rounds it."""
     with np.errstate(over="ignore"):
         return np.multiply(thresholds, 1 + _ROUNDING * np.sign(thresholds))
 
@@ -41,7 +41,7 @@ def conformal_rank(rows: int, level: float, delta: float | None = None) -> int:
 
 
 def conformal_threshold(scores: HostArray, level: float, delta: float | None = None) -> float:
-    """+inf if the scores are too few, and NaN if too many of them are."""
+    """The score at `conformal_rank`: +inf if there are too few scores, NaN if too many are NaN."""
     k = conformal_rank(len(scores), level, delta)
     return math.inf if k > len(scores) else float(np.partition(scores, k - 1)[k - 1])
 
@@ -55,12 +55,12 @@ def conformal_rows(level: float, delta: float | None = None) -> int:
 
 
 def grid_rows(rows: int) -> int:
-    """How many of the rows for a risk threshold only propose candidates."""
+    """How many of the risk check's rows are set aside to propose candidate thresholds."""
     return min(_MOST_GRID_ROWS, rows // _GRID_SHARE)
 
 
 def risk_rows(alpha: float, delta: float) -> int:
-    """The fewest rows, the grid's among them, with which a flawless model is certified."""
+    """The fewest rows, with `grid_rows`, that can certify a model that makes no mistake."""
     tested = math.ceil(math.log(delta / STARTS) / math.log1p(-alpha))
     return next(
         n for n in range(tested, tested + _MOST_GRID_ROWS + 1) if n - grid_rows(n) >= tested
@@ -80,7 +80,7 @@ class RiskTests:
         self.starts = [-(-i * len(grid) // STARTS) - 1 for i in range(1, STARTS + 1)]
 
     def certify(self, alpha: float, delta: float) -> int | None:
-        """The place in the grid of the highest threshold whose risk is shown to be `alpha`."""
+        """The grid index of the highest threshold whose risk is shown to be at most `alpha`."""
         best, shares = None, 0
         for j, p in enumerate(binomial_cdf(self.wrong, self.accepted, alpha).tolist()):
             shares += self.starts.count(j)
@@ -91,7 +91,7 @@ class RiskTests:
         return best
 
     def nearest(self, delta: float) -> tuple[int, float]:
-        """The start that comes nearest to being certified, and the least risk that it shows."""
+        """The starting point with the lowest upper bound on its risk, and that bound."""
 
         def bound(j: int) -> float:
             wrong, right = self.wrong[j], self.accepted[j] - self.wrong[j]
@@ -105,7 +105,7 @@ class RiskTests:
 def rates_differ(hits: float, rows: float, other_hits: float, other_rows: float) -> bool:
     """Whether chance alone gives two rates this far apart less than once in a thousand times.
 
-    It asks how the rarer outcome is shared between the two, which errs towards silence.
+    It tests how the rarer outcome is divided between the two samples, which is conservative.
     """
     if hits + other_hits > (rows + other_rows) / 2:
         hits, other_hits = rows - hits, other_rows - other_hits
