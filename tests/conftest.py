@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from typer.testing import CliRunner
 
 from uq_cli.backend import Backend
 from uq_cli.cli.app import app
-from uq_cli.engine.plan import Plan
+from uq_cli.engine.plan import Plan, _has_driver
 from uq_cli.engine.run import runner_for
 from uq_cli.measures.compute import Job
 from uq_cli.measures.registry import MEASURES
@@ -18,6 +19,31 @@ ROOT = Path(__file__).parents[1]
 
 # Test processes share the cores. torch reads this when it is imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@functools.cache
+def has_gpu():
+    if not _has_driver():
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "real_gpu(reason): the pretend GPU cannot serve this test")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Without a GPU, tests that take `cuda` as a fixture or as a parameter are slow."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        names = [*item.fixturenames, *(value for value in parameters if isinstance(value, str))]
+        if "cuda" in names and not has_gpu():
+            item.add_marker(pytest.mark.slow)
+            if mark := item.get_closest_marker("real_gpu"):
+                item.add_marker(pytest.mark.skip(reason=f"needs a real GPU: {mark.args[0]}"))
 
 
 @pytest.fixture(autouse=True)
@@ -44,12 +70,15 @@ def rng():
 
 
 @pytest.fixture
-def cuda():
-    import torch
+def cuda(monkeypatch):
+    """The real GPU if there is one, and otherwise a pretend one."""
+    if has_gpu():
+        yield "cuda"
+        return
+    from tests.pretend_cuda import pretend_cuda
 
-    if not torch.cuda.is_available():
-        pytest.skip("no CUDA GPU")
-    return "cuda"
+    with pretend_cuda(monkeypatch):
+        yield "cuda"
 
 
 @pytest.fixture(params=["numpy", "kernel", "torch", "cuda"])
