@@ -1,9 +1,10 @@
 """Each promise, over many calibration sets drawn from a population whose truth is known.
 
-`pytest -rP` shows the figures.
+`pytest -m '' -rP` shows the figures.
 """
 
 import contextlib
+import functools
 import re
 
 import numpy as np
@@ -12,6 +13,10 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import uq_cli
+from uq_cli.policy.fields import Calibration, Model
+from uq_cli.policy.fit import ScoredRows, fit_thresholds
+from uq_cli.policy.goals import OOD, RISK, TEMPERATURE, Goals
+from uq_cli.stats.temperature import Batch, best_temperature
 
 RUNS = 1000  # For the risk. The other promises take fewer.
 FEWER = 300
@@ -24,37 +29,58 @@ class Population:
         self.logits, self.truth = logits, truth
         self.own = logits[:, 1].round(1)
         self.error = 1 - truth[np.arange(len(truth)), logits.argmax(1)]
+        self.scores = functools.lru_cache(1)(self._scores)
 
     @classmethod
     def overconfident(cls, rng):
         logits = 3 * rng.normal(size=(1500, 3))
         return cls(2 * logits, softmax(logits, axis=1))
 
-    def draw(self, rng, rows):
+    def _scores(self, temperature):
+        """Per kind of sample: the scores for the checks, and each class's for the sets."""
+        p = softmax(self.logits / temperature, axis=1)
+        larger = (p[:, None, :] * (p[:, None, :] > p[:, :, None])).sum(2)
+        checks = {"entropy": -(p * np.log(p)).sum(1), "scores/own": self.own}
+        return checks, {"lac": 1 - p, "aps": p + larger}
+
+    def calibrate(self, rng, rows, goals, seed):
         kinds = rng.integers(len(self.logits), size=rows)
         labels = (rng.random((rows, 1)) > self.truth[kinds].cumsum(1)[:, :-1]).sum(1)
-        return {"logits": self.logits[kinds], "labels": labels, "scores/own": self.own[kinds]}
+        parts, temperature = goals.split(rows, np.random.default_rng(seed)), 1.0
+        if (own := parts.get(TEMPERATURE)) is not None:
+            batch = Batch(self.logits[kinds[own], None], labels[own])
+            temperature, _, _ = best_temperature(lambda _: [batch], members=1)
+        checks, classes = self.scores(temperature)
+        scored = ScoredRows(
+            measures={OOD: goals.ood_measure or "entropy", RISK: "entropy"},
+            scores={name: values[kinds] for name, values in checks.items()},
+            wrong=self.logits.argmax(1)[kinds] != labels,
+            label_scores=classes[goals.method][kinds, labels],
+        )
+        calibration = Calibration("drawn", "", rows, seed, rows, 0)
+        model = Model("logits", self.logits.shape[1], 1, None, "", (), None)
+        policy = uq_cli.Policy(temperature, None, None, None, None, calibration, model)
+        return fit_thresholds(policy, goals, parts, scored)
 
     def policies(self, rng, rows, runs=RUNS, **goals):
         """Those that were certified."""
         for run in range(runs):
             with contextlib.suppress(uq_cli.NotCertified):
-                yield uq_cli.calibrate(self.draw(rng, rows), seed=run, threads=1, **goals)
+                yield self.calibrate(rng, rows, Goals(**goals), seed=run)
 
     def rates(self, policy):
         """What the policy really does, from its numbers alone."""
-        p = softmax(self.logits / policy.temperature, axis=1)
-        scores = {"entropy": -(p * np.log(p)).sum(1), "scores/own": self.own}
+        scores, classes = self.scores(policy.temperature)
         passed, accepted = (
-            scores[check.measure] <= check.threshold if check else np.ones(len(p), bool)
+            scores[check.measure] <= check.threshold if check else np.ones(len(self.own), bool)
             for check in (policy.ood, policy.risk)
         )
         accepted &= passed
         rates = {"risk": self.error[accepted].mean(), "accepted": accepted.mean()}
         if sets := policy.sets:
-            larger = (p[:, None, :] * (p[:, None, :] > p[:, :, None])).sum(2)
+            is_top = self.logits == self.logits.max(1, keepdims=True)
             reach = np.where(accepted, sets.threshold, sets.threshold_abstained or 0)[:, None]
-            members = ({"lac": 1 - p, "aps": p + larger}[sets.method] <= reach) | (larger == 0)
+            members = (classes[sets.method] <= reach) | is_top
             covered = (members * self.truth).sum(1)
             rates["covered"] = covered[accepted].mean()
             rates["covered_abstained"] = 1 if accepted.all() else covered[~accepted].mean()
@@ -106,6 +132,7 @@ def test_coverage_holds_on_average(rng, method):
     assert found["covered"].mean() < {"lac": 0.96, "aps": 0.99}[method]
 
 
+@pytest.mark.slow
 def test_the_promises_of_a_combined_policy_hold_together(rng):
     goals = {"max_risk": 0.08, "accept_id": 0.9, "coverage": 0.9, "fit_temperature": True}
     population = Population.overconfident(rng)
@@ -115,6 +142,7 @@ def test_the_promises_of_a_combined_policy_hold_together(rng):
     assert share_of_runs((found["risk"] > 0.08) | (least < 0.9)) <= 0.05
 
 
+@pytest.mark.slow
 def test_tokens_that_repeat_their_sample_do_not_count_as_more_evidence(rng):
     """Long samples are always right and short ones often wrong: 5.5% of samples, 2% of tokens."""
     certified = []
