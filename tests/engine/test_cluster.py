@@ -15,8 +15,10 @@ from scipy.stats import entropy
 
 import uq_cli
 from uq_cli import UqError, UqWarning
+from uq_cli.engine.plan import Plan
 
 distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -32,17 +34,20 @@ def cluster(tmp_path_factory):
             processes.append(subprocess.Popen(line, cwd=folder, stdout=log, stderr=log))
         return processes[-1]
 
+    def start_worker():
+        return start("worker", "--nthreads", "1", "--no-nanny")
+
     try:
         start("scheduler", "--port", "0")
-        workers = [start("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        start_worker()
         deadline = time.monotonic() + 120
         while not (contact.exists() and contact.read_text().endswith("}")):
             assert time.monotonic() < deadline, (folder / "0.log").read_text()
             time.sleep(0.1)
         address = json.loads(contact.read_text())["address"]
         with distributed.Client(address, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=120)
-            yield SimpleNamespace(address=address, workers=workers, client=client)
+            client.wait_for_workers(1, timeout=120)
+            yield SimpleNamespace(address=address, start_worker=start_worker, client=client)
     finally:
         for process in processes:
             process.kill()
@@ -100,7 +105,8 @@ def test_a_missing_scheduler_is_named(uq, save, rng, monkeypatch):
 
 
 def test_a_worker_may_die_during_the_job(cluster, save, rng, monkeypatch):
-    """Last in the file, since it leaves one worker."""
+    doomed = cluster.start_worker()
+    cluster.client.wait_for_workers(2, timeout=120)
     monkeypatch.setattr("uq_cli.engine.cluster._TASK_ROWS", 500)
     logits = 3 * rng.normal(size=(4, 20_000, 10))
     save("a.h5", logits=logits)
@@ -110,13 +116,32 @@ def test_a_worker_may_die_during_the_job(cluster, save, rng, monkeypatch):
         def progress(self, task, done, total, detail=""):
             if done > total / 4 and not killed_at:
                 assert len(cluster.client.nthreads()) == 2
-                cluster.workers[0].kill()
+                doomed.kill()
                 killed_at.append(done / total)
 
     options = {"rule": "log", "approx": "all"}
     scores = uq_cli.score("a.h5", scheduler=cluster.address, monitor=Killer(), **options)
     assert killed_at[0] < 0.5
-    assert len(cluster.client.nthreads()) == 1
+    assert doomed.wait() != 0
     for name, column in uq_cli.score("a.h5", **options).items():
         assert_array_equal(scores[name], column)
     assert_allclose(scores["log_bayes_2"], entropy(softmax(logits, axis=-1).mean(0), axis=-1))
+
+
+def test_a_worker_sizes_gpu_chunks_by_its_own_threads(cuda, monkeypatch, save, rng):
+    """This worker lives in the test's process, so that it has the same GPU."""
+    logits, sized_for, for_gpu = rng.normal(size=(3, 50, 4)), [], Plan.for_gpu
+
+    def spy(gpu, threads, **options):
+        sized_for.append(threads)
+        return for_gpu(gpu, threads, **options)
+
+    monkeypatch.setattr(Plan, "for_gpu", spy)
+    options = {"measure": "entropy", "device": cuda, "threads": 1}
+    local = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(1, threads_per_worker=6, processes=False, **local) as own:
+        scores = uq_cli.score(
+            save("a.h5", logits=logits), scheduler=own.scheduler_address, **options
+        )
+    assert sized_for == [6]
+    assert_allclose(scores["entropy"], entropy(softmax(logits, axis=-1).mean(0), axis=-1))

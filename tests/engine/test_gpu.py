@@ -9,6 +9,7 @@ from scipy.stats import entropy
 
 import uq_cli
 from uq_cli.backend import Backend
+from uq_cli.engine import plan
 from uq_cli.engine.fused import graph
 from uq_cli.engine.plan import Plan
 from uq_cli.measures.compute import Job
@@ -77,3 +78,30 @@ def test_a_graph_traced_on_easy_rows_serves_hard_ones(monkeypatch, follow, devic
     assert len(graph._GRAPHS) == 1
     for name, values in expected.items():
         assert_allclose(scores[name], values, rtol=1e-9, atol=1e-25, err_msg=name)
+
+
+def test_a_gpu_that_is_listed_but_fails_is_not_used(monkeypatch, logits):
+    def ones(*_, device):
+        raise RuntimeError("CUDA error: no kernel image is available\nFor debugging, ...")
+
+    monkeypatch.setattr(plan, "_gpu_count", lambda: 1)
+    monkeypatch.setattr(plan, "_gpu_is_faster", lambda seconds: True)
+    monkeypatch.setattr(torch, "ones", ones)
+    with pytest.warns(uq_cli.UqWarning, match=r"no kernel image is available\), so .* the CPU"):
+        assert_allclose(uq_cli.score(logits, measure="entropy")["entropy"], entropies(logits))
+    with pytest.raises(uq_cli.UqError, match=r"no kernel image is available\). Use --device cpu"):
+        uq_cli.score(logits, device="cuda")
+
+
+@pytest.mark.slow
+def test_the_formulas_run_where_triton_is_missing(monkeypatch, follow, logits):
+    from torch._inductor.exc import TritonMissing
+
+    def uncompilable(*_):
+        raise TritonMissing(None)
+
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: uncompilable)
+    monkeypatch.setattr(graph, "_GRAPHS", {})
+    follow(Plan(Backend("cpu"), 1, 150, fused=True))
+    with pytest.warns(uq_cli.UqWarning, match=r"torch.compile failed \(.*[Tt]riton"):
+        assert_allclose(uq_cli.score(logits, measure="entropy")["entropy"], entropies(logits))

@@ -1,12 +1,18 @@
 """The CPU kernel. The `measure` fixture also holds it to every oracle test of the formulas."""
 
+import os
 import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax, softmax
+from scipy.stats import entropy
 
 import uq_cli
 from tests import oracle
@@ -83,3 +89,47 @@ def test_it_compiles_without_a_place_for_its_cache(monkeypatch):
 
     monkeypatch.setattr(numba, "njit", njit)
     assert cpu._compiled.__wrapped__(np.dtype("f4")) == "compiled afresh"
+
+
+@pytest.mark.parametrize("change", ["none", "source", "truncated", "one bit", "no checksum"])
+def test_only_an_intact_cache_of_this_source_is_kept(monkeypatch, tmp_path, change):
+    index, code = tmp_path / "kernel.fill-1.py311.nbi", tmp_path / "kernel.fill-1.py311.1.nbc"
+    with cpu._checked_cache(tmp_path):
+        index.write_bytes(b"index")
+        code.write_bytes(b"code")
+    match change:
+        case "source":
+            monkeypatch.setattr(cpu, "_SOURCE_DIGEST", b"upgraded")
+        case "truncated":
+            index.write_bytes(b"in")
+        case "one bit":
+            code.write_bytes(b"codd")
+        case "no checksum":
+            (tmp_path / "kernel.checksum").unlink()
+    with cpu._checked_cache(tmp_path):
+        assert index.exists() == code.exists() == (change == "none")
+
+
+@pytest.mark.slow
+def test_an_upgrade_or_a_damaged_cache_recompiles_the_kernel(rng, tmp_path):
+    ignore = shutil.ignore_patterns("__pycache__")
+    fused = shutil.copytree(Path(uq_cli.__file__).parent, tmp_path / "uq_cli", ignore=ignore)
+    fused /= "engine/fused"
+    np.save("logits.npy", logits := rng.normal(0, 3, (3, 20, 4)))
+
+    def check(compiles):
+        line = "-m uq_cli score logits.npy --fuse --measure entropy -o scores.npz"
+        settings = {"PYTHONPATH": ".", "NUMBA_CACHE_DIR": "cache", "NUMBA_DEBUG_CACHE": "1"}
+        log = subprocess.check_output([sys.executable, *line.split()], env=os.environ | settings)
+        assert (b"data saved" in log) == compiles
+        with np.load("scores.npz") as scores:
+            assert_allclose(scores["entropy"], entropy(softmax(logits, -1).mean(0), axis=-1))
+
+    check(compiles=True)
+    check(compiles=False)
+    terms = (fused / "terms.py").read_text()  # One more row moves those that follow it.
+    (fused / "terms.py").write_text(terms.replace('"nll", "brier")', '"nll", "brier", "new")'))
+    check(compiles=True)
+    (code,) = tmp_path.glob("cache/*/*.nbc")
+    code.write_bytes(code.read_bytes()[:1000])
+    check(compiles=True)

@@ -89,6 +89,7 @@ def test_cuda_from_end_to_end(cuda, rng):
 def test_device_choice(monkeypatch, seconds, gpus, device, expected):
     monkeypatch.setattr(plan, "_has_driver", lambda: True)
     monkeypatch.setattr(plan, "_gpu_count", lambda: gpus)
+    monkeypatch.setattr(plan, "_gpu_fault", lambda gpu: None)
     assert plan.choose_gpu(device, seconds) == expected
 
 
@@ -96,7 +97,7 @@ def test_device_choice(monkeypatch, seconds, gpus, device, expected):
 def test_a_missing_gpu_is_an_error(monkeypatch, gpus, message):
     monkeypatch.setattr(plan, "_gpu_count", lambda: gpus)
     with pytest.raises(uq_cli.UqError, match=message):
-        plan.make_plan([], "cuda:1")
+        uq_cli.score(np.arange(6.0).reshape(2, 3), kind="logits", device="cuda:1")
 
 
 @pytest.mark.parametrize("threads", [1, 2, 64])

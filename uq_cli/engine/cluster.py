@@ -16,10 +16,10 @@ from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.spec import VERSION, UqError
 from uq_cli.store.source import Block, Source
 
-# A task is long enough to outweigh the scheduler's millisecond, and its scores are few megabytes.
+# A task is long enough to outweigh the scheduler's millisecond, and its scores take a few MB.
 _TASK_VALUES = 1 << 25
 _TASK_ROWS = 1 << 15
-_TASKS_A_THREAD = 2  # That are under way or waiting to be taken.
+_TASKS_PER_THREAD = 2  # Running, or finished and not yet collected.
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120  # How long the cluster may be without workers.
 
@@ -35,7 +35,7 @@ def run_on_cluster(
             "that they share (uq convert FILE -o FILE.h5), or leave out --scheduler."
         )
     names = {column: measure.name for column, measure in job.measures.items()}
-    order = worker.Order(
+    request = worker.Request(
         uuid.uuid4().hex, source.reopen, source.name, worker.identity(source),
         names, job.temperature, plan, outcome, signed,
     )  # fmt: skip
@@ -45,9 +45,9 @@ def run_on_cluster(
         waiting: deque[tuple[Block, Any]] = deque()
         try:
             for block in _blocks(source, threads):
-                task = (worker.score, order, block.group, block.samples.start, block.samples.stop)
+                task = (worker.score, request, block.group, block.samples.start, block.samples.stop)
                 waiting.append((block, client.submit(*task, pure=False)))
-                if len(waiting) > _TASKS_A_THREAD * threads:
+                if len(waiting) > _TASKS_PER_THREAD * threads:
                     yield _oldest(waiting, client, plan.scheduler)
             while waiting:
                 yield _oldest(waiting, client, plan.scheduler)
@@ -55,13 +55,13 @@ def run_on_cluster(
             waiting.clear()
             if client.status == "running":
                 with suppress(OSError):
-                    client.run(worker.forget, order.token, on_error="ignore")
+                    client.run(worker.forget, request.token, on_error="ignore")
 
 
 def _blocks(source: Source, threads: int) -> Iterator[Block]:
     header = source.header
     rows = min(_TASK_VALUES // (header.members * header.classes), _TASK_ROWS)
-    rows = min(rows, header.rows // (_TASKS_A_THREAD * threads))
+    rows = min(rows, header.rows // (_TASKS_PER_THREAD * threads))
     step = worker.whole_strides(source, rows)
     for group in range(header.groups):
         for start in range(0, header.samples, step):
@@ -100,7 +100,7 @@ def _connection(address: str) -> Iterator[Any]:
 
 
 def _wait_for_workers(client: Any, address: str) -> int:
-    """The number of threads that they have."""
+    """Wait until the cluster has workers, and return their number of threads."""
     deadline = time.monotonic() + _WORKER_SECONDS
     while not (threads := sum(client.nthreads().values())):
         if time.monotonic() > deadline:
@@ -113,7 +113,7 @@ def _wait_for_workers(client: Any, address: str) -> int:
 
 
 def _check_versions(client: Any) -> None:
-    def version() -> str:  # Local, so that it is sent whole and runs where uq is missing.
+    def version() -> str:  # Nested, so that Dask sends its code and it runs without uq.
         try:
             return f"uq {importlib.import_module('uq_cli').__version__}"
         except ImportError:

@@ -15,7 +15,7 @@ class TorchRunner:
     def __init__(self, job: Job, plan: Plan) -> None:
         self._job, self._backend = job, plan.backend
         self._compiled = plan.fused and not job.header.is_dirichlet
-        self._most_rows = self._usual_rows = min(plan.chunk_rows(job.header), job.header.rows)
+        self._most_rows = self._full_rows = min(plan.chunk_rows(job.header), job.header.rows)
         self._own = threading.local()
 
     def __call__(self, values: Array, labels: HostArray | None) -> ChunkScores:
@@ -38,7 +38,7 @@ class TorchRunner:
         backend = self._backend
         with self._stream():
             # A short last chunk would not repay a graph of its own.
-            if not (self._compiled and len(values) == self._usual_rows):
+            if not (self._compiled and len(values) == self._full_rows):
                 return self._job.run(backend, values, labels)
             from uq_cli.engine.fused.graph import run_compiled
 

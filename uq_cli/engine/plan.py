@@ -8,25 +8,25 @@ from dataclasses import dataclass
 from uq_cli.backend import Backend
 from uq_cli.engine.fused.terms import part_for
 from uq_cli.measures.compute import Job
-from uq_cli.spec import Header, UqError
+from uq_cli.spec import Header, UqError, warn
 from uq_cli.store.budget import DEFAULT
 from uq_cli.text import count
 
-# Values in a chunk. Larger ones leave the cache, and smaller ones wait for the GIL.
+# Values per chunk. Larger chunks overflow the CPU's cache, and smaller ones wait for the GIL.
 _CPU_CHUNK = 1 << 16
 _KERNEL_CHUNK = 1 << 21
 _GPU_CHUNK = 1 << 25
 _LEAST_BLOCK = 1 << 18
 _MOST_BLOCK_ROWS = 1 << 15
 _KERNEL_ROWS = 8  # The kernel takes this many at a time.
-# The bytes that a value takes on its way. With few classes a row's scores outweigh its values.
+# Working memory per value, and per row: with few classes, a row's scores outweigh its values.
 _FORMULA_BYTES = 200
 _KERNEL_BYTES = 8
 _ROW_BYTES = 1024
 _GPU_THREADS = 4
 
-# The values from which fusing repays its start. Size alone decides, and not what is loaded already,
-# so that a command gives the same digits every time.
+# From this many values, compiled code repays its start-up. Size alone decides, and not what is
+# loaded already, so that a command gives the same digits every time.
 _KERNEL_FROM = 1 << 24
 _GRAPH_FROM = 1 << 39
 
@@ -43,8 +43,8 @@ class Plan:
     threads: int
     chunk_values: int
     fused: bool = False
-    scheduler: str | None = None  # A Dask cluster's address. The rest is then for its workers,
-    worker_device: str = "cpu"  # unless `--device` gives one a GPU.
+    scheduler: str | None = None  # A Dask cluster's address. Its workers then follow this plan.
+    worker_device: str = "cpu"  # `--device` for the workers. One with a GPU makes its own plan.
 
     @staticmethod
     def for_cpu(threads: int, *, fused: bool, memory: int = DEFAULT) -> "Plan":
@@ -55,7 +55,7 @@ class Plan:
 
     @staticmethod
     def for_gpu(gpu: str, threads: int, *, fused: bool, resident: bool = False) -> "Plan":
-        threads = 1 if resident else min(threads, _GPU_THREADS)
+        """One chunk per thread shares the GPU's free memory."""
         # A power of two, so that a little more or less free memory does not need a new graph.
         room = 1 << (_free_bytes(gpu) // (threads * _FORMULA_BYTES) // 2).bit_length()
         return Plan(Backend(gpu, resident), threads, min(room, _GPU_CHUNK), fused)
@@ -69,7 +69,7 @@ class Plan:
         return max(rows - rows % _KERNEL_ROWS, _KERNEL_ROWS)
 
     def block_rows(self, header: Header) -> int:
-        """How many to read and write at a time."""
+        """How many rows to read and write at a time."""
         rows = self.chunk_rows(header)
         return rows * max(1, min(_LEAST_BLOCK // self.chunk_values, _MOST_BLOCK_ROWS // rows))
 
@@ -92,6 +92,7 @@ def make_plan(
     if gpu is None:
         return Plan.for_cpu(threads, fused=kernel, memory=memory)
     graph = can_fuse and (size >= _GRAPH_FROM if fuse is None else fuse)
+    threads = 1 if gpu == home else min(threads, _GPU_THREADS)
     return Plan.for_gpu(gpu, threads, fused=graph, resident=gpu == home)
 
 
@@ -100,10 +101,8 @@ def choose_threads(threads: int | None) -> int:
 
 
 def choose_gpu(device: str, cpu_seconds: float) -> str | None:
-    """The CUDA device that `--device` means for work that takes the CPU so long, or None."""
-    if device == "auto":
-        device = "cuda" if _gpu_is_sooner(cpu_seconds) else "cpu"
-    if device == "cpu":
+    """The GPU that `--device` picks for a job that takes the CPU this long. None for the CPU."""
+    if device == "cpu" or (device == "auto" and not _gpu_is_faster(cpu_seconds)):
         return None
     index, gpus = int(device.partition(":")[2] or 0), _gpu_count()
     if index >= gpus:
@@ -112,7 +111,13 @@ def choose_gpu(device: str, cpu_seconds: float) -> str | None:
             f"--device {device}: torch finds {found}. "
             "Use --device cpu, or check the driver and that torch is a CUDA build."
         )
-    return f"cuda:{index}"
+    gpu = f"cuda:{index}"
+    if (fault := _gpu_fault(gpu)) is None:
+        return gpu
+    if device != "auto":
+        raise UqError(f"--device {device}: the GPU cannot be used ({fault}). Use --device cpu.")
+    warn(f"{gpu} cannot be used ({fault}), so this runs on the CPU.")
+    return None
 
 
 def available_cores() -> int:
@@ -129,13 +134,13 @@ def _cpu_seconds(job: Job, kernel: bool) -> float:
     return job.header.size * (formulas + kernel * _KERNEL_PER_VALUE)
 
 
-def _gpu_is_sooner(cpu_seconds: float) -> bool:
+def _gpu_is_faster(cpu_seconds: float) -> bool:
     start_up = _START_CUDA + (0 if "torch" in sys.modules else _IMPORT_TORCH)
     return cpu_seconds > start_up and _has_driver() and _gpu_count() > 0
 
 
 def _has_driver() -> bool:
-    """Asked first, because asking torch takes seconds."""
+    """A quick check, since importing torch to ask it takes seconds."""
     try:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
@@ -147,6 +152,17 @@ def _gpu_count() -> int:
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _gpu_fault(gpu: str) -> str | None:
+    """Why one small operation fails: a listed GPU may be full, busy or too old for this torch."""
+    import torch
+
+    try:
+        torch.ones(1, device=gpu).add(1).item()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        return str(error).strip().partition("\n")[0]
+    return None
 
 
 def _free_bytes(gpu: str) -> int:

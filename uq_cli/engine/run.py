@@ -73,16 +73,16 @@ def run(
     With `group`, only that group is scored. A signature covers the whole input, so a signed run
     still gives the other groups' blocks, with fingerprints and no scores.
     """
-    work = ChunkScorer(job, plan, source, outcome, signed, group)
-    # glibc gives freed memory back, to fault it in again for the next chunk, until it has seen a
-    # larger block freed. Freeing this one saves four page faults in five.
+    scorer = ChunkScorer(job, plan, source, outcome, signed, group)
+    # glibc returns each chunk's memory to the system, until a larger allocation has been freed.
+    # Allocating and freeing this one saves four page faults in five.
     np.empty(31 << 20, np.uint8)
     blocks = source.blocks(plan.block_rows(job.header), resident=plan.backend.resident)
     if group is not None and not signed:
         blocks = (block for block in blocks if block.group == group)
     if plan.threads == 1:
         for block in blocks:
-            yield block, ChunkScores.join([work(block, i) for i in work.starts(block)])
+            yield block, ChunkScores.join([scorer(block, i) for i in scorer.starts(block)])
         return
 
     waiting: deque[tuple[Block, list[Future[ChunkScores]]]] = deque()
@@ -94,8 +94,8 @@ def run(
     pool = ThreadPoolExecutor(plan.threads, thread_name_prefix="uq")
     try:
         for block in blocks:
-            starts = work.starts(block)
-            waiting.append((block, [pool.submit(work, block, start) for start in starts]))
+            starts = scorer.starts(block)
+            waiting.append((block, [pool.submit(scorer, block, start) for start in starts]))
             if (len(waiting) - 1) * len(starts) > plan.threads:
                 yield oldest()
         while waiting:

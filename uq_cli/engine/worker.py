@@ -20,8 +20,8 @@ from uq_cli.store.source import Source
 
 
 @dataclass(frozen=True)
-class Order:
-    """A job, in a form that can be sent."""
+class Request:
+    """A job, in a form that can be sent to a worker. `token` names it while it runs."""
 
     token: str
     reopen: Callable[[ExitStack], Source]
@@ -39,28 +39,28 @@ _OPENING = threading.Lock()
 
 
 def identity(source: Source) -> tuple[Header, int]:
-    """Enough to notice that a path means another file on another machine."""
+    """The header and the first row's hash, to notice that a worker has a different file."""
     return source.header, int(fingerprints(widened(source.block(0, 0, 1).values))[0])
 
 
 def whole_strides(source: Source, rows: int) -> int:
-    """About so many rows as a number of samples, at which no stored chunk is read twice."""
+    """About `rows` rows as a number of samples, rounded so that no stored chunk is read twice."""
     samples = max(1, rows // source.header.rows_per_sample)
     return max(source.stride, samples - samples % source.stride)
 
 
-def score(order: Order, group: int, start: int, stop: int) -> ChunkScores:
+def score(request: Request, group: int, start: int, stop: int) -> ChunkScores:
     try:
         with _OPENING:
-            if order.token not in _OPEN:
-                _OPEN[order.token] = _open(order)
-            _, source, scorer = _OPEN[order.token]
+            if request.token not in _OPEN:
+                _OPEN[request.token] = _open(request)
+            _, source, scorer = _OPEN[request.token]
     except UqError as error:
         raise UqError(
             f"worker on {socket.gethostname()}: {error} Each worker must see the same files at "
             "the same paths."
         ) from None
-    step, parts = whole_strides(source, order.plan.block_rows(source.header)), []
+    step, parts = whole_strides(source, request.plan.block_rows(source.header)), []
     for first in range(start, stop, step):
         block = source.block(group, first, min(first + step, stop))
         parts += [scorer(block, row) for row in scorer.starts(block)]
@@ -73,16 +73,18 @@ def forget(token: str) -> None:
             opened[0].close()
 
 
-def _open(order: Order) -> tuple[ExitStack, Source, ChunkScorer]:
+def _open(request: Request) -> tuple[ExitStack, Source, ChunkScorer]:
+    from distributed import get_worker
+
     with ExitStack() as resources, warnings.catch_warnings():
-        warnings.simplefilter("ignore", UqWarning)  # The client has given them.
-        source = order.reopen(resources)
-        if identity(source) != order.identity:
-            raise UqError(f"{order.name} holds other values there.")
-        measures = {column: MEASURES[name] for column, name in order.measures.items()}
-        job = Job(source.header, measures, order.temperature)
-        plan = dataclasses.replace(order.plan, scheduler=None)
+        warnings.simplefilter("ignore", UqWarning)  # The client has shown them already.
+        source = request.reopen(resources)
+        if identity(source) != request.identity:
+            raise UqError(f"{request.name} holds other values there.")
+        measures = {column: MEASURES[name] for column, name in request.measures.items()}
+        job = Job(source.header, measures, request.temperature)
+        plan = dataclasses.replace(request.plan, scheduler=None)
         if gpu := choose_gpu(plan.worker_device, math.inf):
-            plan = Plan.for_gpu(gpu, plan.threads, fused=False)
-        scorer = ChunkScorer(job, plan, source, order.outcome, order.signed, group=None)
+            plan = Plan.for_gpu(gpu, get_worker().state.nthreads, fused=False)
+        scorer = ChunkScorer(job, plan, source, request.outcome, request.signed, group=None)
         return resources.pop_all(), source, scorer

@@ -1,9 +1,12 @@
-"""Runs an ensemble's job through the kernel, and through the formulas where it does not reach."""
+"""Scores an ensemble with the compiled kernel, and with the formulas where the kernel cannot."""
 
 import dataclasses
 import functools
+import hashlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -17,8 +20,17 @@ from uq_cli.measures.belief import Rule, Terms
 from uq_cli.measures.compute import ChunkScores, Job
 
 
+def _digest(paths: Iterable[Path]) -> bytes:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).digest()
+
+
+# Taken on import, since an upgrade may replace the files while this process runs.
+_SOURCE_DIGEST = _digest(Path(__file__).parent.glob("*.py"))
+_CACHE_FILES = "kernel.fill-*.nb[ic]"
+
+
 class KernelRunner:
-    """`formula_rows` is how many rows the formulas should take at a time."""
+    """Scores chunks. `formula_rows` is how many rows the formulas take at a time."""
 
     def __init__(self, job: Job, formula_rows: int) -> None:
         self._job, self._formula_rows = job, formula_rows
@@ -30,7 +42,7 @@ class KernelRunner:
         parts = {"mean", *filter(None, self._parts.values())}
         parts |= set() if labels is None else {"outcome"}
         rows = self._fill(values, labels, parts)
-        void = {part: np.isnan(rows[PARTS[part][0]]) for part in parts}
+        unsure = {part: np.isnan(rows[PARTS[part][0]]) for part in parts}
         terms = _KernelTerms(rows, self._job.header.members)
         scores = {
             name: measure.compute(terms) if measure.rule else rows[measure.name]
@@ -39,8 +51,8 @@ class KernelRunner:
         }
         outcome = {} if labels is None else {name: rows[name] for name in PARTS["outcome"]}
         fused = ChunkScores(rows["prediction"], scores, outcome)
-        if void := {part: marks for part, marks in void.items() if marks.any()}:
-            self._redo(fused, void, values, labels)
+        if unsure := {part: marks for part, marks in unsure.items() if marks.any()}:
+            self._redo(fused, unsure, values, labels)
         if others := [name for name, part in self._parts.items() if not part]:
             scores |= self._by_formulas(others, values, None).scores
         return ChunkScores(fused.prediction.astype(np.int64), scores, outcome)
@@ -68,20 +80,20 @@ class KernelRunner:
     def _redo(
         self,
         fused: ChunkScores,
-        void: dict[str, HostArray],
+        unsure: dict[str, HostArray],
         values: HostArray,
         labels: HostArray | None,
     ) -> None:
-        """Each part takes only its own void rows, so no score depends on what else was asked."""
-        rows = np.flatnonzero(np.any(list(void.values()), axis=0))
-        names = [name for name, part in self._parts.items() if part in void]
+        """Redo only each part's own NaN rows, so that no score depends on what else was asked."""
+        rows = np.flatnonzero(np.any(list(unsure.values()), axis=0))
+        names = [name for name, part in self._parts.items() if part in unsure]
         exact = self._by_formulas(names, values[rows], None if labels is None else labels[rows])
         columns = [("mean", fused.prediction, exact.prediction)]
         columns += [(str(self._parts[n]), fused.scores[n], exact.scores[n]) for n in names]
         columns += [("outcome", fused.outcome[n], exact.outcome[n]) for n in fused.outcome]
         for part, column, right in columns:
-            if part in void:
-                column[void[part]] = right[void[part][rows]]
+            if part in unsure:
+                column[unsure[part]] = right[unsure[part][rows]]
 
     def _by_formulas(
         self, names: list[str], values: HostArray, labels: HostArray | None
@@ -98,13 +110,13 @@ class _KernelTerms(Terms):
     xp = np
 
     def __init__(self, rows: dict[str, HostArray], members: int) -> None:
-        self._rows, self._alone = rows, members == 1
+        self._rows, self._one_member = rows, members == 1
 
     def bayes_risk(self, rule: Rule, i: int) -> Array:
-        return self._rows[f"{rule.name}_bayes_{2 if self._alone else i}"]
+        return self._rows[f"{rule.name}_bayes_{2 if self._one_member else i}"]
 
     def excess_risk(self, rule: Rule, i: int, j: int) -> Array:
-        if i == j or self._alone:
+        if i == j or self._one_member:
             return np.zeros(len(self._rows["prediction"]))
         return self._rows[f"{rule.name}_excess_{i}{j}"]
 
@@ -121,9 +133,30 @@ def _table(rows: int, length: int) -> HostArray:
 def _compiled(dtype: np.dtype[Any]) -> Callable[..., None]:
     logits = numba.types.Array(numba.from_dtype(dtype), 3, "A", readonly=True)
     signature = (logits, numba.float64, numba.boolean[::1], *[numba.float64[:, ::1]] * 3)
-    jit: Any = functools.partial(numba.njit, signature, nogil=True, error_model="numpy")
+    jit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy")
     try:
-        fill: Callable[..., None] = jit(cache=True)(kernel.fill)
+        with _checked_cache(Path(jit(cache=True)(kernel.fill).stats.cache_path)):
+            fill: Callable[..., None] = jit(signature, cache=True)(kernel.fill)
     except (RuntimeError, OSError):  # Neither the install nor the user's cache can be written.
-        fill = jit()(kernel.fill)
+        fill = jit(signature)(kernel.fill)
     return fill
+
+
+@contextmanager
+def _checked_cache(folder: Path) -> Iterator[None]:
+    """Delete the cached kernels unless they are intact and were compiled from this source.
+
+    numba notices changes to `kernel.py` alone, and runs whatever its cache files hold.
+    """
+
+    def checksum() -> bytes:
+        return _SOURCE_DIGEST + _digest(folder.glob(_CACHE_FILES))
+
+    record = folder / "kernel.checksum"
+    recorded = record.read_bytes() if record.exists() else None
+    if recorded != checksum():
+        for path in folder.glob(_CACHE_FILES):
+            path.unlink(missing_ok=True)
+    yield
+    if recorded != (current := checksum()):
+        record.write_bytes(current)

@@ -12,14 +12,14 @@ from uq_cli.backend import Array, Backend, tracing
 from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.spec import warn
 
-# Compiling takes many seconds, so a loop over batches must find its graph again.
+# Compiling takes many seconds, so graphs are kept for callers that loop over batches.
 _GRAPHS: dict[tuple[object, ...], Callable[..., Any]] = {}
 _COMPILING = threading.Lock()
 
 
 def run_compiled(job: Job, backend: Backend, values: Array, labels: Array | None) -> ChunkScores:
     """As `Job.formulas`. Each new shape is compiled afresh."""
-    # The harmonic centre iterates until its data says stop, which no graph can hold.
+    # neg_log's centre loops until it converges, and a graph cannot hold such a loop.
     loops = {n: m for n, m in job.measures.items() if m.rule and m.rule.name == "neg_log"}
     straight = {name: m for name, m in job.measures.items() if name not in loops}
     key = (job.header.kind, job.temperature, *straight, values.shape, values.dtype, values.device)
@@ -44,8 +44,8 @@ def _compile(job: Job, backend: Backend, inputs: tuple[Array, Array]) -> Callabl
     graph: Callable[..., Any] = torch.compile(traced, dynamic=False)
     try:
         graph(*inputs)
-    except torch._dynamo.exc.BackendCompilerFailed as error:
-        cause = str(error.inner_exception).partition("\n")[0]
+    except torch._dynamo.exc.TorchDynamoException as error:
+        cause = str(getattr(error, "inner_exception", error)).partition("\n")[0]
         warn(f"torch.compile failed ({cause}). The scores are the same without it, but slower.")
         return formulas
     return graph

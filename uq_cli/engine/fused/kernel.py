@@ -81,7 +81,7 @@ def _trust(condition: Lanes) -> Lanes:
 
 
 @inline
-def _moments(logits: HostArray, first: int, cooling: float, work: Work, norms: bool) -> Moments:
+def _moments(logits: HostArray, first: int, inverse_t: float, work: Work, norms: bool) -> Moments:
     _, members, classes = logits.shape
     weights, probs, gaps, share = work.weights, work.probs, work.gaps, 1 / members
     peaks = log_totals = entropy = impurity = shortness = error = masks = spread(0)
@@ -95,7 +95,7 @@ def _moments(logits: HostArray, first: int, cooling: float, work: Work, norms: b
             masks += where(z == -math.inf, 1, 0)
         ties, rest, squares, moment = spread(-1), spread(0), spread(0), spread(0)
         for k in range(classes):
-            gap = (weights[k] - peak) * cooling
+            gap = (weights[k] - peak) * inverse_t
             weights[k] = weight = exp(gap)
             gaps[k] += gap * share
             lesser = where(gap < 0, weight, 0)
@@ -138,11 +138,11 @@ def _mean(probs: Row, classes: int, moments: Moments) -> Mean:
 def _log_rule(
     work: Work, members: int, classes: int, moments: Moments, mean: Mean, temperature: float
 ) -> tuple[Lanes, ...]:
-    highest, lowest, dead = spread(-math.inf), spread(0), spread(0)
+    highest, lowest, ruled_out = spread(-math.inf), spread(0), spread(0)
     for k in range(classes):
         gap = work.gaps[k]
         highest = larger(gap, highest)
-        dead += where(gap == -math.inf, 1, 0)
+        ruled_out += where(gap == -math.inf, 1, 0)
         lowest = where((gap < lowest) & (gap > -math.inf), gap, lowest)
     # The sums of p or c, the mean or the centre, times minus the gaps of p or c.
     pp = pc = cp = cc = rest = spread(0)
@@ -164,8 +164,8 @@ def _log_rule(
     # Rounding leaves errors of about eps * size, and they must stay under 1e-9 of excess_11.
     size = (c_total + pc + p_total + cp + moments.log_total - highest) * (4 + classes**0.5 / 2)
     apart = excess_12 + excess_23 + excess_31 > (size * 1e-7 if members > 1 else spread(-1))
-    tame = (highest > -250) & (lowest > -1e40) & (rest > _LEAST_REST)
-    trust = mean.trust + _trust(apart & tame & (moments.masks == dead * members))
+    in_range = (highest > -250) & (lowest > -1e40) & (rest > _LEAST_REST)
+    trust = mean.trust + _trust(apart & in_range & (moments.masks == ruled_out * members))
     return (
         moments.entropy + trust,
         bayes_2,
@@ -180,7 +180,7 @@ def _log_rule(
 
 
 @inline
-def _scatter(logits: HostArray, first: int, cooling: float, work: Work, mean: Mean) -> Scatter:
+def _scatter(logits: HostArray, first: int, inverse_t: float, work: Work, mean: Mean) -> Scatter:
     """The top class's differences come from the others', where subtraction would lose them."""
     _, members, classes = logits.shape
     share, to_unit = 1 / members, 1 / sqrt(mean.confidence * mean.confidence + mean.squares)
@@ -189,11 +189,11 @@ def _scatter(logits: HostArray, first: int, cooling: float, work: Work, mean: Me
         work.drift[k] = spread(0)
     for m in range(members):
         peak, by_total, by_length = work.peak[m], 1 / work.total[m], 1 / work.length[m]
-        moved = squared = chord = stretch = top_weight = backed = spread(0)
+        moved = squared = chord = stretch = top_weight = chosen = spread(0)
         for k in range(classes - 1, -1, -1):  # Downwards, so that a tie goes to the lowest.
             z, p, is_top = gather(logits, first, m, k), work.probs[k], mean.top == k
-            weight = exp((z - peak) * cooling)
-            backed, top_weight = where(z == peak, p, backed), where(is_top, weight, top_weight)
+            weight = exp((z - peak) * inverse_t)
+            chosen, top_weight = where(z == peak, p, chosen), where(is_top, weight, top_weight)
             weight, p = where(is_top, 0, weight), where(is_top, 0, p)
             step, u, v = weight * by_total - p, weight * by_length, p * to_unit
             moved, squared = moved + step, squared + step * step
@@ -205,7 +205,7 @@ def _scatter(logits: HostArray, first: int, cooling: float, work: Work, mean: Me
         chords += chord
         weighted += chord * work.length[m] * by_total
         member_regret += (1 - top_weight) * by_total * share
-        mean_regret += (mean.confidence - backed) * share
+        mean_regret += (mean.confidence - chosen) * share
         top_drift -= drop * share
     for k in range(classes):
         work.drift[k] = where(mean.top == k, top_drift, work.drift[k])

@@ -1,4 +1,4 @@
-"""The rows that the CPU kernel writes. A NaN in the first row of a part voids the whole part."""
+"""The rows that the CPU kernel writes, in parts. NaN in a part's first row means: redo the part."""
 
 from uq_cli.measures.registry import Measure
 
