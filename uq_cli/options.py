@@ -11,7 +11,7 @@ import math
 import os
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -210,7 +210,7 @@ def takes(
         def call(*arguments: Any, **keywords: Any) -> Result:
             for name in keywords.keys() - public.parameters.keys():
                 why = f"the options are {', '.join(public.parameters)}"
-                if fields in (DECIDING, CALIBRATING):
+                if "fuse" in fields and "scheduler" not in fields:
                     why = _NOT_FOR_POLICIES.get(name, why)
                 raise TypeError(f"unexpected keyword '{name}': {why}")
             shared = {name: keywords.pop(name) for name in defaults if name in keywords}
@@ -226,7 +226,7 @@ def takes(
     return decorate
 
 
-def choose(what: str, given: str, known: Sequence[str]) -> str:
+def choose(what: str, given: str, known: Collection[str]) -> str:
     """One of a few words, however it was spelt."""
     if canonical(given) not in known:
         raise unknown(what, given, known)

@@ -30,9 +30,10 @@ def split(names: Names) -> list[str]:
     return [name.strip() for item in items for name in item.split(",")]
 
 
-def listed(names: Sequence[object], most: int = 12) -> str:
+def listed(names: Sequence[object], most: int = 12, quote: str = "'") -> str:
+    """The first `most` names, and the number of the others."""
     more = f" and {count(len(names) - most, 'other')}" if len(names) > most else ""
-    return ", ".join(f"'{name}'" for name in names[:most]) + more
+    return ", ".join(f"{quote}{name}{quote}" for name in names[:most]) + more
 
 
 def json_number(number: float | None) -> float | str | None:
@@ -46,4 +47,9 @@ def csv_text(text: str) -> str:
     """A CSV field that spreadsheets show as text, and do not run as a formula."""
     if re.match(r"\s*[=+\-@]|[\t\r]", text) and not re.fullmatch(r"[+-]\d+(\.\d*)?", text):
         text = f"'{text}"
+    return csv_quoted(text)
+
+
+def csv_quoted(text: str) -> str:
+    """A CSV field that reads back as exactly this text."""
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text

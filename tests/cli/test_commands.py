@@ -102,3 +102,18 @@ def test_help_has_an_example(uq, command):
 
 def test_version(uq):
     assert uq("--version").stdout == f"uq {uq_cli.__version__}\n"
+
+
+@pytest.mark.parametrize(("flags", "written"), [((), "'-abc_1"), (("--raw-text",), "-abc_1")])
+def test_an_id_like_a_formula_is_guarded_unless_raw_text_is_asked_for(uq, save, flags, written):
+    save("a.npz", logits=[[1, -1]], ids=np.array(["-abc_1"]))
+    uq("score", "a", "-o", "o.csv", *flags)
+    for text in (uq("score", "a", *flags).stdout, Path("o.csv").read_text()):
+        assert text.splitlines()[1].split(",")[2] == written
+
+
+def test_top_refuses_a_score_that_one_network_cannot_have(uq, save):
+    save("a.npz", logits=[[1, -1], [0, 0]])
+    refused = uq("score", "a", "--top", 1, "--measure", "mutual_information", code=2)
+    assert "needs two or more members" in refused.stderr
+    assert uq("score", "a", "--top", 1, "--measure", "entropy").stdout.split()[1].startswith("1,")

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from uq_cli.backend import Array, Backend, is_tensor, namespace
+from uq_cli.backend import Array, is_tensor, namespace
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, default_score
 from uq_cli.options import SCORING, Options, PathLike, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.score_rows import ScoreRows
-from uq_cli.pipeline.scoring import ScoringPass, plan_for
+from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.spec import UqError
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, write_scores
@@ -22,13 +22,15 @@ def score(
     *,
     out: PathLike | None = None,
     top: int | None = None,
+    raw_text: bool = False,
     options: Options,
 ) -> dict[str, Array]:
     """Uncertainty scores for each sample, as `uq score` gives them: {column: array}.
 
     `source` is a path, a glob, a list of member files, a NumPy array, a torch tensor, or a dict
-    with the keys of a file. The columns of a tensor are tensors on its device. `out` also writes
-    them to a file, and `top` keeps only so many of the most uncertain.
+    with the keys of a file. The columns of a tensor are tensors on its device (for MPS, on the
+    CPU). `out` also writes them to a file, and `raw_text` leaves a CSV's text as it is, even where a
+    spreadsheet would run it. `top` keeps only so many of the most uncertain.
 
         >>> scores = uq_cli.score(logits, rule="log", approx="all")
         >>> scores["log_excess_12"]
@@ -37,8 +39,8 @@ def score(
         header = table.header
         columns = gather(table.chunks(), header.groups * header.samples)
         if out is not None:
-            write_scores(Path(out), [columns], table)
-    return _like(source, columns)
+            write_scores(Path(out), [columns], table, raw_text=raw_text)
+    return _as_source_type(source, columns)
 
 
 def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
@@ -61,17 +63,17 @@ def iter_scores(source: Outputs, *, options: Options) -> Iterator[dict[str, Arra
     with open_scores(source, None, options) as table:
         for chunk in table.chunks():
             # Copied, since equal columns may share their memory.
-            yield _like(source, gather([chunk], len(chunk["index"])))
+            yield _as_source_type(source, gather([chunk], len(chunk["index"])))
 
 
-def _like(source: Outputs, columns: Chunk) -> dict[str, Array]:
+def _as_source_type(source: Outputs, columns: Chunk) -> dict[str, Array]:
     if not is_tensor(source):
         return columns
-    xp = Backend(str(source.device)).xp
-    return {name: xp.asarray(values, device=source.device) for name, values in columns.items()}
+    xp, device = namespace(source), "cpu" if source.is_mps else source.device  # No float64 there.
+    return {name: xp.asarray(values, device=device) for name, values in columns.items()}
 
 
-def _home(source: Outputs) -> str | None:
+def _gpu_of(source: Outputs) -> str | None:
     return str(source.device) if is_tensor(source) and source.is_cuda else None
 
 
@@ -98,8 +100,9 @@ def open_scores(
         columns = selection.columns(opened.name, opened.header, opened.own_scores)
         if top:
             columns = {named[0]: columns[named[0]]} | columns
+            check_varies(opened, named[0], columns[named[0]])
         scoring = ScoringPass(opened, columns, options)
-        plan = plan_for([scoring], options, _home(source) if out is None and not top else None)
+        plan = plan_for([scoring], options, _gpu_of(source) if out is None and not top else None)
         table = ScoreRows(scoring, plan, signed=out is not None)
         if top:
             table.keep_top(top, named[0])

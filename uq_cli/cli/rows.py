@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from uq_cli.cli.options import switch
 from uq_cli.options import choose
 from uq_cli.spec import Header, UqError
 
@@ -25,6 +26,14 @@ Format = Annotated[
         "--format",
         metavar="FORMAT",
         help="For stdout: table (default on a terminal), csv (default in a pipe) or jsonl.",
+    ),
+]
+RawText = Annotated[
+    bool,
+    switch(
+        "--raw-text",
+        help="In CSV, write text as it is. By default, text that a spreadsheet would run as a "
+        "formula, such as the id -abc, gets an apostrophe in front.",
     ),
 ]
 
@@ -53,6 +62,7 @@ def stream(
     header: Header,
     unread: "Source | None",
     monitor: "Stderr",
+    raw_text: bool = False,
 ) -> None:
     """Write rows to stdout. `unread` is their source, unless it has been read through already."""
     from uq_cli.store.write.rows import ROW_WRITERS
@@ -61,5 +71,5 @@ def stream(
     if unread is not None and unread.header.size <= _CHECK_FIRST:
         for _ in unread.checked_values():
             pass
-    ROW_WRITERS[form](sys.stdout, chunks, header)
+    ROW_WRITERS[form](sys.stdout, chunks, header, raw_text=raw_text)
     sys.stdout.flush()

@@ -27,6 +27,7 @@ def score(
             "for a Dirichlet).",
         ),
     ] = None,
+    raw_text: rows.RawText = False,
     quiet: options.Quiet = False,
 ) -> None:
     """Score how uncertain the model is of each sample.
@@ -49,7 +50,7 @@ def score(
             header, source = table.header, table.scoring.source
             measures = list(table.scoring.columns)
             if path:
-                write_scores(path, table.chunks(), table)
+                write_scores(path, table.chunks(), table, raw_text=raw_text)
                 written = count(header.groups * header.rows, "row")
                 monitor.note(f"wrote {path}: {written} x {count(len(measures), 'measure')}")
             elif form == "table" and top:
@@ -58,4 +59,6 @@ def score(
                 print_overview(Console(), table.chunks(), header, measures, source.class_names)
                 monitor.note("For every row, pipe this or add -o scores.csv.")
             else:
-                rows.stream(form, table.chunks(), header, None if top else source, monitor)
+                rows.stream(
+                    form, table.chunks(), header, None if top else source, monitor, raw_text
+                )

@@ -1,4 +1,4 @@
-"""One set of outputs on its way through the engine."""
+"""One pass over a set of outputs, which gives the scores of each block."""
 
 import dataclasses
 import hashlib
@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from uq_cli.measures.registry import Measure
 from uq_cli.options import Options
 from uq_cli.spec import Signature, UqError, warn
 from uq_cli.store.source import Block, Source
-from uq_cli.text import count
+from uq_cli.text import count, listed
 
 
 def plan_for(scorings: list["ScoringPass"], options: Options, home: str | None = None) -> Plan:
@@ -28,6 +29,17 @@ def plan_for(scorings: list["ScoringPass"], options: Options, home: str | None =
         return make_plan(jobs, engine.device, engine.threads, engine.fuse, home, memory)
     plan = make_plan(jobs, "cpu", engine.threads, engine.fuse, None, memory)
     return dataclasses.replace(plan, scheduler=engine.scheduler, worker_device=engine.device)
+
+
+def check_varies(source: Source, name: str, column: Measure | str) -> None:
+    """Refuse to rank or threshold by a score that is the same for every sample."""
+    if isinstance(column, str) or not column.is_constant(source.header):
+        return
+    if source.header.is_dirichlet or source.header.members > 1:
+        why = "is zero for every sample"
+    else:
+        why = "needs two or more members, and is zero for this one network"
+    raise UqError(f"{source.name}: '{name}' {why}. Choose another score, such as entropy.")
 
 
 class ScoringPass:
@@ -74,19 +86,23 @@ class ScoringPass:
         return None if self.source.mask is None else self.source.mask[block.rows]
 
     def run(
-        self, plan: Plan, *, signed: bool = False, outcome: bool = False
+        self, plan: Plan, *, signed: bool = False, outcome: bool = False, group: int | None = None
     ) -> Iterator[tuple[Block, ChunkScores]]:
         """Each block and its scores, in the order of `columns`. Warnings come at the end.
 
-        Padding has the prediction -1 and NaN scores. With `reduce` there is one score a sample.
+        `signed` hashes the values for the signature, `outcome` adds the losses against the labels,
+        and `group` scores that group alone. Padding has the prediction -1 and NaN scores. With
+        `reduce` there is one score per sample.
         """
         source, header = self.source, self.header
-        oddities = _Oddities()
-        runs = run if plan.scheduler is None else run_on_cluster
+        not_finite = _NotFinite()
+        runs = partial(run, group=group) if plan.scheduler is None else run_on_cluster
         with closing(runs(self.job, plan, source, outcome=outcome, signed=signed)) as results:
             for block, scored in results:
                 if scored.fingerprints is not None:
                     self._hash.update(scored.fingerprints.data)
+                if group not in (None, block.group):
+                    continue
                 scores = {
                     name: scored.scores[name]
                     if isinstance(column, Measure)
@@ -94,26 +110,26 @@ class ScoringPass:
                     for name, column in self.columns.items()
                 }
                 scored = self._finish(
-                    block, ChunkScores(scored.prediction, scores, scored.outcome), oddities
+                    block, ChunkScores(scored.prediction, scores, scored.outcome), not_finite
                 )
                 done = block.group * header.samples + block.samples.stop
                 self.monitor.progress(source.name, done, header.groups * header.samples)
                 yield block, scored
-        for what, names in oddities.names.items():
-            listed = ", ".join(names if len(names) <= 4 else [*list(names)[:3], "others"])
+        for what, names in not_finite.names.items():
+            which = listed(list(names), 4, quote="")
             if what == "infinite":
                 sense = "They are kept: +inf ranks as the most uncertain, -inf as the least"
             else:
                 sense = f"They are NaN: {'; '.join(sorted(set(map(self.why_undefined, names))))}"
-            rows = count(oddities.rows[what], "row")
-            warn(f"{source.name}: {what} scores in {rows} ({listed}). {sense}.")
+            rows = count(not_finite.rows[what], "row")
+            warn(f"{source.name}: {what} scores in {rows} ({which}). {sense}.")
 
-    def _finish(self, block: Block, scored: ChunkScores, oddities: "_Oddities") -> ChunkScores:
+    def _finish(self, block: Block, scored: ChunkScores, not_finite: "_NotFinite") -> ChunkScores:
         prediction, kept = scored.prediction, self.kept(block)
         xp, device = namespace(prediction), prediction.device
         scores = {name: xp.asarray(c, device=device) for name, c in scored.scores.items()}
         keep = xp.asarray(np.ones(len(prediction), bool) if kept is None else kept, device=device)
-        oddities.add(scores, keep)
+        not_finite.add(scores, keep)
         if kept is not None:
             prediction = xp.where(keep, prediction, -1)
             scores = {name: xp.where(keep, c, math.nan) for name, c in scores.items()}
@@ -124,7 +140,7 @@ class ScoringPass:
         return ChunkScores(prediction, scores, scored.outcome)
 
 
-class _Oddities:
+class _NotFinite:
     """Which columns have scores that are not finite, and how many rows."""
 
     def __init__(self) -> None:
