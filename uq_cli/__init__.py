@@ -51,7 +51,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `uq --help` and shell completion need not wait for NumPy.
-_HOMES = {
+_MODULES = {
     "Comparison": "report.comparison",
     "NotCertified": "policy.fit",
     "Policy": "policy.record",
@@ -75,9 +75,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,1 +1,1 @@
-"""One module a workflow. The commands are thin shells over these."""
+"""The public workflows, one per module. The commands are thin shells over these."""

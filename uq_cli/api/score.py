@@ -29,8 +29,8 @@ def score(
 
     `source` is a path, a glob, a list of member files, a NumPy array, a torch tensor, or a dict
     with the keys of a file. The columns of a tensor are tensors on its device (for MPS, on the
-    CPU). `out` also writes them to a file, and `raw_text` leaves a CSV's text as it is, even where a
-    spreadsheet would run it. `top` keeps only so many of the most uncertain.
+    CPU). `out` also writes them to a file, and `raw_text` leaves a CSV's text as it is, even where
+    a spreadsheet would run it. `top` keeps only so many of the most uncertain.
 
         >>> scores = uq_cli.score(logits, rule="log", approx="all")
         >>> scores["log_excess_12"]
@@ -44,7 +44,7 @@ def score(
 
 
 def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
-    """Whole columns, which are never in memory twice."""
+    """Join chunks into whole columns, filled in place so that memory does not double."""
     columns: Chunk = {}
     start = 0
     for chunk in chunks:

@@ -1,1 +1,1 @@
-"""One module a command. Each imports its workflow when it runs, which keeps `--help` quick."""
+"""One module per command. Each imports its workflow when it runs, which keeps `--help` quick."""

@@ -47,10 +47,10 @@ def measures(
             table.add_column(style="cyan", min_width=20)
             table.add_column()
             for measure in (m for m in listed if m["rule"] == rule):
-                needs = _NEEDS[measure["needs"]]
-                aliases = ", ".join(measure["aliases"])
-                notes = f" [dim]({needs})[/]" * bool(needs) + f" = [cyan]{aliases}[/]" * bool(
-                    aliases
-                )
-                table.add_row(measure["name"], measure["summary"] + notes)
+                text = measure["summary"]
+                if needs := _NEEDS[measure["needs"]]:
+                    text += f" [dim]({needs})[/]"
+                if measure["aliases"]:
+                    text += f" = [cyan]{', '.join(measure['aliases'])}[/]"
+                table.add_row(measure["name"], text)
             console.print(table)

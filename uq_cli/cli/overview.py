@@ -16,13 +16,13 @@ from uq_cli.store.write.rows import Chunk, flatten
 from uq_cli.text import printable
 
 _SHOWN = 5
-_MOST_MEASURES = 3  # Beside a sample. More would not fit.
+_MOST_MEASURES = 3  # Shown per sample. More would not fit in 80 columns.
 # The default score, under each of its names. Without it the first column ranks the samples.
 _RANK_BY = ("vacuity", "variance", "entropy", "log_total_12", "log_bayes_2", "log_total_22")
 
 
 class _Range:
-    """Of the scores that are not NaN."""
+    """The least, mean and greatest of the scores that are not NaN."""
 
     def __init__(self) -> None:
         self.low, self.high, self.sum, self.rows = math.inf, -math.inf, 0.0, 0
@@ -46,9 +46,9 @@ def print_overview(
     measures: list[str],
     class_names: HostArray | None,
 ) -> None:
-    leader = next((name for name in _RANK_BY if name in measures), measures[0])
+    ranked_by = next((name for name in _RANK_BY if name in measures), measures[0])
     ranges = {name: _Range() for name in measures}
-    top = TopRows(leader, _SHOWN)
+    top = TopRows(ranked_by, _SHOWN)
     for chunk in chunks:
         rows = flatten(chunk, header)
         for name, seen in ranges.items():
@@ -60,8 +60,8 @@ def print_overview(
         summary.add_row(Text(printable(name)), *seen.cells())
     console.print(summary, "")
 
-    first = highest(top.rows(), leader, _SHOWN)
-    print_samples(console, first, list(dict.fromkeys([leader, *measures])), class_names)
+    first = highest(top.rows(), ranked_by, _SHOWN)
+    print_samples(console, first, list(dict.fromkeys([ranked_by, *measures])), class_names)
 
 
 def print_samples(

@@ -60,16 +60,16 @@ def stream(
     form: str,
     chunks: Iterable["Chunk"],
     header: Header,
-    unread: "Source | None",
+    unchecked: "Source | None",
     monitor: "Stderr",
     raw_text: bool = False,
 ) -> None:
-    """Write rows to stdout. `unread` is their source, unless it has been read through already."""
+    """Write rows to stdout. `unchecked` is their source, if its values are still to be checked."""
     from uq_cli.store.write.rows import ROW_WRITERS
 
     monitor.shows_progress &= not sys.stdout.isatty()
-    if unread is not None and unread.header.size <= _CHECK_FIRST:
-        for _ in unread.checked_values():
+    if unchecked is not None and unchecked.header.size <= _CHECK_FIRST:
+        for _ in unchecked.checked_values():
             pass
     ROW_WRITERS[form](sys.stdout, chunks, header, raw_text=raw_text)
     sys.stdout.flush()

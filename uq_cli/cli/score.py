@@ -32,7 +32,7 @@ def score(
 ) -> None:
     """Score how uncertain the model is of each sample.
 
-    Higher is more uncertain. A terminal gets a summary, and a pipe every row.
+    Higher is more uncertain. A terminal shows a summary; a pipe gets every row.
 
     Example:
       uq score logits.h5 --rule log --approx 1,2

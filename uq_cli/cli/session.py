@@ -24,12 +24,14 @@ _LOG_EVERY = 30  # Seconds between lines of running figures, where there is no t
 
 
 class Stderr(Monitor):
+    """Shows notes, warnings, errors and a progress bar on stderr."""
+
     def __init__(self, quiet: bool) -> None:
         self._console = Console(stderr=True, soft_wrap=True)
         self._quiet = quiet
         self._started = time.monotonic()
         self._task: str | None = None
-        self._since = (self._started, 0)  # When the task was first heard of, and its steps then.
+        self._since = (self._started, 0)  # The time and the steps done at the task's first report.
         self._logged = self._started
         self._bar: Progress | None = None
         self.shows_progress = not quiet and sys.stderr.isatty()
