@@ -70,7 +70,7 @@ def to_host(values: Array) -> HostArray:
 
 
 def widened(values: Array) -> Array:
-    """NumPy's float16, which it computes with slowly, as float32."""
+    """Convert float16 to float32, which NumPy computes with much faster."""
     return values.astype(np.float32) if values.dtype == np.float16 else values
 
 
@@ -79,7 +79,7 @@ _TRACING = ContextVar("tracing", default=False)
 
 @contextmanager
 def tracing() -> Iterator[None]:
-    """While formulas are recorded as a graph, which must serve other data too."""
+    """While torch records the formulas as a graph, which will later run on other data."""
     token = _TRACING.set(True)
     try:
         yield
@@ -88,7 +88,7 @@ def tracing() -> Iterator[None]:
 
 
 def possibly(condition: Array) -> bool:
-    """For a branch that is right for any data, and is skipped only to save time."""
+    """`condition`, but always true while tracing. Guards a branch that is safe for any data."""
     return _TRACING.get() or bool(condition)
 
 

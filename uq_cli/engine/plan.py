@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from uq_cli.backend import Backend
 from uq_cli.engine.fused.terms import part_for
 from uq_cli.measures.compute import Job
+from uq_cli.options import DEFAULT_MEMORY
 from uq_cli.spec import Header, UqError, warn
-from uq_cli.store.budget import DEFAULT
+from uq_cli.store import budget
 from uq_cli.text import count
 
 # Values per chunk. Larger chunks overflow the CPU's cache, and smaller ones wait for the GIL.
@@ -47,9 +48,9 @@ class Plan:
     worker_device: str = "cpu"  # `--device` for the workers. One with a GPU makes its own plan.
 
     @staticmethod
-    def for_cpu(threads: int, *, fused: bool, memory: int = DEFAULT) -> "Plan":
-        """The chunks that are being scored or are waiting share a quarter of `memory`."""
-        room = max(memory // 4 // (threads + 2), 1 << 20)
+    def for_cpu(threads: int, *, fused: bool, memory: int = DEFAULT_MEMORY) -> "Plan":
+        """Memory holds one chunk per thread, and two more that are being read or written."""
+        room = max(budget.for_chunks(memory) // (threads + 2), 1 << 20)
         most, cost = (_KERNEL_CHUNK, _KERNEL_BYTES) if fused else (_CPU_CHUNK, _FORMULA_BYTES)
         return Plan(Backend(), threads, min(most, room // cost), fused)
 
@@ -80,7 +81,7 @@ def make_plan(
     threads: int | None = None,
     fuse: bool | None = None,
     home: str | None = None,
-    memory: int = DEFAULT,
+    memory: int = DEFAULT_MEMORY,
 ) -> Plan:
     """`home` is the GPU that holds the values, if the scores are wanted there too."""
     threads, size = choose_threads(threads), sum(job.header.size for job in jobs)

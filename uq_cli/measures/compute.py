@@ -6,23 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from uq_cli.backend import Array, Backend, HostArray, namespace
-from uq_cli.measures.belief import Belief
-from uq_cli.measures.dirichlet import Dirichlet
-from uq_cli.measures.ensemble import Ensemble
-from uq_cli.measures.mixture import Mixture
-from uq_cli.measures.outcome import outcome
+from uq_cli.measures.beliefs import Belief
+from uq_cli.measures.beliefs.dirichlet import Dirichlet
+from uq_cli.measures.beliefs.ensemble import Ensemble
+from uq_cli.measures.beliefs.mixture import Mixture
+from uq_cli.measures.point import TemperedPoint
 from uq_cli.measures.registry import Measure
 from uq_cli.spec import MIXTURE, Header
 
 
 @dataclass(frozen=True)
 class ChunkScores:
-    """One value a row in every array."""
+    """The results for a chunk. Every array has one value per row."""
 
     prediction: Array
     scores: dict[str, Array]
-    outcome: dict[str, Array]  # Empty unless labels were given.
-    fingerprints: HostArray | None = None  # For the digest, if the run is signed.
+    outcome: dict[str, Array]  # Confidence and losses. Empty unless labels were given.
+    fingerprints: HostArray | None = None  # A hash per row, if the run needs a signature.
 
     @staticmethod
     def join(parts: list["ChunkScores"]) -> "ChunkScores":
@@ -46,9 +46,11 @@ class ChunkScores:
 
 @dataclass(frozen=True)
 class Job:
+    """The measures to compute, by column name, and the kind of outputs to compute them from."""
+
     header: Header
     measures: Mapping[str, Measure]
-    temperature: float = 1.0
+    temperature: float
 
     def run(self, backend: Backend, values: Array, labels: HostArray | None = None) -> ChunkScores:
         """Score `values`, shaped (rows, members, classes) and of any real type."""
@@ -56,24 +58,37 @@ class Job:
         return self.formulas(backend, backend.put(values), truth).fetch(backend)
 
     def formulas(self, backend: Backend, values: Array, labels: Array | None) -> ChunkScores:
-        """As `run`, from and to the back end's own arrays."""
+        """As `run`, but the values and the results are on the back end's device."""
         # The formulas meet infinities on purpose, and compute both sides of each `where`.
         with np.errstate(all="ignore"):
             belief = self._belief(backend, values)
             # Adding zero turns -0.0 into 0.0.
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in self.measures.items()}
-            losses = {} if labels is None else outcome(belief, labels)
+            losses = {} if labels is None else _outcome(belief, labels)
             losses = {name: column.ravel() for name, column in losses.items()}
             return ChunkScores(belief.prediction().ravel(), scores, losses)
 
     def _belief(self, backend: Backend, stored: Array) -> Belief:
         xp, kind = backend.xp, self.header.kind
-        # The layout decides the order of sums, so it must not vary with the file's.
+        # Copied into C order, since memory layout sets the order of sums, and so their rounding.
         values = xp.empty(stored.shape, dtype=xp.float64, device=stored.device)
         values[...] = stored
         if kind == MIXTURE:
             return Mixture(xp, values)
-        if self.header.is_dirichlet:
+        if self.header.traits.takes_prior:
             prior = backend.put(np.array(self.header.prior, dtype=np.float64))
             return Dirichlet(xp, values, prior, is_alpha=kind == "alpha")
-        return Ensemble(xp, xp.log(values) if kind == "probs" else values, self.temperature)
+        logits = xp.log(values) if kind == "probs" else values
+        return Ensemble(TemperedPoint(xp, logits, self.temperature))
+
+
+def _outcome(belief: Belief, labels: Array) -> dict[str, Array]:
+    """Confidence, log loss and Brier score. The losses of an unlabelled sample mean nothing."""
+    xp, mean = belief.xp, belief.mean
+    label = xp.clip(labels, 0, None)[:, None, None]
+    miss = xp.where(mean.marks(label), mean.complements, mean.probs)
+    return {
+        "confidence": 1 / mean.total,
+        "nll": mean.log_total - xp.take_along_axis(mean.gaps, label, axis=-1),
+        "brier": mean.sum(miss * miss),
+    }

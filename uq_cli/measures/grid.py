@@ -8,7 +8,7 @@ the cost is linear in the members, and risks that an identity makes equal are th
 import math
 
 from uq_cli.backend import Array, possibly, shared
-from uq_cli.measures.belief import Rule, Terms
+from uq_cli.measures.beliefs import Rule, Terms
 
 
 def bayes(terms: Terms, rule: Rule, i: int) -> Array:

@@ -10,28 +10,29 @@ _WIDEST_GAP = sys.float_info.max * (1 - 1e-9)
 
 
 class Point:
-    """Points of the simplex, `softmax(logits / T)`, shaped (samples, members or 1, classes).
+    """Points of the simplex, `softmax(logits)`, shaped (samples, members or 1, classes).
 
     A point is kept as weights, of which the top class's is exactly 1, and the sum of the rest. So
     `1 - p` never needs a subtraction, and classes on which two points agree add no rounding noise
     to their difference. Values that are one per point keep a last axis of length 1.
     """
 
-    def __init__(self, xp: Namespace, logits: Array, temperature: float = 1.0) -> None:
+    def __init__(self, xp: Namespace, logits: Array) -> None:
         self.xp = xp
         self.top = xp.argmax(logits, axis=-1, keepdims=True)
         self.peak = xp.take_along_axis(logits, self.top, axis=-1)
-        self.gaps = logits - self.peak
-        if temperature != 1:
-            self.gaps = self.gaps / temperature
+        self.gaps = self._scaled(logits - self.peak)
         self.has_zeros = possibly(~(xp.min(self.gaps) > -_WIDEST_GAP))
         if self.has_zeros:
             # A gap between finite logits can overflow, and must not pass for a masked class.
-            halved = (logits / 2 - self.peak / 2) / temperature
+            halved = self._scaled(logits / 2 - self.peak / 2)
             widest = xp.clip(2 * halved, -_WIDEST_GAP, None)
             self.gaps = xp.where(
                 (self.gaps < -_WIDEST_GAP) & (logits > -math.inf), widest, self.gaps
             )
+
+    def _scaled(self, gaps: Array) -> Array:
+        return gaps
 
     def sum(self, values: Array) -> Array:
         """The sum over classes."""
@@ -105,3 +106,14 @@ class Point:
         if possibly(xp.any(xp.isnan(product))):
             return xp.where(self.probs == 0, xp.where(values == math.inf, values, 0.0), product)
         return product
+
+
+class TemperedPoint(Point):
+    """`softmax(logits / temperature)`. The largest logit is subtracted first, to keep digits."""
+
+    def __init__(self, xp: Namespace, logits: Array, temperature: float) -> None:
+        self.logits, self.temperature = logits, temperature
+        super().__init__(xp, logits)
+
+    def _scaled(self, gaps: Array) -> Array:
+        return gaps if self.temperature == 1 else gaps / self.temperature

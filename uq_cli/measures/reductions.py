@@ -1,4 +1,4 @@
-"""One score for a sequence or an image, from those of its tokens or pixels."""
+"""One score per sequence or image, from those of its tokens or pixels."""
 
 import math
 

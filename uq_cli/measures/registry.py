@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, Literal
 
 from uq_cli.backend import Array
-from uq_cli.measures import baselines, evidential, grid
-from uq_cli.measures.belief import Rule
+from uq_cli.measures import grid, scores
+from uq_cli.measures.beliefs import Rule
 from uq_cli.measures.rules import RULES
 from uq_cli.spec import MIXTURE, Header
 
@@ -86,24 +86,24 @@ def _risks(rule: Rule) -> Iterator[Measure]:
 
 
 _OTHERS = [
-    Measure("energy_of_mean", "energy of the mean logits", baselines.energy_of_mean, "logits"),
-    Measure("mean_energy", "mean of the members' energies", baselines.mean_energy, "logits"),
-    Measure("max_logit", "minus the largest mean logit", baselines.max_logit, "logits"),
-    Measure("margin", "1 - the top class's lead over the next", baselines.margin),
-    Measure("gen", "generalised entropy, top 100 classes", baselines.gen),
-    Measure("variation_ratio", "share of members outvoted", baselines.variation_ratio, "members"),
-    Measure("vacuity", "the prior's share of alpha", evidential.vacuity, "dirichlet"),
+    Measure("energy_of_mean", "energy of the mean logits", scores.energy_of_mean, "logits"),
+    Measure("mean_energy", "mean of the members' energies", scores.mean_energy, "logits"),
+    Measure("max_logit", "minus the largest mean logit", scores.max_logit, "logits"),
+    Measure("margin", "1 - the top class's lead over the next", scores.margin),
+    Measure("gen", "generalised entropy, top 100 classes", scores.gen),
+    Measure("variation_ratio", "share of members outvoted", scores.variation_ratio, "members"),
+    Measure("vacuity", "the prior's share of alpha", scores.vacuity, "dirichlet"),
     Measure(
         "dissonance",
         "conflict between evidence for classes",
-        evidential.dissonance,
+        scores.dissonance,
         "dirichlet",
         undefined="alpha is below the prior (set it with --prior)",
     ),
     Measure(
         "differential_entropy",
         "entropy of the Dirichlet density",
-        evidential.differential_entropy,
+        scores.differential_entropy,
         "dirichlet",
     ),
 ]

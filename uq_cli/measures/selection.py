@@ -14,7 +14,7 @@ from uq_cli.text import Names, canonical, split
 @dataclass(frozen=True)
 class Defaults:
     approx: str
-    extras: tuple[str, ...]  # Added where the input has them.
+    extras: tuple[str, ...]  # Measures besides the risks, added if the input has them.
 
 
 SCORE_DEFAULTS = Defaults("1,2", ("vacuity",))
@@ -36,10 +36,10 @@ class Selection:
     """The user's choice of measures. Bad rules and pairs fail here, before a file is opened."""
 
     def __init__(self, rule: Names, approx: Pairs, measure: Names, defaults: Defaults) -> None:
-        rules, pairs = split(rule), _listed(approx)
+        rules, pairs = split(rule), _pairs_as_text(approx)
         self._named = split(measure)
         self._with_defaults = bool(rules or pairs or not self._named)
-        self._usual = [
+        self._defaults = [
             *_grid(rules or [DEFAULT_RULE], pairs or [defaults.approx]),
             *defaults.extras,
         ]
@@ -54,8 +54,8 @@ class Selection:
             measures = {name: MEASURES[ALIASES.get(name, name)] for name in names}
             return {n: m for n, m in measures.items() if not m.obstacle(header)} | own_columns
 
-        usual = [*self._usual, "variance"] if header.kind == MIXTURE else self._usual
-        columns = available(usual) if self._with_defaults else {}
+        defaults = [*self._defaults, "variance"] if header.kind == MIXTURE else self._defaults
+        columns = available(defaults) if self._with_defaults else {}
         for name in self._named:
             if canonical(name) == "all":
                 columns |= available(MEASURES)
@@ -71,10 +71,8 @@ class Selection:
 
 
 def default_score(header: Header, *, ood: bool) -> str:
-    """Where one score is needed: to detect OOD data, or else mistakes."""
-    if not header.is_dirichlet:
-        return "entropy"
-    return "msp" if not ood else "variance" if header.kind == MIXTURE else "vacuity"
+    """The measure to use where only one is needed: to detect OOD data, or else mistakes."""
+    return header.traits.ood_score if ood else header.traits.mistake_score
 
 
 def _own_column(name: str, header: Header) -> str:
@@ -99,7 +97,7 @@ def _no_centre(rule: str) -> UqError:
     )
 
 
-def _listed(approx: Pairs) -> list[str]:
+def _pairs_as_text(approx: Pairs) -> list[str]:
     if not approx:
         return []
     if isinstance(approx, str):

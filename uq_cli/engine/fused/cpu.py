@@ -16,7 +16,7 @@ from uq_cli.backend import Array, Backend, HostArray
 from uq_cli.engine.fused import kernel
 from uq_cli.engine.fused.lanes import WIDTH
 from uq_cli.engine.fused.terms import FIRST_ROW, MEAN, OUTCOME, PARTS, TERMS, part_for
-from uq_cli.measures.belief import Rule, Terms
+from uq_cli.measures.beliefs import Rule, Terms
 from uq_cli.measures.compute import ChunkScores, Job
 
 

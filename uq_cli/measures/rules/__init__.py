@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from uq_cli.measures.belief import Rule
+from uq_cli.measures.beliefs import Rule
 
 _found: list[Rule] = [
     importlib.import_module(f"{__name__}.{module.name}").RULE

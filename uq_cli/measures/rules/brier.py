@@ -1,9 +1,9 @@
 """The Brier score: loss(q) = 1 - 2 q + norm(q)^2."""
 
 from uq_cli.backend import Array
-from uq_cli.measures.belief import DirichletForms, Rule
-from uq_cli.measures.dirichlet import Dirichlet
-from uq_cli.measures.mixture import Mixture
+from uq_cli.measures.beliefs import DirichletForms, Rule
+from uq_cli.measures.beliefs.dirichlet import Dirichlet
+from uq_cli.measures.beliefs.mixture import Mixture
 from uq_cli.measures.point import Point
 
 

@@ -1,10 +1,10 @@
 """The log score: loss(q) = -log q."""
 
 from uq_cli.backend import Array, digamma_minus_log, logsumexp
-from uq_cli.measures.belief import DirichletForms, Rule
-from uq_cli.measures.dirichlet import Dirichlet
-from uq_cli.measures.ensemble import Ensemble
-from uq_cli.measures.mixture import Mixture
+from uq_cli.measures.beliefs import DirichletForms, Rule
+from uq_cli.measures.beliefs.dirichlet import Dirichlet
+from uq_cli.measures.beliefs.ensemble import Ensemble
+from uq_cli.measures.beliefs.mixture import Mixture
 from uq_cli.measures.point import Point
 
 

@@ -3,9 +3,9 @@
 import math
 
 from uq_cli.backend import Array, Namespace, logsumexp
-from uq_cli.measures.belief import DirichletForms, Rule
-from uq_cli.measures.dirichlet import Dirichlet
-from uq_cli.measures.ensemble import Ensemble
+from uq_cli.measures.beliefs import DirichletForms, Rule
+from uq_cli.measures.beliefs.dirichlet import Dirichlet
+from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.point import Point
 
 

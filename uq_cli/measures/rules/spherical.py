@@ -1,10 +1,10 @@
 """The spherical score: loss(q) = 1 - q / norm(q)."""
 
 from uq_cli.backend import Array, Namespace
-from uq_cli.measures.belief import DirichletForms, Rule
-from uq_cli.measures.dirichlet import Dirichlet
-from uq_cli.measures.dirichlet_norm import norm
-from uq_cli.measures.ensemble import Ensemble
+from uq_cli.measures.beliefs import DirichletForms, Rule
+from uq_cli.measures.beliefs.dirichlet import Dirichlet
+from uq_cli.measures.beliefs.dirichlet_norm import norm
+from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.point import Point
 
 

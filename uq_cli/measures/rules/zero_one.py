@@ -1,9 +1,9 @@
 """The zero-one loss: 1 unless the class is argmax q. It has no central prediction."""
 
 from uq_cli.backend import Array
-from uq_cli.measures.belief import DirichletForms, Rule
-from uq_cli.measures.dirichlet import Dirichlet
-from uq_cli.measures.dirichlet_max import maximum
+from uq_cli.measures.beliefs import DirichletForms, Rule
+from uq_cli.measures.beliefs.dirichlet import Dirichlet
+from uq_cli.measures.beliefs.dirichlet_max import maximum
 from uq_cli.measures.point import Point
 
 

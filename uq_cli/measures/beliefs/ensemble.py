@@ -3,20 +3,16 @@
 import math
 import sys
 
-from uq_cli.backend import Array, Namespace, lazy, shared
-from uq_cli.measures.belief import Belief, Rule
-from uq_cli.measures.point import Point
+from uq_cli.backend import Array, lazy, shared
+from uq_cli.measures.beliefs import Belief, Rule
+from uq_cli.measures.point import Point, TemperedPoint
 
 
 class Ensemble(Belief):
-    """From float64 logits or log-probabilities, shaped (samples, members, classes)."""
-
-    def __init__(self, xp: Namespace, logits: Array, temperature: float = 1.0) -> None:
-        self.xp = xp
-        self.logits = logits
-        self.temperature = temperature
-        self.size = logits.shape[1]
-        self.members = Point(xp, logits, temperature)
+    def __init__(self, members: TemperedPoint) -> None:
+        self.xp = members.xp
+        self.members = members
+        self.size = members.logits.shape[1]
 
     @lazy
     def mean(self) -> Point:
@@ -83,5 +79,5 @@ class Ensemble(Belief):
         worst = self.xp.max(totals, axis=1, keepdims=True)
         return self.xp.where(worst == math.inf, worst, self.average(totals))
 
-    def unless_sure(self, sure: Array, otherwise: Array) -> Array:
-        return self.xp.where(self._agreed, sure, otherwise)
+    def where_agreed(self, agreed: Array, otherwise: Array) -> Array:
+        return self.xp.where(self._agreed, agreed, otherwise)

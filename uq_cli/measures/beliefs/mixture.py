@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from uq_cli.backend import Array, Namespace, digamma_minus_log, lazy
-from uq_cli.measures.belief import DirichletForms, Rule
-from uq_cli.measures.dirichlet import Dirichlet
+from uq_cli.measures.beliefs import DirichletForms, Rule
+from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.point import Point
 
 
@@ -23,7 +23,7 @@ class Mixture(Dirichlet):
         super().__init__(xp, centred, xp.zeros_like(centred[0, 0]), is_alpha=True)
 
     def forms(self, rule: Rule) -> DirichletForms:
-        assert rule.mixture, "the catalogue offers only the measures that a mixture has"
+        assert rule.mixture, "the registry offers only the measures that a mixture has"
         return rule.mixture
 
     def expect(self, function: Callable[[Array, Array], Array]) -> Array:
@@ -31,8 +31,8 @@ class Mixture(Dirichlet):
         xp, q = self.xp, self.chances
         base = Dirichlet(xp, self.base, self.prior, is_alpha=True)
         chosen = q.probs * function(self.base + self.tau, base.others)
-        passed = q.complements * function(self.base, base.others + self.tau)
-        return xp.where(q.probs == 0, 0.0, chosen) + xp.where(q.complements == 0, 0.0, passed)
+        not_chosen = q.complements * function(self.base, base.others + self.tau)
+        return xp.where(q.probs == 0, 0.0, chosen) + xp.where(q.complements == 0, 0.0, not_chosen)
 
     @lazy
     def log_bias(self) -> Array:

@@ -3,7 +3,7 @@
 import math
 
 from uq_cli.backend import Array, Namespace, digamma_minus_log, lazy, shared
-from uq_cli.measures.belief import Belief, DirichletForms, Rule
+from uq_cli.measures.beliefs import Belief, DirichletForms, Rule
 from uq_cli.measures.point import Point
 
 # An alpha saved in float16 can fall this far short of the prior that it was made from.
@@ -11,7 +11,7 @@ _STORAGE_ROUNDING = 1e-3
 
 
 class Dirichlet(Belief):
-    """From float64 evidence or alpha, shaped (samples, 1, classes), and a prior for each class."""
+    """From float64 evidence or alpha, shaped (samples, 1, classes), and one prior per class."""
 
     def __init__(self, xp: Namespace, values: Array, prior: Array, *, is_alpha: bool) -> None:
         self.xp = xp

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, Namespace, shared
-from uq_cli.measures.dirichlet import Dirichlet
+from uq_cli.measures.beliefs.dirichlet import Dirichlet
 
 # Above this alpha a second-order expansion is closer than the integrals, whose terms cancel.
 _EXPAND_FROM = 2e5

@@ -10,7 +10,7 @@ from uq_cli.backend import Array, Namespace, shared
 from uq_cli.measures.point import Point
 
 if TYPE_CHECKING:
-    from uq_cli.measures.ensemble import Ensemble
+    from uq_cli.measures.beliefs.ensemble import Ensemble
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class DirichletForms:
     excess_from_centre: Callable[[Any], Array]
     centre: Callable[[Any], Point] | None = None
     excess_between_draws: Callable[[Any], Array] | None = None
-    cost: float = 1.0  # Time for each value, relative to a closed form.
+    cost: float = 1.0  # Time per value, relative to a closed form.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Rule:
 
 
 class Terms(ABC):
-    """The risks of a chunk of samples from which `grid` makes the rest."""
+    """The few risks of a chunk of samples from which `grid` builds all the others."""
 
     xp: Namespace
 
@@ -57,14 +57,14 @@ class Terms(ABC):
 
     @abstractmethod
     def excess_risk(self, rule: Rule, i: int, j: int) -> Array:
-        """For 12, 22, 23, 31, 32 and 33, and for 21 of a rule without a centre."""
+        """Defined for ij = 12, 22, 23, 31, 32 and 33, and for 21 if the rule has no centre."""
 
     def excess_between_draws(self, rule: Rule) -> Array | None:
-        """E D(p, p'), if it has a closed form whose ties a sum of two risks would break."""
+        """E D(p, p') in closed form, if there is one. A sum of two risks would break its ties."""
         return None
 
     def total_risk(self, rule: Rule, i: int, j: int) -> Array | None:
-        """If Bayes + Excess may fail to give it."""
+        """The Total risk computed directly, for a rule whose Bayes + Excess can be NaN."""
         return None
 
 
@@ -76,7 +76,7 @@ class Belief(Terms):
     @shared
     def bayes_risk(self, rule: Rule, i: int) -> Array:
         risk = self.bayes(rule) if i == 1 else rule.bayes(self._point(rule, i))
-        return risk if i == 2 else self.unless_sure(self.bayes_risk(rule, 2), risk)
+        return risk if i == 2 else self.where_agreed(self.bayes_risk(rule, 2), risk)
 
     def excess_risk(self, rule: Rule, i: int, j: int) -> Array:
         xp = self.xp
@@ -89,7 +89,7 @@ class Belief(Terms):
         if 3 in (i, j):
             risk = xp.where(xp.isfinite(self.centre(rule).peak), risk, math.nan)
         # A divergence is below zero only by rounding.
-        return self.unless_sure(0.0, xp.where(risk <= 0, 0.0, risk))
+        return self.where_agreed(0.0, xp.where(risk <= 0, 0.0, risk))
 
     def total_risk(self, rule: Rule, i: int, j: int) -> Array | None:
         truth = self._point(rule, i)
@@ -117,11 +117,11 @@ class Belief(Terms):
         """E D(centre, p)."""
 
     def total(self, rule: Rule, truth: Point) -> Array | None:
-        """E Total(truth, p), if Bayes + Excess may fail to give it."""
+        """E Total(truth, p), for a rule whose Bayes + Excess can be NaN."""
         return None
 
-    def unless_sure(self, sure: Array, otherwise: Array) -> Array:
-        """`sure` for the samples whose belief is a single point, `otherwise` for the others."""
+    def where_agreed(self, agreed: Array, otherwise: Array) -> Array:
+        """`agreed` for the samples on which all members agree, and `otherwise` for the rest."""
         return otherwise
 
     def prediction(self) -> Array:

@@ -13,7 +13,7 @@ import math
 from dataclasses import dataclass
 
 from uq_cli.backend import Array, shared, special, stirling_error
-from uq_cli.measures.dirichlet import Dirichlet
+from uq_cli.measures.beliefs.dirichlet import Dirichlet
 
 _TAIL = 19.0  # Each tail that is left out holds less than exp(-_TAIL).
 _EVEN_SPAN = 3.0  # Nodes are evenly spaced for about this far in u, and then spread out.
