@@ -9,8 +9,7 @@ from scipy.stats import entropy
 
 import uq_cli
 from uq_cli.backend import Backend
-from uq_cli.engine import plan
-from uq_cli.engine.fused import graph
+from uq_cli.engine import gpu, plan
 from uq_cli.engine.plan import Plan
 from uq_cli.measures.compute import Job
 
@@ -68,14 +67,14 @@ def test_chunks_are_halved_until_they_fit(monkeypatch, follow, device, logits, r
 def test_a_graph_traced_on_easy_rows_serves_hard_ones(monkeypatch, follow, device, logits):
     if device == "cpu":  # Compiling for the CPU takes minutes; the traced graph is run as it is.
         monkeypatch.setattr(torch, "compile", lambda traced, **_: traced)
-    monkeypatch.setattr(graph, "_GRAPHS", {})
+    monkeypatch.setattr(gpu, "_GRAPHS", {})
     logits[:, 13] = logits[0, 13]
     logits[0, 18, 1] = logits[:, 25, 0] = -np.inf
     logits[:, 27, 2] += 900
     expected = uq_cli.score(logits, measure="all", device="cpu")
     follow(Plan(Backend(device), 1, 150, fused=True))
     scores = uq_cli.score(logits, measure="all")
-    assert len(graph._GRAPHS) == 1
+    assert len(gpu._GRAPHS) == 1
     for name, values in expected.items():
         assert_allclose(scores[name], values, rtol=1e-9, atol=1e-25, err_msg=name)
 
@@ -101,7 +100,7 @@ def test_the_formulas_run_where_triton_is_missing(monkeypatch, follow, logits):
         raise TritonMissing(None)
 
     monkeypatch.setattr(torch, "compile", lambda *_, **__: uncompilable)
-    monkeypatch.setattr(graph, "_GRAPHS", {})
+    monkeypatch.setattr(gpu, "_GRAPHS", {})
     follow(Plan(Backend("cpu"), 1, 150, fused=True))
     with pytest.warns(uq_cli.UqWarning, match=r"torch.compile failed \(.*[Tt]riton"):
         assert_allclose(uq_cli.score(logits, measure="entropy")["entropy"], entropies(logits))

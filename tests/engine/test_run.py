@@ -115,8 +115,10 @@ def test_one_group_is_scored_and_all_are_signed(rng, threads):
         source = Inputs([logits], Options.of({"axes": "gmnk"}), resources).open(logits)
         job = Job(source.header, {"entropy": MEASURES["log_bayes_2"]}, 1.0)
         work = (job, plan.Plan(Backend(), threads, 50), source)
-        whole, one = (list(run(*work, signed=True, group=group)) for group in (None, 1))
-        assert [block.group for block, _ in run(*work, group=1)] == [1]
+        whole, one = (
+            list(run(*work, outcome=False, signed=True, group=group)) for group in (None, 1)
+        )
+        assert [block.group for block, _ in run(*work, outcome=False, signed=False, group=1)] == [1]
     assert [list(scored.scores) for _, scored in one] == [[], ["entropy"], []]
     assert_allclose(one[1][1].scores["entropy"], entropy(softmax(logits[1], -1).mean(0), axis=-1))
     assert_array_equal([s.fingerprints for _, s in one], [s.fingerprints for _, s in whole])

@@ -1,19 +1,27 @@
 """Spreads a job over a Dask cluster, whose workers read the files themselves."""
 
+import dataclasses
 import importlib
+import math
+import socket
+import threading
 import time
 import uuid
+import warnings
 from collections import deque
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
-from uq_cli.engine import worker
-from uq_cli.engine.plan import Plan
+from uq_cli.backend import widened
+from uq_cli.engine.plan import Plan, choose_gpu
+from uq_cli.engine.run import ChunkScorer
 from uq_cli.measures.compute import ChunkScores, Job
-from uq_cli.spec import VERSION, UqError
+from uq_cli.measures.registry import MEASURES
+from uq_cli.spec import VERSION, Header, UqError, UqWarning
+from uq_cli.store.digest import fingerprints
 from uq_cli.store.source import Block, Source
 
 # A task is long enough to outweigh the scheduler's millisecond, and its scores take a few MB.
@@ -22,6 +30,21 @@ _TASK_ROWS = 1 << 15
 _TASKS_PER_THREAD = 2  # Running, or finished and not yet collected.
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120  # How long the cluster may be without workers.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    """A job, in a form that can be sent to a worker. `token` names it while it runs."""
+
+    token: str
+    reopen: Callable[[ExitStack], Source]
+    name: str
+    identity: tuple[Header, int]
+    measures: dict[str, str]  # Column -> name in the registry.
+    temperature: float
+    plan: Plan
+    outcome: bool
+    signed: bool
 
 
 def run_on_cluster(
@@ -35,8 +58,8 @@ def run_on_cluster(
             "that they share (uq convert FILE -o FILE.h5), or leave out --scheduler."
         )
     names = {column: measure.name for column, measure in job.measures.items()}
-    request = worker.Request(
-        uuid.uuid4().hex, source.reopen, source.name, worker.identity(source),
+    request = _Request(
+        uuid.uuid4().hex, source.reopen, source.name, _identity(source),
         names, job.temperature, plan, outcome, signed,
     )  # fmt: skip
     with _connection(plan.scheduler) as client:
@@ -45,7 +68,7 @@ def run_on_cluster(
         waiting: deque[tuple[Block, Any]] = deque()
         try:
             for block in _blocks(source, threads):
-                task = (worker.score, request, block.group, block.samples.start, block.samples.stop)
+                task = (_score, request, block.group, block.samples.start, block.samples.stop)
                 waiting.append((block, client.submit(*task, pure=False)))
                 if len(waiting) > _TASKS_PER_THREAD * threads:
                     yield _oldest(waiting, client, plan.scheduler)
@@ -55,14 +78,14 @@ def run_on_cluster(
             waiting.clear()
             if client.status == "running":
                 with suppress(OSError):
-                    client.run(worker.forget, request.token, on_error="ignore")
+                    client.run(_forget, request.token, on_error="ignore")
 
 
 def _blocks(source: Source, threads: int) -> Iterator[Block]:
     header = source.header
     rows = min(_TASK_VALUES // (header.members * header.classes), _TASK_ROWS)
     rows = min(rows, header.rows // (_TASKS_PER_THREAD * threads))
-    step = worker.whole_strides(source, rows)
+    step = _whole_strides(source, rows)
     for group in range(header.groups):
         for start in range(0, header.samples, step):
             stop = min(start + step, header.samples)
@@ -133,3 +156,60 @@ def _oldest(
             return block, future.result(timeout=5)
         except TimeoutError:
             _wait_for_workers(client, address)
+
+
+def _identity(source: Source) -> tuple[Header, int]:
+    """The header and the first row's hash, to notice that a worker has a different file."""
+    return source.header, int(fingerprints(widened(source.block(0, 0, 1).values))[0])
+
+
+def _whole_strides(source: Source, rows: int) -> int:
+    """About `rows` rows as a number of samples, rounded so that no stored chunk is read twice."""
+    samples = max(1, rows // source.header.rows_per_sample)
+    return max(source.stride, samples - samples % source.stride)
+
+
+# What follows runs on the workers, which open the files once per job.
+_OPEN: dict[str, tuple[ExitStack, Source, ChunkScorer]] = {}
+_OPENING = threading.Lock()
+
+
+def _score(request: _Request, group: int, start: int, stop: int) -> ChunkScores:
+    try:
+        with _OPENING:
+            if request.token not in _OPEN:
+                _OPEN[request.token] = _open(request)
+            _, source, scorer = _OPEN[request.token]
+    except UqError as error:
+        raise UqError(
+            f"worker on {socket.gethostname()}: {error} Each worker must see the same files at "
+            "the same paths."
+        ) from None
+    step, parts = _whole_strides(source, request.plan.block_rows(source.header)), []
+    for first in range(start, stop, step):
+        block = source.block(group, first, min(first + step, stop))
+        parts += [scorer(block, row) for row in scorer.starts(block)]
+    return ChunkScores.join(parts)
+
+
+def _forget(token: str) -> None:
+    with _OPENING:
+        if opened := _OPEN.pop(token, None):
+            opened[0].close()
+
+
+def _open(request: _Request) -> tuple[ExitStack, Source, ChunkScorer]:
+    from distributed import get_worker
+
+    with ExitStack() as resources, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UqWarning)  # The client has shown them already.
+        source = request.reopen(resources)
+        if _identity(source) != request.identity:
+            raise UqError(f"{request.name} holds other values there.")
+        measures = {column: MEASURES[name] for column, name in request.measures.items()}
+        job = Job(source.header, measures, request.temperature)
+        plan = dataclasses.replace(request.plan, scheduler=None)
+        if gpu := choose_gpu(plan.worker_device, math.inf):
+            plan = Plan.for_gpu(gpu, get_worker().state.nthreads, fused=False)
+        scorer = ChunkScorer(job, plan, source, request.outcome, request.signed, group=None)
+        return resources.pop_all(), source, scorer

@@ -3,12 +3,12 @@
 import ctypes
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from uq_cli.backend import Backend
 from uq_cli.engine.fused.terms import part_for
 from uq_cli.measures.compute import Job
-from uq_cli.options import DEFAULT_MEMORY
+from uq_cli.options import DEFAULT_MEMORY, EngineOptions
 from uq_cli.spec import Header, UqError, warn
 from uq_cli.store import budget
 from uq_cli.text import count
@@ -75,23 +75,20 @@ class Plan:
         return rows * max(1, min(_LEAST_BLOCK // self.chunk_values, _MOST_BLOCK_ROWS // rows))
 
 
-def make_plan(
-    jobs: list[Job],
-    device: str = "auto",
-    threads: int | None = None,
-    fuse: bool | None = None,
-    home: str | None = None,
-    memory: int = DEFAULT_MEMORY,
-) -> Plan:
+def make_plan(jobs: list[Job], options: EngineOptions, memory: int, home: str | None) -> Plan:
     """`home` is the GPU that holds the values, if the scores are wanted there too."""
-    threads, size = choose_threads(threads), sum(job.header.size for job in jobs)
+    device, fuse, threads = options.device, options.fuse, choose_threads(options.threads)
+    size = sum(job.header.size for job in jobs)
     can_fuse = not any(job.header.is_dirichlet for job in jobs)
     kernel = can_fuse and (size >= _KERNEL_FROM if fuse is None else fuse)
+    on_cpu = Plan.for_cpu(threads, fused=kernel, memory=memory)
+    if options.scheduler is not None:
+        return replace(on_cpu, scheduler=options.scheduler, worker_device=device)
     if home and device in ("auto", "cuda"):
         device = home
     gpu = choose_gpu(device, sum(_cpu_seconds(job, kernel) for job in jobs) / threads)
     if gpu is None:
-        return Plan.for_cpu(threads, fused=kernel, memory=memory)
+        return on_cpu
     graph = can_fuse and (size >= _GRAPH_FROM if fuse is None else fuse)
     threads = 1 if gpu == home else min(threads, _GPU_THREADS)
     return Plan.for_gpu(gpu, threads, fused=graph, resident=gpu == home)

@@ -60,13 +60,7 @@ class ChunkScorer:
 
 
 def run(
-    job: Job,
-    plan: Plan,
-    source: Source,
-    *,
-    outcome: bool = False,
-    signed: bool = False,
-    group: int | None = None,
+    job: Job, plan: Plan, source: Source, *, outcome: bool, signed: bool, group: int | None = None
 ) -> Generator[tuple[Block, ChunkScores]]:
     """Every block and its scores. `outcome` adds the losses, and `signed` each row's fingerprint.
 

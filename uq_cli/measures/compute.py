@@ -1,5 +1,6 @@
 """The work on one chunk. It depends on no other chunk, so any thread or device can do it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -92,3 +93,16 @@ def _outcome(belief: Belief, labels: Array) -> dict[str, Array]:
         "nll": mean.log_total - xp.take_along_axis(mean.gaps, label, axis=-1),
         "brier": mean.sum(miss * miss),
     }
+
+
+def reduce(how: str, scores: Array, kept: Array) -> Array:
+    """One score per row of `scores`, from its tokens or pixels that are `kept`. NaN if none is."""
+    xp = namespace(scores)
+    counts = xp.sum(kept, axis=1)
+    if how == "max":
+        reduced = xp.max(xp.where(kept, scores, -math.inf), axis=1)
+    else:
+        # Divided first, since the sum of finite scores can overflow where their mean does not.
+        share = xp.clip(counts, 1, None)[:, None] if how == "mean" else 1
+        reduced = xp.sum(xp.where(kept, scores, 0.0) / share, axis=1)
+    return xp.where(counts > 0, reduced, math.nan)

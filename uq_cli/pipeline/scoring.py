@@ -1,6 +1,5 @@
 """One pass over a set of outputs, which gives the scores of each block."""
 
-import dataclasses
 import hashlib
 import math
 from collections import Counter
@@ -14,8 +13,7 @@ from uq_cli.backend import Array, HostArray, namespace
 from uq_cli.engine.cluster import run_on_cluster
 from uq_cli.engine.plan import Plan, make_plan
 from uq_cli.engine.run import run
-from uq_cli.measures.compute import ChunkScores, Job
-from uq_cli.measures.reductions import reduce
+from uq_cli.measures.compute import ChunkScores, Job, reduce
 from uq_cli.measures.registry import Measure
 from uq_cli.options import Options
 from uq_cli.spec import Signature, UqError, warn
@@ -24,11 +22,7 @@ from uq_cli.text import count, listed
 
 
 def plan_for(scorings: list["ScoringPass"], options: Options, home: str | None = None) -> Plan:
-    jobs, engine, memory = [s.job for s in scorings], options.engine, options.read.memory
-    if engine.scheduler is None:
-        return make_plan(jobs, engine.device, engine.threads, engine.fuse, home, memory)
-    plan = make_plan(jobs, "cpu", engine.threads, engine.fuse, None, memory)
-    return dataclasses.replace(plan, scheduler=engine.scheduler, worker_device=engine.device)
+    return make_plan([s.job for s in scorings], options.engine, options.read.memory, home)
 
 
 def check_varies(source: Source, name: str, column: Measure | str) -> None:

@@ -1,1 +1,1 @@
-"""Accelerators for the formulas in `measures`: a CPU kernel, and compiled graphs for a GPU."""
+"""A compiled CPU kernel that speeds up the formulas in `measures`."""

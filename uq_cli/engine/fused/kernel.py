@@ -11,22 +11,8 @@ import math
 from typing import NamedTuple
 
 from uq_cli.backend import HostArray
-from uq_cli.engine.fused.lanes import (
-    LOWEST_POWER,
-    WIDTH,
-    Lanes,
-    Row,
-    exp,
-    gather,
-    inline,
-    larger,
-    log,
-    log1p,
-    row,
-    spread,
-    sqrt,
-    where,
-)
+from uq_cli.engine.fused import lanes
+from uq_cli.engine.fused.lanes import Lanes, Row, exp, larger, log, log1p, row, spread, sqrt, where
 from uq_cli.engine.fused.terms import BRIER, LOG, MEAN, OUTCOME, SPHERICAL, ZERO_ONE
 
 # A `rest` above this loses nothing to the weights that `exp` flushes to zero.
@@ -75,12 +61,12 @@ class Scatter(NamedTuple):
     mean_regret: Lanes  # max mean - mean[top of p]
 
 
-@inline
+@lanes.inline
 def _trust(condition: Lanes) -> Lanes:
     return where(condition, 0, math.nan)
 
 
-@inline
+@lanes.inline
 def _moments(logits: HostArray, first: int, inverse_t: float, work: Work, norms: bool) -> Moments:
     _, members, classes = logits.shape
     weights, probs, gaps, share = work.weights, work.probs, work.gaps, 1 / members
@@ -90,7 +76,7 @@ def _moments(logits: HostArray, first: int, inverse_t: float, work: Work, norms:
     for m in range(members):
         peak = spread(-math.inf)
         for k in range(classes):
-            weights[k] = z = gather(logits, first, m, k)
+            weights[k] = z = lanes.gather(logits, first, m, k)
             peak = larger(z, peak)
             masks += where(z == -math.inf, 1, 0)
         ties, rest, squares, moment = spread(-1), spread(0), spread(0), spread(0)
@@ -102,7 +88,7 @@ def _moments(logits: HostArray, first: int, inverse_t: float, work: Work, norms:
             ties += weight - lesser
             rest += lesser
             squares += lesser * lesser
-            moment -= weight * larger(gap, LOWEST_POWER)
+            moment -= weight * larger(gap, lanes.LOWEST_POWER)
         rest, squares = rest + ties, squares + ties
         inverse, log_total = 1 / (1 + rest), log1p(rest)
         for k in range(classes):
@@ -120,7 +106,7 @@ def _moments(logits: HostArray, first: int, inverse_t: float, work: Work, norms:
     return Moments(peaks, log_totals, entropy, impurity, shortness, error, masks)
 
 
-@inline
+@lanes.inline
 def _mean(probs: Row, classes: int, moments: Moments) -> Mean:
     top = best = second = tail = squares = spread(0)
     for k in range(classes):
@@ -134,7 +120,7 @@ def _mean(probs: Row, classes: int, moments: Moments) -> Mean:
     return Mean(top, best, tail, squares, _trust(clear))
 
 
-@inline
+@lanes.inline
 def _log_rule(
     work: Work, members: int, classes: int, moments: Moments, mean: Mean, temperature: float
 ) -> tuple[Lanes, ...]:
@@ -179,7 +165,7 @@ def _log_rule(
     )
 
 
-@inline
+@lanes.inline
 def _scatter(logits: HostArray, first: int, inverse_t: float, work: Work, mean: Mean) -> Scatter:
     """The top class's differences come from the others', where subtraction would lose them."""
     _, members, classes = logits.shape
@@ -191,7 +177,7 @@ def _scatter(logits: HostArray, first: int, inverse_t: float, work: Work, mean: 
         peak, by_total, by_length = work.peak[m], 1 / work.total[m], 1 / work.length[m]
         moved = squared = chord = stretch = top_weight = chosen = spread(0)
         for k in range(classes - 1, -1, -1):  # Downwards, so that a tie goes to the lowest.
-            z, p, is_top = gather(logits, first, m, k), work.probs[k], mean.top == k
+            z, p, is_top = lanes.gather(logits, first, m, k), work.probs[k], mean.top == k
             weight = exp((z - peak) * inverse_t)
             chosen, top_weight = where(z == peak, p, chosen), where(is_top, weight, top_weight)
             weight, p = where(is_top, 0, weight), where(is_top, 0, p)
@@ -212,12 +198,12 @@ def _scatter(logits: HostArray, first: int, inverse_t: float, work: Work, mean: 
     return Scatter(variance, chords, weighted, member_regret, mean_regret)
 
 
-@inline
+@lanes.inline
 def _impurity(mean: Mean) -> Lanes:
     return 2 * mean.confidence * mean.tail + (mean.tail * mean.tail - mean.squares)
 
 
-@inline
+@lanes.inline
 def _spherical_rule(
     work: Work, classes: int, least: Lanes, moments: Moments, mean: Mean, scatter: Scatter
 ) -> tuple[Lanes, ...]:
@@ -243,7 +229,7 @@ def _spherical_rule(
     )
 
 
-@inline
+@lanes.inline
 def _outcome(probs: Row, classes: int, mean: Mean, label: Lanes) -> tuple[Lanes, ...]:
     given = others = squares = spread(0)
     for k in range(classes):
@@ -253,10 +239,10 @@ def _outcome(probs: Row, classes: int, mean: Mean, label: Lanes) -> tuple[Lanes,
     return confidence, log1p(others / larger(given, _LEAST_REST)), squares + others * others
 
 
-@inline
+@lanes.inline
 def _write(out: HostArray, part: int, first: int, terms: tuple[Lanes, ...]) -> None:
     for number in range(len(terms)):
-        row(out, part + number)[first // WIDTH] = terms[number]
+        row(out, part + number)[first // lanes.WIDTH] = terms[number]
 
 
 def fill(
@@ -273,12 +259,12 @@ def fill(
     peak, total, length = row(by_member, 0), row(by_member, 1), row(by_member, 2)
     work = Work(weights, probs, gaps, row(by_class, 3), peak, total, length)
     second_pass = wanted[BRIER] or wanted[SPHERICAL] or wanted[ZERO_ONE]
-    for first in range(0, rows, WIDTH):
+    for first in range(0, rows, lanes.WIDTH):
         moments = _moments(logits, first, 1 / temperature, work, second_pass)
         mean = _mean(probs, classes, moments)
         _write(out, MEAN, first, (mean.top + mean.trust, mean.tail))
         if wanted[OUTCOME]:
-            label = row(out, OUTCOME)[first // WIDTH]
+            label = row(out, OUTCOME)[first // lanes.WIDTH]
             _write(out, OUTCOME, first, _outcome(probs, classes, mean, label))
         if wanted[LOG]:
             _write(out, LOG, first, _log_rule(work, members, classes, moments, mean, temperature))
