@@ -161,3 +161,34 @@ def test_intervals_over_tokens_come_with_a_caveat(uq, save, rng, command):
         assert "too narrow" in said
         assert "--reduce" in said
     assert "narrow" not in uq(*command, "--id", "val", "--reduce", "mean").output
+
+
+def test_a_loss_that_passes_its_gate_is_said_to_be_within_the_margin(run):
+    run("good", 3), run("poor", 1)
+    for margin, passed in (0.9, True), (0.01, False):
+        found = uq_cli.compare(["good", "poor"], "val", fail_on_regression=True, margin=margin)
+        assert "poor is worse than good" in found.render("md")
+        assert found.passed == ("points, within the margin)" in found.render("md")) == passed
+
+
+def test_a_result_is_found_by_any_alias(run):
+    run("a", 2)
+    scores = entropies(np.concatenate(run("b", 2)))
+    expected = roc_auc_score(np.arange(2 * ROWS) >= ROWS, scores)
+    for selected, asked in (None, "log_bayes_2"), ("msp,log_bayes_2", "entropy"):
+        comparison = uq_cli.compare(["a", "b"], "val", "far", measure=selected)
+        assert comparison.value("b", "auroc", "far", asked) == approx(expected)
+
+
+@pytest.mark.parametrize("dirs", [["one", "many"], ["many", "one"]])
+def test_nothing_wins_against_a_score_that_needs_two_members(rng, save, dirs):
+    for name, scale in ("val", 0.1), ("far", 3):
+        logits = rng.normal(0, scale, (4, 50, 3))
+        save(f"many/{name}.npz", logits=logits), save(f"one/{name}.npz", logits=logits[0])
+    with pytest.warns(uq_cli.UqWarning, match="needs two or more members"):
+        found = uq_cli.compare(dirs, "val", "far", measure="bald", fail_on_regression=True)
+    assert found.result(dirs[1], "auroc", "far").difference.value is None
+    text = found.render("md")
+    assert "bald needs two or more members, but one has one" in text
+    assert not any(word in text for word in ("better", "worse"))
+    assert found.passed == (dirs[1] == "many")  # To lose the score is still a regression.

@@ -137,3 +137,33 @@ def test_the_signature_follows_the_values_not_the_layout(save, rng):
     others = [signature(logits + 1e-9), signature(logits, labels=labels[::-1])]
     others += [signature(logits, temperature=2), signature(logits, ood=logits)]
     assert len({usual, *others}) == 5
+
+
+def test_a_single_network_is_shown_by_common_names(rng):
+    id, ood = rng.normal(size=(2, 40, 4))
+    report = uq_cli.evaluate(id, ood, labels=np.arange(40) % 4)
+    for format in ("table", "md", "latex"):
+        text = report.render(format)
+        assert all(name in text for name in ("entropy", "msp", "energy"))
+        assert not any(word in text for word in ("bayes", "excess", "total", "mean", " = "))
+    assert {"log_bayes_1", "log_excess_12", "mean_energy"} <= {r.measure for r in report.results}
+    table = uq_cli.evaluate(id, ood, measure="msp,mutual_information").render()
+    assert "needs two or more members: mutual_information" in table
+
+
+def test_a_result_is_found_by_any_alias_unless_an_own_score_has_the_name(rng):
+    id, ood = rng.normal(size=(2, 3, 20, 4))
+    scores = entropy(softmax(np.concatenate([id, ood], axis=1), axis=-1).mean(0), axis=-1)
+    expected = roc_auc_score(np.arange(40) >= 20, scores)
+    for selected, asked in (None, "entropy"), (None, "Entropy"), ("entropy", "log_bayes_2"):
+        report = uq_cli.evaluate(id, ood, measure=selected)
+        assert report.value(asked, set="ood") == approx(expected)
+    with pytest.raises(uq_cli.UqError, match="no auroc of 'msp'"):
+        report.value("msp", set="ood")
+
+    def file(logits, own):
+        return {"logits": logits, "scores/mi": np.full(20, own)}
+
+    report = uq_cli.evaluate(file(id, 0), {"ood": file(ood, 1)})
+    assert report.value("mi", set="ood") == 1
+    assert report.result("bald", set="ood").measure == "log_excess_12"

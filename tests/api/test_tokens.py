@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import uq_cli
 from uq_cli.engine import plan
-from uq_cli.pipeline import scored_sets
+from uq_cli.store import budget
 
 HOW = {"mean": np.mean, "max": np.max, "sum": np.sum}
 
@@ -69,7 +69,7 @@ def test_reduced_scores(rng, how):
 @pytest.mark.parametrize("how", [None, *HOW])
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_reports_at_either_level(monkeypatch, rng, how, on_disk):
-    monkeypatch.setattr(scored_sets, "_SHARE", 10**12 if on_disk else 1)
+    monkeypatch.setattr(budget, "for_scores", lambda memory: 0 if on_disk else memory)
     inside, outside = Sequences(rng), Sequences(rng, 1.0)
     report = uq_cli.evaluate(
         inside.file, {"ood": outside.unlabelled}, measure="entropy", reduce=how

@@ -48,7 +48,10 @@ def test_a_gate_holds_for_each_of_its_sets(gate, expected):
         ("val/nll<=0.1", {"val/nll": False}),
         ("aurc<=0.0625", {"val/entropy/aurc": True}),
         ("far/margin/fpr95<=0", {"far/margin/fpr95": True}),
-        ("knn/auroc>=0", {"far/knn/auroc": True, "near/knn/auroc": False, "val/knn/auroc": True}),
+        (
+            "knn/auroc<=0.9",
+            {"far/knn/auroc": True, "near/knn/auroc": False, "val/knn/auroc": False},
+        ),
     ],
 )
 def test_other_metrics_and_measures_even_if_not_selected(gate, expected):
@@ -57,17 +60,17 @@ def test_other_metrics_and_measures_even_if_not_selected(gate, expected):
 
 def test_a_dirichlet_has_a_default_score_for_each_task(rng):
     id = {"evidence": rng.random((20, 3)), "labels": np.arange(20) % 3}
-    report = uq_cli.evaluate(id, {"a/b": {"evidence": rng.random((9, 3))}}, require="auroc>=0")
+    report = uq_cli.evaluate(id, {"a/b": {"evidence": rng.random((9, 3))}}, require="auroc>=0.1")
     assert [v.subject for v in report.gates] == ["a/b/vacuity/auroc", "id/msp/auroc"]
 
 
 def test_failures_are_named_and_every_report_is_still_written(uq):
-    gates = ["--require", "auroc>=0.9", "--require", "near/knn/fpr95<=1"]
+    gates = ["--require", "auroc>=0.9", "--require", "near/knn/fpr95<=0.5"]
     files = ["-o", "r.json", "-o", "r.xml", "-o", "r.md"]
     run = uq("eval", "--id", "val", "--ood", "far", "--ood", "near", *gates, *files, "-q", code=1)
     assert run.stderr.splitlines() == [
-        "failed: auroc>=0.9: near/entropy/auroc is 0.5",
-        "failed: near/knn/fpr95<=1: near/knn/fpr95 is null: near does not have this score",
+        "failed: auroc>=0.9: near/entropy/auroc is 0.5 (50%), and the bound is 0.9 (90%)",
+        "failed: near/knn/fpr95<=0.5: near/knn/fpr95 is null: near does not have this score",
     ]
     assert "Gates: 2 passed, 2 failed" in run.stdout
     assert Path("r.md").read_text("utf-8").count("**failed**") == 2
@@ -81,7 +84,36 @@ def test_failures_are_named_and_every_report_is_still_written(uq):
 def test_a_near_miss_does_not_read_as_the_bound():
     id = {"logits": [[2, 0]] * 3, "labels": [0, 0, 1]}
     [verdict] = uq_cli.evaluate(id, require="accuracy>=66.67%").gates
-    assert (verdict.passed, verdict.message) == (False, "id/accuracy is 66.667%")
+    assert not verdict.passed
+    assert verdict.message == "id/accuracy is 66.667% (0.66667), and the bound is 66.67% (0.6667)"
+
+
+def test_a_metric_that_tables_do_not_show_in_percent_has_one_unit():
+    [verdict] = uq_cli.evaluate([[0, 0]], labels=[0], require="nll<=1").gates
+    assert verdict.message == "id/nll is 0.6931, and the bound is 1"
+
+
+@pytest.mark.parametrize("gate", ["ece<=1", "fpr95<=100%", "augrc<=0.5", "brier<=2", "auroc>=0"])
+def test_a_gate_that_cannot_fail_gets_a_warning(gate):
+    with pytest.warns(uq_cli.UqWarning, match="holds for every value") as caught:
+        assert all(verdicts(gate).values())
+    assert ("write 1%" in str(caught[0].message)) == (gate == "ece<=1")
+
+
+def test_an_ood_set_named_mistakes_is_kept_apart():
+    def run(gate, id="val"):
+        return uq_cli.evaluate(id, {"mistakes": "near"}, require=gate, measure="entropy")
+
+    with pytest.warns(uq_cli.UqWarning, match="tests val's mistakes"):
+        report = run("mistakes/auroc>=0.9")
+    assert [verdict.value for verdict in report.gates] == [1]
+    assert "| mistakes (OOD) AUROC ↑ | mistakes (OOD) FPR95 ↓ | mistakes AUROC" in report.render(
+        "md"
+    )
+    [verdict] = run("mistakes (OOD)/auroc>=0.9").gates
+    assert verdict.message.startswith("mistakes (OOD)/entropy/auroc is 0.5 ")
+    # Without labels, the name can only mean the set.
+    assert [verdict.value for verdict in run("mistakes/auroc>=0.9", "far").gates] == [0]
 
 
 @pytest.mark.parametrize(

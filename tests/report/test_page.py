@@ -48,18 +48,17 @@ def browser():
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Then it will not start sandboxed.
-    for flag in [
-        *FLAGS.split(),
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        *["--no-sandbox"] * is_root,
-    ]:
+    for flag in [*FLAGS.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]:
         options.add_argument(flag)
+    if is_root:
+        options.add_argument("--no-sandbox")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     # Given the driver's path, selenium looks for none to download.
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
         yield session
 
 
+@pytest.mark.slow
 def test_the_page_sorts_and_needs_nothing_else(browser, page):
     path, report = page
     browser.get("about:blank")
@@ -111,6 +110,7 @@ def test_names_stay_text_in_the_figures(page):
     assert (html.count("<script>"), "<img src=x>" in html, "\x1b" in html) == (1, False, False)
 
 
+@pytest.mark.slow
 def test_plots_are_saved_in_each_format(uq, save, rng):
     save("id.npz", logits=rng.normal(size=(9, 3)))
     save("ood.npz", logits=rng.normal(size=(9, 3)), set="猫")
@@ -127,6 +127,7 @@ def test_plots_are_saved_in_each_format(uq, save, rng):
     assert "Detecting 猫" in ElementTree.parse("a/b/roc-猫.svg").getroot().itertext()
 
 
+@pytest.mark.slow
 def test_a_million_samples_make_a_small_page(rng):
     id, ood = rng.standard_normal((2, 2, 500_000, 2), dtype=np.float32)
     uq_cli.evaluate(3 * id, ood, labels=rng.integers(2, size=500_000), measure="msp", out="r.html")

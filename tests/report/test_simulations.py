@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from uq_cli.report.evaluation import Estimator
-from uq_cli.report.pairing import build_comparison
-from uq_cli.report.record import DataSet
-from uq_cli.report.scored import ScoredSet
+from uq_cli.report.build import build_comparison
+from uq_cli.report.estimator import Estimator, ScoredSet
+from uq_cli.report.results import DataSet
 from uq_cli.spec import Header, Monitor, Signature
-from uq_cli.stats.inference import figure
+from uq_cli.stats.inference import estimate
+
+pytestmark = pytest.mark.slow
 
 RUNS, ROWS = 1000, 500
 HEADER = Header("logits", ROWS, 2)
@@ -30,8 +31,8 @@ def test_intervals_cover_the_true_auroc(rng, truth):
     for _ in range(RUNS):
         inside, outside = rng.normal(size=(2, ROWS))
         run = model(inside, outside + 2**0.5 * ndtri(truth))
-        [(_, metrics)] = run.detection("s", run.ood)
-        found = figure("auroc", metrics["auroc"])
+        [estimates] = run.detection("s", run.ood)
+        found = estimate("auroc", estimates.metrics["auroc"])
         covered += found.low <= truth <= found.high
     print(f"AUROC {truth}: covered in {covered} of {RUNS}")
     assert 0.93 <= covered / RUNS <= 0.97

@@ -59,7 +59,7 @@ def test_holm_vector():
 @pytest.mark.parametrize("task", ["ood", "id"])
 @pytest.mark.parametrize("decimals", [0, 9])
 def test_intervals_and_marks_agree_with_all_pairs(monkeypatch, rng, task, decimals):
-    for name in ("stats.ranking._BLOCK", "report.contest._BLOCK", "report.contest._IN_MEMORY"):
+    for name in ("stats.ranking._BLOCK", "report.best._BLOCK", "report.best._IN_MEMORY"):
         monkeypatch.setattr(f"uq_cli.{name}", 7)
     positive, shared = rng.random(150) < 0.4, rng.normal(size=150)
     scores = {
@@ -116,7 +116,7 @@ def test_differences_over_groups(rng, ours, theirs, oracle):
     a, b = rng.normal(size=ours), rng.normal(size=theirs)
     test, expected = difference([*map(GroupEstimate, a)], [*map(GroupEstimate, b)]), oracle(a, b)
     assert test.p_value() == approx(expected.pvalue)
-    assert test.value + test.reach == approx(expected.confidence_interval().high)
+    assert test.value + test.half_width == approx(expected.confidence_interval().high)
 
 
 def test_one_training_against_several_borrows_their_spread(rng):

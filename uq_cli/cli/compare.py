@@ -16,7 +16,7 @@ def compare(
         list[str],
         typer.Argument(
             metavar="DIR DIR...",
-            help="Folders with one file a set, as uq train writes. The first is the baseline.",
+            help="Folders with one file per set, as uq train writes. The first is the baseline.",
             show_default=False,
         ),
     ],
@@ -31,7 +31,7 @@ def compare(
     ],
     ood: Annotated[
         list[str] | None,
-        typer.Option("--ood", metavar="SET", help="An out-of-distribution set's. Repeatable."),
+        typer.Option("--ood", metavar="SET", help="An out-of-distribution set's name. Repeatable."),
     ] = None,
     fail_on_regression: Annotated[
         bool,
@@ -42,10 +42,15 @@ def compare(
         ),
     ] = False,
     margin: Annotated[
-        float, typer.Option("--margin", metavar="X", help="The loss to put up with, as a fraction.")
+        float,
+        typer.Option(
+            "--margin",
+            metavar="X",
+            help="The loss that --fail-on-regression allows, as a fraction. Default: 0.01.",
+        ),
     ] = 0.01,
 ) -> None:
-    """Set runs beside a baseline, and test whether they are better or worse.
+    """Test whether runs are better or worse than a baseline.
 
     Each run is judged by its default score, unless measures are selected.
 

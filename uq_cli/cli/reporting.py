@@ -13,7 +13,7 @@ from uq_cli.cli.session import session
 from uq_cli.spec import warn
 
 if TYPE_CHECKING:
-    from uq_cli.report.record import Record
+    from uq_cli.report.base import Record
 
 
 def reporting(
@@ -50,7 +50,7 @@ def reporting(
             "Intervals for the metrics other than AUROC too, from N resamples. 1000 is usual.",
         ),
     ] = None,
-    seed: Annotated[int, option("Report", "--seed", "N", "Of the resamples. Default: 0.")] = 0,
+    seed: Annotated[int, option("Report", "--seed", "N", "Seed for --bootstrap. Default: 0.")] = 0,
     plots: Annotated[
         str | None, option("Report", "--plots", "DIR", "Save the page's figures in this folder.")
     ] = None,
@@ -70,13 +70,13 @@ def reporting(
     ] = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """A panel for `options.taking`."""
+    """The options in the help's Report panel. `options.taking` adds them to a command."""
 
 
 def report(context: typer.Context, workflow: Callable[..., "Record"]) -> None:
     """Run `workflow` with the command's options, print its result, and name each failed gate."""
-    from uq_cli.report.formats import choose_format, summarise
-    from uq_cli.report.terminal import print_summary
+    from uq_cli.report.render import choose_format
+    from uq_cli.report.render.terminal import print_summary
 
     with session(context.params["quiet"]) as monitor:
         given = options.keywords(context, monitor)
@@ -88,7 +88,7 @@ def report(context: typer.Context, workflow: Callable[..., "Record"]) -> None:
         if record.caveat and form not in ("table", "md"):  # Those two show it themselves.
             warn(record.caveat)
         if form == "table" and (console := Console()).is_terminal:
-            print_summary(console, summarise(record, metric))
+            print_summary(console, record.summary(metric))
         else:
             sys.stdout.write(record.render(form, metric))
     # Outside the session, so that a closed pipe cannot turn a failure into exit code 0.

@@ -11,10 +11,9 @@ import numpy as np
 
 from uq_cli.options import PathLike
 from uq_cli.pipeline.sets import ModelSets
-from uq_cli.report.evaluation import Estimator
-from uq_cli.report.figures.needs import FORMATS, has_simplex
-from uq_cli.report.formats import summarise
-from uq_cli.report.record import Record
+from uq_cli.report.base import Record
+from uq_cli.report.estimator import Estimator
+from uq_cli.report.figures import FORMATS, has_simplex
 from uq_cli.spec import Monitor, UqError, unknown, warn
 from uq_cli.store.write.atomic import writing
 from uq_cli.text import Names, canonical, count, split
@@ -23,9 +22,10 @@ Samples: TypeAlias = int | str | Sequence[int | str] | None
 Models: TypeAlias = Mapping[str, tuple[ModelSets, Estimator]]  # By the name of the run, or "".
 
 _MOST_SAMPLES = 24
+_MISTAKES = 10  # How many a page lists per run.
 
 
-class Drawings:
+class Figures:
     def __init__(
         self, plots: PathLike | None, formats: Names, sample: Samples, monitor: Monitor
     ) -> None:
@@ -36,7 +36,8 @@ class Drawings:
                 raise unknown("plot format", format, FORMATS)
         if self._formats and plots is None:
             raise UqError("--plot-format is for saved figures. Add --plots DIR, or leave it out.")
-        self._formats = self._formats or [FORMATS[0]] * (plots is not None)
+        if plots is not None and not self._formats:
+            self._formats = [FORMATS[0]]
         self._typed = [] if sample is None else list(map(str, np.atleast_1d(sample)))
         self._samples: list[tuple[int, int]] = []
 
@@ -65,37 +66,41 @@ class Drawings:
     def draw(
         self, record: Record, models: Models, metrics: list[str], *, page: bool
     ) -> tuple[str, dict[Path, bytes]]:
-        """The page, if it is asked for, and the contents of the folder."""
+        """The page, if it is asked for, and the files for the folder."""
         # Imported here, since matplotlib takes longer to load than a plain report takes to make.
         from uq_cli.report.figures.canvas import stamp, styled, to_bytes
         from uq_cli.report.figures.gallery import Gallery
-        from uq_cli.report.figures.subject import Subject, aurocs_in
-        from uq_cli.report.page import to_page
+        from uq_cli.report.figures.plot_data import PlotData
+        from uq_cli.report.render.page import to_page
 
-        subjects = [
-            Subject(name, evaluation, model.sources, aurocs_in(record, name))
-            for name, (model, evaluation) in models.items()
+        runs = [
+            PlotData(name, estimator, model.sources, [r for r in record.table if r.run == name])
+            for name, (model, estimator) in models.items()
         ]
-        sections = Gallery(record, subjects).sections(self._samples)
+        gallery = Gallery(summary := record.summary(metrics), runs)
+        sections = gallery.sections(self._samples)
         plots = [plot for section in sections for plot in section.plots]
+        formats = dict.fromkeys([*self._formats, "svg"] if page else self._formats)
         images, files, taken = [], dict[Path, bytes](), set[str]()
-        with styled(), _telling_of_missing_letters(self._formats):
+        with styled(), _one_warning_for_missing_letters(self._formats):
             for done, plot in enumerate(plots, 1):
                 figure, stem = plot.draw(plot.title), _stem(plot.name, taken)
-                if any(subject.evaluation.groups > 1 for subject in plot.rows_of):
+                if any(run.estimator.groups > 1 for run in plot.runs):
                     stamp(figure, "group 0")
-                saved = {
-                    f: to_bytes(figure, f) for f in dict.fromkeys(self._formats + ["svg"] * page)
-                }
-                images += [saved["svg"]] if page else []
+                saved = {format: to_bytes(figure, format) for format in formats}
+                images.append((plot.title, saved.get("svg", b"")))
                 if self.folder is not None:
                     files |= {self.folder / f"{stem}.{f}": saved[f] for f in self._formats}
                 self._monitor.progress("figures", done, len(plots))
-        text = to_page(summarise(record, metrics), subjects, sections, images) if page else ""
-        return text, files
+        if not page:
+            return "", files
+        remaining = iter(images)
+        shown = [(s.title, s.caption, [next(remaining) for _ in s.plots]) for s in sections]
+        mistakes = {run.name: run.mistakes(_MISTAKES) for run in runs}
+        return to_page(summary, shown, mistakes, gallery.notes()), files
 
     @contextmanager
-    def filling(self) -> Iterator[None]:
+    def folder_made(self) -> Iterator[None]:
         """The folder exists within this block."""
         if self.folder is not None:
             with writing(self.folder):
@@ -106,7 +111,7 @@ class Drawings:
 
 
 def _find(text: str, model: ModelSets) -> tuple[int, int]:
-    """A sample's set, by its place among the model's, and its index."""
+    """The index of a sample's set among the model's sets, and its own index in that set."""
     if not (match := re.fullmatch(r"(?:(.+)/)?([0-9]{1,18})", text.strip(), re.DOTALL)):
         raise UqError(f"--sample '{text}' is not [SET/]INDEX. Write it as in --sample svhn/12.")
     name, index = match[1] or model.names[0], int(match[2])
@@ -132,8 +137,8 @@ def _stem(parts: Sequence[str], taken: set[str]) -> str:
 
 
 @contextmanager
-def _telling_of_missing_letters(formats: Sequence[str]) -> Iterator[None]:
-    """One warning, in place of matplotlib's one a letter. An SVG takes the viewer's fonts."""
+def _one_warning_for_missing_letters(formats: Sequence[str]) -> Iterator[None]:
+    """matplotlib warns once per letter. An SVG needs no warning: it uses the viewer's fonts."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph .* missing")
         yield

@@ -1,178 +1,254 @@
-"""One model's scored sets, and the estimates that they give."""
+"""The record that `uq eval` makes, and what it says to a reader."""
 
-import dataclasses
-import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
-import numpy as np
-
-from uq_cli.backend import HostArray, lazy
-from uq_cli.report.record import MISCLASSIFICATION, OOD
-from uq_cli.report.scored import ScoredSet
-from uq_cli.spec import Signature
-from uq_cli.stats.calibration import quality
-from uq_cli.stats.inference import Bootstrap, GroupEstimate, Groups
-from uq_cli.stats.metrics import QUALITY_METRICS, RANKING_METRICS, SELECTIVE_METRICS
-from uq_cli.stats.ranking import Ranking, Sorted
-from uq_cli.text import count
-
-# For one group: each metric's estimate, or the reason why it has none.
-_Metrics = dict[str, GroupEstimate | str]
-
-_DEPENDENT = (
-    "Intervals here are too narrow, and tests too eager: they take the places of one sequence or "
-    "image as independent. Add --reduce mean (or max or sum) for one score a sample."
+from uq_cli.measures.registry import ALIASES, MEASURES
+from uq_cli.report.base import Record
+from uq_cli.report.results import (
+    MISCLASSIFICATION,
+    OOD,
+    PREDICTION,
+    DataSet,
+    Result,
+    find,
+    title_of,
 )
+from uq_cli.report.summary import (
+    Cell,
+    Summary,
+    Table,
+    interval_method,
+    interval_text,
+    null_notes,
+    pivot,
+    value_cell,
+    value_text,
+)
+from uq_cli.spec import Signature, UqError
+from uq_cli.stats.inference import ALPHA
+from uq_cli.stats.metrics import METRICS, choose_metrics
+from uq_cli.text import Names, count
+
+_USUAL = {OOD: ("auroc", "fpr95"), MISCLASSIFICATION: ("auroc", "aurc")}
+# For a single network, all the measures that match a pattern are one well-known score.
+_COMMON_NAMES = {
+    "entropy": r"log_(bayes|total)_\d+",
+    "msp": r"zero_one_(bayes|total)_\d+",
+    "energy": "energy_of_mean|mean_energy",
+}
 
 
-@dataclass(frozen=True)
-class Estimator:
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Report(Record):
+    """How well each measure of one model detects mistakes and OOD data."""
+
+    _CSV_HEADER = "task,set,measure,metric,value,std,low,high,p_vs_best,reason,signature"
+
     signature: Signature
-    id: ScoredSet
-    ood: list[ScoredSet]
-    undefined: Mapping[str, str]  # For each measure, why a score of it can be NaN.
-    bootstrap: Bootstrap = dataclasses.field(default_factory=Bootstrap)
+    id: DataSet
+    ood: tuple[DataSet, ...]
+    ignored: int  # The number of ID rows without a label.
+    equal: tuple[tuple[str, ...], ...]  # The measures, in groups whose scores are the same.
+    constant: tuple[str, ...]  # The measures that gave every row the same score.
 
-    @property
-    def groups(self) -> int:
-        return len(self.id.prediction)
+    @cached_property
+    def results(self) -> tuple[Result, ...]:
+        """The detection metrics of every measure."""
+        return tuple(result for result in self.table if result.task != PREDICTION)
 
-    @property
-    def tasks(self) -> list[ScoredSet]:
-        """The sets to detect. The ID set stands for its mistakes."""
-        return self.ood if self.id.labels is None else [*self.ood, self.id]
+    @cached_property
+    def quality(self) -> Mapping[str, Result]:
+        """The model's accuracy, nll, brier and ece."""
+        return {result.metric: result for result in self.table if result.task == PREDICTION}
 
-    @property
-    def caveat(self) -> str:
-        has_places = any(s.data.header.rows_per_sample > 1 for s in (self.id, *self.ood))
-        return _DEPENDENT * (has_places and self.groups == 1 and not self.signature.reduce)
+    def result(self, measure: str, metric: str = "auroc", set: str | None = None) -> Result:
+        """How well `measure`, by any of its names, detects the OOD `set`, or else mistakes."""
+        set = set or self.id.name
+        if measure and (found := find(self.results, set, measure, metric)):
+            return found
+        raise UqError(f"the report has no {metric} of '{measure}' on '{set}'.")
 
-    def task(self, scored: ScoredSet) -> str:
-        return MISCLASSIFICATION if scored is self.id else OOD
+    def value(self, measure: str, metric: str = "auroc", set: str | None = None) -> float | None:
+        """The value of that `result`."""
+        return self.result(measure, metric, set).value
 
-    def quality(self) -> dict[str, Groups]:
-        return _by_metric([self._quality(group) for group in range(self.groups)])
+    def _signatures(self) -> Mapping[str, Signature]:
+        return {"": self.signature}
 
-    def detection(
-        self, measure: str, tasks: Iterable[ScoredSet]
-    ) -> Iterator[tuple[ScoredSet, dict[str, Groups]]]:
-        """Every metric of one measure, task by task."""
-        inside = [Sorted.of(scores) for scores in self.id.scores[measure]]
-        for scored in tasks:
-            if scored is self.id:
-                groups = [self._mistakes(measure, *each) for each in enumerate(inside)]
-            elif measure in scored.scores:
-                pairs = zip(inside, map(Sorted.of, scored.scores[measure]), strict=True)
-                groups = [self._ood(measure, scored, *pair) for pair in pairs]
-            else:
-                missing = f"{scored.data.name} does not have this score"
-                groups = [dict.fromkeys(RANKING_METRICS, missing)]
-            yield scored, _by_metric(groups)
-
-    def shift(self, measure: str, scored: ScoredSet) -> Groups:
-        if measure not in scored.scores:
-            return [f"{scored.data.name} does not have this score"]
-        with np.errstate(all="ignore"):
-            shifts = scored.scores[measure].mean(axis=1) - self.id.scores[measure].mean(axis=1)
-        return [
-            GroupEstimate(s) if math.isfinite(s) else "scores not finite" for s in shifts.tolist()
-        ]
-
-    @lazy
-    def _judged(self) -> list[tuple[HostArray, HostArray]]:
-        return [self.id.judged(group) for group in range(self.groups)]
-
-    def sides(self, inside: Sorted, group: int) -> tuple[Sorted, Sorted]:
-        """The ID rows that are right and those that are wrong, numbered among the labelled."""
-        known, right = self._judged[group]
-        if len(right) < len(known):
-            inside = inside.where(known)
-            inside = Sorted(inside.scores, (np.cumsum(known) - 1)[inside.rows])
-        return inside.where(right), inside.where(~right)
-
-    def _nan_reason(self, measure: str, scored: ScoredSet, *sides: Sorted) -> str | None:
-        if not (rows := sum(side.undefined for side in sides)):
-            return None
-        return f"{self.undefined[measure]} for {count(rows, 'row')} of {scored.data.name}"
-
-    def _ood(self, measure: str, ood: ScoredSet, inside: Sorted, outside: Sorted) -> _Metrics:
-        for scored, side in ((self.id, inside), (ood, outside)):
-            empty = None if len(side.rows) else f"no rows in {scored.data.name}"
-            if reason := empty or self._nan_reason(measure, scored, side):
-                return dict.fromkeys(RANKING_METRICS, reason)
-        first, rows = len(inside.rows), len(outside.rows)
-        draws = zip(self.bootstrap.picks(first), self.bootstrap.picks(rows, ood=True), strict=True)
-        picks = (np.append(ours, theirs + first) for ours, theirs in draws)
-        return self._rank(inside, Sorted(outside.scores, outside.rows + first), picks, OOD)
-
-    def _mistakes(self, measure: str, group: int, inside: Sorted) -> _Metrics:
-        right, wrong = self.sides(inside, group)
-        rows = len(right.rows) + len(wrong.rows)
-        reason = self._nan_reason(measure, self.id, right, wrong) if rows else "no labelled rows"
-        if reason:
-            return dict.fromkeys(RANKING_METRICS + SELECTIVE_METRICS, reason)
-        reason = "no correct predictions" if len(wrong.rows) else "no mistakes"
-        undefined: _Metrics = dict.fromkeys(RANKING_METRICS, reason)
-        return undefined | self._rank(right, wrong, self.bootstrap.picks(rows), MISCLASSIFICATION)
-
-    def _rank(
-        self, negatives: Sorted, positives: Sorted, picks: Iterable[HostArray], task: str
-    ) -> _Metrics:
-        """The two sides number their rows together, and `picks` are resamples of those."""
-
-        def metrics(ranking: Ranking) -> dict[str, float]:
-            found = ranking.ranking_metrics() if ranking.positives and ranking.negatives else {}
-            return found if task == OOD else found | ranking.selective_metrics()
-
-        ranking = Ranking.of(negatives, positives)
-        rows, influence = ranking.negatives + ranking.positives, None
-        if self.groups == 1 and min(ranking.negatives, ranking.positives) > 1:
-            influence = ranking.influence(negatives.rows, positives.rows)
-        times = (np.bincount(pick, minlength=rows) for pick in picks)
-        draws = (metrics(ranking.repeated(t[negatives.rows], t[positives.rows])) for t in times)
-        return self._estimates(metrics(ranking), draws, {"auroc": influence})
-
-    def _quality(self, group: int) -> _Metrics:
-        if self.id.labels is None:
-            return dict.fromkeys(QUALITY_METRICS, "no labels")
-        known, right = self.id.labelled(group)
-        if not (rows := len(right)):
-            return dict.fromkeys(QUALITY_METRICS, "no labelled rows")
-        outcome = {name: values[group][known] for name, values in self.id.outcome.items()}
-        errors, picks = right - right.mean(), self.bootstrap.picks(rows)
-        if self.id.starts is not None:
-            # These metrics stay over places, but a sample's places are drawn or left together.
-            firsts = np.unique(np.append(0, np.cumsum(known))[self.id.starts])
-            firsts = firsts[firsts < rows]
-            sizes, errors = np.diff(firsts, append=rows), np.add.reduceat(errors, firsts)
-            times = (np.bincount(p, minlength=len(sizes)) for p in self.bootstrap.picks(len(sizes)))
-            picks = (np.repeat(np.arange(rows), np.repeat(each, sizes)) for each in times)
-        draws = (
-            quality(right[pick], {name: values[pick] for name, values in outcome.items()})
-            for pick in picks
-        )
-        influence = None
-        if self.groups == 1 and (units := len(errors)) > 1:
-            influence = errors * (math.sqrt(units / (units - 1)) / rows)
-        return self._estimates(quality(right, outcome), draws, {"accuracy": influence})
-
-    def _estimates(
-        self,
-        values: Mapping[str, float],
-        draws: Iterable[Mapping[str, float]],
-        influences: Mapping[str, HostArray | None],
-    ) -> _Metrics:
-        drawn = list(draws) if self.groups == 1 else []
+    def _json_fields(self) -> dict[str, Any]:
+        grouped = self.id.header.grouped
+        model = self.id.to_dict() | {"ignored": self.ignored}
+        for metric, result in self.quality.items():
+            model |= result.to_fields(std=grouped, interval=False, prefix=metric)
         return {
-            metric: GroupEstimate(
-                value,
-                influences.get(metric),
-                np.array([draw.get(metric, math.nan) for draw in drawn]) if drawn else None,
-            )
-            for metric, value in values.items()
+            "signature": str(self.signature),
+            "id": model,
+            "ood": [data.to_dict() for data in self.ood],
+            "results": [result.to_dict(grouped) for result in self.results],
         }
 
+    def summary(self, metric: Names = None) -> Summary:
+        """One row per distinct measure, the best first."""
+        equal, constant = _shown_names(self)
+        ranked = _ranked(self, list(equal))
+        names = [equal[measure][0] for measure in ranked]
+        rows = [[r for r in self.results if r.measure == measure] for measure in ranked]
+        tasks = len({result.set for result in self.results})
+        # With many sets, AUROC alone keeps the table short.
+        usual = {task: metrics if tasks <= 3 else metrics[:1] for task, metrics in _USUAL.items()}
+        columns = pivot(rows, {t: choose_metrics(metric) or usual[t] for t in usual}, _cell)
+        aliases = [_alias(equal[measure]) for measure in ranked]
+        table = Table("measure", names, "also called", aliases, columns)
 
-def _by_metric(groups: list[_Metrics]) -> dict[str, Groups]:
-    return {metric: [group[metric] for group in groups] for metric in groups[0]}
+        aurocs = [c.results for c in pivot(rows, dict.fromkeys(_USUAL, ("auroc",)), _cell)]
+        findings = {column[0].set: _finding(names, column) for column in aurocs}
+        in_headline = [] if self.ood[1:] else [(self.ood or [self.id])[0].name]
+
+        notes = null_notes(table)
+        if skipped := max((r.skipped for column in columns for r in column.results), default=0):
+            notes.append(f"Up to {count(skipped, 'resample')} had no such metric and were skipped.")
+        notes += [" = ".join(equal[measure]) for measure in ranked if len(equal[measure]) > 1]
+        cells = [cell for column in columns for cell in column.cells]
+        legend = [_legend(self)]
+        if any(cell.mark for cell in cells):
+            legend.append("* The best, or cannot be told from it (paired test, Holm, 5%).")
+        method = interval_method(self.id.header.groups, self.bootstrap)
+        brief = f"± reaches the far end of the 95% interval ({method})."
+        full = f"In brackets: 95% intervals ({method})."
+        return Summary(
+            command="uq eval",
+            sets=[data.name for data in (self.id, *self.ood)],
+            headline=_headline(names, aurocs[: len(self.ood) or 1]),
+            details=[text for name, text in findings.items() if text and name not in in_headline],
+            model=_model_line(self),
+            findings=[text for text in findings.values() if text],
+            tables=[table],
+            legend=legend,
+            brief_legend=brief if any(cell.brief for cell in cells) else "",
+            full_legend=full if any(cell.interval for cell in cells) else "",
+            notes=notes + constant,
+            caveat=self.caveat,
+            runs=self._signatures(),
+            gates=self.gates,
+            measures=dict(zip(ranked, names, strict=True)),
+        )
+
+
+def _shown_names(report: Report) -> tuple[dict[str, Sequence[str]], list[str]]:
+    """The names to show for each distinct measure that varies, and notes on the constant ones.
+
+    A single network's risks are all either equal or zero, so only its common names are shown.
+    """
+    equal: dict[str, Sequence[str]] = {n[0]: n for n in report.equal if n[0] not in report.constant}
+    header, constant, notes = report.id.header, list(report.constant), []
+    if header.members == 1 and not header.is_dirichlet:
+        measures = {r.measure: MEASURES[r.definition] for r in report.results if r.definition}
+        risks = {name for name, measure in measures.items() if measure.rule and name in MEASURES}
+
+        def common(names: Sequence[str]) -> list[str]:
+            found = [_common_name(name) if name in measures else name for name in names]
+            return list(dict.fromkeys(found[:1] + [n for n in found[1:] if n not in risks]))
+
+        equal = {first: common(names) for first, names in equal.items()}
+        zero = [
+            name for name in constant if name in measures and measures[name].is_constant(header)
+        ]
+        constant = common([name for name in constant if name not in zero])
+        if asked := [name for name in zero if name not in risks or not equal]:
+            notes.append(f"Left out, since it needs two or more members: {', '.join(asked)}")
+    if constant:
+        notes.append(f"Constant, so left out: {', '.join(constant)}")
+    return equal, notes
+
+
+def _common_name(name: str) -> str:
+    return next((c for c, pattern in _COMMON_NAMES.items() if re.fullmatch(pattern, name)), name)
+
+
+def _ranked(report: Report, measures: list[str]) -> list[str]:
+    """Best first by mean AUROC on the OOD sets, or else on mistakes."""
+    aurocs = {(r.set, r.measure): r.value for r in report.results if r.metric == "auroc"}
+
+    def rank(measure: str) -> tuple[int, float]:
+        values = [aurocs[data.name, measure] for data in report.ood or [report.id]]
+        known = [value for value in values if value is not None]
+        return -len(known), -statistics.fmean(known or [0])
+
+    return sorted(measures, key=rank)
+
+
+def _alias(names: Sequence[str]) -> str:
+    familiar = [alias for alias, name in ALIASES.items() if name in names]
+    familiar += [name for name in names[1:] if name not in MEASURES]
+    return familiar[0] if familiar else ""
+
+
+def _is_like_best(result: Result) -> bool:
+    return result.p_vs_best is not None and result.p_vs_best > ALPHA
+
+
+def _count_like_best(aurocs: list[Result]) -> int:
+    """How many other measures cannot be told from the best."""
+    best = max(result.value or 0 for result in aurocs)
+    return sum(r.value == best or _is_like_best(r) for r in aurocs) - 1
+
+
+def _cell(result: Result, is_best: bool) -> Cell:
+    value, low, high, brief = result.value, result.low, result.high, ""
+    if result.std is None and value is not None and low is not None and high is not None:
+        brief = f"±{METRICS[result.metric].text(max(value - low, high - value))}"
+    mark = "*" if _is_like_best(result) else ""
+    return replace(value_cell(result, is_best), brief=brief, mark=mark)
+
+
+def _finding(names: list[str], aurocs: list[Result]) -> str:
+    """Which measure is best at one task, if any has an AUROC."""
+    best = max(aurocs, key=lambda result: -1 if result.value is None else result.value)
+    if best.value is None:
+        return ""
+    name, task = names[aurocs.index(best)], title_of(best.task, best.set)
+    others = f" (level with {count(level, 'other')})" if (level := _count_like_best(aurocs)) else ""
+    return f"Best at detecting {task}: {name}, AUROC {value_text(best)}{others}"
+
+
+def _headline(names: list[str], aurocs: list[list[Result]]) -> str:
+    """`aurocs` has one column per set that the measures were ranked by."""
+    best = [column[0] for column in aurocs]
+    values = [result.value for result in best if result.value is not None]
+    if not best or len(values) < len(best):
+        reason = next((r.reason for r in best if r.reason), "every score is constant")
+        return f"No measure can be ranked: {reason}."
+    mean = METRICS["auroc"].text(statistics.fmean(values))
+    if len(best) > 1:
+        task, area = f"the {len(best)} OOD sets", f"a mean AUROC of {mean}%"
+    else:
+        task = title_of(OOD, best[0].set) if best[0].task == OOD else f"mistakes on {best[0].set}"
+        area = f"an AUROC of {mean}%"
+        if level := _count_like_best(aurocs[0]):
+            area += f", though {count(level, 'other')} cannot be told from it"
+    verb = f"is best at detecting {task}," if len(names) > 1 else f"detects {task}"
+    return f"{names[0]} {verb} with {area}."
+
+
+def _model_line(report: Report) -> str:
+    if report.quality["accuracy"].value is None:
+        return f"{report.id.name}: {report.quality['accuracy'].reason}"
+    parts = []
+    for name, result in report.quality.items():
+        unit = "%" if METRICS[name].in_percent else ""
+        interval = interval_text(name, result) if report.bootstrap else ""
+        parts.append(f"{METRICS[name].title} {value_text(result)}{unit} {interval}".rstrip())
+    ignored = f" ({count(report.ignored, 'unlabelled row')} ignored)" if report.ignored else ""
+    return f"{report.id.name}: {', '.join(parts)}{ignored}"
+
+
+def _legend(report: Report) -> str:
+    groups, sets = report.id.header.groups, [title_of(OOD, data.name) for data in report.ood]
+    spread = f", mean ± deviation over {groups} groups" if groups > 1 else ""
+    order = "over the OOD sets" if len(sets) > 1 else f"on {sets[0] if sets else 'mistakes'}"
+    return f"In percent{spread}; best first by AUROC {order}."

@@ -1,19 +1,18 @@
-"""`--require`: bounds that a report's results must keep."""
+"""Gates: the bounds of `--require`, and the tests of `--fail-on-regression`."""
 
 import dataclasses
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from uq_cli.report.record import Report, Verdict
-from uq_cli.spec import OWN, UqError, unknown
-from uq_cli.stats.inference import Estimate
+from uq_cli.report.comparison import subject_of
+from uq_cli.report.results import MISTAKES, OOD, Result, Verdict, find, title_of
+from uq_cli.spec import OWN, UqError, unknown, warn
+from uq_cli.stats.inference import ALPHA, Difference, holm
 from uq_cli.stats.metrics import METRICS, QUALITY_METRICS, SELECTIVE_METRICS, SHIFT
 from uq_cli.text import canonical
-
-MISTAKES = "mistakes"  # The tables' name for the ID set's task, so a gate may use it too.
 
 _FORM = re.compile(
     r"(?:(?P<scope>.+)/)?\s*(?P<metric>[\w-]+)\s*(?P<sign>[<>])=\s*"
@@ -30,8 +29,7 @@ class Gate:
     at_least: bool
     bound: float
     percent: bool
-    # The sets that it holds for, each with its measure, once `aimed` has found them.
-    targets: tuple[tuple[str, str], ...] = ()
+    targets: tuple[tuple[str, str], ...] = ()  # Each set and measure to test; see `with_targets`.
 
     @staticmethod
     def parse(text: str) -> "Gate":
@@ -44,18 +42,27 @@ class Gate:
         if metric not in METRICS or metric == SHIFT:
             error = unknown("metric", match["metric"], [m for m in METRICS if m != SHIFT])
             raise UqError(f"--require '{text}': {error}")
-        percent, most = bool(match["percent"]), METRICS[metric].most
+        percent, at_least, most = bool(match["percent"]), match["sign"] == ">", METRICS[metric].most
         bound = float(Decimal(match["bound"]) / (100 if percent else 1))  # Rounded only once.
         if bound == math.inf:
             raise UqError(f"--require '{text}': the bound is too large. Give a finite one.")
+        limits = f"{metric} lies between 0 and {most:g}."
+        if not percent and bound > 0 and METRICS[metric].in_percent:
+            limits += f" For percent, write {match['bound']}%."
         if not 0 <= bound <= most:
-            meant = f" For percent, write {match['bound']}%." if not percent and bound > 0 else ""
-            raise UqError(f"--require '{text}': {metric} lies between 0 and {most:g}.{meant}")
-        return Gate(text, match["scope"] or "", metric, match["sign"] == ">", bound, percent)
+            raise UqError(f"--require '{text}': {limits}")
+        if bound == (0 if at_least else most):
+            warn(f"--require '{text}' holds for every value: {limits}")
+        return Gate(text, match["scope"] or "", metric, at_least, bound, percent)
 
-    def aimed(self, id: str, defaults: Mapping[str, str]) -> "Gate":
-        """`defaults` maps each set that has results to its default score."""
+    def with_targets(self, id: str, defaults: Mapping[str, str]) -> "Gate":
+        """`id` names the ID set. `defaults` maps each set that has results to its default score."""
         names = {MISTAKES: id} | {name: name for name in (id, *defaults)}
+        if names[MISTAKES] != id:  # An OOD set has that name, so it goes by its title.
+            names[title := title_of(OOD, MISTAKES)] = MISTAKES
+            if id in defaults and f"{self.scope}/".startswith(f"{MISTAKES}/"):
+                names[MISTAKES] = id
+                warn(f"--require '{self.text}' tests {id}'s mistakes. The OOD set is '{title}'.")
         starts = [name for name in names if f"{self.scope}/".startswith(f"{name}/")]
         typed = max(starts, key=len, default=None)
         measure = self.scope if typed is None else self.scope[len(typed) + 1 :]
@@ -83,24 +90,51 @@ class Gate:
     def refusal(self, why: str) -> UqError:
         return UqError(f"--require '{self.text}' matches nothing: {why}")
 
-    def judge(self, subject: str, figure: Estimate) -> Verdict:
-        if (value := figure.value) is None:
-            return Verdict(self.text, subject, False, None, f"{subject} is null: {figure.reason}")
+    def judge(self, table: Sequence[Result], columns: Mapping[str, str]) -> Iterator[Verdict]:
+        """One verdict per target. `columns` gives the table's name for each target's measure."""
+        for set, measure in self.targets:
+            result = find(table, set, columns.get(measure), self.metric)
+            assert result
+            yield self._verdict(dataclasses.replace(result, measure=measure))
+
+    def _verdict(self, result: Result) -> Verdict:
+        subject = shown = subject_of(result)
+        if result.task == OOD:
+            shown = title_of(OOD, result.set) + subject.removeprefix(result.set)
+        if (value := result.value) is None:
+            return Verdict(self.text, subject, False, None, f"{shown} is null: {result.reason}")
         passed = value >= self.bound if self.at_least else value <= self.bound
-        scale, unit = (100, "%") if self.percent else (1, "")
         # Enough digits that a near miss does not read as the bound itself.
-        texts = [(f"{scale * value:.{n}g}", f"{scale * self.bound:.{n}g}") for n in range(4, 18)]
-        shown = next((ours for ours, bound in texts if ours != bound), texts[0][0])
-        return Verdict(self.text, subject, passed, value, f"{subject} is {shown}{unit}")
+        digits = next((n for n in range(4, 18) if f"{value:.{n}g}" != f"{self.bound:.{n}g}"), 4)
+        found, bound = (self._in_both_units(number, digits) for number in (value, self.bound))
+        message = f"{shown} is {found}, and the bound is {bound}"
+        return Verdict(self.text, subject, passed, value, message)
+
+    def _in_both_units(self, number: float, digits: int) -> str:
+        """Gates may be fractions while tables are in percent. The gate's own unit comes first."""
+        fraction, percent = f"{number:.{digits}g}", f"{100 * number:.{digits}g}%"
+        if self.percent:
+            return f"{percent} ({fraction})"
+        return f"{fraction} ({percent})" if METRICS[self.metric].in_percent else fraction
 
 
-def judge(report: Report, gates: Sequence[Gate], columns: Mapping[str, str]) -> Report:
-    """`columns` gives the report's name for each measure that the gates name."""
-    verdicts = [
-        gate.judge(f"{set}/{name}/{gate.metric}", report.result(columns[name], gate.metric, set))
-        if name
-        else gate.judge(f"{set}/{gate.metric}", report.quality[gate.metric])
-        for gate in gates
-        for set, name in gate.targets
-    ]
-    return dataclasses.replace(report, gates=tuple(verdicts))
+def judge_regressions(
+    tested: Sequence[tuple[Result, Difference | None]], margin: float
+) -> tuple[Verdict, ...]:
+    """Each result fails if it is significantly more than `margin` below the baseline."""
+    gate, verdicts = f"no regression beyond {margin:g}", []
+    p_values = holm([test.p_below(-margin) if test else 1 for _, test in tested])
+    for (result, test), p in zip(tested, p_values, strict=True):
+        assert result.difference
+        subject, value = subject_of(result), result.difference.value
+        if test is None or value is None:
+            passed, found = False, f"cannot be tested: {result.difference.reason or 'too few rows'}"
+        else:
+            passed, side = p > ALPHA, "below" if value < 0 else "above"
+            remark = "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+            if passed and value < -margin:
+                remark += ": past the margin, but not significantly"
+            points = METRICS[result.metric].text(abs(value))
+            found = f"is {points} points {side} the baseline ({remark})"
+        verdicts.append(Verdict(gate, subject, passed, value, f"{subject} {found}"))
+    return tuple(verdicts)

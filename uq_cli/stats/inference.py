@@ -13,7 +13,7 @@ from uq_cli.spec import UqError
 from uq_cli.stats.metrics import METRICS
 from uq_cli.text import json_number
 
-ALPHA = 0.05  # Of every interval and test.
+ALPHA = 0.05  # The significance level of every interval and test.
 _Z = statistics.NormalDist().inv_cdf(1 - ALPHA / 2)
 _FEWEST_RESAMPLES = 40  # With fewer, 2.5% of them is less than one.
 _MOST_RESAMPLES = 1_000_000
@@ -23,7 +23,7 @@ _MOST_RESAMPLES = 1_000_000
 class Estimate:
     """A metric's value and 95% interval, or the reason why it has none.
 
-    With groups, the value is their mean and `std` their deviation.
+    With groups, the value is their mean and `std` their standard deviation.
     """
 
     value: float | None
@@ -48,7 +48,7 @@ class GroupEstimate:
     """A metric in one group."""
 
     value: float
-    # Each row's pull on the value, scaled so that the squares sum to the variance. For two
+    # Each row's effect on the value, scaled so that the squares sum to the variance. For two
     # estimates on the same rows, the squared differences sum to the variance of their difference.
     influence: HostArray | None = None
     draws: HostArray | None = None  # The value in each resample, or NaN if it has none there.
@@ -73,7 +73,7 @@ class Bootstrap:
             raise UqError(f"--seed is {self.seed}. Give 0 or more.")
 
     def picks(self, rows: int, *, ood: bool = False) -> Iterator[HostArray]:
-        """The rows of each resample. Every score and run gets the same, so differences pair."""
+        """The rows of each resample. All scores and runs get the same, for paired tests."""
         rng = np.random.default_rng([self.seed, ood])
         return (rng.integers(rows, size=rows) for _ in range(self.resamples))
 
@@ -82,10 +82,10 @@ class Bootstrap:
 class Difference:
     value: float
     error: float  # The standard error.
-    freedom: float = math.inf
+    freedom: float = math.inf  # Degrees of freedom.
 
     @property
-    def reach(self) -> float:
+    def half_width(self) -> float:
         """Half the width of the 95% interval."""
         if self.freedom == math.inf:
             return _Z * self.error
@@ -107,8 +107,8 @@ class Difference:
         return 2 * Difference(-abs(self.value), self.error, self.freedom).p_below(0)
 
 
-def figure(metric: str, groups: Groups) -> Estimate:
-    """Over groups, Student's t. For one group, DeLong for an AUROC, or else the bootstrap."""
+def estimate(metric: str, groups: Groups) -> Estimate:
+    """The interval is Student's t over groups, or else DeLong's or the bootstrap's."""
     if reason := _reason(groups):
         return Estimate(None, reason=reason)
     first, values = _estimates(groups)[0], _values(groups)
@@ -117,8 +117,8 @@ def figure(metric: str, groups: Groups) -> Estimate:
         return Estimate(None, reason="infinite scores") if math.isnan(total) else Estimate(total)
     if len(values) > 1:
         mean, limits = _mean(values), METRICS[metric]
-        low = max(mean.value - mean.reach, float(limits.least)) if mean.error else None
-        high = min(mean.value + mean.reach, float(limits.most)) if mean.error else None
+        low = max(mean.value - mean.half_width, float(limits.least)) if mean.error else None
+        high = min(mean.value + mean.half_width, float(limits.most)) if mean.error else None
         return Estimate(mean.value, statistics.stdev(values), low, high)
     if metric == "auroc":
         return _delong(first)
@@ -126,7 +126,7 @@ def figure(metric: str, groups: Groups) -> Estimate:
 
 
 def difference(run: Groups, base: Groups) -> Difference | None:
-    """The test of `run` less `base`, if they have one."""
+    """`run` minus `base` with its standard error, or None if that cannot be estimated."""
     ours, theirs = _values(run), _values(base)
     if _reason(run) or _reason(base) or not all(map(math.isfinite, ours + theirs)):
         return None
@@ -138,18 +138,29 @@ def difference(run: Groups, base: Groups) -> Difference | None:
     return None if a is None or b is None else Difference(ours[0] - theirs[0], _norm(a - b))
 
 
-def difference_figure(metric: str, run: Groups, base: Groups) -> Estimate:
+def estimate_difference(metric: str, run: Groups, base: Groups) -> Estimate:
+    """`run` minus `base`, with the interval of their test, or else of the bootstrap."""
     if reason := _reason(run) or _reason(base):
         return Estimate(None, reason=reason)
     if test := difference(run, base):
         span = float(METRICS[metric].most - METRICS[metric].least)
-        low, high = max(test.value - test.reach, -span), min(test.value + test.reach, span)
+        low, high = (
+            max(test.value - test.half_width, -span),
+            min(test.value + test.half_width, span),
+        )
         return Estimate(test.value, None, low, high)
     value = statistics.fmean(_values(run)) - statistics.fmean(_values(base))
     if not math.isfinite(value):
         return Estimate(None, reason="both are infinite") if math.isnan(value) else Estimate(value)
     a, b = _estimates(run)[0].draws, _estimates(base)[0].draws
     return _percentiles(value, None if a is None or b is None else a - b)
+
+
+def holm_p_values(tests: Sequence[Difference | None]) -> list[float | None]:
+    """Two-sided, after Holm's correction. A test that has no p-value still counts in it."""
+    raw = [test.p_value() if test else None for test in tests]
+    adjusted = holm([1 if p is None else p for p in raw])
+    return [None if p is None else corrected for p, corrected in zip(raw, adjusted, strict=True)]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -161,11 +172,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def _estimates(groups: Groups) -> list[GroupEstimate]:
-    return [estimate for estimate in groups if not isinstance(estimate, str)]
+    return [group for group in groups if not isinstance(group, str)]
 
 
 def _values(groups: Groups) -> list[float]:
-    return [estimate.value for estimate in _estimates(groups)]
+    return [group.value for group in _estimates(groups)]
 
 
 def _reason(groups: Groups) -> str | None:
@@ -187,7 +198,7 @@ def _mean(values: list[float]) -> Difference:
 def _unpaired(ours: list[float], theirs: list[float]) -> Difference:
     value = statistics.mean(ours) - statistics.mean(theirs)
     fewer, more = sorted((ours, theirs), key=len)
-    if len(fewer) == 1:  # A lone training is taken to vary as much as the other run's do.
+    if len(fewer) == 1:  # Assume that a single training varies as much as the other run's do.
         error = statistics.stdev(more) * math.sqrt(1 + 1 / len(more))
         return Difference(value, error, len(more) - 1)
     means = _mean(ours), _mean(theirs)

@@ -9,7 +9,7 @@ from uq_cli.text import Names, canonical, split
 RANKING_METRICS = ("auroc", "aupr_in", "aupr_out", "fpr95", "fpr95_openood")
 SELECTIVE_METRICS = ("aurc", "eaurc", "augrc")
 QUALITY_METRICS = ("accuracy", "nll", "brier", "ece")
-SHIFT = "shift"  # The mean score of an OOD set less that of the ID set.
+SHIFT = "shift"  # The mean score of an OOD set minus that of the ID set.
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,12 @@ class Metric:
     def arrow(self) -> str:
         return {1: "↑", -1: "↓", 0: ""}[self.better]
 
+    @property
+    def in_percent(self) -> bool:
+        return self.most <= 1
+
     def text(self, value: float, sign: str = "") -> str:
-        """Shares are in percent."""
-        if self.most <= 1:
+        if self.in_percent:
             return f"{100 * value:{sign}.2f}"
         return f"{value:{sign}{'.4f' if self.better else '.3g'}}"
 

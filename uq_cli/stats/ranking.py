@@ -16,7 +16,7 @@ _BLOCK = 1 << 14  # Groups of ties at a time, so that temporaries stay in the ca
 
 @dataclass(frozen=True)
 class Sorted:
-    """Rising scores, NaN last, and the row of each. One sort of a column serves every task."""
+    """Scores in ascending order, NaN last, and the row of each. Every task reuses one sort."""
 
     scores: HostArray
     rows: HostArray
@@ -26,7 +26,7 @@ class Sorted:
         if scores.dtype != np.float64 or np.isnan(scores).any():
             return Sorted(scores[rows := np.argsort(scores)], rows)
         # NumPy sorts integers five times faster than it finds an order. So each score becomes an
-        # integer of the same rank, whose last bits give way to the number of its row.
+        # integer of the same rank, whose last bits are replaced by the number of its row.
         bits, last = scores.view(np.int64), (1 << len(scores).bit_length()) - 1
         keys = bits >> 63
         keys &= np.iinfo(np.int64).max
@@ -36,12 +36,12 @@ class Sorted:
         keys.sort()
         rows = keys & last
         ordered = scores[rows]
-        if np.any(ordered[1:] < ordered[:-1]):  # Some differ only in the bits that gave way.
+        if np.any(ordered[1:] < ordered[:-1]):  # Some differ only in the replaced bits.
             keys -= rows
             alike = keys[1:] == keys[:-1]
             places = np.flatnonzero(np.append(alike, False) | np.append(False, alike))
-            mended = places[np.argsort(ordered[places])]
-            rows[places], ordered[places] = rows[mended], ordered[mended]
+            fixed = places[np.argsort(ordered[places])]
+            rows[places], ordered[places] = rows[fixed], ordered[fixed]
         return Sorted(ordered, rows)
 
     def where(self, wanted: HostArray) -> "Sorted":
@@ -50,7 +50,7 @@ class Sorted:
         return Sorted(self.scores[places], self.rows[places])
 
     @property
-    def undefined(self) -> int:
+    def nans(self) -> int:
         return len(self.scores) - int(np.searchsorted(self.scores, np.nan))
 
 
@@ -80,7 +80,7 @@ class Ranking:
         return Ranking(np.subtract(ends, pos_up_to, out=ends), pos_up_to)
 
     def repeated(self, negatives: HostArray, positives: HostArray) -> "Ranking":
-        """With each row, in sorted order, taken so many times. A resample needs no new sort."""
+        """A resample, from how often it draws each row, in sorted order. It needs no new sort."""
         neg_up_to = np.append(0, np.cumsum(negatives))[self._neg_up_to]
         pos_up_to = np.append(0, np.cumsum(positives))[self._pos_up_to]
         filled = np.flatnonzero(np.diff(neg_up_to + pos_up_to, prepend=-1) > 0)

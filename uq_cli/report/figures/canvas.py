@@ -59,7 +59,7 @@ _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """In place of the user's matplotlibrc, which might hand their names to TeX."""
+    """Use uq's style and not the user's matplotlibrc, which might pass their names to TeX."""
     with matplotlib.style.context(["default", _STYLE]):
         yield
 
@@ -69,7 +69,7 @@ def literal(text: str, most: int = 32) -> str:
     text = printable(text)
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+    return (f" {text}" if text.startswith("_") else text).replace("$", r"\$")
 
 
 def canvas(title: str, x: str = "", y: str = "", height: float = HEIGHT) -> tuple[Figure, Axes]:

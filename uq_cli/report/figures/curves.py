@@ -17,7 +17,7 @@ _POINTS = 300
 @dataclass(frozen=True)
 class Line:
     name: str
-    figure: str  # The metric that sums it up, for the legend.
+    metric: str  # The text of the metric that sums it up, for the legend.
     colour: str
     x: HostArray
     y: HostArray
@@ -72,7 +72,7 @@ def _draw(axes: Axes, lines: Sequence[Line]) -> list[tuple[Artist, str]]:
     return [
         (
             axes.plot(line.x, line.y, color=line.colour, zorder=2.5 - n / 1000)[0],
-            f"{literal(line.name, 22)} ({line.figure})",
+            f"{literal(line.name, 22)} ({line.metric})",
         )
         for n, line in enumerate(lines)
     ]

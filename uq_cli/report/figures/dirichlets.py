@@ -6,43 +6,42 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
-from uq_cli.measures.selection import default_score
+from uq_cli.report.figures.plot_data import PlotData
 from uq_cli.report.figures.simplex import plot_simplex
-from uq_cli.report.figures.subject import Subject
 from uq_cli.spec import MIXTURE
 
 
 @dataclass(frozen=True)
 class Pick:
-    place: int  # Of its set; 0 is the ID set.
-    row: int  # Of the file.
-    why: str = ""
+    index: int  # Its set's; 0 is the ID set.
+    row: int  # Its index in the file.
+    why: str = ""  # Why it was chosen, unless the user did.
 
 
-def choose(subject: Subject, samples: Sequence[tuple[int, int]]) -> list[Pick]:
-    """`samples` are (place, index). Without any: each set's median one, and the worst mistake."""
+def choose(run: PlotData, samples: Sequence[tuple[int, int]]) -> list[Pick]:
+    """The given (set, sample) pairs, or else each set's median sample and the worst mistake."""
     if samples:
-        return [Pick(place, _weakest(subject, place, sample)) for place, sample in samples]
+        return [Pick(index, _weakest(run, index, sample)) for index, sample in samples]
     picks = []
-    for place, scored in enumerate(subject.sets):
-        scores = scored.scores[default_score(scored.data.header, ood=True)][0]
+    for index, scored in enumerate(run.sets):
+        scores = scored.scores[scored.data.header.traits.ood_score][0]
         sample, _ = scored.place_of(np.argsort(scores, kind="stable")[len(scores) // 2])
-        picks.append(Pick(place, _weakest(subject, place, sample), "typical"))
-    return picks + [Pick(0, mistake.row, "mistake") for mistake in subject.mistakes(1)]
+        picks.append(Pick(index, _weakest(run, index, sample), "typical"))
+    return picks + [Pick(0, mistake.row, "mistake") for mistake in run.mistakes(1)]
 
 
-def describe(subject: Subject, pick: Pick) -> str:
-    data = subject.sets[pick.place].data
+def describe(run: PlotData, pick: Pick) -> str:
+    data = run.sets[pick.index].data
     header = data.header
     sample, *within = np.unravel_index(pick.row, (header.samples, *header.inner_shape))
     axes = "".join(f", {a} {i}" for a, i in zip(dict(header.inner), within, strict=True))
-    return f"{data.name}/{sample}{axes}" + f" ({pick.why})" * bool(pick.why)
+    return f"{data.name}/{sample}{axes}" + (f" ({pick.why})" if pick.why else "")
 
 
-def plot_pick(title: str, subject: Subject, pick: Pick) -> Figure:
-    header, names = subject.sets[pick.place].data.header, subject.evaluation.id.class_names
+def plot_pick(title: str, run: PlotData, pick: Pick) -> Figure:
+    header, names = run.sets[pick.index].data.header, run.estimator.id.class_names
     sample, within = divmod(pick.row, header.rows_per_sample)
-    first, *others = subject.values(pick.place, sample)[within]
+    first, *others = run.values(pick.index, sample)[within]
     return plot_simplex(
         first + header.prior if header.kind == "evidence" else first,
         None if names is None else names.tolist(),
@@ -52,13 +51,13 @@ def plot_pick(title: str, subject: Subject, pick: Pick) -> Figure:
     )
 
 
-def _weakest(subject: Subject, place: int, sample: int) -> int:
+def _weakest(run: PlotData, index: int, sample: int) -> int:
     """The file's row for a sample: among tokens or pixels, the one with the least evidence."""
-    source = subject.sources[place]
+    source = run.sources[index]
     first = sample * source.header.rows_per_sample
     if not source.header.inner:
         return first
-    strength = subject.values(place, sample)[:, 0].sum(axis=-1)
+    strength = run.values(index, sample)[:, 0].sum(axis=-1)
     if source.mask is not None:
         strength[~np.asarray(source.mask[first : first + len(strength)])] = np.inf
     return first + int(np.argmin(strength))

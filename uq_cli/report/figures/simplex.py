@@ -14,7 +14,9 @@ from uq_cli.report.figures.canvas import GREY, INK, canvas, literal, power_of_te
 from uq_cli.spec import UqError
 
 _CORNERS = np.array([[0.5, math.sqrt(3) / 2], [0, 0], [1, 0]])
-_LEVELS = np.linspace(-2.05, 2.05, 42)  # Decades. The flat density is in the middle of a band.
+_LEVELS = np.linspace(
+    -2.05, 2.05, 42
+)  # Powers of ten. The flat density is in the middle of a band.
 _STEPS = 160
 
 
@@ -30,7 +32,7 @@ def plot_simplex(
 ) -> Figure:
     """Draw one sample's Dirichlet, over the three classes that it expects most.
 
-    `alpha` has one value a class: the evidence plus the prior. `q` and `tau` make it F-EDL's
+    `alpha` has one value per class: the evidence plus the prior. `q` and `tau` make it F-EDL's
     mixture. The shading is the density of the three probabilities, rescaled to sum to 1, as a
     multiple of the flat density. Its scale is fixed, so panels can be compared. The dot is the
     mean. Give `ax` to draw in a figure of your own.

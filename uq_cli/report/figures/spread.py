@@ -16,7 +16,7 @@ from uq_cli.report.figures.canvas import INK, canvas, in_percent, legend, litera
 
 _BINS = 48
 _TAIL = 0.002  # The share of scores at each end that may not stretch an axis.
-_GLANCE = 20_000
+_SAMPLED = 20_000  # The most scores per set that decide an axis.
 _LARGEST = 1e300  # Past this, the width of an axis overflows.
 
 
@@ -32,9 +32,9 @@ class Scale:
     """An axis that shows the bulk of each set of scores. The others pile up at its ends."""
 
     def __init__(self, columns: Sequence[HostArray]) -> None:
-        glances = [column[:: 1 + len(column) // _GLANCE] for column in columns]
-        glances = [kept for glance in glances if len(kept := glance[np.abs(glance) < _LARGEST])]
-        pooled = np.concatenate([np.empty(0), *glances])
+        samples = [column[:: 1 + len(column) // _SAMPLED] for column in columns]
+        samples = [kept for sample in samples if len(kept := sample[np.abs(sample) < _LARGEST])]
+        pooled = np.concatenate([np.empty(0), *samples])
         above = pooled[pooled > 0]
         # Confident models' scores span many decades, and would all share the first even bin.
         self.logarithmic = bool(
@@ -43,8 +43,8 @@ class Scale:
             and np.quantile(above, 0.95) > 30 * np.quantile(above, 0.05)
         )
         if self.logarithmic:
-            glances = [np.log10(kept) for g in glances if len(kept := g[g > 0])]
-        ends = [np.quantile(glance, [_TAIL, 1 - _TAIL]) for glance in glances] or [np.zeros(1)]
+            samples = [np.log10(kept) for g in samples if len(kept := g[g > 0])]
+        ends = [np.quantile(sample, [_TAIL, 1 - _TAIL]) for sample in samples] or [np.zeros(1)]
         self.low, self.high = float(np.min(ends)), float(np.max(ends))
         if self.high - self.low <= 1e-9 * abs(self.high) + 1e-280:
             room = abs(self.high) / 10 if abs(self.high) > 1e-280 else 1

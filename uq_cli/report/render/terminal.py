@@ -1,4 +1,4 @@
-"""A report as a table for the terminal."""
+"""A summary as tables for the terminal."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from uq_cli.report.tables import Column, Summary, Table
+from uq_cli.report.summary import Column, Summary, Table
 from uq_cli.text import printable
 
 _GAP = 2
@@ -20,7 +20,7 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.print(Text(printable(finding), style="bold"))
     if summary.gates:
         passed = all(verdict.passed for verdict in summary.gates)
-        console.print(Text(summary.outcome, style=_STYLES["good" if passed else "bad"]))
+        console.print(Text(summary.gate_count, style=_STYLES["good" if passed else "bad"]))
     for table in summary.tables:
         if table.title:
             console.print(Text(f"\n{printable(table.title)}", style="bold"), end="")
@@ -34,28 +34,28 @@ def print_summary(console: Console, summary: Summary) -> None:
 
 def _print_table(console: Console, table: Table) -> None:
     fixed = [_left(table.heading, table.names, "")]
-    asides = _left(table.aside_heading, table.asides, "dim")
-    fixed += [asides] if table.needs_asides else []
+    subnames = _left(table.subheading, table.subnames, "dim")
+    fixed += [subnames] if table.needs_subnames else []
     room = console.width - _width(fixed) + _GAP
     tasks = [
         block
         for _, columns in itertools.groupby(table.columns, key=lambda column: column.task)
         for block in _task_blocks(list(columns), room)
     ]
-    if not table.needs_asides and any(table.asides) and _width([asides, *tasks]) <= room:
-        fixed.append(asides)
+    if not table.needs_subnames and any(table.subnames) and _width([subnames, *tasks]) <= room:
+        fixed.append(subnames)
     while tasks:
         blocks = next(_pack(tasks, room))
         lines = [Text(" " * _GAP).join(cells) for cells in zip(*fixed, *blocks, strict=True)]
         tasks = tasks[len(blocks) :]
-        if len(set(table.names)) == len(table.names):  # Then they suffice for what goes below.
+        if len(set(table.names)) == len(table.names):  # Unique names need no subnames below.
             fixed, room = fixed[:1], room + _width(fixed[1:])
         lines.insert(2, Text("─" * lines[1].cell_len, style="dim"))
         console.print()
         console.print(Text("\n").join(lines), overflow="fold")
 
 
-# Lines of equal width: two of heading, then one a measure. rich's Table cannot span a heading.
+# Lines of equal width: two of heading, then one per row. rich's Table cannot span a heading.
 Lines = list[Text]
 
 

@@ -1,9 +1,10 @@
-"""A report as Markdown and as LaTeX."""
+"""A summary as Markdown, LaTeX or JUnit XML."""
 
 import itertools
 import re
+from xml.etree import ElementTree
 
-from uq_cli.report.tables import Cell, Summary, Table
+from uq_cli.report.summary import Cell, Summary, Table
 from uq_cli.text import printable
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -34,7 +35,7 @@ def _latex(text: str) -> str:
 def _code(text: str) -> str:
     """A code span, fenced by more backticks than it holds in a row."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    space = " " * ("`" in text)
+    space = " " if "`" in text else ""
     return f"{fence}{space}{printable(text)}{space}{fence}"
 
 
@@ -48,17 +49,16 @@ def _markdown_table(table: Table) -> str:
         for column in table.columns
     ]
     rows = [[table.heading, *titles], [":--", *("--:" for _ in titles)]]
-    for row, (name, aside) in enumerate(zip(table.names, table.asides, strict=True)):
-        cells = (column.cells[row] for column in table.columns)
-        rows.append(
-            [_markdown(f"{name} ({aside})" if aside else name)]
-            + [
-                f"{f'**{c.text}**' if c.tone else c.text} {c.interval}".rstrip()
-                + r"\*" * len(c.mark)
-                for c in cells
-            ]
-        )
-    return f"**{_markdown(table.title)}**\n\n" * bool(table.title) + _markdown_rows(rows)
+    for row, (name, subname) in enumerate(zip(table.names, table.subnames, strict=True)):
+        cells = (_markdown_cell(column.cells[row]) for column in table.columns)
+        rows.append([_markdown(f"{name} ({subname})" if subname else name), *cells])
+    title = f"**{_markdown(table.title)}**\n\n" if table.title else ""
+    return title + _markdown_rows(rows)
+
+
+def _markdown_cell(cell: Cell) -> str:
+    text = f"**{cell.text}**" if cell.tone else cell.text
+    return f"{text} {cell.interval}".rstrip() + _markdown(cell.mark)
 
 
 def to_markdown(summary: Summary) -> str:
@@ -69,7 +69,7 @@ def to_markdown(summary: Summary) -> str:
     paragraphs = [
         _markdown(summary.model),
         "\n".join(f"- **{_markdown(finding)}**" for finding in summary.findings),
-        f"**{summary.outcome}**\n\n{_markdown_rows(gates)}" if summary.gates else "",
+        f"**{summary.gate_count}**\n\n{_markdown_rows(gates)}" if summary.gates else "",
         *map(_markdown_table, summary.tables),
         "\n".join(f"- {_markdown(note)}" for note in summary.footnotes(brief=False)),
         *map(_code, summary.signatures),
@@ -78,8 +78,8 @@ def to_markdown(summary: Summary) -> str:
 
 
 def to_latex(summary: Summary) -> str:
-    """A `tabular` a table, for the booktabs package. Findings and notes are comments."""
-    before = filter(None, (summary.model, *summary.findings, summary.outcome))
+    """One `tabular` per table, for the booktabs package. Findings and notes are comments."""
+    before = filter(None, (summary.model, *summary.findings, summary.gate_count))
     lines = [
         *(f"% {_latex(line)}" for line in before),
         "\n\n".join("\n".join(_tabular(table)) for table in summary.tables),
@@ -90,8 +90,9 @@ def to_latex(summary: Summary) -> str:
 
 
 def _tabular(table: Table) -> list[str]:
-    left = [(table.heading, table.names), (table.aside_heading, table.asides)]
-    left = left[: 1 + table.needs_asides]
+    left = [(table.heading, table.names)]
+    if table.needs_subnames:
+        left.append((table.subheading, table.subnames))
     tasks, rules, first = [], [], len(left) + 1
     for task, columns in itertools.groupby(table.columns, key=lambda column: column.task):
         span = len(list(columns))
@@ -107,11 +108,9 @@ def _tabular(table: Table) -> list[str]:
     def cell(cell: Cell) -> str:
         # In text mode a minus sign would be set as a hyphen.
         text, brief = (_latex(part).replace("-", "$-$") for part in (cell.text, cell.brief))
-        return (
-            (rf"\textbf{{{text}}}" if cell.tone else text)
-            + rf"\,{{\scriptsize {brief}}}" * bool(brief)
-            + r"\rlap{$^*$}" * len(cell.mark)
-        )
+        text = rf"\textbf{{{text}}}" if cell.tone else text
+        text += rf"\,{{\scriptsize {brief}}}" if brief else ""
+        return text + r"\rlap{$^*$}" if cell.mark else text
 
     return [
         *([f"% {_latex(table.title)}"] if table.title else []),
@@ -130,3 +129,23 @@ def _tabular(table: Table) -> list[str]:
         r"\bottomrule",
         r"\end{tabular}",
     ]
+
+
+def to_junit(summary: Summary) -> str:
+    """One test case per gate, which CI servers show as test results."""
+    name, failures = summary.command, sum(not verdict.passed for verdict in summary.gates)
+    counts = {"name": name, "tests": str(len(summary.gates)), "failures": str(failures)}
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, errors="0", skipped="0")
+    properties = ElementTree.SubElement(suite, "properties")
+    # XML 1.0 cannot hold control characters at all, even escaped.
+    for signature in map(printable, summary.signatures):
+        ElementTree.SubElement(properties, "property", name="signature", value=signature)
+    for verdict in summary.gates:
+        title, message = printable(f"{verdict.subject}: {verdict.gate}"), printable(verdict.message)
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=title)
+        if not verdict.passed:
+            ElementTree.SubElement(case, "failure", message=message, type="gate").text = message
+        ElementTree.SubElement(case, "system-out").text = message
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

@@ -1,0 +1,80 @@
+"""What every kind of record has: a table of results, gates, and every format."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from uq_cli.report.render import choose_format, render
+from uq_cli.report.results import Result, Verdict
+from uq_cli.report.summary import Summary
+from uq_cli.spec import Signature
+from uq_cli.stats.inference import Estimate
+from uq_cli.text import Names, csv_text
+
+REPORT_FORMAT = 1
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Record(ABC):
+    """A subclass gives its JSON fields, its CSV header and its summary."""
+
+    _CSV_HEADER: ClassVar[str]
+
+    table: tuple[Result, ...]  # Every result, in the order of the CSV file.
+    gates: tuple[Verdict, ...] = ()
+    bootstrap: int = 0  # The number of resamples.
+    seed: int = 0
+    caveat: str = ""  # Why the intervals cannot be trusted, if they cannot.
+
+    @abstractmethod
+    def summary(self, metric: Names = None) -> Summary:
+        """The findings, tables and notes that the formats for people lay out."""
+
+    @abstractmethod
+    def _json_fields(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _signatures(self) -> Mapping[str, Signature]:
+        """One per run, by its name."""
+
+    @property
+    def passed(self) -> bool:
+        """Whether every gate passed."""
+        return all(verdict.passed for verdict in self.gates)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--format json` prints."""
+        found: dict[str, Any] = {"format": REPORT_FORMAT} | self._json_fields()
+        found |= {"bootstrap": self.bootstrap, "seed": self.seed} if self.bootstrap else {}
+        found |= {"caveat": self.caveat} if self.caveat else {}
+        gates = [verdict.to_dict() for verdict in self.gates]
+        return found | ({"passed": self.passed, "gates": gates} if gates else {})
+
+    def render(self, format: str = "table", metric: str | Sequence[str] | None = None) -> str:
+        """As `table`, `json`, `csv`, `md`, `latex` or `junit`. `metric` picks a table's columns."""
+        format = choose_format(format)
+        if format == "json":
+            return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
+        return self._to_csv() if format == "csv" else render(self.summary(metric), format)
+
+    def _to_csv(self) -> str:
+        signatures = {run: str(signature) for run, signature in self._signatures().items()}
+        lines, names = [self._CSV_HEADER], self._CSV_HEADER.split(",")
+        for result in self.table:
+            change = result.difference or Estimate(None)
+            fields = vars(result) | {"signature": signatures[result.run]}
+            fields |= {"difference_low": change.low, "difference_high": change.high}
+            fields["difference"] = change.value
+            lines.append(",".join(_csv_field(fields[name]) for name in names))
+        return "\n".join(lines) + "\n"
+
+    def __repr__(self) -> str:
+        return self.render()
+
+
+def _csv_field(value: object) -> str:
+    if value is None:
+        return ""
+    return csv_text(value) if isinstance(value, str) else repr(value)

@@ -1,0 +1,63 @@
+"""The test of which measures cannot be told from the best one at a task."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.stats.inference import Difference, GroupEstimate, Groups, difference, holm_p_values
+from uq_cli.store.column import Spool
+from uq_cli.store.scratch import Scratch
+
+_IN_MEMORY = 1 << 24  # Bytes. Beyond this, influences are kept on disk.
+_BLOCK = 1 << 14
+
+
+class BestMeasureTest:
+    """Collects each measure's AUROC, from any thread, and then tests them against the best."""
+
+    def __init__(self) -> None:
+        self._aurocs: dict[str, list[GroupEstimate]] = {}
+        self._influences = Spool(Scratch(_IN_MEMORY))
+
+    def add(self, measure: str, aurocs: Groups) -> None:
+        defined = [auroc for auroc in aurocs if not isinstance(auroc, str)]
+        if len(defined) < len(aurocs):
+            return
+        influence = defined[0].influence
+        if influence is not None:
+            self._influences.add({measure: influence})
+        if influence is not None or len(defined) > 1:
+            self._aurocs[measure] = [GroupEstimate(auroc.value) for auroc in defined]
+
+    def p_values(self, measures: Sequence[str]) -> dict[str, float | None]:
+        """Each one against the best. The data chose the best, so Holm corrects for every pair."""
+        names = [name for name in measures if name in self._aurocs]
+        if len(names) < 2:
+            return {}
+        means = {name: statistics.mean(a.value for a in self._aurocs[name]) for name in names}
+        names.sort(key=lambda name: -means[name])
+        pairs = list(itertools.combinations(range(len(names)), 2))
+        if self._influences:
+            errors = self._errors(names)
+            tests: list[Difference | None] = [
+                Difference(means[names[a]] - means[names[b]], float(errors[a, b])) for a, b in pairs
+            ]
+        else:
+            tests = [difference(self._aurocs[names[a]], self._aurocs[names[b]]) for a, b in pairs]
+        return dict(zip(names, [1.0, *holm_p_values(tests)], strict=False))  # Its pairs come first.
+
+    def _errors(self, names: list[str]) -> HostArray:
+        """The standard error of every difference."""
+        products = np.zeros((len(names), len(names)))
+        columns = [self._influences.columns[name] for name in names]
+        for start in range(0, len(columns[0]), _BLOCK):
+            block = np.stack([column[start : start + _BLOCK] for column in columns])
+            # Subtract the best's influence, so that no digits cancel in the reported pairs.
+            block -= block[0].copy()
+            products += block @ block.T
+        squares = np.diag(products)
+        return np.asarray(np.sqrt(np.clip(squares + squares[:, None] - 2 * products, 0, math.inf)))

@@ -1,0 +1,84 @@
+"""The scores and results of one run that figures are drawn from. With groups, the first's."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from uq_cli.backend import HostArray, widened
+from uq_cli.measures.registry import MEASURES
+from uq_cli.report.estimator import Estimator, ScoredSet
+from uq_cli.report.render.page import Mistake
+from uq_cli.report.results import Result
+from uq_cli.stats.ranking import Sorted
+from uq_cli.store.source import Source
+
+
+@dataclass(frozen=True)
+class PlotData:
+    """Methods take a set as its `index` in `sets`. As a task, index 0 means mistakes."""
+
+    name: str  # The run's name, or empty if it is the only one.
+    estimator: Estimator
+    sources: Sequence[Source]
+    results: Sequence[Result]
+
+    @property
+    def sets(self) -> list[ScoredSet]:
+        return [self.estimator.id, *self.estimator.ood]
+
+    def titled(self, title: str) -> str:
+        return f"{self.name}: {title}" if self.name else title
+
+    def sides(self, measure: str, index: int) -> tuple[Sorted, Sorted]:
+        """The scores of a task's negatives and of its positives."""
+        inside = Sorted.of(self.estimator.id.scores[measure][0])
+        if index == 0:
+            return self.estimator.right_and_wrong(inside, 0)
+        return inside, Sorted.of(self.sets[index].scores[measure][0])
+
+    def aurocs(self, index: int) -> dict[str, float | None]:
+        """By measure, on one task."""
+        name = self.sets[index].data.name
+        return {r.measure: r.value for r in self.results if (r.set, r.metric) == (name, "auroc")}
+
+    def risks(self, index: int) -> dict[str, float | None]:
+        """The AUROC of each risk by its name in the registry, or None if it is constant."""
+        found = {}
+        for measure, value in self.aurocs(index).items():
+            if (name := self.estimator.definition(measure)) and MEASURES[name].rule:
+                scores = self.estimator.id.scores[measure][0]
+                found[name] = None if value == 0.5 and np.all(scores == scores[0]) else value
+        return found
+
+    def mistakes(self, most: int) -> list[Mistake]:
+        """The most confident first. They are tokens or pixels even if scores are reduced."""
+        id = dataclasses.replace(self.estimator.id, starts=None)
+        if id.labels is None:
+            return []
+        known, right = id.labelled(0)
+        rows = np.flatnonzero(known)[~right]
+        confidence, nll = id.outcome["confidence"][0], id.outcome["nll"][0]
+        # Confidences round to 1 long before the losses stop differing.
+        rows = rows[np.lexsort((-nll[rows], -confidence[rows]))[:most]]
+
+        def named(index: int) -> str:
+            return str(index if id.class_names is None else id.class_names[index])
+
+        return [
+            Mistake(
+                int(row if id.places is None else id.places[row]),
+                id.name_of(row),
+                named(id.labels[row]),
+                named(id.prediction[0][row]),
+                float(confidence[row]),
+                float(np.exp(-nll[row])),
+            )
+            for row in rows
+        ]
+
+    def values(self, index: int, sample: int) -> HostArray:
+        """One sample's saved outputs, shaped (tokens or pixels, members, classes)."""
+        block = self.sources[index].block(0, sample, sample + 1)
+        return np.asarray(widened(block.values), dtype=np.float64)
