@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from uq_cli.policy.fit import NotCertified
     from uq_cli.policy.record import Policy
     from uq_cli.report.comparison import Comparison
+    from uq_cli.report.evaluation import Report
     from uq_cli.report.figures.simplex import plot_simplex
-    from uq_cli.report.record import Report
 
 __version__ = VERSION
 __all__ = [
@@ -55,7 +55,7 @@ _MODULES = {
     "Comparison": "report.comparison",
     "NotCertified": "policy.fit",
     "Policy": "policy.record",
-    "Report": "report.record",
+    "Report": "report.evaluation",
     "Run": "api.fit",
     "apply": "api.apply",
     "calibrate": "api.calibrate",
