@@ -21,8 +21,8 @@ from scipy.special import softmax
 from timing import command, processor, show
 
 from uq_cli.engine.plan import available_cores
+from uq_cli.options import DEFAULT_MEMORY as DEFAULT
 from uq_cli.options import parse_memory
-from uq_cli.store.budget import DEFAULT
 
 MEMBERS, CLASSES = 5, 100
 ROWS = 1 << 15  # Written at a time. Every such block holds the same values.

@@ -4,12 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from uq_cli.options import (
-    READING,
-    Options,
-    PathLike,
-    takes,
-)
+from uq_cli.options import READING, Options, PathLike, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.store.source import Block
 from uq_cli.store.write.atomic import check_output
@@ -17,12 +12,7 @@ from uq_cli.store.write.outputs import write_source
 
 
 @takes(READING)
-def convert(
-    source: Outputs,
-    out: PathLike,
-    *,
-    options: Options,
-) -> Path:
+def convert(source: Outputs, out: PathLike, *, options: Options) -> Path:
     """Check `source` and write it as one HDF5 file that needs no options, as `uq convert` does.
 
     `source` and the keywords are those of `inspect`. The file gives the same scores as its source.

@@ -13,7 +13,7 @@ from uq_cli.api.diagnose import diagnose
 from uq_cli.options import READING, Options, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
 from uq_cli.store.digest import fingerprints
-from uq_cli.store.layout.notes import unused
+from uq_cli.store.locate import root_folder
 from uq_cli.store.part import Part
 from uq_cli.store.source import Source
 from uq_cli.text import json_number
@@ -42,31 +42,31 @@ def inspect(source: Outputs, *, options: Options) -> dict[str, Any]:
 
 def _run_folder(source: Outputs, options: Options) -> Path | None:
     names = names_in(source)
-    root = Path(options.read.dir or os.environ.get("UQ_DIR") or "").expanduser()
+    root = root_folder(options.read.dir)
     folder = root / os.path.expanduser(names[0]) if len(names) == 1 else None
     return folder if folder and os.path.isfile(folder / "run.json") else None
 
 
 def _file(part: Part, source: Source) -> dict[str, Any]:
-    found = part.found
+    array = part.array
     return {
-        "path": found.container.name,
-        "format": found.container.format,
-        "key": found.key,
-        "columns": found.columns,
+        "path": array.container.name,
+        "format": array.container.format,
+        "key": array.key,
+        "columns": array.columns,
         "shape": list(part.shape),
-        "dtype": found.stored.saved_as or found.stored.dtype.name,
+        "dtype": array.stored.saved_as or array.stored.dtype.name,
         "kind_from": part.kind_from,
         "axes": part.axes,
         "axes_from": part.axes_from,
         "binary": part.is_binary,
         "seekable": part.seekable,
-        "unused": unused(part, part.labels_from or source.labels_from),
+        "unused": part.unused(part.labels_from or source.labels_from),
     }
 
 
 def _record(opened: Source, low: float, high: float) -> dict[str, Any]:
-    header, labels, mask, side = opened.header, opened.labels, opened.mask, opened.labels_from
+    header, labels, mask, saved = opened.header, opened.labels, opened.mask, opened.labels_from
     labelled = sum(int(np.sum(piece >= 0)) for piece in labels.pieces()) if labels else None
     files = [_file(part, opened) for part in opened.parts]
     used = {(file["path"], file["key"]) for file in files}
@@ -84,7 +84,7 @@ def _record(opened: Source, low: float, high: float) -> dict[str, Any]:
         "min": json_number(low),
         "max": json_number(high),
         "set": opened.set_name,
-        "labels_from": side and {"path": side.container.name, "key": side.key},
+        "labels_from": saved and {"path": saved.container.name, "key": saved.key},
         "labelled": labelled,
         "unlabelled": None if labelled is None else header.rows - labelled,
         "padding": sum(int(np.sum(~piece)) for piece in mask.pieces()) if mask else 0,

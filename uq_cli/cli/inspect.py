@@ -1,7 +1,7 @@
 """`uq inspect`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import typer
@@ -13,10 +13,10 @@ from uq_cli.cli import options
 from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
 from uq_cli.options import READING, choose
-from uq_cli.spec import DIRICHLET_KINDS
-from uq_cli.text import printable
+from uq_cli.spec import KINDS, short_prior
+from uq_cli.text import listed, printable
 
-_MOST_LISTED = 12
+_MOST_FILES = 12
 
 
 @options.taking(READING)
@@ -52,11 +52,6 @@ def inspect(
         Console().print(table)
 
 
-def _listed(items: Sequence[object]) -> str:
-    more = f", ... ({len(items):,} in all)" if len(items) > _MOST_LISTED else ""
-    return (", ".join(map(str, items[:_MOST_LISTED])) + more) or "none"
-
-
 # A title, what was found, and the options that would change it.
 Line = tuple[str, str, str]
 
@@ -75,40 +70,39 @@ def _run_lines(found: dict[str, Any]) -> Iterator[Line]:
 
 def _file_lines(file: dict[str, Any], kind: str) -> Iterator[Line]:
     yield "file", f"{file['path']} ({file['format']})", ""
-    what = _listed(file["columns"]) if file["columns"] else f"'{file['key']}'"
+    what = listed(file["columns"] or [file["key"]])
     title = "columns" if file["columns"] else "array"
     yield title, f"{what}: {file['dtype']} {tuple(file['shape'])}", "--key"
     why = file["kind_from"]
     yield "kind", f"{kind}, {'from' if why in ('--kind', 'its name') else 'since'} {why}", "--kind"
-    binary = "; one value a sample, for class 1 of 2" * file["binary"]
+    binary = "; one value per sample, for class 1 of 2" if file["binary"] else ""
     yield "axes", f"{file['axes']}, from {file['axes_from']}{binary}", "--axes"
     if file["unused"]:
-        yield "not used", _listed(file["unused"]), ""
+        yield "not used", listed(file["unused"]), ""
 
 
 def _lines(found: dict[str, Any]) -> Iterator[Line]:
     files = found["files"]
-    for file in files[:_MOST_LISTED]:
+    for file in files[:_MOST_FILES]:
         yield from _file_lines(file, found["kind"])
     if files[1:]:
-        dirichlet = "groups" if found["kind"] in DIRICHLET_KINDS else "members"
+        dirichlet = "groups" if KINDS[found["kind"]].is_dirichlet else "members"
         joined = "shards of one set" if found["join"] == "samples" else dirichlet
         yield "joined", f"{len(files):,} arrays, as {joined}", "--join"
     yield "read as", found["reading"], ""
     yield "values", f"{float(found['min']):.4g} to {float(found['max']):.4g}, all valid", ""
     if prior := found["prior"]:
-        shown = prior[:1] if len(set(prior)) == 1 else prior
-        yield "prior", _listed([f"{p:g}" for p in shown]), "--prior"
+        yield "prior", listed([f"{p:g}" for p in short_prior(tuple(prior))]), "--prior"
     yield "set", found["set"] or "not named", ""
-    if side := found["labels_from"]:
+    if labels := found["labels_from"]:
         counts = f"{found['labelled']:,} labelled, {found['unlabelled']:,} unlabelled"
-        where = f" in {side['path']}" * (side["path"] != files[0]["path"])
-        yield "labels", f"{counts}, from '{side['key']}'{where}", "--labels"
+        where = f" in {labels['path']}" if labels["path"] != files[0]["path"] else ""
+        yield "labels", f"{counts}, from '{labels['key']}'{where}", "--labels"
     else:
         yield "labels", "none", "--labels"
     if found["padding"]:
-        yield "padding", f"{found['padding']:,} places", "--ignore-label"
+        yield "padding", f"{found['padding']:,} tokens or pixels", "--ignore-label"
     yield "ids", "yes" if found["ids"] else "none", ""
-    yield "class names", _listed(found["class_names"] or ()), "--class-names"
-    yield "own scores", _listed(found["scores"]), ""
+    yield "class names", listed(found["class_names"] or ()) or "none", "--class-names"
+    yield "own scores", listed(found["scores"]) or "none", ""
     yield "data", found["data"], ""

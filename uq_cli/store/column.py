@@ -52,19 +52,10 @@ class Column(Stored):
             number, row = number + 1, stop
         return out[(slice(None), *(slice(r.start, r.stop) for r in others))]
 
-    def pieces(self) -> Iterator[HostArray]:
+    def pieces(self, start: int = 0, stop: int | None = None) -> Iterator[HostArray]:
+        stop = len(self) if stop is None else stop
         step = max(1, PIECE // max(1, math.prod(self.shape[1:])))
-        for start in range(0, len(self), step):
-            yield self[start : start + step]
-
-    def difference(self, other: "Column") -> tuple[int, object, object] | None:
-        """The first row in which two columns of one length differ, and their values there."""
-        for number, (a, b) in enumerate(zip(self.pieces(), other.pieces(), strict=True)):
-            if (a.dtype.kind == "U") != (b.dtype.kind == "U"):
-                a, b = a.astype(str), b.astype(str)
-            if (rows := np.flatnonzero((a != b) & ((a == a) | (b == b)))).size:
-                return number * PIECE + int(rows[0]), a[rows[0]], b[rows[0]]
-        return None
+        return (self[row : min(row + step, stop)] for row in range(start, stop, step))
 
 
 class Spool(Mapping[str, HostArray]):
@@ -99,10 +90,11 @@ class Spool(Mapping[str, HostArray]):
 
 
 class OwnScore:
-    """A score of the user's own, indexed as [group, rows]."""
+    """A user's own score, whose column has one group after another, indexed as [group, rows]."""
 
-    def __init__(self, groups: list[Column]) -> None:
-        self.groups = groups
+    def __init__(self, column: Column, rows: int) -> None:
+        self._column, self._rows = column, rows
 
     def __getitem__(self, index: tuple[int, slice]) -> HostArray:
-        return self.groups[index[0]][index[1]]
+        first, rows = index[0] * self._rows, range(self._rows)[index[1]]
+        return self._column[first + rows.start : first + rows.stop]

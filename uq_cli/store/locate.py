@@ -10,7 +10,7 @@ from uq_cli.spec import UqError
 
 STDIN = "-"
 ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
-# What a bare name may lack. The first line with a match wins, so a converted file is preferred.
+# Suffixes for a bare name. The first line with a match wins, so a converted file is preferred.
 _SUFFIXES = (
     (".h5", ".hdf5", ".npz"),
     (".npy", ".safetensors", ".pt", ".pth", ".zarr"),
@@ -34,10 +34,10 @@ def root_folder(folder: str | os.PathLike[str] | None) -> Path:
 
 def locate(names: Sequence[str], folder: str | os.PathLike[str] | None) -> dict[str, list[Path]]:
     """The files for every name that one command was given: a path, a glob or a bare name."""
-    folder = folder or os.environ.get("UQ_DIR")
-    folders = [Path(folder).expanduser()] if folder else [Path(), _SAMPLE_DATA]
+    is_chosen = folder or os.environ.get("UQ_DIR")
+    folders = [root_folder(folder)] if is_chosen else [Path(), _SAMPLE_DATA]
     if not folders[0].is_dir():
-        raise UqError(f"{folder}: no such folder. Check --dir and UQ_DIR.")
+        raise UqError(f"{folders[0]}: no such folder. Check --dir and UQ_DIR.")
     found = {name: _find(name, folders) for name in names if name != STDIN}
 
     fallen_back = [paths[0] for where, paths in found.values() if where != folders[0]]

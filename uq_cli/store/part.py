@@ -1,28 +1,23 @@
-"""One array of outputs, and what is saved beside it."""
+"""One array of model outputs, with its labels, ids, mask and own scores."""
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, namespace, to_host
-from uq_cli.spec import DIRICHLET_KINDS, MIXTURE, Header, UqError, warn
-from uq_cli.store.bands import Bands
-from uq_cli.store.formats.container import Stored
-from uq_cli.store.formats.memory import Tensor
-from uq_cli.store.layout import columns as beside
-from uq_cli.store.layout import kinds
-from uq_cli.store.layout.axes import check_axes, infer_axes
-from uq_cli.store.layout.clues import gather_clues, is_normalised
-from uq_cli.store.layout.columns import Side, Space
-from uq_cli.store.layout.keys import Found
+from uq_cli.spec import KINDS, MIXTURE, OWN, Header, UqError, warn
+from uq_cli.store import budget
+from uq_cli.store.buffers import SampleReader
+from uq_cli.store.formats.container import Stored, Tensor
+from uq_cli.store.layout import columns, kinds, names
+from uq_cli.store.layout.axes import check_axes, check_class_axis, gather_clues, infer_axes
 from uq_cli.store.layout.labels import read_labels
-from uq_cli.store.reading import Reading
-from uq_cli.store.verify import checks, limits
-from uq_cli.text import canonical, count
+from uq_cli.store.reading import NamedArray, OutputArray, Reading
+from uq_cli.store.verify import checks
+from uq_cli.text import count
 
-_VALUES_TRIED = 1 << 16  # To tell their kind.
+_VALUES_TRIED = 1 << 16  # To guess the kind.
 
 
 def _as_floats(values: HostArray) -> HostArray:
@@ -33,59 +28,61 @@ def _as_floats(values: HostArray) -> HostArray:
 
 
 class Part:
-    """`given` is labels from another file, which hint at the axes. So does an earlier shard."""
+    """Where the axes are not named, `other_labels` (from --labels) or `shard_axes` may tell."""
 
     def __init__(
-        self,
-        found: Found,
-        reading: Reading,
-        space: Space,
-        given: Side | None = None,
-        shard: "Part | None" = None,
+        self, array: OutputArray, reading: Reading, other_labels: NamedArray | None, shard_axes: str
     ) -> None:
-        self.found, self.name, self._container = found, found.name, found.container
-        self._stored, self._what = found.stored, f"{found.name}: '{found.key}'"
-        self.shape = tuple(self._stored.shape)
+        self.array, self.name, self._container = array, array.name, array.container
+        self._stored, self._what = array.stored, f"{array.name}: '{array.key}'"
+        self.shape, options = tuple(array.stored.shape), reading.options
         self.set_name = self._text("set")
-        names = reading.class_names or found.class_names or self._value("class_names")
-        self.class_names = None if names is None else np.asarray(names).astype(str).ravel()
-
+        given = options.class_names or array.class_names or self._setting("class_names")
+        self.class_names = None if given is None else np.asarray(given).astype(str).ravel()
         self.labels_from = None
-        if not reading.skip_labels:
-            self.labels_from = beside.find_labels(self._container, reading.labels_key, found)
-        self.ids_from = beside.find_ids(self._container, found)
-        kind = canonical(reading.kind or "") or found.kind
-        self._choose_axes(kind or "logits", reading, given, shard)
-        self.header = self._header(kind or "logits", reading.memory)
-        # What each array of outputs holds -> the array, its axes and its reader.
-        arrays = self._mixture() if kind == MIXTURE else {kind or "": (self._stored, self.axes)}
+        if reading.own_labels:
+            self.labels_from = columns.find_labels(self._container, reading.labels_key, array)
+        self.ids_from = columns.find_ids(self._container, array)
+
+        named = options.kind or array.kind
+        kind = named or "logits"  # Until the values can be read. They never suggest a Dirichlet.
+        if axes := options.axes or self._text("axes"):
+            self.axes = check_axes(self.name, axes, self.shape, kind)
+            self.axes_from = "--axes" if options.axes else "the file"
+        elif shard_axes and len(shard_axes) == len(self.shape):
+            self.axes, self.axes_from = shard_axes, "the first shard"
+        else:
+            labels = other_labels or self.labels_from
+            clues = gather_clues(array, labels, self.ids_from, self.class_names, reading)
+            self.axes, self.axes_from = infer_axes(self.name, self.shape, kind, clues), "its shape"
+        self.is_binary = "k" not in self.axes or self.shape[self.axes.index("k")] == 1
+        self.header = self._header(kind, options.memory)
+
+        # By what each array holds: the array, its axes and its reader. A mixture has three.
+        arrays = self._mixture() if kind == MIXTURE else {kind: (self._stored, self.axes)}
+        room = reading.read_ahead // len(arrays)
         self._arrays = {
-            holds: (stored, axes, Bands(stored, axes, space.room // len(arrays), space.scratch))
+            holds: (stored, axes, SampleReader(stored, axes, room, reading.scratch))
             for holds, (stored, axes) in arrays.items()
         }
-        bands = [reader for _, _, reader in self._arrays.values()]
-        self.seekable = self._container.seekable and all(reader.seekable for reader in bands)
-        self.stride = bands[0].stride
-        self.kind_from = "--kind" if reading.kind else "its name"
-        self.is_guessed = not kind
-        if not kind:
-            kind, self.kind_from = self._guess_kind()
-            self._arrays = {kind: self._arrays[""]}
-        prior = self._prior(kind, reading)
+        readers = [reader for _, _, reader in self._arrays.values()]
+        self.seekable = self._container.seekable and all(reader.seekable for reader in readers)
+        self.stride = readers[0].stride
+        self.is_guessed, self.kind_from = not named, "--kind" if options.kind else "its name"
+        if self.is_guessed:
+            kind, self.kind_from = self._guess_kind(readers[0])
+            self._arrays = {kind: self._arrays["logits"]}
+        prior = self._prior(kind, options.prior)
         self.header = header = dataclasses.replace(self.header, kind=kind, prior=prior)
+        types = [_as_floats(np.empty(0, stored.dtype)).dtype for stored, _ in arrays.values()]
         widens = self.is_binary and kind != "logits"
-        self.dtype = _as_floats(np.empty(0, np.float64 if widens else self._stored.dtype)).dtype
-        if kind == MIXTURE:
-            types = (_as_floats(np.empty(0, stored.dtype)) for stored, _ in arrays.values())
-            self.dtype = np.result_type(*types)
+        self.dtype = np.dtype(np.float64) if widens else np.result_type(*types)
 
-        self.labels = None
+        self.columns = {}
         if self.labels_from:
-            read = read_labels([self.labels_from], header, self.class_names, reading, space)
-            self.labels, self.class_names = read
-        self.ids = beside.read_ids(self.ids_from, header.samples, space) if self.ids_from else None
-        self.mask = beside.read_mask(found, header, space)
-        self.own_scores = beside.read_own_scores(found, header, space)
+            read = read_labels([self.labels_from], header, self.class_names, reading)
+            self.columns["labels"], self.class_names = read
+        self.columns |= columns.read_columns(array, self.ids_from, header, reading)
 
     def read(self, group: int, start: int, stop: int, *, resident: bool = False) -> Array:
         """Unchecked values of some samples, shaped (rows, members, classes), with any strides.
@@ -93,12 +90,12 @@ class Part:
         For a mixture the middle axis holds alpha, q and tau. `resident` leaves a tensor a tensor.
         """
         header, arrays = self.header, []
-        for stored, axes, bands in self._arrays.values():
+        for stored, axes, reader in self._arrays.values():
             with self._container.reading():
-                if resident and isinstance(stored, Tensor):
-                    values = stored.tensor[bands.index(group, start, stop)]
+                if resident and isinstance(stored, Tensor) and len(self._arrays) == 1:
+                    values = stored.tensor[reader.index(group, start, stop)]
                 else:
-                    values = _as_floats(bands.read(group, start, stop))
+                    values = _as_floats(reader.read(group, start, stop))
             order = [axes.index(a) for a in ("g", "n", *dict(header.inner), "m", "k") if a in axes]
             values = namespace(values).permute_dims(values, order)
             width = stored.shape[axes.index("k")] if "k" in axes else 1
@@ -123,44 +120,34 @@ class Part:
             checks.check_values(self.name, holds, array, place)
 
     def release(self) -> None:
-        """Give back memory and handles, until it is read again."""
-        for _, _, bands in self._arrays.values():
-            bands.release()
+        """Free its buffers and close its file, until it is read again."""
+        for _, _, reader in self._arrays.values():
+            reader.release()
         self._container.close()
 
-    def _choose_axes(
-        self, kind: str, reading: Reading, given: Side | None, shard: "Part | None"
-    ) -> None:
-        if axes := reading.axes or self._text("axes"):
-            self.axes = check_axes(self.name, axes, self.shape, kind)
-            self.axes_from = "--axes" if reading.axes else "the file"
-        elif shard and len(shard.axes) == len(self.shape):
-            self.axes, self.axes_from = shard.axes, "the first shard"
-        else:
-            labels = given or self.labels_from
-            clues = gather_clues(self.found, labels, self.ids_from, self.class_names, reading)
-            self.axes = infer_axes(self.name, self.shape, kind, clues)
-            self.axes_from = "its shape"
-        self.is_binary = "k" not in self.axes or self.shape[self.axes.index("k")] == 1
+    def unused(self, labels: NamedArray | None) -> list[str]:
+        """The arrays or columns of its file that were not read."""
+        used = {*(self.array.columns or [self.array.key])}
+        used |= {a.key for a in (labels, self.ids_from) if a and a.container is self._container}
+        known = [*names.SETTINGS, *self.header.traits.arrays[1:]]
+        known += names.MASKS if "mask" in self.columns else ()
+        return [
+            name
+            for name in self._container.names()
+            if name not in used and name.rpartition("/")[2] not in known and OWN not in name
+        ]
 
-    def _guess_kind(self) -> tuple[str, str]:
-        header, (_, _, bands) = self.header, self._arrays[""]
+    def _guess_kind(self, reader: SampleReader) -> tuple[str, str]:
+        """The kind, and why."""
+        header = self.header
         if self.is_binary:
             with self._container.reading():
-                return kinds.guess_binary_kind(self._what, bands.pieces())
+                return kinds.guess_binary_kind(self._what, reader.pieces())
         rows = 1 + _VALUES_TRIED // (header.members * header.classes)
-        samples = -(-rows // header.rows_per_sample)
-        values = to_host(
-            self.read(0, 0, samples, resident=True)[: max(rows, header.rows_per_sample)]
-        )
+        first = self.read(0, 0, -(-rows // header.rows_per_sample), resident=True)
+        values = to_host(first[: max(rows, header.rows_per_sample)])
         if not kinds.normalised_kind(values):
-            for axis, letter in enumerate(self.axes):
-                if letter != "k" and is_normalised(self.found, axis):
-                    swapped = self.axes.translate({ord(letter): "k", ord("k"): letter})
-                    raise UqError(
-                        f"{self._what} of shape {self.shape} is normalised along axis {axis}, but "
-                        f"is read as {self.axes}. Give --axes {swapped}, or --kind logits."
-                    )
+            check_class_axis(self.array, self.axes)
         kind = kinds.guess_kind(self._what, values)
         return kind, kinds.WHY[kind]
 
@@ -170,25 +157,26 @@ class Part:
             ("q", "probs", self.axes),
             ("tau", "tau", self.axes.replace("k", "")),
         ):
-            side = beside.side(self._container, key, self.found.key)
+            found = NamedArray.find(self._container, key, self.array.key)
             shape = tuple(self.shape[self.axes.index(a)] for a in axes)
-            if side is None or side.stored.shape != shape or side.stored.dtype.kind not in "iuf":
+            if found is None or found.stored.shape != shape or found.stored.dtype.kind not in "iuf":
                 raise UqError(
                     f"{self.name}: a mixture needs numbers '{key}' of shape {shape} beside "
-                    f"'{self.found.key}'. Save them, or give --kind alpha for a plain Dirichlet."
+                    f"'{self.array.key}'. Save them, or give --kind alpha for a plain Dirichlet."
                 )
-            self._container.check_whole(side.key, side.stored)
-            arrays[holds] = (side.stored, axes)
+            self._container.check_whole(found.key, found.stored)
+            arrays[holds] = (found.stored, axes)
         return arrays
 
-    def _value(self, key: str) -> Any:
-        side = beside.side(self._container, key, self.found.key)
-        if side and side.stored.size > limits.CLASSES:
-            raise UqError(f"{side} has the shape {side.stored.shape}, far too large. Rename it.")
-        return side and self._container.value(key, beside=self.found.key)
+    def _setting(self, key: str) -> HostArray | None:
+        """A small array or attribute near the outputs."""
+        found = NamedArray.find(self._container, key, self.array.key)
+        if found and found.stored.size > checks.MOST_CLASSES:
+            raise UqError(f"{found} has the shape {found.stored.shape}, far too large. Rename it.")
+        return self._container.value(key, self.array.key) if found else None
 
     def _text(self, key: str) -> str | None:
-        value = self._value(key)
+        value = self._setting(key)
         return None if value is None else "".join(map(str, value.ravel().tolist()))
 
     def _header(self, kind: str, memory: int) -> Header:
@@ -198,12 +186,12 @@ class Part:
             nouns = {"m": "members", "g": "groups", "k": "classes"}
             missing = nouns.get(self.axes[self.shape.index(0)], "samples")
             raise UqError(f"{found}, so no {missing}. Export the outputs again.")
-        if self.is_binary and kind in DIRICHLET_KINDS:
+        if self.is_binary and KINDS[kind].is_dirichlet:
             raise UqError(f"{found}, so one class; a Dirichlet needs two or more. Check --axes.")
         classes = 2 if self.is_binary else sizes["k"]
         if self.class_names is not None and len(self.class_names) != classes:
-            names = count(len(self.class_names), "name")
-            raise UqError(f"{found}, but 'class_names' has {names}. Correct them, or check --axes.")
+            held = count(len(self.class_names), "name")
+            raise UqError(f"{found}, but 'class_names' has {held}. Correct them, or check --axes.")
         header = Header(
             kind=kind,
             samples=sizes["n"],
@@ -214,18 +202,19 @@ class Part:
             inner=tuple((a, size) for a, size in sizes.items() if a not in "gmnk"),
         )
         itemsize = self._stored.dtype.itemsize
-        limits.check_limits(self.name, header, itemsize)
-        if (chunk := math.prod(self._stored.chunks or ()) * itemsize) > max(memory // 2, 1 << 26):
+        checks.check_limits(self.name, header, itemsize)
+        chunk = math.prod(self._stored.chunks or ()) * itemsize
+        if chunk > budget.largest_file_chunk(memory):
             warn(
                 f"{self._what} has chunks of {chunk / 1e6:,.0f} MB, each unpacked whole, so the "
                 "run may exceed --memory. `uq convert` writes a file without them."
             )
         return header
 
-    def _prior(self, kind: str, reading: Reading) -> tuple[float, ...]:
-        if kind in ("evidence", "alpha"):
-            given = self._value("prior") if reading.prior is None else reading.prior
+    def _prior(self, kind: str, option: object) -> tuple[float, ...]:
+        if KINDS[kind].takes_prior:
+            given = self._setting("prior") if option is None else option
             return checks.check_prior(self.name, 1 if given is None else given, self.header.classes)
-        if reading.prior is not None:
+        if option is not None:
             raise UqError(f"{self.name}: --prior is for evidence or alpha, but this holds {kind}.")
         return ()

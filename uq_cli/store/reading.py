@@ -1,23 +1,83 @@
-"""The user's word on how to read a file, which overrides the file's own."""
+"""How one set of outputs is to be read, and the arrays that are found in its files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+from uq_cli.backend import HostArray
+from uq_cli.options import ReadOptions
 from uq_cli.spec import Header
-from uq_cli.store import budget
+from uq_cli.store.buffers import SampleReader
+from uq_cli.store.formats.container import Container, Stored, decoded
+from uq_cli.store.scratch import Scratch
+from uq_cli.store.verify.checks import check_rows
 
 
 @dataclass(frozen=True)
 class Reading:
-    axes: str | None = None
-    kind: str | None = None
-    prior: float | str | Sequence[float] | None = None
-    join: str = "members"
-    class_names: tuple[str, ...] | None = None
+    options: ReadOptions
+    scratch: Scratch
+    read_ahead: int  # Bytes that the reader of one array may buffer.
+    # What --labels was found to mean.
+    label_files: tuple[Path | Container, ...] = ()
     labels_key: str | None = None
-    skip_labels: bool = False  # Those in the file itself.
-    first_label: int = 0
-    ignore_label: int | None = None
-    like: Header | None = None  # For an OOD set, the ID set, whose shape hints at its axes.
-    memory: int = budget.DEFAULT
+    own_labels: bool = True  # Whether to read the labels that are in the outputs' own file.
+    id_header: Header | None = None  # For an OOD set: the ID set's shape hints at its axes.
     checked: bool = False  # Another process has opened the same files, and given the warnings.
+
+
+@dataclass(frozen=True)
+class NamedArray:
+    """An array, with the file and the key under which it was found."""
+
+    container: Container
+    key: str
+    stored: Stored
+
+    @staticmethod
+    def find(container: Container, key: str, near: str = "") -> "NamedArray | None":
+        found = container.find(key, near)
+        return None if found is None else NamedArray(container, *found)
+
+    def __str__(self) -> str:
+        return f"{self.container.name}: '{self.key}'"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """MATLAB's row vector counts as a column."""
+        shape = self.stored.shape
+        return shape[::-1] if len(shape) == 2 and shape[0] == 1 else shape
+
+    def pieces(self, reading: Reading, lead: str = "n", group: int = 0) -> Iterator[HostArray]:
+        """Some samples at a time. `lead` has the letters of the first axes."""
+        self.container.check_whole(self.key, self.stored)
+        axes = lead.ljust(len(self.stored.shape), "_")
+        with self.container.reading():
+            reader = SampleReader(self.stored, axes, reading.read_ahead, reading.scratch)
+            yield from reader.pieces(group)
+
+    def rows(self, shape: tuple[int, ...], reading: Reading) -> Iterator[HostArray]:
+        """Flat pieces. The array must have one value per row of outputs of this shape."""
+        turned = len(shape) == 1 and self.stored.shape == (1, *shape)
+        check_rows(self.container.name, self.key, shape if turned else self.stored.shape, shape)
+        return (piece.ravel() for piece in self.pieces(reading, "_n" if turned else "n"))
+
+    def head(self, rows: int) -> HostArray:
+        with self.container.reading():
+            return decoded(self.stored[:rows])
+
+
+@dataclass(frozen=True)
+class OutputArray(NamedArray):
+    """An array of model outputs."""
+
+    name: str  # For messages: the file, with the key if several arrays come from that file.
+    kind: str | None  # If its key or its columns' titles name one.
+    chosen: bool  # By the user or by a standard key, and so not guessed.
+    columns: list[str] | None = None  # The titles that it was made from, in a table.
+    class_names: list[str] | None = None
+
+    @property
+    def near(self) -> str:
+        """The key near which its labels, ids and the like are looked for."""
+        return "" if self.columns else self.key

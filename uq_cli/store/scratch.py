@@ -38,6 +38,9 @@ class Scratch:
         self._lock = threading.Lock()
         weakref.finalize(self, _discard, self._file)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Scratch, (self._room, self._folder)  # Another process gets an empty one.
+
     @contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
         with self._lock:

@@ -1,59 +1,59 @@
-"""Parts that follow one another along the samples, seen as one."""
+"""Parts that follow one another along the samples, presented as one part."""
 
 import bisect
 import dataclasses
 import itertools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from uq_cli.backend import Array
-from uq_cli.spec import UqError, warn
-from uq_cli.store.column import Column, OwnScore
+from uq_cli.backend import Array, HostArray
+from uq_cli.spec import OWN, UqError, warn
+from uq_cli.store.column import Column
 from uq_cli.store.part import Part
 from uq_cli.store.scratch import Scratch
+from uq_cli.store.verify.agreement import check_agree
 
+_SAME = ("kind", "classes", "members", "groups", "inner", "prior", "class_names")
 _ADVICE = "Shards are one model's outputs for different samples; export them in the same way."
 
 
 class Shards:
-    """Has what `Source` uses of a `Part`. Only the shard that is being read is kept open."""
+    """`Source` uses this like a `Part`. Only the shard that is being read is kept open."""
 
     def __init__(self, parts: Sequence[Part], name: str, scratch: Scratch) -> None:
-        self._parts, self.name, self._scratch = parts, name, scratch
+        self._parts, self.name = parts, name
         self._starts = [0, *itertools.accumulate(part.header.samples for part in parts)]
         self._current, self._lock = parts[0], threading.Lock()
         first = parts[0]
         for part in parts[1:]:
-            _check_alike(first, part)
+            check_agree(first, part, _SAME, _ADVICE)
+            if (first.class_names is None) != (part.class_names is None):
+                raise UqError(f"{first.name} and {part.name} differ in class names. {_ADVICE}")
         self.header = dataclasses.replace(first.header, samples=self._starts[-1])
         self.seekable, self.stride = all(part.seekable for part in parts), first.stride
         self.is_binary, self.class_names = first.is_binary, first.class_names
         self.set_name = first.set_name if all(p.set_name == first.set_name for p in parts) else None
-        self.labels = self._joined("labels", [part.labels for part in parts])
-        self.ids = self._joined("ids", [part.ids for part in parts])
-        self.mask = self._joined("mask", [part.mask for part in parts])
-        self.own_scores = {}
-        for score in dict.fromkeys(score for part in parts for score in part.own_scores):
-            if not all(score in part.own_scores for part in parts):
-                warn(f"{name}: 'scores/{score}' is left out, since only some shards have it.")
-                continue
-            groups = zip(*(part.own_scores[score].groups for part in parts), strict=True)
-            self.own_scores[score] = OwnScore([self._join(columns) for columns in groups])
+        self.columns: dict[str, Column] = {}
+        for key in dict.fromkeys(key for part in parts for key in part.columns):
+            lacking = [part.name for part in parts if key not in part.columns]
+            if not lacking:
+                self.columns[key] = Column(scratch, self._pieces(key))
+            elif key.startswith(OWN):
+                warn(f"{name}: '{key}' is left out, since only some shards have it.")
+            else:
+                raise UqError(f"{lacking[0]}: it has no '{key}', but other shards do. {_ADVICE}")
 
-    def _joined(self, key: str, columns: list[Column | None]) -> Column | None:
-        having = [column for column in columns if column is not None]
-        if having and len(having) < len(columns):
-            lacking = self._parts[columns.index(None)].name
-            raise UqError(f"{lacking}: it has no '{key}', but other shards do. {_ADVICE}")
-        return self._join(having) if having else None
-
-    def _join(self, columns: Iterable[Column]) -> Column:
-        return Column(self._scratch, (piece for column in columns for piece in column.pieces()))
+    def _pieces(self, key: str) -> Iterator[HostArray]:
+        """One column of every shard. A user's own score has one group after another."""
+        groups = self.header.groups if key.startswith(OWN) else 1
+        for group, part in itertools.product(range(groups), self._parts):
+            rows = len(part.columns[key]) // groups
+            yield from part.columns[key].pieces(group * rows, (group + 1) * rows)
 
     def _spans(self, start: int, stop: int) -> Iterator[tuple[Part, int, int, int]]:
-        """Each shard that has some of these samples, its first sample, and those that it has."""
+        """Per shard with some of these samples: it, its first sample, and their start and stop."""
         for number in range(bisect.bisect(self._starts, start) - 1, len(self._parts)):
             first, end = self._starts[number : number + 2]
             if first >= stop:
@@ -75,14 +75,3 @@ class Shards:
         for part, origin, low, high in self._spans(first // width, -(-stop // width)):
             low, high = max(low * width, first), min(high * width, stop)
             part.check(values[low - first : high - first], group, low - origin * width)
-
-
-def _check_alike(first: Part, other: Part) -> None:
-    a, b = first.header, other.header
-    fields = [f.name for f in dataclasses.fields(a) if f.name not in ("samples", "grouped")]
-    differing = [field for field in fields if getattr(a, field) != getattr(b, field)]
-    if not np.array_equal(first.class_names, other.class_names):  # type: ignore[arg-type]
-        differing.append("class names")
-    if differing:
-        what = "axes" if differing[0] == "inner" else differing[0]
-        raise UqError(f"{first.name} ({a}) and {other.name} ({b}) differ in {what}. {_ADVICE}")

@@ -12,7 +12,7 @@ _MOST_DEFLATED = 1040  # Deflate cannot shrink anything more than 1,032 times.
 
 
 class Archive:
-    """`verify` has a stored record's checksum tested before its first use."""
+    """With `verify`, an uncompressed record's checksum is tested before its first use."""
 
     def __init__(self, path: Path, scratch: Scratch, *, verify: bool) -> None:
         self.path, self._scratch, self._verify = path.absolute(), scratch, verify
@@ -32,7 +32,7 @@ class Archive:
         return self.records[name].compress_type == zipfile.ZIP_STORED
 
     def offset(self, name: str) -> int:
-        """Where a record's bytes start: after a header that ends with two more fields' lengths."""
+        """Where a record's bytes start: after its 30-byte header, its name and an extra field."""
         start = self.records[name].header_offset
         with self.path.open("rb") as file:
             file.seek(start + 26)
@@ -47,7 +47,7 @@ class Archive:
                     while stream.read(_BUFFER):
                         pass
             return FileBytes(self.path), self.offset(name) + skip
-        # Once, and whole: each block takes rows from every member's part of the array.
+        # Unpacked whole, because each block needs rows from every member's part of the array.
         start = end = self._scratch.reserve(info.file_size)
         with self.open(name) as stream:
             while data := stream.read(_BUFFER):

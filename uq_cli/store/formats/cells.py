@@ -10,13 +10,13 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError
-from uq_cli.store.layout.names import is_side
+from uq_cli.store.layout.names import has_other_role
 from uq_cli.text import count
 
 _BATCH = 1 << 14  # Cells. More of them at once keep the garbage collector busy.
 _TRIED = 200  # Rows that show the delimiter, the header and each column's type,
 _TRIED_TEXT = 1 << 20  # or fewer, if they hold more characters than this.
-_ADVICE = "Keep only one header and a row a sample, or start the lines above them with #."
+_ADVICE = "Keep only one header and a row per sample, or start the lines above them with #."
 
 
 def number(cell: str) -> float | None:
@@ -68,7 +68,7 @@ class Cells:
         titles = [title.strip() for title in next(self._read([comment[1:]]))]
         # Between spaces, a remark may have as many words as there are columns.
         is_remark = self._delimiter == " " and not re.search(r"[\d_]", comment)
-        return [] if is_remark and not any(map(is_side, titles)) else titles
+        return [] if is_remark and not any(map(has_other_role, titles)) else titles
 
     def number(self, cell: str) -> float | None:
         return number(cell.replace(",", ".") if self._comma else cell)
@@ -84,7 +84,7 @@ class Cells:
             return bool(re.fullmatch(r"[-+]?\d+", cell))
 
         has_fraction = any(self.number(c) is not None and not is_integer(c) for c in first)
-        if any(map(is_side, first)) and not has_fraction and first not in rest:
+        if any(map(has_other_role, first)) and not has_fraction and first not in rest:
             return True
         if not rest:
             return all(self.number(cell) is None for cell in first)

@@ -1,16 +1,18 @@
-"""What a file format has to offer: named arrays that can be read a slice at a time."""
+"""The interface of a file format: named arrays that can be read a slice at a time."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from uq_cli.backend import HostArray
+from uq_cli.backend import HostArray, is_tensor, to_host
 from uq_cli.spec import UqError, UqWarning
 from uq_cli.text import listed
+
+LONE = "array"  # The key of the one array of a format that gives it no name.
 
 
 class Stored(ABC):
@@ -29,7 +31,7 @@ class Stored(ABC):
     def __getitem__(self, index: Any, /) -> HostArray: ...
 
     def gap(self) -> str | None:
-        """What shows that the file lacks some of the values, which would be read as zeros."""
+        """If the file lacks some of the values, which would be read as zeros, the reason."""
         return None
 
     @property
@@ -37,13 +39,13 @@ class Stored(ABC):
         return math.prod(self.shape)
 
     def box(self, index: Any) -> list[range]:
-        """The places on each axis that a slice, or a tuple of them, takes."""
+        """The range that a slice, or a tuple of slices, selects on each axis."""
         given = index if isinstance(index, tuple) else (index,)
         slices = [*given, *[slice(None)] * (len(self.shape) - len(given))]
         return [range(size)[part] for size, part in zip(self.shape, slices, strict=True)]
 
 
-class Held(Stored):
+class InMemory(Stored):
     """An array in memory."""
 
     in_memory = True
@@ -73,24 +75,23 @@ class Container(ABC):
         """An attribute of the array or group `owner`, which is empty for the file."""
         return None
 
-    def close(self) -> None:
-        """Give back any handle. The next read takes it again."""
-        return None
+    def close(self) -> None:  # noqa: B027
+        """Close any open file. The next read opens it again."""
 
-    def find(self, key: str, beside: str = "") -> tuple[str, Stored] | None:
-        """The array or attribute of this name that is nearest to the array `beside`."""
+    def find(self, key: str, near: str = "") -> tuple[str, Stored] | None:
+        """The array or attribute of this name that is nearest to the array `near`."""
         with self.reading():
-            for owner in dict.fromkeys((beside, *folders(beside))):
+            for owner in dict.fromkeys((near, *folders(near))):
                 path = f"{owner}/{key}" if owner else key
                 if (stored := self.array(path)) is not None:
                     return path, stored
                 if (found := self.attribute(key, owner)) is not None:
-                    return key, Held(np.asarray(found))
+                    return key, InMemory(np.asarray(found))
         return None
 
-    def value(self, key: str, beside: str = "") -> HostArray | None:
+    def value(self, key: str, near: str = "") -> HostArray | None:
         """A whole array or attribute."""
-        if (found := self.find(key, beside)) is None:
+        if (found := self.find(key, near)) is None:
             return None
         self.check_whole(*found)
         with self.reading():
@@ -110,7 +111,7 @@ class Container(ABC):
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Around a library's reading. On damaged bytes they raise errors of every type."""
+        """Turn a library's errors into a message. Damaged bytes raise errors of every type."""
         try:
             yield
         except (UqError, UqWarning):
@@ -141,3 +142,45 @@ def decoded(values: HostArray) -> HostArray:
     items = [item.decode() if isinstance(item, bytes) else item for item in values.ravel().tolist()]
     plain = np.array(items)
     return (plain.astype(str) if plain.dtype.kind == "O" else plain).reshape(values.shape)
+
+
+class Memory(Container):
+    """Arrays and tensors from a Python caller, presented as a file."""
+
+    format = "memory"
+
+    def __init__(self, arrays: Mapping[str, Any], name: str) -> None:
+        super().__init__(name)
+        self._arrays = arrays
+
+    def names(self) -> list[str]:
+        return [str(key) for key, value in self._arrays.items() if value is not None]
+
+    def array(self, key: str) -> Stored | None:
+        value = self._arrays.get(key)
+        if value is None or isinstance(value, Stored):
+            return value
+        if is_tensor(value):
+            return Tensor(value.detach())
+        if isinstance(value, list | tuple) and value and all(map(is_tensor, value)):
+            value = [Tensor(member.detach())[()] for member in value]
+        if np.ma.is_masked(value):
+            raise UqError(f"{self.name}: '{key}' has masked entries. Fill them or drop their rows.")
+        try:
+            return InMemory(np.asarray(value))
+        except ValueError as error:
+            raise UqError(
+                f"{self.name}: '{key}' is not one array ({error}). Give its parts the same shape."
+            ) from error
+
+
+class Tensor(Stored):
+    in_memory = True
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor.cpu() if tensor.is_mps else tensor  # MPS has no float64.
+        self.shape = tuple(tensor.shape)
+        self.dtype = to_host(tensor.new_empty(0)).dtype
+
+    def __getitem__(self, index: Any, /) -> HostArray:
+        return to_host(self.tensor[index])

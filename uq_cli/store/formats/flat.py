@@ -15,7 +15,7 @@ from uq_cli.store.formats.container import Stored
 from uq_cli.store.scratch import Bytes, read_into
 
 BFLOAT16 = "bfloat16"
-_WINDOW = 1 << 20  # Bytes that are read at once for the sake of some among them.
+_WINDOW = 1 << 20  # The most bytes that are read in one call to pick scattered values from.
 
 
 def dense_strides(shape: Sequence[int], itemsize: int, *, fortran: bool = False) -> tuple[int, ...]:
@@ -24,7 +24,7 @@ def dense_strides(shape: Sequence[int], itemsize: int, *, fortran: bool = False)
 
 
 class Flat(Stored):
-    """`place` gives the bytes and the first value's offset. It is asked once, when needed."""
+    """`place` returns the bytes and the first value's offset. It is called at the first read."""
 
     strides: tuple[int, ...]
 
@@ -64,7 +64,7 @@ class Flat(Stored):
 
 
 def _fill(stream: IO[bytes], offset: int, strides: list[int], out: HostArray) -> None:
-    """`strides` are those in the file, falling."""
+    """Read `out` in few calls. `strides` are those in the file, largest first."""
     span = out.itemsize + sum((n - 1) * s for n, s in zip(out.shape, strides, strict=True))
     if all(n == 1 or a == b for n, a, b in zip(out.shape, strides, out.strides, strict=True)):
         read_into(stream, offset, out)

@@ -5,7 +5,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,11 +26,39 @@ def is_hdf5(path: Path) -> bool:
     return bool(h5py.is_hdf5(path))
 
 
-@contextmanager
-def new_hdf5(path: Path) -> Iterator[h5py.File]:
-    # Through a Python file, a full disk is a plain OSError with its errno.
-    with path.open("w+b") as raw, h5py.File(raw, "w", track_order=True) as file:
-        yield file
+def linked_files(path: Path, seen: set[Path]) -> None:
+    """Add to `seen` the files from which an HDF5 file takes values, however indirectly."""
+
+    def follow(name: str, variable: str) -> None:
+        if (target := _linked_file(path, name, variable)) and target.resolve() not in seen:
+            seen.add(target.resolve())
+            linked_files(target, seen)
+
+    def visit(key: str, link: object) -> None:
+        if isinstance(link, h5py.ExternalLink):
+            follow(link.filename, "HDF5_EXT_PREFIX")
+        elif isinstance(link, h5py.HardLink) and isinstance(data := root[key], h5py.Dataset):
+            seen.update(Path(name) for name, _, _ in data.external or ())
+            for source in data.virtual_sources() if data.is_virtual else ():
+                follow(source.file_name, "HDF5_VDS_PREFIX")
+
+    # A file that cannot be read is reported when it is opened as an input.
+    with suppress(UqError), closing(Hdf5(path, str(path))) as file, file.reading():
+        root = file.node("")
+        root.visititems_links(visit)
+
+
+def _linked_file(parent: Path, name: str, variable: str) -> Path | None:
+    """Search as HDF5 does: the whole path, the prefixes in `variable`, the parent's folder, here.
+
+    h5py has no call that tells which file a broken link or a virtual data set would use.
+    """
+    path = Path(name)
+    prefixes = os.environ.get(variable, "").replace("${ORIGIN}", str(parent.parent))
+    folders = [*filter(None, prefixes.split(os.pathsep)), str(parent.parent), ""]
+    tried = [Path(folder, path.name if path.is_absolute() else path) for folder in folders]
+    tried = [path, *tried] if path.is_absolute() else tried
+    return parent if name == "." else next(filter(os.path.isfile, tried), None)
 
 
 class Hdf5(Container):
@@ -42,13 +70,13 @@ class Hdf5(Container):
         self._open: dict[str, Any] = {}
         self._attributes: dict[str, set[str]] = {}
         self._arrays: dict[str, _Dataset] = {}
-        with self.reading():
+        with self.reading(), closing(self):
             if self.node("").id.get_create_plist().get_sizes()[1] == 8:
                 _check_heaps(path)
 
     def node(self, key: str) -> Any:
         if not self._open:
-            self._open[""] = h5py.File(self._path, "r")
+            self._open[""] = _open(self._path, self.name)
         if key not in self._open:
             self._open[key] = self._open[""][key]
         return self._open[key]
@@ -88,6 +116,16 @@ class Hdf5(Container):
         if self._open:
             self._open[""].close()
             self._open = {}
+
+
+def _open(path: Path, name: str) -> h5py.File:
+    try:
+        return h5py.File(path, "r")
+    except BlockingIOError as error:
+        raise UqError(
+            f"{name}: the file is locked by a program that has it open for writing. "
+            "Close it there, or wait for that program to finish."
+        ) from error
 
 
 def _check_heaps(path: Path) -> None:
@@ -134,7 +172,7 @@ class _Dataset(Stored):
         return self._gap
 
     def _survey(self, data: h5py.Dataset, depth: int) -> tuple[tuple[int, ...] | None, str | None]:
-        """Its chunks and its gap. HDF5 reads whatever is absent as zeros, and says nothing."""
+        """Its chunk shape, and any `gap`. HDF5 silently reads missing values as zeros."""
         if data.is_virtual:
             return self._survey_sources(data, depth)
         size, settings = math.prod(data.shape), data.id.get_create_plist()
@@ -149,17 +187,19 @@ class _Dataset(Stored):
             return None, None if held else "its values were never written"
         for number in range(settings.get_nfilters()):
             code, _, _, name = settings.get_filter(number)
-            if not h5py.h5z.filter_avail(code):
+            if not _has_filter(code):
                 raise UqError(
                     f"{self._file.name}: '{self._key}' needs the HDF5 filter {code} "
-                    f"({name.decode(errors='replace')[:40] or 'unnamed'}). Point HDF5_PLUGIN_PATH "
-                    "at it, or save the file with gzip."
+                    f"({name.decode(errors='replace')[:40] or 'unnamed'}). Run `pip install "
+                    "hdf5plugin`, point HDF5_PLUGIN_PATH at the filter, or save the file with gzip."
                 )
         needed = math.prod(-(-n // c) for n, c in zip(data.shape, data.chunks, strict=True))
         written = data.id.get_num_chunks()
-        gap = f"only {written:,} of its {needed:,} chunks were written" * (written < needed)
+        gap = (
+            f"only {written:,} of its {needed:,} chunks were written" if written < needed else None
+        )
         large = math.prod(data.chunks) * data.dtype.itemsize > _CACHED_CHUNK
-        return None if large and not settings.get_nfilters() else data.chunks, gap or None
+        return None if large and not settings.get_nfilters() else data.chunks, gap
 
     def _survey_sources(
         self, data: h5py.Dataset, depth: int
@@ -167,8 +207,11 @@ class _Dataset(Stored):
         chunks, covered = None, 0
         for source in data.virtual_sources():
             what = f"a virtual data set over '{source.dset_name}' in {source.file_name}"
-            with _source_file(data.file.filename, source.file_name) as file:
-                found = None if file is None else file.get(source.dset_name)
+            path = _linked_file(Path(data.file.filename), source.file_name, "HDF5_VDS_PREFIX")
+            if path is None or not is_hdf5(path):
+                raise self._file.missing(self._key, what)
+            with _open(path, str(path)) as file:
+                found = file.get(source.dset_name)
                 if not isinstance(found, h5py.Dataset) or depth > _DEEPEST:
                     raise self._file.missing(self._key, what)
                 inner, gap = self._survey(found, depth + 1)
@@ -181,23 +224,11 @@ class _Dataset(Stored):
         return chunks, None if whole else "parts of this virtual data set have no source"
 
 
-@contextmanager
-def _source_file(parent: str, name: str) -> Iterator[h5py.File | None]:
-    """Looked for as HDF5 does: by its whole path, under the prefix, beside its parent, here."""
-    path, beside = Path(name), Path(parent).parent
-    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(beside))
-    places = [*filter(None, prefixes.split(os.pathsep)), str(beside), ""]
-    relative = path.name if path.is_absolute() else path
-    tried = [path] * path.is_absolute() + [Path(place, relative) for place in places]
-    file = None
-    for candidate in [Path(parent)] if name == "." else tried:
-        with suppress(OSError):
-            file = file or h5py.File(candidate, "r")
-    try:
-        yield file
-    finally:
-        if file:
-            file.close()
+def _has_filter(code: int) -> bool:
+    if not h5py.h5z.filter_avail(code):
+        with suppress(ImportError):
+            import hdf5plugin  # noqa: F401  # Importing it registers its filters.
+    return bool(h5py.h5z.filter_avail(code))
 
 
 def _is_unlimited(space: Any) -> bool:

@@ -11,11 +11,9 @@ import numpy as np
 
 from uq_cli.spec import UqError
 from uq_cli.store.formats.archive import Archive
-from uq_cli.store.formats.container import Container, Stored
+from uq_cli.store.formats.container import LONE, Container, Stored
 from uq_cli.store.formats.flat import BFLOAT16, Flat, dense_strides
 from uq_cli.store.scratch import Bytes, FileBytes
-
-LONE = "array"  # The key of the one array of a format that gives it no name.
 
 
 class Npy(Container):

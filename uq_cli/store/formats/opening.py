@@ -1,22 +1,25 @@
 """Opens a file as the container that its content shows it to be.
 
-Each format's module is imported only when it is met, since torch alone takes seconds.
+A format's library is imported only when it is needed, since torch alone takes seconds.
 """
 
 import codecs
+import gzip
 import sys
 import tempfile
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 from typing import IO
 
+from uq_cli.options import DEFAULT_MEMORY
 from uq_cli.spec import UqError
 from uq_cli.store import budget
 from uq_cli.store.formats.archive import Archive
-from uq_cli.store.formats.container import Container
-from uq_cli.store.formats.memory import Memory
+from uq_cli.store.formats.container import Container, Memory
 from uq_cli.store.formats.numpy_files import Npy, Npz
+from uq_cli.store.formats.zarr_store import Zarr
 from uq_cli.store.locate import STDIN, ZARR_MARKS, is_zarr
 from uq_cli.store.scratch import Scratch
 from uq_cli.store.write.atomic import writing
@@ -25,25 +28,65 @@ _OLD_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # Its magic nu
 _FORMATS = "Save it as HDF5, NPZ, .npy, safetensors, torch, Zarr or UTF-8 CSV."
 
 
-def open_container(
-    path: Path, resources: ExitStack, scratch: Scratch | None = None, *, verify: bool = True
-) -> Container:
-    """Without `verify`, checksums that take a pass over the file are left to another process."""
-    name = "stdin" if str(path) == STDIN else str(path)
-    scratch = scratch or Scratch(budget.for_scratch(budget.DEFAULT))
-    try:
-        if str(path) == STDIN or not (path.is_file() or path.is_dir()):
-            path = _from_pipe(path, resources)
-        if packed := path.is_file() and _start(path).startswith(b"\x1f\x8b"):
-            import gzip
+def open_container(path: Path, resources: ExitStack) -> Container:
+    return Opener(resources).open(path, Scratch(budget.for_scratch(DEFAULT_MEMORY)))
 
-            with Memory({}, name).reading(), gzip.open(path) as stream:
-                path = _copy(stream, resources)
-        container = resources.enter_context(closing(_recognise(path, name, scratch, verify)))
+
+class Opener:
+    """Containers are closed, and then temporary copies deleted, when `resources` closes."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        self._resources = resources
+        self._plain: dict[Path, Path] = {}
+
+    def open(self, file: Path | Container, scratch: Scratch, *, verify: bool = True) -> Container:
+        """Without `verify`, checksums that need a pass over the file are not tested."""
+        if isinstance(file, Container):
+            return file
+        plain = self.plain_file(file)
+        with _named(file) as name:
+            container = _recognise(plain, name, scratch, verify, is_copy=plain != file)
+        container.seekable &= plain == file
+        return self._resources.enter_context(closing(container))
+
+    def plain_file(self, path: Path) -> Path:
+        """`path`, or a temporary copy if it is a pipe or gzipped, since the formats must seek."""
+        if path not in self._plain:
+            plain = path
+            with _named(path) as name:
+                if str(path) == STDIN:
+                    if sys.stdin is None or sys.stdin.isatty():
+                        raise UqError(
+                            "stdin: nothing is piped in. Name a file, or redirect one with <."
+                        )
+                    plain = self._copy(sys.stdin.buffer)
+                elif not (path.is_file() or path.is_dir()):
+                    with path.open("rb") as pipe:
+                        plain = self._copy(pipe)
+                if plain.is_file() and _start(plain).startswith(b"\x1f\x8b"):
+                    with Memory({}, name).reading(), gzip.open(plain) as stream:
+                        plain = self._copy(stream)
+            self._plain[path] = plain
+        return self._plain[path]
+
+    def _copy(self, stream: IO[bytes] | BufferedIOBase) -> Path:
+        folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="uq-"))
+        with (copy := Path(folder, "input")).open("wb", buffering=0) as file:
+            while data := stream.read(1 << 20):
+                with writing(f"{tempfile.gettempdir()} (set by TMPDIR)"):
+                    while data:
+                        data = data[file.write(data) :]
+        return copy
+
+
+@contextmanager
+def _named(path: Path) -> Iterator[str]:
+    """What messages call a file, including the message for a failure to read it."""
+    name = "stdin" if str(path) == STDIN else str(path)
+    try:
+        yield name
     except OSError as error:
         raise UqError(f"{name}: cannot be read ({error.strerror or error}).") from error
-    container.seekable &= not packed
-    return container
 
 
 def _start(path: Path) -> bytes:
@@ -51,9 +94,9 @@ def _start(path: Path) -> bytes:
         return file.read(512)
 
 
-def _recognise(path: Path, name: str, scratch: Scratch, verify: bool) -> Container:
+def _recognise(path: Path, name: str, scratch: Scratch, verify: bool, is_copy: bool) -> Container:
     if is_zarr(path):
-        return _zarr(path, name)
+        return Zarr(path, name)
     start = _start(path)
     if not start:
         raise UqError(f"{name}: the file is empty. Export the outputs again.")
@@ -62,17 +105,15 @@ def _recognise(path: Path, name: str, scratch: Scratch, verify: bool) -> Contain
     if start[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
         with Memory({}, name).reading():
             archive = Archive(path, scratch, verify=verify)
-        try:
-            return _in_archive(archive, name)
-        finally:
-            archive.close()
+        with closing(archive):
+            return _in_archive(archive, name, is_copy)
     if start[5:9] == b"\0\0\0{":
         from uq_cli.store.formats.safetensors_file import Safetensors
 
         return Safetensors(path, name)
     if start.startswith(b"\x80"):
         if _OLD_TORCH in start[:32]:
-            return _torch(path, name, None)
+            return _torch(path, name, None, is_copy)
         raise UqError(f"{name}: the file is a pickle, which uq never loads. {_FORMATS}")
     from uq_cli.store.formats.hdf5 import Hdf5, is_hdf5
 
@@ -89,43 +130,17 @@ def _recognise(path: Path, name: str, scratch: Scratch, verify: bool) -> Contain
     return TextTable(path, name, scratch)
 
 
-def _in_archive(archive: Archive, name: str) -> Container:
+def _in_archive(archive: Archive, name: str, is_copy: bool) -> Container:
     if any(record.endswith("/data.pkl") for record in archive.records):
-        return _torch(archive.path, name, archive)
+        return _torch(archive.path, name, archive, is_copy)
     if any(mark in archive.records for mark in ZARR_MARKS):
-        return _zarr(archive.path, name)
+        return Zarr(archive.path, name)
     if archive.records and not any(record.endswith(".npy") for record in archive.records):
         raise UqError(f"{name}: the file is a ZIP archive or a workbook with no arrays. {_FORMATS}")
     return Npz(archive, name)
 
 
-def _torch(path: Path, name: str, archive: Archive | None) -> Container:
+def _torch(path: Path, name: str, archive: Archive | None, is_copy: bool) -> Container:
     from uq_cli.store.formats.torch_file import TorchFile
 
-    return TorchFile(path, name, archive)
-
-
-def _zarr(path: Path, name: str) -> Container:
-    from uq_cli.store.formats.zarr_store import Zarr
-
-    return Zarr(path, name)
-
-
-def _from_pipe(path: Path, resources: ExitStack) -> Path:
-    """A copy, since the formats need to seek."""
-    if str(path) != STDIN:
-        with path.open("rb") as stream:
-            return _copy(stream, resources)
-    if sys.stdin.isatty():
-        raise UqError("stdin: nothing is piped in. Name a file, or redirect one with <.")
-    return _copy(sys.stdin.buffer, resources)
-
-
-def _copy(stream: IO[bytes] | BufferedIOBase, resources: ExitStack) -> Path:
-    copy = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="uq-"))) / "input"
-    with copy.open("wb", buffering=0) as file:
-        while data := stream.read(1 << 20):
-            with writing(f"{tempfile.gettempdir()} (set by TMPDIR)"):
-                while data:
-                    data = data[file.write(data) :]
-    return copy
+    return TorchFile(path, name, archive, is_copy)

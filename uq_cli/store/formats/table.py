@@ -1,4 +1,4 @@
-"""CSV and other text tables: a row a sample. They are parsed once, into scratch space."""
+"""CSV and other text tables: a row per sample. They are parsed once, into scratch space."""
 
 import csv
 from pathlib import Path
@@ -99,7 +99,7 @@ class TextTable(Container):
         self._check([key])
         return self._texts[key][1] if key in self._texts else None
 
-    def find(self, key: str, beside: str = "") -> tuple[str, Stored] | None:
+    def find(self, key: str, near: str = "") -> tuple[str, Stored] | None:
         return None if key in names.SETTINGS else super().find(key)
 
     def columns(self, titles: list[str], *, flat: bool = False) -> Stored:
@@ -127,7 +127,7 @@ def _is_numeric(cells: Cells, title: str, head: HostArray) -> bool:
     """Ids and labels stay text: 007 is not 7, and a class may be named 3."""
     found = [cells.number(cell) for cell in head if cell.strip()]
     numbers = [value for value in found if value is not None]
-    if names.spelt(title) in (*names.TABLE_IDS, *names.TABLE_LABELS):
+    if names.snake_case(title) in (*names.TABLE_IDS, *names.TABLE_LABELS):
         return len(numbers) == len(found) and any(value % 1 > 0 for value in numbers)
     return 2 * len(numbers) >= len(found) > 0
 

@@ -1,5 +1,6 @@
 """Files from `torch.save`: a tensor, or dicts and lists of them."""
 
+import copy
 import pickle
 import re
 import sys
@@ -13,10 +14,8 @@ import torch
 
 from uq_cli.spec import UqError
 from uq_cli.store.formats.archive import Archive
-from uq_cli.store.formats.container import Stored
+from uq_cli.store.formats.container import LONE, Memory, Stored
 from uq_cli.store.formats.flat import BFLOAT16, Flat
-from uq_cli.store.formats.memory import Memory
-from uq_cli.store.formats.numpy_files import LONE
 
 _FLAT = re.compile(rf"{BFLOAT16}|bool|float(16|32|64)|u?int(8|16|32|64)")
 _MOST_ITEMS = 1 << 20  # A pickle can hold one list many times over, or inside itself.
@@ -27,7 +26,7 @@ class TorchFile(Memory):
 
     format = "torch"
 
-    def __init__(self, path: Path, name: str, archive: Archive | None) -> None:
+    def __init__(self, path: Path, name: str, archive: Archive | None, is_copy: bool) -> None:
         super().__init__({}, name)
         self._archive, self.seekable = archive, archive is not None
         # torch maps a compressed record as if it were not.
@@ -42,13 +41,21 @@ class TorchFile(Memory):
             for key, value in arrays.items():
                 if _is_inflated(value):
                     raise ValueError(f"'{key}' claims far more values than the file holds")
-            self._arrays = arrays | (_in_place(archive, arrays) if archive and mapped else {})
+            flat = _in_place(archive, arrays) if archive and mapped else {}
+            if mapped and is_copy:  # Windows cannot delete the copy while a tensor maps it.
+                arrays |= copy.deepcopy({k: v for k, v in arrays.items() if k not in flat})
+            self._arrays = arrays | flat
 
     def _load(self, path: Path, mapped: bool) -> object:
         try:
             with warnings.catch_warnings(action="ignore"):
                 return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
         except pickle.UnpicklingError as error:
+            if (protocol := self._protocol(path)) in (4, 5):
+                raise UqError(
+                    f"{self.name}: it was saved with pickle protocol {protocol}, which torch "
+                    "cannot load safely. Save it again, without the argument pickle_protocol."
+                ) from error
             # torch's own message advises loading it unsafely.
             found = re.search(r"GLOBAL (\S+)", str(error))
             raise UqError(
@@ -56,6 +63,15 @@ class TorchFile(Memory):
                 f"dicts{f' ({found[1]})' if found else ''}, and uq loads nothing else. Save it "
                 "again, with torch.as_tensor(x) for each NumPy array."
             ) from error
+
+    def _protocol(self, path: Path) -> int:
+        """A pickle's second byte."""
+        if not self._archive:
+            with path.open("rb") as stream:
+                return stream.read(2)[-1]
+        name = next(name for name in self._archive.records if name.endswith("/data.pkl"))
+        with self._archive.open(name) as record:
+            return record.read(2)[-1]
 
     def close(self) -> None:
         if self._archive:

@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 import zipfile
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError, warn
-from uq_cli.store.formats.container import Container, Stored
-from uq_cli.store.formats.numpy_files import LONE
+from uq_cli.store.formats.container import LONE, Container, Stored
 
 
 class Zarr(Container):
@@ -27,8 +27,9 @@ class Zarr(Container):
         except ImportError as error:
             raise UqError(f"{name}: Zarr needs the 'zarr' extra. Run: pip install zarr") from error
         kind = zarr.storage.LocalStore if path.is_dir() else zarr.storage.ZipStore
-        with self.reading(), warnings.catch_warnings(action="ignore"):
-            root = zarr.open(store=kind(self._path, read_only=True), mode="r")
+        self._store = kind(self._path, read_only=True)
+        with self.reading(), closing(self._store), warnings.catch_warnings(action="ignore"):
+            root = zarr.open(store=self._store, mode="r")
             below = root.members(max_depth=None) if isinstance(root, zarr.Group) else [(LONE, root)]
             self._nodes: dict[str, Any] = {"": root} | dict(sorted(below))
         self._names = [k for k, node in self._nodes.items() if k and isinstance(node, zarr.Array)]
@@ -52,6 +53,9 @@ class Zarr(Container):
     def attribute(self, key: str, owner: str) -> object | None:
         return self._nodes[owner].attrs.get(key) if owner in self._nodes else None
 
+    def close(self) -> None:
+        self._store.close()  # Zarr opens it again at the next read.
+
 
 class _Array(Stored):
     omits_fill = True
@@ -64,7 +68,7 @@ class _Array(Stored):
         return np.asarray(self._array[index])
 
     def _written(self) -> int:
-        """Its files. Zarr's own count goes through every chunk that the shape claims."""
+        """Count its chunks' files. Zarr's own count tries every chunk that the shape claims."""
         if self._store.is_dir():
             files = [f for _, _, found in os.walk(self._store / self._array.path) for f in found]
         else:

@@ -1,13 +1,24 @@
 """Which axis of an array is which."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from uq_cli.spec import DIRICHLET_KINDS, UqError, warn
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.spec import KINDS, UqError, warn
+from uq_cli.store.column import PIECE
+from uq_cli.store.layout.kinds import normalised_kind
+from uq_cli.store.layout.labels import is_one_hot
+from uq_cli.store.reading import NamedArray, OutputArray, Reading
 from uq_cli.text import count
 
+_LONGEST_CLASS_AXIS = 1 << 16  # A longer axis is not tested for probabilities.
+_LINES = 4  # How many lines of values along each other axis are tested.
 _NOUNS = {"g": "group", "m": "member", "n": "sample", "k": "class", "t": "token"}
 
 
@@ -17,18 +28,18 @@ class Clues(NamedTuple):
     samples: int | None  # The length of its labels or ids.
     samples_from: str
     least_classes: Callable[[], int]  # One more than its highest label.
-    sizes: dict[str, int]  # By letter, from its class names or from the ID set.
+    sizes: dict[str, int]  # Expected lengths by letter, from its class names or the ID set.
     is_normalised: Callable[[int], bool]  # Whether it holds probabilities along this axis.
-    place_shape: tuple[int, ...] = ()  # Of its labels or mask, if they have one a token.
-    has_tokens: bool = False  # The ID set has.
+    token_shape: tuple[int, ...] = ()  # The shape of its labels or mask, if they are per token.
+    has_tokens: bool = False  # This is an OOD set, and the ID set has a token axis.
 
 
 def check_axes(source: str, axes: str, shape: tuple[int, ...], kind: str) -> str:
-    """Axes that the user or the file named."""
+    """Refuse axes, named by the user or the file, that are malformed or do not fit."""
     axes = axes.strip().lower()
     if not re.fullmatch("[a-z]+", axes) or len(set(axes)) != len(axes) or "n" not in axes:
         raise UqError(
-            f"{source}: the axes '{axes}' are not valid. Give one letter an axis, each once, "
+            f"{source}: the axes '{axes}' are not valid. Give one letter per axis, each once, "
             "with n for samples and k for classes, such as --axes mnk."
         )
     if len(axes) != len(shape):
@@ -36,7 +47,7 @@ def check_axes(source: str, axes: str, shape: tuple[int, ...], kind: str) -> str
             f"{source}: the axes '{axes}' do not fit the shape {shape}. "
             f"Give --axes {count(len(shape), 'letter')}."
         )
-    if "m" in axes and kind in DIRICHLET_KINDS and shape[axes.index("m")] > 1:
+    if "m" in axes and KINDS[kind].is_dirichlet and shape[axes.index("m")] > 1:
         raise UqError(
             f"{source}: the axes '{axes}' give {kind} a member axis, but a Dirichlet has none. "
             f"For repeated runs use --axes {axes.replace('m', 'g')}."
@@ -48,20 +59,20 @@ def infer_axes(source: str, shape: tuple[int, ...], kind: str, clues: Clues) -> 
     """The default axes, unless the shape contradicts them: then the one reading that fits."""
     if not shape:
         raise UqError(
-            f"{source}: the outputs are one number. Save a row a sample, a column a class."
+            f"{source}: the outputs are one number. Save a row per sample and a column per class."
         )
     if len(shape) == 1:
         return "n"
     if len(shape) == 3 and (axes := _token_axes(shape, clues)):
         why = "as the ID set is" if clues.has_tokens else "since its labels or mask fit the tokens"
-        warn(f"{source}: read as {describe(axes, shape)}, {why}. --axes {axes} says so.")
+        warn(f"{source}: read as {_describe(axes, shape)}, {why}. --axes {axes} says so.")
         return axes
     if len(shape) > 3:
         raise UqError(
             f"{source}: the outputs have shape {shape}, and more than three axes must be named: "
             "--axes gmnk for groups of ensembles, mntk for tokens, nkhw or mnkhw for pixels."
         )
-    default = "nk" if len(shape) == 2 else "gnk" if kind in DIRICHLET_KINDS else "mnk"
+    default = "nk" if len(shape) == 2 else "gnk" if KINDS[kind].is_dirichlet else "mnk"
     objection = _objection(default, shape, clues)
     if objection is None or 0 in shape:
         return default
@@ -85,19 +96,19 @@ def infer_axes(source: str, shape: tuple[int, ...], kind: str, clues: Clues) -> 
     if len(fits) > 1:
         fits = [axes for axes in fits if clues.is_normalised(axes.index("k"))] or fits
     if len(fits) > 1:
-        listed = "; ".join(f"--axes {axes} for {describe(axes, shape)}" for axes in fits)
-        raise UqError(f"{source}: the shape {shape} is ambiguous: {objection}. Give {listed}.")
+        choices = "; ".join(f"--axes {axes} for {_describe(axes, shape)}" for axes in fits)
+        raise UqError(f"{source}: the shape {shape} is ambiguous: {objection}. Give {choices}.")
     axes = fits[0] if fits else default
     warn(
         f"{source}: read as {' x '.join(count(2, _NOUNS[a])[2:] for a in axes)} "
-        f"({describe(axes, shape)}), the one reading that fits. --axes {axes} says so."
+        f"({_describe(axes, shape)}), the one reading that fits. --axes {axes} says so."
     )
     return axes
 
 
 def _token_axes(shape: tuple[int, ...], clues: Clues) -> str | None:
-    if clues.place_shape:
-        return {shape[::2]: "nkt", shape[:2]: "ntk"}.get(clues.place_shape)
+    if clues.token_shape:
+        return {shape[::2]: "nkt", shape[:2]: "ntk"}.get(clues.token_shape)
     if clues.has_tokens:
         return {shape[1]: "nkt", shape[2]: "ntk"}.get(clues.sizes["k"])
     return None
@@ -113,5 +124,84 @@ def _objection(axes: str, shape: tuple[int, ...], clues: Clues) -> str | None:
     return None
 
 
-def describe(axes: str, shape: tuple[int, ...]) -> str:
+def _describe(axes: str, shape: tuple[int, ...]) -> str:
     return " x ".join(count(size, _NOUNS[letter]) for letter, size in zip(axes, shape, strict=True))
+
+
+def check_class_axis(outputs: OutputArray, axes: str) -> None:
+    """Refuse outputs that hold probabilities along another axis than that of the classes."""
+    for axis, letter in enumerate(axes):
+        if letter != "k" and _is_normalised(outputs, axis):
+            swapped = axes.translate({ord(letter): "k", ord("k"): letter})
+            raise UqError(
+                f"{outputs.name}: '{outputs.key}' of shape {outputs.stored.shape} is normalised "
+                f"along axis {axis}, but is read as {axes}. Give --axes {swapped}, or --kind logits."
+            )
+
+
+def gather_clues(
+    outputs: OutputArray,
+    labels: NamedArray | None,
+    ids: NamedArray | None,
+    class_names: HostArray | None,
+    reading: Reading,
+) -> Clues:
+    sizes = {} if class_names is None else {"k": len(class_names)}
+    if like := reading.id_header:
+        sizes = {"k": like.classes, "m": like.members, "g": like.groups}
+    counted = next((each for each in (labels, ids) if each and each.shape), None)
+    places = labels or NamedArray.find(outputs.container, "mask", outputs.key)
+    if counted is None and not places:  # With labels or ids it may be a sequence classifier's.
+        places = NamedArray.find(outputs.container, "attention_mask", outputs.key)
+        places = places if places and places.stored.shape == outputs.stored.shape[:2] else None
+    return Clues(
+        samples=None if counted is None else _length(counted, outputs),
+        samples_from="labels" if counted is labels else "ids",
+        least_classes=partial(_least_classes, labels, reading),
+        sizes=sizes,
+        is_normalised=partial(_is_normalised, outputs),
+        token_shape=_token_shape(places, outputs),
+        has_tokens=bool(like and len(like.inner) == 1),
+    )
+
+
+def _length(counted: NamedArray, outputs: OutputArray) -> int:
+    one_hot = counted.stored.shape == outputs.stored.shape[-2:]  # Even if it has only one row.
+    return (counted.stored.shape if one_hot else counted.shape)[0]
+
+
+def _head(labels: NamedArray) -> HostArray:
+    return labels.head(1 + PIECE // max(1, math.prod(labels.stored.shape[1:])))
+
+
+def _token_shape(places: NamedArray | None, outputs: OutputArray) -> tuple[int, ...]:
+    shape, whole = () if places is None else places.stored.shape, outputs.stored.shape
+    if places is None or len(whole) != 3 or shape not in (whole[:2], whole[::2]) or shape[1] < 2:
+        return ()
+    if places.stored.size > PIECE * shape[0]:
+        return shape
+    head = _head(places)
+    # Equal rows are more likely a copy of the labels per member than labels per token.
+    repeats = len(head) > 1 and not places.key.endswith("mask") and (head == head[0]).all()
+    return () if repeats or is_one_hot(head) else shape
+
+
+def _least_classes(labels: NamedArray | None, reading: Reading) -> int:
+    if labels is None or not labels.shape or labels.stored.dtype.kind not in "biuf":
+        return 2
+    if labels.stored.size > PIECE * labels.stored.shape[0]:
+        return 2
+    if is_one_hot(head := _head(labels)):
+        return int(head.shape[-1])
+    used = head[np.isfinite(head) & (head != reading.options.ignore_label)]
+    return int(used.max(initial=1)) + 1 - reading.options.first_label
+
+
+def _is_normalised(outputs: OutputArray, axis: int) -> bool:
+    """Whether a corner of the array holds probabilities, or their logarithms, along this axis."""
+    shape = outputs.stored.shape
+    if not 1 < shape[axis] <= _LONGEST_CLASS_AXIS:
+        return False
+    index = tuple(slice(None if other == axis else _LINES) for other in range(len(shape)))
+    with outputs.container.reading():
+        return bool(normalised_kind(np.moveaxis(outputs.stored[index], axis, -1), share=0.9))

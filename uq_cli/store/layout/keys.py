@@ -1,32 +1,19 @@
 """Which arrays of a file are the outputs."""
 
 import os
-from typing import NamedTuple
+from dataclasses import replace
 
 from uq_cli.spec import FILE_FORMAT, KINDS, MIXTURE, UqError
-from uq_cli.store.formats.container import Container, Stored, folders
+from uq_cli.store.formats.container import Container, folders
 from uq_cli.store.formats.table import TextTable
 from uq_cli.store.layout import names, table_outputs
 from uq_cli.store.layout.kinds import named_kind
 from uq_cli.store.locate import natural_order
-from uq_cli.store.reading import Reading
-from uq_cli.text import canonical, listed
+from uq_cli.store.reading import OutputArray, Reading
+from uq_cli.text import listed
 
 
-class Found(NamedTuple):
-    """One array of outputs."""
-
-    container: Container
-    name: str  # For messages: the file, and the key if that tells it from others.
-    key: str
-    stored: Stored
-    kind: str | None  # As its name says.
-    chosen: bool  # By the user, or by its standard name.
-    columns: list[str] | None = None  # Of a table.
-    class_names: list[str] | None = None
-
-
-def find_outputs(container: Container, key: str | None, reading: Reading) -> list[Found]:
+def find_outputs(container: Container, key: str | None, reading: Reading) -> list[OutputArray]:
     """Several keys are the members of one ensemble, or its shards."""
     _check_format(container)
     if isinstance(container, TextTable):
@@ -41,12 +28,20 @@ def find_outputs(container: Container, key: str | None, reading: Reading) -> lis
             raise UqError(f"{container.name}: '{each}' holds {holds} values. Save real numbers.")
         container.check_whole(each, stored, outputs=True)
         kind = named_kind(each)
-        beside = {f"{folders(each)[0]}/{name}".lstrip("/") for name in ("q", "tau")}
-        if kind == "alpha" and beside <= set(container.names()):
+        siblings = {f"{folders(each)[0]}/{name}".lstrip("/") for name in ("q", "tau")}
+        if kind == "alpha" and siblings <= set(container.names()):
             kind = MIXTURE
         name = f"{container.name}:{each}" if keys[1:] else container.name
-        found.append(Found(container, name, each, stored, kind, bool(key) or each in KINDS))
+        found.append(OutputArray(container, each, stored, name, kind, bool(key) or each in KINDS))
     return found
+
+
+def with_distinct_names(outputs: list[OutputArray]) -> list[OutputArray]:
+    """Add the key to a name that would otherwise come twice."""
+    keys: dict[str, set[str]] = {}
+    for array in outputs:
+        keys.setdefault(array.name, set()).add(array.key)
+    return [replace(a, name=f"{a.name}:{a.key}") if len(keys[a.name]) > 1 else a for a in outputs]
 
 
 def _check_format(container: Container) -> None:
@@ -60,14 +55,14 @@ def _check_format(container: Container) -> None:
         )
 
 
-def _in_table(table: TextTable, key: str | None, reading: Reading) -> Found:
+def _in_table(table: TextTable, key: str | None, reading: Reading) -> OutputArray:
     titles = (
         table_outputs.chosen(table, key) if key else table_outputs.likely(table, reading.labels_key)
     )
     kind, class_names = table_outputs.describe(table, titles)
     shown = ",".join(titles if len(titles) <= 6 else [*titles[:2], "...", titles[-1]])
     stored = table.columns(titles)
-    return Found(table, table.name, shown, stored, kind, bool(key), titles, class_names)
+    return OutputArray(table, shown, stored, table.name, kind, bool(key), titles, class_names)
 
 
 def _chosen(container: Container, key: str, reading: Reading) -> list[str]:
@@ -86,10 +81,10 @@ def _chosen(container: Container, key: str, reading: Reading) -> list[str]:
 
 
 def _likely(container: Container, group: str, reading: Reading) -> str:
-    """The one array in `group` that has the best claim."""
+    """The one array in `group` that is most likely the outputs."""
     held = [name for name in container.names() if name.startswith(group)]
-    free = [name for name in held if not names.is_side(name) and name != reading.labels_key]
-    kind = canonical(reading.kind or "")
+    free = [name for name in held if not names.has_other_role(name) and name != reading.labels_key]
+    kind = reading.options.kind or ""
     for keys in (
         [name for name in held if name == group + kind],
         [name for name in held if name.removeprefix(group) in KINDS],
@@ -99,7 +94,7 @@ def _likely(container: Container, group: str, reading: Reading) -> str:
             return _only(container, keys)
     if container.find("signature") and container.find("uq_format"):
         raise UqError(f"{container.name}: it holds scores that uq wrote. Give the model's outputs.")
-    if len(held) == 1 and names.spelt(held[0]) not in names.LABELS:
+    if len(held) == 1 and names.snake_case(held[0]) not in names.LABELS:
         return held[0]
     arrays, refusals = {}, []
     for name in free:

@@ -24,7 +24,7 @@ def named_kind(key: str) -> str | None:
     for part in reversed(key.lower().split("/")):
         if part in KINDS:
             return part
-        # As a mere word, alpha is more often a setting.
+        # Within a longer name, alpha is more often a setting.
         if dirichlet := re.fullmatch(r"(evidence|alpha)s?[-_]?\d*", part):
             return dirichlet[1]
         if not re.search("(pre|before|no)[-_ ]?softmax", part) and (word := KIND_WORD.search(part)):
@@ -34,7 +34,7 @@ def named_kind(key: str) -> str | None:
 
 def normalised_kind(rows: HostArray, share: float = 0.5) -> str | None:
     """probs or log_probs, if over that share of the rows are. The rest are refused when read."""
-    rows = _telling(rows)
+    rows = _without_padding(rows)
     with np.errstate(all="ignore"):
         sums = {
             "probs": np.where((rows >= 0).all(axis=-1), rows.sum(axis=-1), np.nan),
@@ -46,11 +46,11 @@ def normalised_kind(rows: HostArray, share: float = 0.5) -> str | None:
     return None
 
 
-def _telling(rows: HostArray) -> HostArray:
-    """As float64 (rows, classes), less those that may be padding."""
+def _without_padding(rows: HostArray) -> HostArray:
+    """As float64 (rows, classes), without the constant rows, which may be padding."""
     with np.errstate(all="ignore"):
         rows = rows.reshape(-1, rows.shape[-1]).astype(np.float64)
-        varied = rows.max(axis=-1) > rows.min(axis=-1)  # Not so with a NaN.
+        varied = rows.max(axis=-1) > rows.min(axis=-1)  # False for a row with a NaN.
     return np.asarray(rows[varied] if varied.any() else rows[~np.isnan(rows).any(axis=-1)])
 
 
@@ -58,7 +58,7 @@ def guess_kind(what: str, values: HostArray) -> str:
     """`values` has its classes last. Evidence looks like logits, and so is never the answer."""
     if kind := normalised_kind(values):
         return kind
-    rows = _telling(values)
+    rows = _without_padding(values)
     if not rows.size or rows.min() < 0:
         return "logits"
     with np.errstate(all="ignore"):
@@ -82,7 +82,7 @@ def guess_kind(what: str, values: HostArray) -> str:
 
 
 def guess_binary_kind(what: str, pieces: Iterable[HostArray]) -> tuple[str, str]:
-    """The kind of one value a sample, and why. It takes them all, as they may be sorted."""
+    """The kind of one value per sample, and why. All are read, as they may be sorted."""
     low, high, whole = np.inf, -np.inf, True
     for piece in pieces:
         low = np.fmin.reduce(piece, axis=None, dtype=np.float64, initial=low)
@@ -90,21 +90,22 @@ def guess_binary_kind(what: str, pieces: Iterable[HostArray]) -> tuple[str, str]
         whole = whole and bool(np.all(piece == np.floor(piece)))
     if whole:
         raise UqError(
-            f"{what} has one whole number a sample, like labels. Give labels with --labels FILE; "
+            f"{what} has one whole number per sample, like labels. Give labels with --labels FILE; "
             "if these are a binary model's outputs, give --kind logits or --kind probs."
         )
     if low >= 0 and high <= 1:
         return "probs", "it lies between 0 and 1"
     if high <= 0 or low >= 0:
+        also = " or --kind log_probs" if high <= 0 else ""
         raise UqError(
-            f"{what} has one value a sample, from {low:g} to {high:g}, all of one sign. If they "
-            f"are a binary model's, give --kind logits{' or --kind log_probs' * bool(high <= 0)}."
+            f"{what} has one value per sample, from {low:g} to {high:g}, all of one sign. If they "
+            f"are a binary model's, give --kind logits{also}."
         )
     return "logits", "it has both signs"
 
 
 def two_classes(values: Array, kind: str) -> Array:
-    """From (..., 1), which speaks of class 1, to (..., 2)."""
+    """From (..., 1), the value for class 1, to (..., 2)."""
     xp = namespace(values)
     if kind == "logits":
         return xp.concat([xp.zeros_like(values), values], axis=-1)

@@ -1,4 +1,4 @@
-"""The names under which people save what goes with outputs."""
+"""The names under which people save labels, ids, masks and other arrays that are not outputs."""
 
 import fnmatch
 from collections.abc import Sequence
@@ -19,16 +19,16 @@ _OTHERS = (
     *("confidence", "correct", "entropy", "loss", "sample_weight"),
     *("x", "inputs", "input_ids", "images", "features", "embeddings"),
 )
-_SIDE = {*LABELS, *MASKS, *TABLE_LABELS, *TABLE_IDS, *SETTINGS, *_OTHERS}
+_NOT_OUTPUTS = {*LABELS, *MASKS, *TABLE_LABELS, *TABLE_IDS, *SETTINGS, *_OTHERS}
 
 
-def spelt(name: str) -> str:
+def snake_case(name: str) -> str:
     return "_".join(name.lower().replace("-", " ").split())
 
 
-def is_side(name: str) -> bool:
+def has_other_role(name: str) -> bool:
     """Whether this name is for something other than outputs."""
-    return f"/{OWN}" in f"/{name}" or spelt(name.rpartition("/")[2]) in _SIDE
+    return f"/{OWN}" in f"/{name}" or snake_case(name.rpartition("/")[2]) in _NOT_OUTPUTS
 
 
 def matching(pattern: str, names: Sequence[str]) -> list[str]:
@@ -39,4 +39,4 @@ def matching(pattern: str, names: Sequence[str]) -> list[str]:
     if dots and first in names and last in names:
         return list(names[names.index(first) : names.index(last) + 1])
     found = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
-    return [name for name in found if not is_side(name)] or found
+    return [name for name in found if not has_other_role(name)] or found

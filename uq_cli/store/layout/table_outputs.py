@@ -61,9 +61,9 @@ def likely(table: TextTable, labels_key: str | None) -> list[str]:
     """The outputs, where the titles or the values leave no doubt."""
 
     def is_free(title: str) -> bool:
-        if title == labels_key or title.startswith(OWN) or names.spelt(title) in _NEVER:
+        if title == labels_key or title.startswith(OWN) or names.snake_case(title) in _NEVER:
             return False
-        return title in table.fractional or not names.is_side(title)
+        return title in table.fractional or not names.has_other_role(title)
 
     free = [title for title in table.names() if is_free(title)]
     numeric = set(table.numeric)
@@ -84,7 +84,7 @@ def likely(table: TextTable, labels_key: str | None) -> list[str]:
     if not every:
         raise UqError(
             f"{table.name}: no column holds outputs as plain numbers; {table.contents()}. "
-            "Save one row a sample and one column a class, or name the columns with --key."
+            "Save one row per sample and one column per class, or name the columns with --key."
         )
     best = (named or families or [fractional or every])[0]
     raise UqError(

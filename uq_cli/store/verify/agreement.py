@@ -20,7 +20,7 @@ def check_agree(a: Any, b: Any, fields: Iterable[str], advice: str) -> None:
 def differences(a: Any, b: Any, fields: Iterable[str]) -> Iterator[str]:
     """A sentence, without its full stop, per field in which two sources or parts differ.
 
-    A field is one of `Header`, or class_names, set_name, labels, ids or mask, which are compared
+    A field is one of `Header`, or else class_names, set_name or a column, which are compared
     only if both inputs have them. `padding` is the mask, where a missing one keeps every row.
     """
     for field in fields:
@@ -38,7 +38,9 @@ def differences(a: Any, b: Any, fields: Iterable[str]) -> Iterator[str]:
 
 def _values(source: Any, field: str) -> Any:
     if field == "padding":
-        return np.broadcast_to(True, source.header.rows) if source.mask is None else source.mask
+        return source.columns.get("mask", np.broadcast_to(True, source.header.rows))
+    if field not in ("class_names", "set_name"):
+        return source.columns.get(field)
     value = getattr(source, field)
     return np.array([value]) if isinstance(value, str) else value
 

@@ -1,14 +1,18 @@
-"""Checks on the values of model outputs, and on what is saved beside them."""
+"""Checks that refuse an input: on its values, its columns, its prior and its size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, is_tensor, to_host
-from uq_cli.spec import UqError
+from uq_cli.spec import Header, UqError
 
 UNLABELLED = (-1, -100)
 SUM_TOLERANCE = 0.01
+MOST_CLASSES = 10_000_000
+_MOST_MEMBERS = 1_000_000  # And as many groups.
+_MOST_SAMPLE_BYTES = 64_000_000_000  # All its members, tokens or pixels, and classes, as stored.
+_IF_LOGITS = "If these are logits, give --kind logits."
 
 
 def check_values(source: str, kind: str, values: Array, place: Callable[[int, int], str]) -> None:
@@ -17,56 +21,76 @@ def check_values(source: str, kind: str, values: Array, place: Callable[[int, in
         return  # Cleared without leaving its device.
     values = to_host(values)
     with np.errstate(all="ignore"):
-        faults = [fault for fault in _faults(kind, values) if fault[0].any()]
-    if faults:
-        bad, found, advice = min(faults, key=lambda fault: int(fault[0].argmax()))
-        row, member = divmod(int(bad.argmax()), values.shape[1])
-        with np.errstate(all="ignore"):
-            what = found(values[row, member].astype(np.float64))
-        raise UqError(f"{source}: {what} in {place(row, member)}. {advice}")
+        # Two reductions clear most blocks. A NaN fails every comparison, and so clears nothing.
+        low, high = values.min(), values.max()
+        faults = [
+            (np.atleast_3d(bad).any(axis=-1), describe, advice)
+            for check in (_finite, *_CHECKS[kind])
+            for bad, describe, advice in check(kind, values, low, high)
+            if bad.any()
+        ]
+        if faults:
+            bad, describe, advice = min(faults, key=lambda fault: int(fault[0].argmax()))
+            row, member = divmod(int(bad.argmax()), values.shape[1])
+            what = describe(values[row, member].astype(np.float64))
+            raise UqError(f"{source}: {what} in {place(row, member)}. {advice}")
 
 
-# Which rows and members have the fault, its description from such a row, and what to do.
-Fault = tuple[HostArray, Callable[[HostArray], str], str]
+# Where a fault is, a function that describes it from such a row, and what to do.
+Faults = Iterator[tuple[HostArray, Callable[[HostArray], str], str]]
 
 
-def _faults(kind: str, values: HostArray) -> list[Fault]:
-    low, high = values.min(), values.max()
-    faults: list[Fault] = []
-
-    def add(bad: HostArray, found: Callable[[HostArray], str], advice: str) -> None:
-        faults.append((np.any(np.atleast_3d(bad), axis=-1), found, advice))
-
-    # Two reductions clear a good block. A NaN fails every comparison, and so enters every branch.
+def _finite(kind: str, values: HostArray, low: float, high: float) -> Faults:
     if not high < np.inf:
         advice = "Check the model for overflow, or drop that row."
-        add(np.isnan(values), lambda _: f"NaN {kind}", advice)
-        add(values == np.inf, lambda _: f"+inf {kind}", advice)
-    if kind == "logits" and not low > -np.inf:
-        masked = (values == -np.inf).all(axis=-1)
-        add(masked, lambda _: "every logit is -inf", "Leave one class unmasked, or drop that row.")
-    other_kind = "If these are logits, give --kind logits."
-    if kind in ("probs", "evidence") and not low >= 0:
-        add(values < 0, lambda row: f"negative {kind} ({row.min():g})", other_kind)
-    if kind == "tau" and not low >= 0:
-        add(values < 0, lambda row: f"negative tau ({row.min():g})", "Save it after its softplus.")
-    if kind == "alpha" and not low > 0:
+        yield np.isnan(values), lambda _: f"NaN {kind}", advice
+        yield values == np.inf, lambda _: f"+inf {kind}", advice
+
+
+def _one_unmasked(kind: str, values: HostArray, low: float, high: float) -> Faults:
+    if not low > -np.inf:
+        advice = "Leave one class unmasked, or drop that row."
+        yield (values == -np.inf).all(axis=-1), lambda _: "every logit is -inf", advice
+
+
+def _not_negative(kind: str, values: HostArray, low: float, high: float) -> Faults:
+    if not low >= 0:
+        advice = "Save it after its softplus." if kind == "tau" else _IF_LOGITS
+        yield values < 0, lambda row: f"negative {kind} ({row.min():g})", advice
+
+
+def _positive(kind: str, values: HostArray, low: float, high: float) -> Faults:
+    if not low > 0:
         advice = "It must be above 0. If this is evidence, give --kind evidence."
-        add(values <= 0, lambda row: f"alpha of {row.min():g}", advice)
-    if kind in ("alpha", "evidence") and not float(high) * values.shape[-1] < 1e308:
+        yield values <= 0, lambda row: f"{kind} of {row.min():g}", advice
+
+
+def _finite_sum(kind: str, values: HostArray, low: float, high: float) -> Faults:
+    if not float(high) * values.shape[-1] < 1e308:
         huge = ~(values.sum(axis=-1, dtype=np.float64) < 1e308)
-        add(huge, lambda _: f"{kind} that sums to over 1e308", "Cap the model's evidence.")
-    if kind in ("probs", "log_probs"):
+        yield huge, lambda _: f"{kind} that sums to over 1e308", "Cap the model's evidence."
 
-        def sums(rows: HostArray) -> HostArray:
-            probs = rows if kind == "probs" else np.exp(rows, dtype=np.float64)
-            return np.asarray(probs.sum(axis=-1, dtype=np.float64))
 
-        # The margin lets in rows such as (0.33, 0.33, 0.33), which round to just outside.
-        off = np.abs(sums(values) - 1) > SUM_TOLERANCE + 1e-6
-        advice = f"They must sum to 1 within 1%. Check --axes. {other_kind}"
-        add(off, lambda row: f"probabilities that sum to {float(sums(row)):g}", advice)
-    return faults
+def _sum_of_one(kind: str, values: HostArray, low: float, high: float) -> Faults:
+    def sums(rows: HostArray) -> HostArray:
+        probs = rows if kind == "probs" else np.exp(rows, dtype=np.float64)
+        return np.asarray(probs.sum(axis=-1, dtype=np.float64))
+
+    # The margin lets in rows such as (0.33, 0.33, 0.33), which round to just outside.
+    off = np.abs(sums(values) - 1) > SUM_TOLERANCE + 1e-6
+    advice = f"They must sum to 1 within 1%. Check --axes. {_IF_LOGITS}"
+    yield off, lambda row: f"probabilities that sum to {float(sums(row)):g}", advice
+
+
+# By what an array holds. A mixture's three arrays are checked as alpha, probs and tau.
+_CHECKS = {
+    "logits": [_one_unmasked],
+    "probs": [_not_negative, _sum_of_one],
+    "log_probs": [_sum_of_one],
+    "evidence": [_not_negative, _finite_sum],
+    "alpha": [_positive, _finite_sum],
+    "tau": [_not_negative],
+}
 
 
 def check_rows(source: str, key: str, found: tuple[int, ...], shape: tuple[int, ...]) -> None:
@@ -76,7 +100,7 @@ def check_rows(source: str, key: str, found: tuple[int, ...], shape: tuple[int, 
     if len(shape) == 1 and found[1:] in ((), (1,)) and found:
         has = f"has {found[0]:,} rows but the outputs have {shape[0]:,}"
     else:
-        has = f"has shape {found} but the outputs need {shape}, one value a sample"
+        has = f"has shape {found} but the outputs need {shape}, one value per sample"
     raise UqError(f"{source}: '{key}' {has}. Export both from the same split, or check --axes.")
 
 
@@ -96,3 +120,18 @@ def check_prior(source: str, prior: object, classes: int) -> tuple[float, ...]:
             f"the {classes:,} classes, separated by commas."
         )
     return tuple(np.broadcast_to(values, classes).tolist())
+
+
+def check_limits(source: str, header: Header, itemsize: int) -> None:
+    sample = header.members * header.rows_per_sample * header.classes * itemsize
+    for found, most, what in (
+        (header.classes, MOST_CLASSES, "classes"),
+        (header.members, _MOST_MEMBERS, "members"),
+        (header.groups, _MOST_MEMBERS, "groups"),
+        (sample, _MOST_SAMPLE_BYTES, "bytes in one sample"),
+    ):
+        if found > most:
+            raise UqError(
+                f"{source}: it has {found:,} {what}, and uq takes up to {most:,}. "
+                "Check --axes, and that the file is not damaged."
+            )

@@ -2,11 +2,14 @@
 
 import os
 import secrets
+import shutil
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from uq_cli.spec import UqError
+from uq_cli.store.locate import STDIN, is_zarr
 
 
 def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[Path]) -> None:
@@ -18,10 +21,26 @@ def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[Path]) 
             raise UqError(f"{path}: there is no folder {path.parent}. Create it first.")
         if path.exists() and not path.is_file():
             raise UqError(f"{path}: this exists and is not a plain file. Choose another name.")
-        if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
+        if path.exists() and any(_is_read_through(path, file) for file in inputs):
             raise UqError(
                 f"{path}: this is an input, which uq never replaces. Choose another name."
             )
+
+
+def _is_read_through(path: Path, source: Path) -> bool:
+    """Whether reading the input `source` reads the existing file `path`."""
+    from uq_cli.store.formats.hdf5 import is_hdf5, linked_files
+
+    if str(source) == STDIN:
+        with suppress(OSError, ValueError, AttributeError):  # It may be closed, or not a file.
+            return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+    if is_zarr(source):
+        return path.resolve().is_relative_to(source.resolve())
+    files = {source}
+    with suppress(OSError):
+        if source.is_file() and is_hdf5(source):
+            linked_files(source, files)
+    return any(file.exists() and path.samefile(file) for file in files)
 
 
 @contextmanager
@@ -40,9 +59,13 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = target.with_name(f".uq-{secrets.token_hex(6)}.part")
     try:
         with writing(path):
+            if target.exists():
+                temporary.touch(0o600)  # Private until it gets the mode of the file it replaces.
             yield temporary
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())  # Some file systems report a full disk only now.
+            if target.exists():
+                shutil.copymode(target, temporary)
             temporary.replace(target)
     finally:
         with suppress(OSError):

@@ -7,14 +7,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
-import h5py
 import numpy as np
 
 from uq_cli.spec import FILE_FORMAT, Header, Signature, UqError
 from uq_cli.store.column import Spool
-from uq_cli.store.formats.hdf5 import new_hdf5
 from uq_cli.store.scratch import Scratch
 from uq_cli.store.write.atomic import check_output, replacing
+from uq_cli.store.write.outputs import new_hdf5, put
 from uq_cli.store.write.rows import ROW_WRITERS, Chunk, flatten
 
 
@@ -58,11 +57,7 @@ def _write_hdf5(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
         for chunk in chunks:
             stop = start + len(chunk["index"])
             for name, values in chunk.items():
-                is_text = values.dtype.kind == "U"
-                if start == 0:
-                    dtype = h5py.string_dtype() if is_text else values.dtype
-                    file.create_dataset(name, (length, *values.shape[1:]), dtype)
-                file[name][start:stop] = values.astype(object) if is_text else values
+                put(file, name, values, (length, *values.shape[1:]), slice(start, stop))
             start = stop
         file.attrs.update(_settings(table))
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import uq_cli
-from uq_cli.store import bands, column
-from uq_cli.store.bands import Bands
+from uq_cli.store import buffers, column
+from uq_cli.store.buffers import SampleReader
 from uq_cli.store.column import Column
 from uq_cli.store.formats import flat
 from uq_cli.store.formats.container import Stored
@@ -57,14 +57,14 @@ def test_each_chunk_is_decompressed_once(rng):
         values, axes = random_outputs(rng)
         stored = Chunked(values, tuple(rng.integers(1, np.add(values.shape, 1))))
         room, step = int(rng.choice([300, 2000, 10**6])), int(rng.integers(1, 9))
-        read_through(Bands(stored, axes, room, Scratch(1000)), values, axes, step)
+        read_through(SampleReader(stored, axes, room, Scratch(1000)), values, axes, step)
         assert (stored.reads == 1).all()
         block = step * values.nbytes // values.shape[axes.index("n")]
         assert stored.largest <= max(room, 8 * np.prod(stored.chunks)) + block
 
 
 def test_any_strides(rng, monkeypatch):
-    monkeypatch.setattr(bands, "_RUN", 200)
+    monkeypatch.setattr(buffers, "_RUN", 200)
     monkeypatch.setattr(flat, "_WINDOW", 300)
     for _ in range(60):
         whole, axes = random_outputs(rng)
@@ -74,7 +74,7 @@ def test_any_strides(rng, monkeypatch):
         )
         axes, place = "".join(axes[i] for i in order), (scratch, scratch.keep(whole))
         stored = Flat(lambda place=place: place, values.shape, values.dtype, values.strides)
-        reader = Bands(stored, axes, int(rng.choice([300, 10**6])), scratch)
+        reader = SampleReader(stored, axes, int(rng.choice([300, 10**6])), scratch)
         read_through(reader, values, axes, int(rng.integers(1, 9)))
         rows = np.flatnonzero(np.r_[True, rng.random(len(values) - 1) < 0.5])
         assert_array_equal(stored[rows], values[rows])
@@ -103,7 +103,7 @@ def save_large(layout, rows, rng):
 
 @pytest.mark.parametrize("layout", ["npz", "hdf5"])
 def test_memory_does_not_grow_with_the_file(layout, rng, monkeypatch):
-    for module in (bands, column):
+    for module in (buffers, column):
         monkeypatch.setattr(module, "PIECE", 4096)
     monkeypatch.setattr("uq_cli.store.formats.archive._BUFFER", 1 << 14)
     peaks = []

@@ -1,8 +1,8 @@
 """Reads an array some samples at a time, in bounded memory, whatever its order and chunks.
 
-A band is the run of samples that one layer of chunks covers. It is kept while blocks are cut from
-it, so no chunk is decompressed twice. If a band would not fit, the array is first copied to scratch
-space a tile at a time, with its samples outermost.
+A compressed chunk can only be read whole, so the samples that one layer of chunks covers are kept
+in a buffer while blocks are cut from it. If they would not fit, the array is first copied to
+scratch space a tile at a time, with its samples outermost.
 """
 
 import itertools
@@ -23,21 +23,21 @@ from uq_cli.store.scratch import Scratch
 _RUN = 1 << 14  # Bytes. A shorter read costs more in calls than in copying.
 
 
-class Bands:
-    """`axes` marks the samples with n and any groups with g. `room` is a band's most bytes."""
+class SampleReader:
+    """`axes` marks the samples with n and any groups with g. `room` limits the buffer's bytes."""
 
     def __init__(self, stored: Stored, axes: str, room: int, scratch: Scratch) -> None:
         self._stored, self._axes, self._n = stored, axes, axes.index("n")
-        self._band: tuple[int, range, HostArray] | None = None
+        self._buffer: tuple[int, range, HostArray] | None = None
         self._lock = threading.Lock()
         self.seekable, self._step = stored.seekable, 1
         if not stored.in_memory:
             sizes = dict(zip(axes, stored.shape, strict=True))
-            grain = dict(zip(axes, _grain(stored), strict=True))
+            unit = dict(zip(axes, _read_unit(stored), strict=True))
             whole = stored.size * stored.dtype.itemsize
             fitting = max(1, room * sizes["n"] * sizes.get("g", 1) // max(whole, 1))
-            self._step = grain["n"]
-            if self._step > fitting or grain.get("g", 1) > 1:
+            self._step = unit["n"]
+            if self._step > fitting or unit.get("g", 1) > 1:
                 self._stored, self._step = _Tiles(stored, axes, room, scratch), fitting
                 self.seekable &= whole <= room
         # Reads that start at multiples of this many samples decompress each chunk once.
@@ -56,20 +56,24 @@ class Bands:
         pieces = []
         with self._lock:
             while start < stop:
-                if not (self._band and self._band[0] == group and start in self._band[1]):
-                    self._band = None
+                if not (self._buffer and self._buffer[0] == group and start in self._buffer[1]):
+                    self._buffer = None
                     span = range(start - start % step, min(stop + -stop % step, samples))
-                    self._band = group, span, self._stored[self.index(group, span.start, span.stop)]
-                pieces.append(self._cut(*self._band[1:], start, stop))
-                start = self._band[1].stop
+                    self._buffer = (
+                        group,
+                        span,
+                        self._stored[self.index(group, span.start, span.stop)],
+                    )
+                pieces.append(self._cut(*self._buffer[1:], start, stop))
+                start = self._buffer[1].stop
         return np.concatenate(pieces, self._n) if pieces[1:] else pieces[0]
 
-    def _cut(self, span: range, band: HostArray, start: int, stop: int) -> HostArray:
-        cut = band[self.index(0, start - span.start, stop - span.start)]
-        return cut if cut.size == band.size else cut.copy("K")  # A view would hold on to the band.
+    def _cut(self, span: range, buffer: HostArray, start: int, stop: int) -> HostArray:
+        cut = buffer[self.index(0, start - span.start, stop - span.start)]
+        return cut if cut.size == buffer.size else cut.copy("K")  # A view would keep the buffer.
 
     def release(self) -> None:
-        self._band = None
+        self._buffer = None
 
     def pieces(self, group: int = 0) -> Iterator[HostArray]:
         """A whole group, a little at a time, with text as `str`."""
@@ -81,8 +85,8 @@ class Bands:
         self.release()
 
 
-def _grain(stored: Stored) -> list[int]:
-    """The shape of the least that is worth reading at once."""
+def _read_unit(stored: Stored) -> list[int]:
+    """The shape of the smallest piece that is worth reading in one call."""
     if stored.chunks:
         return [max(1, min(pair)) for pair in zip(stored.chunks, stored.shape, strict=True)]
     strides = stored.strides or dense_strides(stored.shape, stored.dtype.itemsize)
@@ -99,7 +103,7 @@ class _Tiles(Stored):
         self._stored, self._scratch = stored, scratch
         self.shape, self.dtype = stored.shape, stored.dtype
         self._order = sorted(range(len(axes)), key=lambda axis: {"g": 0, "n": 1}.get(axes[axis], 2))
-        self._tile = tile = _grain(stored)
+        self._tile = tile = _read_unit(stored)
         for axis in reversed(self._order):
             times = max(1, room // 2 // (math.prod(tile) * self.dtype.itemsize))
             tile[axis] = min(self.shape[axis], tile[axis] * times)
