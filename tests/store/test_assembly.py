@@ -50,6 +50,16 @@ def test_shards(save, reads_as, logits, monkeypatch, suffix):
         uq_cli.score(["s1", "s10"])
 
 
+def test_own_scores_keep_their_groups_through_shards_and_convert(save, rng):
+    logits, each, shared = rng.normal(size=(2, 7, 3)), rng.random((2, 7)), rng.random(7)
+    for name, part in (("s1.h5", slice(3)), ("s2.h5", slice(3, 7))):
+        scores = {"scores/each": each[:, part], "scores/shared": shared[part]}
+        save(name, logits=logits[:, part], axes="gnk", **scores)
+    uq_cli.convert("s*", "all.h5", join="samples")
+    for scores in (uq_cli.score("s*", join="samples"), uq_cli.score("all.h5")):
+        assert_array_equal([scores["each"], scores["shared"]], [each.ravel(), np.tile(shared, 2)])
+
+
 def test_a_bad_shard_is_named(save, logits):
     logits[1, 3, 0] = np.nan
     files = [save(f"s{n}.h5", logits=z) for n, z in enumerate(logits)]

@@ -1,6 +1,7 @@
 """Any order and any chunks give the same samples, read once, in bounded memory."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.testing import assert_array_equal
 import uq_cli
 from uq_cli.store import buffers, column
 from uq_cli.store.buffers import SampleReader
-from uq_cli.store.column import Column
+from uq_cli.store.column import Column, Spool
 from uq_cli.store.formats import flat
 from uq_cli.store.formats.container import Stored
 from uq_cli.store.formats.flat import Flat
@@ -85,6 +86,19 @@ def test_every_slice_of_a_column_has_one_type(rng):
     kept, whole = Column(Scratch(100), pieces), np.concatenate(pieces)
     for start, stop in np.sort(rng.integers(0, len(whole) + 3, (50, 2))):
         assert_array_equal(kept[start:stop], whole[start:stop], strict=True)
+
+
+@pytest.mark.parametrize("room", [0, 500, 10**6])
+def test_threads_fill_a_spool(rng, room):
+    spool, values = Spool(Scratch(room), groups=3), rng.normal(size=(8, 3, 20))
+
+    def fill(number):
+        for piece in np.array_split(values[number].ravel(), 7):
+            spool.add({str(number): piece})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(fill, range(8)))
+    assert_array_equal([spool[name] for name in sorted(spool)], values)
 
 
 def save_large(layout, rows, rng):

@@ -1,9 +1,13 @@
 """Every container gives back what was put in it, or says clearly why it cannot."""
 
+import gzip
 import io
 import itertools
 import json
+import os
 import pickle
+import re
+import shutil
 import subprocess
 import sys
 import warnings
@@ -43,7 +47,8 @@ def test_the_digest_does_not_depend_on_the_container(container, write, logits):
 def test_damage_ends_in_a_result_or_a_message(container, write, logits, rng):
     name = Path(write(container, logits=logits[0].astype("f4"), labels=logits[0].argmax(1)))
     files = sorted(path for path in name.rglob("*") if path.is_file()) if name.is_dir() else [name]
-    refused = 0
+    clean = uq_cli.score(name, measure="msp")["msp"]
+    has_checksums = container.startswith("npz") or container in ("npy-gz", "text-gz", "torch")
     for trial in range(24):
         file = files[rng.integers(len(files))]
         whole = file.read_bytes()
@@ -54,11 +59,42 @@ def test_damage_ends_in_a_result_or_a_message(container, write, logits, rng):
         file.write_bytes(damaged)
         with warnings.catch_warnings(action="ignore", category=uq_cli.UqWarning):
             try:
-                assert np.isfinite(uq_cli.score(name, measure="msp")["msp"]).all()
+                scores = uq_cli.score(name, measure="msp")["msp"]
             except UqError as error:
-                refused += str(error).startswith(f"{name}:") and "\n" not in str(error)
+                assert re.fullmatch(f"{name}: .*", str(error))  # noqa: PT017
+            else:
+                assert trial % 3 or container == "text"  # A table can be cut between two cells.
+                assert np.array_equal(scores, clean) if has_checksums else np.isfinite(scores).all()
         file.write_bytes(whole)
-    assert refused >= 6
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_newer_pickle_protocol_is_not_called_damaged(logits, protocol, zipped):
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    torch.save(torch.tensor(logits), "a.pt", **options)
+    with pytest.raises(UqError, match=f"pickle protocol {protocol}, .* without the argument"):
+        uq_cli.score("a.pt")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the list of open files from /proc")
+@pytest.mark.parametrize("container", ["zarr-zip", "torch", "hdf5", "npz"])
+def test_a_temporary_copy_is_closed_before_it_is_deleted(container, write, logits, monkeypatch):
+    """Windows cannot delete a file that is open or mapped."""
+    path, held, delete = Path(write(container, logits=logits)), [], shutil.rmtree
+    if container == "torch":  # A list of scalars is read through torch's own map of the file.
+        arrays = {"logits": torch.tensor(logits), "ids": [torch.tensor(i) for i in range(40)]}
+        torch.save(arrays, path)
+    path.write_bytes(gzip.compress(path.read_bytes()))
+
+    def spy(folder, **options):
+        files = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+        held.append(folder in "".join(files) + Path("/proc/self/maps").read_text())
+        delete(folder, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", spy)
+    uq_cli.score(path)
+    assert held == [False]
 
 
 def test_stdin_takes_any_of_them(uq, write, logits):

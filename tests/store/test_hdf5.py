@@ -1,5 +1,7 @@
 """What HDF5 would read as zeros is an error."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -89,11 +91,29 @@ def test_a_writer_that_stopped_early(logits):
 
 def test_a_filter_that_is_not_installed():
     with h5py.File("a.h5", "w") as file:
-        options = {"compression": 32015, "allow_unknown_filter": True}
+        options = {"compression": 511, "allow_unknown_filter": True}
         data = file.create_dataset("logits", (2, 2), "f4", chunks=(2, 2), **options)
         data.id.write_direct_chunk((0, 0), np.zeros(4, "f4").tobytes())
-    with pytest.raises(UqError, match="filter 32015"):
+    with pytest.raises(UqError, match="filter 511"):
         uq_cli.score("a.h5")
+
+
+@pytest.mark.slow
+def test_an_installed_hdf5plugin_is_imported(logits):
+    hdf5plugin = pytest.importorskip("hdf5plugin")
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("logits", data=logits[0], **hdf5plugin.Zstd())
+    command = [sys.executable, "-m", "uq_cli", "score", "a.h5"]  # This process has imported it.
+    rows = subprocess.check_output(command, text=True).splitlines()[1:]
+    assert [int(row.split(",")[1]) for row in rows] == logits[0].argmax(1).tolist()
+
+
+def test_a_locked_file_is_not_called_damaged(save, logits):
+    fcntl = pytest.importorskip("fcntl")
+    with open(save("a.h5", logits=logits), "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # As HDF5 does in a program that is writing.
+        with pytest.raises(UqError, match=r"^a\.h5: the file is locked"):
+            uq_cli.score("a.h5")
 
 
 def test_a_damaged_heap_of_text_does_not_hang(save):

@@ -99,9 +99,16 @@ def test_soft_labels_are_refused(truth):
         read(labels=0.9 * np.eye(5)[truth] + 0.02)
 
 
-def test_minus_one_as_a_class_gets_a_warning():
+def test_minus_one_and_one_are_two_classes(save):
+    logits = [[2, 0], [0, 2], [1, 0]]
     with pytest.warns(UqWarning, match="only -1 and 1"):
-        read([[2, 0], [0, 2]], labels=[-1, 1])
+        assert read(logits, labels=[-1, 1, -100]) == [0, 1, -100]
+    shards = [save(f"s{y}.npz", logits=logits, labels=[y] * 3) for y in (-1, 1)]
+    with pytest.warns(UqWarning, match="only -1 and 1"):
+        assert read(shards, join="samples") == [0, 0, 0, 1, 1, 1]
+    assert read(logits, labels=[-1, 1, 1], ignore_label=-1) == [-100, 1, 1]
+    assert read(logits, labels=[-1, 1, 0]) == [-1, 1, 0]
+    assert read(logits, labels=["-1", "b", "b"], class_names="a,b") == [-1, 1, 1]
 
 
 def test_labels_whose_ids_are_in_another_order(save, logits, truth):

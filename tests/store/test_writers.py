@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 from pathlib import Path
 
@@ -93,6 +94,22 @@ def test_text_formats_spell_what_is_not_finite_and_defuse_formulas():
     assert Path("o.csv").read_text().splitlines()[1] == "0,0,'=1+1,inf,nan"
     row = json.loads(Path("o.jsonl").read_text())
     assert (row["id"], row["epkl"], row["log_bayes_3"]) == ("=1+1", "inf", None)
+
+
+@pytest.mark.parametrize(
+    ("terminal", "raw_text", "expected"),
+    [(False, False, "'-a\x1b[2J"), (False, True, "-a\x1b[2J"), (True, True, r"-a\x1b[2J")],
+)
+def test_text_in_csv(terminal, raw_text, expected):
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    columns = {"index": np.arange(2), "id": np.array(["-a\x1b[2J", 'b,"c"'])}
+    ROW_WRITERS["csv"](stream, [columns], Header("logits", 2, 2), raw_text)
+    assert [row[1] for row in csv.reader(stream.getvalue().splitlines())] == [
+        "id",
+        expected,
+        'b,"c"',
+    ]
 
 
 @pytest.mark.parametrize("form", ROW_WRITERS)

@@ -1,7 +1,7 @@
 """`uq inspect`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import typer
@@ -52,6 +52,10 @@ def inspect(
         Console().print(table)
 
 
+def _listed(items: Sequence[object]) -> str:
+    return listed(items, quote="") or "none"
+
+
 # A title, what was found, and the options that would change it.
 Line = tuple[str, str, str]
 
@@ -70,7 +74,7 @@ def _run_lines(found: dict[str, Any]) -> Iterator[Line]:
 
 def _file_lines(file: dict[str, Any], kind: str) -> Iterator[Line]:
     yield "file", f"{file['path']} ({file['format']})", ""
-    what = listed(file["columns"] or [file["key"]])
+    what = _listed(file["columns"]) if file["columns"] else f"'{file['key']}'"
     title = "columns" if file["columns"] else "array"
     yield title, f"{what}: {file['dtype']} {tuple(file['shape'])}", "--key"
     why = file["kind_from"]
@@ -78,7 +82,7 @@ def _file_lines(file: dict[str, Any], kind: str) -> Iterator[Line]:
     binary = "; one value per sample, for class 1 of 2" if file["binary"] else ""
     yield "axes", f"{file['axes']}, from {file['axes_from']}{binary}", "--axes"
     if file["unused"]:
-        yield "not used", listed(file["unused"]), ""
+        yield "not used", _listed(file["unused"]), ""
 
 
 def _lines(found: dict[str, Any]) -> Iterator[Line]:
@@ -92,7 +96,7 @@ def _lines(found: dict[str, Any]) -> Iterator[Line]:
     yield "read as", found["reading"], ""
     yield "values", f"{float(found['min']):.4g} to {float(found['max']):.4g}, all valid", ""
     if prior := found["prior"]:
-        yield "prior", listed([f"{p:g}" for p in short_prior(tuple(prior))]), "--prior"
+        yield "prior", _listed([f"{p:g}" for p in short_prior(tuple(prior))]), "--prior"
     yield "set", found["set"] or "not named", ""
     if labels := found["labels_from"]:
         counts = f"{found['labelled']:,} labelled, {found['unlabelled']:,} unlabelled"
@@ -103,6 +107,6 @@ def _lines(found: dict[str, Any]) -> Iterator[Line]:
     if found["padding"]:
         yield "padding", f"{found['padding']:,} tokens or pixels", "--ignore-label"
     yield "ids", "yes" if found["ids"] else "none", ""
-    yield "class names", listed(found["class_names"] or ()) or "none", "--class-names"
-    yield "own scores", listed(found["scores"]) or "none", ""
+    yield "class names", _listed(found["class_names"] or ()), "--class-names"
+    yield "own scores", _listed(found["scores"]), ""
     yield "data", found["data"], ""

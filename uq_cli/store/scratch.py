@@ -34,7 +34,7 @@ class Scratch:
 
     def __init__(self, room: float, folder: Path | None = None) -> None:
         self._room, self._folder, self._end = room, folder, 0
-        self._file = tempfile.SpooledTemporaryFile(dir=folder)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(dir=str(folder) if folder else None)  # noqa: SIM115
         self._lock = threading.Lock()
         weakref.finalize(self, _discard, self._file)
 

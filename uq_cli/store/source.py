@@ -26,6 +26,7 @@ from uq_cli.store.shards import Shards
 from uq_cli.store.verify.agreement import check_agree, first_difference
 from uq_cli.store.verify.checks import check_limits
 from uq_cli.store.verify.doubts import warn_of_doubts
+from uq_cli.text import listed
 
 _BLOCK = 1 << 20
 _ADVICE = (
@@ -100,8 +101,7 @@ class Source:
         self.parts, self._reading = parts, reading
         self.reopen = reopen  # None for arrays and stdin, which no other process can read.
         self.memory = reading.options.memory  # The budget of the whole run, in bytes.
-        names = [part.name for part in parts]
-        self.name = ", ".join(names if len(names) <= 4 else [names[0], "...", names[-1]])
+        self.name = listed([part.name for part in parts], 4, quote="")
         self.is_sharded = reading.options.join == "samples" and len(parts) > 1
         members: list[Part | Shards] = [*parts]
         if self.is_sharded:

@@ -15,6 +15,8 @@ from uq_cli.backend import HostArray
 from uq_cli.spec import UqError, warn
 from uq_cli.store.formats.container import LONE, Container, Stored
 
+_CHUNK_NAME = re.compile(r"c?[\d.]*\d|c")
+
 
 class Zarr(Container):
     format = "Zarr"
@@ -22,6 +24,7 @@ class Zarr(Container):
     def __init__(self, path: Path, name: str) -> None:
         super().__init__(name)
         self._path = path.absolute()
+        self._checked: set[str] = set()
         try:
             import zarr
         except ImportError as error:
@@ -48,6 +51,10 @@ class Zarr(Container):
                     f"{self.name}: '{key}' holds pickled Python objects, which uq never loads. "
                     "Save it with another codec."
                 )
+            last_codec = repr(array.compressors[-1:])
+            if "Blosc" in last_codec and not array.shards and key not in self._checked:
+                _check_blosc_sizes(self._path / array.path)
+                self._checked.add(key)
             return _Array(array, self._path, f"{self.name}: '{key}'")
 
     def attribute(self, key: str, owner: str) -> object | None:
@@ -55,6 +62,15 @@ class Zarr(Container):
 
     def close(self) -> None:
         self._store.close()  # Zarr opens it again at the next read.
+
+
+def _check_blosc_sizes(folder: Path) -> None:
+    """Blosc reads a truncated chunk as other values. Bytes 12 to 15 give its true size."""
+    for path in folder.rglob("*"):
+        if _CHUNK_NAME.fullmatch(path.name) and path.is_file():
+            with path.open("rb") as file:
+                if path.stat().st_size < max(16, int.from_bytes(file.read(16)[12:], "little")):
+                    raise EOFError(f"its chunk {path.relative_to(folder)} ends early")
 
 
 class _Array(Stored):
@@ -76,7 +92,7 @@ class _Array(Stored):
                 prefix = f"{self._array.path}/".lstrip("/")
                 records = {name for name in archive.namelist() if name.startswith(prefix)}
             files = [name.rpartition("/")[2] for name in records]
-        return sum(bool(re.fullmatch(r"c?[\d.]*\d|c", file)) for file in files)
+        return sum(bool(_CHUNK_NAME.fullmatch(file)) for file in files)
 
     def gap(self) -> str | None:
         sizes = zip(self.shape, self._array.shards or self._array.chunks, strict=True)

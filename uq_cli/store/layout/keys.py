@@ -60,6 +60,7 @@ def _in_table(table: TextTable, key: str | None, reading: Reading) -> OutputArra
         table_outputs.chosen(table, key) if key else table_outputs.likely(table, reading.labels_key)
     )
     kind, class_names = table_outputs.describe(table, titles)
+    # Not `listed`: this is the field "key" of `uq inspect --format json`.
     shown = ",".join(titles if len(titles) <= 6 else [*titles[:2], "...", titles[-1]])
     stored = table.columns(titles)
     return OutputArray(table, shown, stored, table.name, kind, bool(key), titles, class_names)

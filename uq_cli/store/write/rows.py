@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
@@ -11,7 +10,7 @@ import orjson
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import Header
-from uq_cli.text import csv_text, json_number, printable
+from uq_cli.text import csv_quoted, csv_text, json_number, printable
 
 Chunk = dict[str, HostArray]
 
@@ -40,7 +39,7 @@ def write_csv(
     stream: TextIO, chunks: Iterable[Chunk], header: Header, raw_text: bool = False
 ) -> None:
     """`raw_text` leaves out the apostrophe that stops a spreadsheet running text as a formula."""
-    quote, on_terminal = _quoted if raw_text else csv_text, stream.isatty()
+    quote, on_terminal = csv_quoted if raw_text else csv_text, stream.isatty()
 
     def field(text: str) -> str:
         return quote(printable(text) if on_terminal else text)
@@ -55,10 +54,6 @@ def write_csv(
             else:
                 fields += [map(field, map(str, values.tolist())) for values in run]
         stream.write("\n".join([*map(",".join, zip(*fields, strict=True)), ""]))
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
 
 
 def write_jsonl(
