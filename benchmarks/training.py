@@ -17,11 +17,11 @@ from timing import fastest, processor
 from torch.nn import functional
 
 import uq_cli
+from uq_cli.train.batches import Batches, Device
 from uq_cli.train.data.samples import Samples, numbered
-from uq_cli.train.feed import Feed
 from uq_cli.train.loop import Trainer, make_optimizer
 from uq_cli.train.network import Network
-from uq_cli.train.settings import DataChoice, Intake, Objective, Recipe, Settings
+from uq_cli.train.settings import DataChoice, InputSpec, Objective, Recipe, Settings
 
 OWN_SCORE = {"ensemble": "epkl", "f-edl": "variance", "natpn": "neg_log_density"}
 
@@ -95,18 +95,18 @@ def step(_: Path) -> None:
             rng.integers(256, size=(rows, *shape), dtype=np.uint8),
             rng.integers(10, size=rows),
         )
-        recipe, intake = (
+        recipe, input_spec = (
             Recipe(model, batch_size=size),
-            Intake(shape, True, (0.5,), (0.3,), numbered(10), ""),
+            InputSpec(shape, True, (0.5,), (0.3,), numbered(10), ""),
         )
         settings = Settings(
-            DataChoice(""), Objective("ensemble", "log"), recipe, intake, (), 1, 1, 0
+            DataChoice(""), Objective("ensemble", "log"), recipe, input_spec, (), 1, 1, 0
         )
-        feed = Feed(Samples(images.__getitem__, rows, labels, array=images), device)
+        batches = Batches(Samples(images.__getitem__, rows, labels, array=images), Device(device))
         ours, theirs = Network(settings, device), Network(settings, device)
-        trainer = Trainer(ours, make_optimizer(ours, recipe), recipe, feed, None, None)
+        trainer = Trainer(ours, make_optimizer(ours, recipe), recipe, batches, None, None)
         x = (torch.tensor(images, device=device) / 255 - 0.5) / 0.3
-        bare = partial(bare_epoch, theirs, make_optimizer(theirs, recipe), x, feed.labels, size)
+        bare = partial(bare_epoch, theirs, make_optimizer(theirs, recipe), x, batches.labels, size)
         seconds = fastest(
             {"uq": partial(trainer.run_epoch, 1, 0, lambda *_: None), "bare": bare}, 15
         )

@@ -10,6 +10,7 @@ from torch.nn.functional import softplus
 
 from uq_cli.train.choose import choose_objective
 from uq_cli.train.methods import METHODS, evidence, natpn
+from uq_cli.train.options import TrainOptions
 
 
 def double(values):
@@ -20,7 +21,9 @@ Z, LABELS = double([[2, -1, 0.5], [-0.5, 0.25, 1.5]]), torch.tensor([0, 1])
 
 
 def method(name, features=2, **options):
-    return METHODS[name](features, 3, choose_objective(name, "", 3, 30, options)).double()
+    return METHODS[name](
+        features, 3, choose_objective(name, "", 3, 30, TrainOptions(**options))
+    ).double()
 
 
 def close(found, *expected, tolerance=1e-11):

@@ -11,6 +11,7 @@ from uq_cli.train.augment import augment
 from uq_cli.train.backbones import make_backbone
 from uq_cli.train.choose import choose_objective, choose_recipe
 from uq_cli.train.loop import learning_rate
+from uq_cli.train.options import TrainOptions
 
 CIFAR = (3, 32, 32)
 
@@ -47,7 +48,9 @@ def test_rotation_stays_within_15_degrees():
 
 
 def test_the_papers_recipes():
-    edl, risk = (choose_recipe(method, "cifar10", CIFAR, {}) for method in ("vi-edl", "ensemble"))
+    edl, risk = (
+        choose_recipe(method, "cifar10", CIFAR, TrainOptions()) for method in ("vi-edl", "ensemble")
+    )
     assert (edl.model, edl.optimizer, edl.lr, edl.batch_size, edl.epochs) == (
         "resnet18",
         "adam",
@@ -62,7 +65,7 @@ def test_the_papers_recipes():
         200,
     )
     assert [learning_rate(risk, epoch, 1) for epoch in (1, 101)] == approx([0.1, 0.05])
-    steps = choose_recipe("ensemble", "cifar100", CIFAR, {})
+    steps = choose_recipe("ensemble", "cifar100", CIFAR, TrainOptions())
     rates = [learning_rate(steps, epoch, 0.5) for epoch in (1, 2, 60, 61, 121, 161)]
     assert rates == approx([0.05, 0.1, 0.1, 0.02, 0.004, 0.0008])
 
@@ -76,5 +79,5 @@ def test_the_papers_recipes():
     ],
 )
 def test_default_beta_and_warmup(family, classes, epochs, expected):
-    objective = choose_objective("vi-edl", family, classes, epochs, {})
+    objective = choose_objective("vi-edl", family, classes, epochs, TrainOptions())
     assert (objective.beta, objective.warmup) == expected

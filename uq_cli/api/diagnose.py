@@ -1,11 +1,9 @@
 """The diagnostics of VI-EDL's generalisation bound, which `fit` measured and saved."""
 
-import json
 import statistics
 from pathlib import Path
 
 from uq_cli.options import PathLike
-from uq_cli.spec import FILE_FORMAT, UqError
 
 
 def diagnose(run: PathLike) -> dict[str, float | None]:
@@ -16,23 +14,18 @@ def diagnose(run: PathLike) -> dict[str, float | None]:
 
         >>> uq_cli.diagnose("runs/1")["loss_gap"]
     """
-    if not (Path(run) / "run.json").is_file():
-        raise UqError(f"{run}: there is no run.json. Name a folder that `uq train` made.")
-    path = Path(run) / "diagnostics.json"
-    if not path.exists():
+    from uq_cli.train.folder import Folder
+
+    folder = Folder(Path(run))
+    folder.check_is_run()
+    if not folder.diagnostics.exists():
         return {}
-    try:
-        record = json.loads(path.read_bytes())
-        if record["uq_format"] > FILE_FORMAT:
-            raise UqError(f"{path}: it has uq_format {record['uq_format']}. Upgrade uq.")
-        figures: dict[str, float | None] = {"train_samples": int(record["train_samples"])}
-        for name in record["runs"][0]:
-            values = [each[name] for each in record["runs"]]
-            figures[name] = None if None in values else statistics.fmean(values)
-            if len(values) > 1:
-                figures[f"{name}_std"] = None if None in values else statistics.stdev(values)
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise UqError(
-            f"{path}: it is damaged ({error!r}). `uq train` with --resume writes it again."
-        ) from error
+    record = folder.read_diagnostics()
+    figures: dict[str, float | None] = {"train_samples": record.train_samples}
+    for name in record.runs[0]:
+        values = [value for each in record.runs if (value := each[name]) is not None]
+        all_finite = len(values) == len(record.runs)
+        figures[name] = statistics.fmean(values) if all_finite else None
+        if len(record.runs) > 1:
+            figures[f"{name}_std"] = statistics.stdev(values) if all_finite else None
     return figures

@@ -1,23 +1,28 @@
-"""A finished run's outputs on more data."""
+"""`predict`: save a finished run's outputs on more data."""
 
 import dataclasses
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from uq_cli.options import PathLike
-from uq_cli.pipeline.training import check_model_is_named, data_folder, device_for, distinct, listed
-from uq_cli.spec import Monitor, UqError, unknown
+import msgspec
+
+from uq_cli.options import PathLike, takes
+from uq_cli.pipeline.training import DEVICE, CallOptions, distinct, torch_session
+from uq_cli.spec import UqError, unknown
 from uq_cli.store.write.atomic import check_output, writing
 from uq_cli.text import count
+from uq_cli.text import split as split_names
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader
 from uq_cli.train.export import KEEPABLE, Exporter
 from uq_cli.train.folder import Folder
+from uq_cli.train.options import PREDICTING, TrainOptions, as_list
 
 _SPLITS = ("test", "val", "train")
 
 
+@takes(PREDICTING | DEVICE, build=CallOptions.of)
 def predict(
     run: PathLike,
     data: PathLike | Sequence[PathLike],
@@ -28,25 +33,23 @@ def predict(
     overwrite: bool = False,
     model: str | None = None,
     data_dir: PathLike | None = None,
-    device: str = "auto",
-    threads: int | None = None,
-    monitor: Monitor | None = None,
+    options: CallOptions,
 ) -> list[Path]:
-    """Save a run's outputs on each data set, as `uq predict` does. Gives the files.
+    """Save a run's outputs on each data set, as `uq predict` does. Returns the files.
 
     They go into the run's folder, or into `out`: another folder, or for one set an `.h5` file.
     `keep` adds the backbone's `features`, or the `inputs` before normalisation.
     """
-    monitor, folder = monitor or Monitor(), Folder(Path(run))
-    settings, _ = folder.read_record()
-    check_model_is_named(folder, settings, model)
+    monitor, folder = options.monitor, Folder(Path(run))
+    settings, trained_with = folder.read_record()
+    batch_size = TrainOptions(**options.training).batch_size or trained_with.get("batch_size")
+    folder.check_model_is_named(settings, model)
     if model:
-        settings = dataclasses.replace(
-            settings, recipe=dataclasses.replace(settings.recipe, model=model)
-        )
+        recipe = dataclasses.replace(settings.recipe, model=model)
+        settings = msgspec.structs.replace(settings, recipe=recipe)
     if split not in _SPLITS:
         raise unknown("split", split, _SPLITS)
-    kept = [name.strip() for text in listed(keep or ()) for name in text.split(",")]
+    kept = split_names(keep or ())
     for key in kept:
         if key not in KEEPABLE:
             raise unknown("array to keep", key, KEEPABLE)
@@ -57,22 +60,25 @@ def predict(
             "Finish it with `uq train` and --resume."
         )
     with ExitStack() as resources:
-        loader = Loader(data_folder(data_dir), resources, monitor)
+        loader = Loader.of(data_dir, resources, monitor)
         trained = settings.data.name
         names = [
-            name for text in listed(data) for name in parse_sets(text, trained, loader.data_dir)
+            name for text in as_list(data) for name in parse_sets(text, trained, loader.data_dir)
         ]
-        titles = distinct(name.title + f"_{split}" * (split != "test") for name in names)
+        suffix = "" if split == "test" else f"_{split}"
+        titles = distinct(name.title + suffix for name in names)
         paths = _paths(Path(run if out is None else out), titles)
         for path in (path for path in paths if path.parent.exists()):
             check_output(path, [".h5", ".hdf5"], [Path(name.base) for name in names])
             if path.exists() and not overwrite:
                 raise UqError(f"{path} exists already. Give --overwrite, or choose another --out.")
-        torch_device = resources.enter_context(device_for(device, threads, SetName(trained)))
-        sets = [loader.other_set(name, settings.data, settings.intake, split) for name in names]
+        device = resources.enter_context(
+            torch_session(options.engine, SetName(trained), batch_size)
+        )
+        sets = [loader.other_set(name, settings.data, settings.input_spec, split) for name in names]
         if "inputs" in kept and any(samples.array is None for samples in sets):
             raise UqError("--keep inputs: a set is over 2 GiB. Leave it out, or split the set.")
-        exporter = Exporter(folder, settings, members, torch_device, monitor, kept)
+        exporter = Exporter(folder, settings, members, device, monitor, kept)
         for path, title, samples in zip(paths, titles, sets, strict=True):
             with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,9 +7,10 @@ import typer
 from uq_cli.cli import options
 from uq_cli.cli.options import option
 from uq_cli.cli.session import session
+from uq_cli.train.options import PREDICTING
 
 
-@options.taking(options.DEVICE)
+@options.taking(PREDICTING, options.DEVICE)
 def predict(
     context: typer.Context,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A folder that `uq train` made.")],
@@ -32,7 +33,7 @@ def predict(
     overwrite: options.Overwrite = False,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="Repeat it if the run used your own."),
+        typer.Option("--model", metavar="MODEL", help="Needed again if it was your own code."),
     ] = None,
     quiet: options.Quiet = False,
 ) -> None:

@@ -1,48 +1,100 @@
-"""What `fit` and `predict` share."""
+"""The steps of `fit` and `predict` that come before any network runs."""
 
 import math
-import os
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from uq_cli.engine.plan import choose_gpu
-from uq_cli.options import EngineOptions, PathLike
-from uq_cli.spec import UqError
-from uq_cli.train.backbones import is_users_own
-from uq_cli.train.data.names import SetName
-from uq_cli.train.folder import Folder
-from uq_cli.train.members import torch_session
+from uq_cli.options import EngineOptions, Options, fields_of
+from uq_cli.spec import Monitor, UqError
+from uq_cli.train.batches import EVAL_BATCH, Device
+from uq_cli.train.checkpoint import is_out_of_memory
+from uq_cli.train.data.names import SetName, parse_sets
+from uq_cli.train.data.prepare import Loader, TrainingData
+from uq_cli.train.data.samples import Samples
+from uq_cli.train.options import TrainOptions, given_options
 from uq_cli.train.settings import Settings
 
+DEVICE = fields_of(EngineOptions, without=["fuse", "scheduler"])
+_DIGITS_OOD = ("photos", "noise:5")
 
-def device_for(
-    device: str, threads: int | None, data: SetName
-) -> AbstractContextManager[torch.device]:
-    engine = EngineOptions(device, threads)
+
+@dataclass(frozen=True)
+class CallOptions:
+    training: dict[str, Any]  # Only those that were given: a resumed run supplies the others.
+    engine: EngineOptions
+    monitor: Monitor
+
+    @staticmethod
+    def of(keywords: Mapping[str, Any]) -> "CallOptions":
+        shared = Options.of({name: keywords.get(name) for name in (*DEVICE, "monitor")})
+        return CallOptions(given_options(keywords), shared.engine, shared.monitor)
+
+
+@contextmanager
+def torch_session(engine: EngineOptions, data: SetName, batch_size: int | None) -> Iterator[Device]:
+    """Choose the device and set torch up. Its settings and generators are restored afterwards."""
     # Only on digits is the CPU done before CUDA has started.
     gpu = choose_gpu(engine.device, 0 if data.base == "digits" else math.inf)
+    cudnn, threads = torch.backends.cudnn, torch.get_num_threads()
+    before = cudnn.benchmark, cudnn.allow_tf32
     # torch's own default follows OMP_NUM_THREADS. With more threads than free cores it crawls.
-    return torch_session(gpu, engine.threads or torch.get_num_threads())
+    torch.set_num_threads(engine.threads or threads)
+    # TF32 convolutions keep three digits, too few for outputs that will be scored.
+    cudnn.benchmark, cudnn.allow_tf32 = True, False
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count()) if gpu else []):
+            yield Device(torch.device(gpu or "cpu"), min(batch_size or EVAL_BATCH, EVAL_BATCH))
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UqError(
+            f"out of memory on {gpu or 'the CPU'}. Free some and try again, or lower --batch-size. "
+            "Training can --resume only with the batch size that it started with."
+        ) from error
+    finally:
+        torch.set_num_threads(threads)
+        cudnn.benchmark, cudnn.allow_tf32 = before
 
 
-def data_folder(data_dir: PathLike | None) -> Path | None:
-    folder = None if data_dir is None else Path(data_dir).expanduser()
-    if folder and not folder.is_dir():
-        raise UqError(f"{data_dir}: no such folder. Check --data-dir.")
-    return folder
+def parse_data(options: TrainOptions, data_dir: Path | None) -> tuple[SetName, list[SetName]]:
+    """The set to train on, and the OOD sets."""
+    name = parse_sets(options.data, None, data_dir)[0]
+    if name.shift or name.severity:
+        raise UqError(
+            f"--data {options.data}: shifted sets are for --ood and `uq predict`, not training."
+        )
+    default = _DIGITS_OOD if name.base == "digits" else ()
+    texts = default if options.ood is None else options.ood
+    oods = [ood for text in texts for ood in parse_sets(text, name.base, data_dir)]
+    return name, list(dict.fromkeys(oods))
 
 
-def listed(names: PathLike | Sequence[PathLike]) -> list[str]:
-    return [
-        os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names)
+def output_sets(
+    name: SetName, oods: list[SetName], data: TrainingData, settings: Settings, loader: Loader
+) -> tuple[dict[str, Samples], str | None, tuple[str, ...]]:
+    """The sets to save outputs on, by title; the validation set's title; and the OOD sets'."""
+    val = f"{name.title}_val"
+    candidates = [
+        (name.title, False, data.test),
+        (val, False, data.val),
+        (f"{name.title}_held_out", True, data.held_out),
+        (f"{name.title}_held_out_val", False, data.held_out_val),
+        *((o.title, True, loader.other_set(o, settings.data, data.input_spec)) for o in oods),
     ]
+    titles, is_ood, samples = zip(*(each for each in candidates if each[2]), strict=True)
+    sets = dict(zip(distinct(titles), samples, strict=True))
+    ood_titles = tuple(title for title, ood in zip(sets, is_ood, strict=True) if ood)
+    return sets, val if data.val else None, ood_titles
 
 
 def distinct(titles: Iterable[str]) -> list[str]:
-    """Numbers any repeats: data, data_2."""
+    """The titles, with repeats numbered: data, data_2."""
     names: list[str] = []
     for title in titles:
         name, number = title, 1
@@ -51,13 +103,3 @@ def distinct(titles: Iterable[str]) -> list[str]:
             name = f"{title}_{number}"
         names.append(name)
     return names
-
-
-def check_model_is_named(folder: Folder, settings: Settings, model: str | None) -> None:
-    """A run may come from anywhere, so uq imports only a module that the user names."""
-    saved = settings.recipe.model
-    if is_users_own(saved) and model is None:
-        raise UqError(
-            f"{folder.path}: its model is the code {saved}, which uq runs only when you name it. "
-            "If you trust it, repeat it with --model."
-        )

@@ -13,7 +13,7 @@ _MOST_DEGREES = 15
 
 
 def augment(images: Tensor, steps: tuple[str, ...]) -> Tensor:
-    """Draws from torch's global generator. Pixels from outside the image are black."""
+    """Apply the `steps`, using torch's global generator. Pixels from outside are black."""
     count, channels, height, width = images.shape
     device = images.device
     if "crop" in steps:

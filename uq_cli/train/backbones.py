@@ -10,6 +10,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from uq_cli.spec import UqError, unknown
+from uq_cli.train.settings import is_custom_model
 
 Shape = tuple[int, ...]
 
@@ -65,12 +66,8 @@ def resnet18(shape: Shape) -> nn.Module:
 BACKBONES: dict[str, Callable[[Shape], nn.Module]] = {"mlp": mlp, "cnn": cnn, "resnet18": resnet18}
 
 
-def is_users_own(model: str) -> bool:
-    return ":" in model
-
-
 def make_backbone(model: str, shape: Shape) -> nn.Module:
-    if is_users_own(model):
+    if is_custom_model(model):
         return _from_factory(model, shape)
     if model not in BACKBONES:
         advice = f"Choose from {', '.join(BACKBONES)}, or give package.module:factory."
@@ -95,5 +92,7 @@ def _from_factory(model: str, shape: Shape) -> nn.Module:
             "imported from here, and that takes the input shape or nothing."
         ) from error
     if not isinstance(backbone, nn.Module):
-        raise UqError(f"--model {model}: it gave a {type(backbone).__name__}. Return an nn.Module.")
+        raise UqError(
+            f"--model {model}: it returned a {type(backbone).__name__}. Return an nn.Module."
+        )
     return backbone

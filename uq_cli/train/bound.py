@@ -1,45 +1,41 @@
 """Measures what VI-EDL's generalisation bound depends on. Its constant is not known."""
 
-import json
 import math
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uq_cli.spec import FILE_FORMAT
-from uq_cli.store.write.atomic import replacing
 from uq_cli.train import checkpoint
+from uq_cli.train.batches import Batches, Device
 from uq_cli.train.data.prepare import TrainingData
-from uq_cli.train.feed import Feed
 from uq_cli.train.folder import Folder
-from uq_cli.train.loop import EVAL_BATCH
 from uq_cli.train.methods.evidence import CosineHead, Evidential, expected_error
 from uq_cli.train.network import Network
 from uq_cli.train.settings import Settings
 
 
 def write_diagnostics(
-    folder: Folder, settings: Settings, data: TrainingData, device: torch.device
+    folder: Folder, settings: Settings, data: TrainingData, device: Device
 ) -> None:
-    """One record a run, for the methods with softplus evidence, which are the bound's subject."""
-    network = Network(settings, device).eval()
+    """Write one record per run. The bound applies only to methods with softplus evidence."""
+    network = Network(settings, device.torch).eval()
     if not isinstance(network.method, Evidential):
         return
-    train, test, runs = Feed(data.train, device), Feed(data.test, device), []
+    train, test, runs = Batches(data.train, device), Batches(data.test, device), []
     for run in range(settings.runs):
         checkpoint.load(folder.weights(run, 0), network)
         with torch.no_grad():
             figures = _diagnostics(network, network.method, train, test)
         runs.append({name: x if math.isfinite(x) else None for name, x in figures.items()})
-    record = {"uq_format": FILE_FORMAT, "train_samples": train.count, "runs": runs}
-    with replacing(folder.diagnostics) as temporary:
-        temporary.write_text(json.dumps(record, indent=1) + "\n")
+    folder.write_diagnostics(train.count, runs)
 
 
-def _diagnostics(network: Network, method: Evidential, train: Feed, test: Feed) -> dict[str, float]:
-    input_norm, feature_norm, evidence, train_loss = _survey(network, method, train)
-    test_loss, prior = _survey(network, method, test)[-1], method.prior.sum()
+def _diagnostics(
+    network: Network, method: Evidential, train: Batches, test: Batches
+) -> dict[str, float]:
+    input_norm, feature_norm, evidence, train_loss = _measure(network, method, train)
+    test_loss, prior = _measure(network, method, test)[-1], method.prior.sum()
     layers = [m for m in network.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
     norms = [torch.linalg.matrix_norm(layer.weight.flatten(1).double(), 2) for layer in layers]
     log_norms = sum((norm.log() for norm in norms), prior.new_zeros(()))
@@ -63,12 +59,12 @@ def _diagnostics(network: Network, method: Evidential, train: Feed, test: Feed) 
     return {name: float(value) for name, value in figures.items()}
 
 
-def _survey(network: Network, method: Evidential, feed: Feed) -> tuple[Tensor, ...]:
-    """The largest input norm, feature norm and total evidence, and the mean of SQ + VAR."""
-    assert feed.labels is not None
+def _measure(network: Network, method: Evidential, batches: Batches) -> tuple[Tensor, ...]:
+    """The largest input norm, feature norm and total evidence, and the mean squared error."""
+    assert batches.labels is not None
     largest, losses = [], []
-    for rows, batch in feed.in_order(EVAL_BATCH):
-        features, labels = network.features(batch), feed.labels[rows]
+    for rows, batch in batches.in_order():
+        features, labels = network.features(batch), batches.labels[rows]
         outputs, known = method(features), labels >= 0
         sizes = (
             network.normalised(batch).flatten(1).double().norm(dim=1),

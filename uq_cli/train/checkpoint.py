@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from uq_cli.train.loop import Epoch
 from uq_cli.train.network import Network
 
 _OPTIMIZER, _BACKBONE = "optimizer/", "backbone."
+_READ_ERRORS = (OSError, KeyError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError)
 
 
 def save(
@@ -49,7 +51,7 @@ def load(path: Path, network: Network, optimizer: torch.optim.Optimizer | None =
             _, number, name = key.split("/")
             value, parameter = tensors[key], parameters[int(number)]
             if value.shape == parameter.shape:
-                # A fused step walks memory in order, so a moment needs its parameter's layout.
+                # A fused optimizer needs its state in the same memory layout as the parameter.
                 value = torch.empty_like(parameter).copy_(value)
             saved["state"].setdefault(int(number), {})[name] = value
         optimizer.load_state_dict(saved)
@@ -68,20 +70,21 @@ def read_curve(path: Path) -> list[Epoch]:
         return [Epoch(**epoch) for epoch in json.loads(file.metadata()["curve"])]
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """By its text too: torch's CPU allocator and `load_state_dict` raise plain RuntimeErrors."""
+    says_so = re.search("out of memory|allocate memory", str(error)) is not None
+    return says_so or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (
-        OSError,
-        KeyError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-        safetensors.SafetensorError,
-    ) as error:
+    except _READ_ERRORS as error:
+        if is_out_of_memory(error):
+            raise MemoryError(path) from error
         cause = " ".join(str(error).split())[:200]
         raise UqError(
-            f"{path}: it is damaged, or is not of this run's model ({cause}). "
+            f"{path}: it is damaged, or belongs to another model ({cause}). "
             "Restore it, or delete it and train that network again with --resume."
         ) from error

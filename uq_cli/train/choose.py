@@ -1,21 +1,32 @@
-"""From the options that the user gave, and the data set's defaults, to a run's settings."""
+"""Combines the user's options with the defaults of the data set and the method."""
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from uq_cli.spec import UqError, unknown
 from uq_cli.store.verify.checks import check_prior
 from uq_cli.text import canonical
-from uq_cli.train.backbones import is_users_own
+from uq_cli.train.data.catalogue import NAMED
+from uq_cli.train.data.names import SetName
 from uq_cli.train.methods import METHODS
-from uq_cli.train.methods.evidence import COSINE_DEFAULTS, HEADS
+from uq_cli.train.methods.evidence import HEADS
 from uq_cli.train.methods.softmax import LOSSES
-from uq_cli.train.methods.vi_edl import COLLAPSE, ViEdl
-from uq_cli.train.settings import ENSEMBLE, Objective, Recipe
+from uq_cli.train.methods.vi_edl import COLLAPSE_LIMIT, ViEdl
+from uq_cli.train.options import EDL_ONLY, ENSEMBLE_ONLY, TrainOptions
+from uq_cli.train.settings import (
+    ENSEMBLE,
+    DataChoice,
+    InputSpec,
+    Objective,
+    Recipe,
+    Settings,
+    is_custom_model,
+)
 
 _KINDS = (ENSEMBLE, "edl")
+_COSINE_ONLY = ("scale", "margin")
 _SMALL_MLP = Recipe("mlp", batch_size=64)
 # On digits, VI-EDL's vacuity fails on photos for some seeds with the MLP or with fewer steps.
 _TINY_IMAGES = Recipe("cnn", batch_size=32)
@@ -24,62 +35,57 @@ _VI_EDL_PAPER = Recipe()
 _CROP_AND_FLIP = ("crop", "flip")
 _RISK_PAPER = Recipe("resnet18", 200, 128, 0.1, "sgd", 5e-4, "cosine", _CROP_AND_FLIP)
 
-# The lowest value of each numeric option, and whether that value itself is allowed.
-_BOUNDS = {
-    "members": (1, True),
-    "runs": (1, True),
-    "epochs": (1, True),
-    "batch_size": (2, True),
-    "lr": (0, False),
-    "seed": (0, True),
-    "val_size": (0, True),
-    "image_size": (1, True),
-    "beta": (0, True),
-    "warmup": (0, True),
-    "fisher": (0, True),
-    "scale": (0, False),
-    "margin": (-1, True),
-}
 
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def check_options(kind: str, options: Mapping[str, Any]) -> str:
-    """Refuse what is wrong whatever the data. Gives the method's name."""
+def choose_method(kind: str, options: TrainOptions, given: Collection[str]) -> str:
+    """The method's name. Unknown names, and `given` options that it does not use, are refused."""
     if kind not in _KINDS:
         raise unknown("kind of model", kind, _KINDS)
-    for name, (least, allowed) in _BOUNDS.items():
-        value = options.get(name)
-        if value is not None and not (least < value < math.inf or (allowed and value == least)):
-            bound = f"of {least} or more" if allowed else f"above {least}"
-            raise UqError(f"{flag(name)} is {value}. Give a finite number {bound}.")
-    rivals = [name for name in METHODS if name != ENSEMBLE]
-    choices = {"loss": list(LOSSES), "head": list(HEADS), "method": rivals, "recipe": list(_KINDS)}
+    evidential = [name for name in METHODS if name != ENSEMBLE]
+    choices = {"loss": [*LOSSES], "head": HEADS, "method": evidential, "recipe": _KINDS}
     for name, known in choices.items():
-        if name in options and _spelt(options[name]) not in known:
-            raise unknown(name, options[name], known)
-    method = ENSEMBLE if kind == ENSEMBLE else _spelt(options.get("method", ViEdl.name))
-    usable = {*METHODS[method].defaults, *(("members",) if kind == ENSEMBLE else ("method",))}
-    if _spelt(options.get("head", METHODS[method].defaults.get("head", ""))) == "cosine":
-        usable |= set(COSINE_DEFAULTS)
-    for name in ("members", *(field.name for field in dataclasses.fields(Objective))):
-        if name in options and name not in usable:
-            user = "a linear head" if name in COSINE_DEFAULTS and "head" in usable else method
-            raise UqError(f"{flag(name)} has no meaning for {user}. Leave it out.")
+        if name in given and _hyphenated(getattr(options, name)) not in known:
+            raise unknown(name, getattr(options, name), known)
+    method = ENSEMBLE if kind == ENSEMBLE else _hyphenated(options.method)
+    defaults = METHODS[method].defaults
+    usable = {*defaults, "members" if kind == ENSEMBLE else "method"}
+    if _hyphenated(options.head or str(defaults.get("head"))) == "cosine":
+        usable.update(_COSINE_ONLY)
+    for name in (*ENSEMBLE_ONLY, *EDL_ONLY):
+        if name in given and name not in usable:
+            what = "a linear head" if name in _COSINE_ONLY and "head" in usable else method
+            raise UqError(f"--{name} has no meaning for {what}. Leave it out.")
     return method
 
 
-def _spelt(name: str) -> str:
+def _hyphenated(name: str) -> str:
     return canonical(name).replace("_", "-")
 
 
+def _given(options: TrainOptions, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def choose_data(name: SetName, options: TrainOptions) -> DataChoice:
+    preset = NAMED[name.base].label_noise if name.family else None
+    noise = preset if options.label_noise is None else options.label_noise
+    return DataChoice(name.base, options.classes, noise, options.val_size, options.image_size)
+
+
+def choose_settings(
+    method: str, name: SetName, oods: list[SetName], spec: InputSpec, options: TrainOptions
+) -> Settings:
+    recipe = choose_recipe(method, name.family, spec.shape, options)
+    objective = choose_objective(method, name.family, len(spec.class_names), recipe.epochs, options)
+    data, ood = choose_data(name, options), tuple(map(str, oods))
+    members = options.members if method == ENSEMBLE else 1
+    return Settings(data, objective, recipe, spec, ood, members, options.runs, options.seed)
+
+
 def choose_recipe(
-    method: str, family: str, shape: tuple[int, ...], options: Mapping[str, Any]
+    method: str, family: str, shape: tuple[int, ...], options: TrainOptions
 ) -> Recipe:
     """`family` is the data set's name, or empty for the user's own."""
-    as_ensemble = _spelt(options.get("recipe", method)) == ENSEMBLE
+    as_ensemble = _hyphenated(options.recipe or method) == ENSEMBLE
     if len(shape) == 1:
         recipe = _SMALL_MLP
     elif math.prod(shape) <= 64:
@@ -98,31 +104,31 @@ def choose_recipe(
         )
     else:
         recipe = _RISK_PAPER
-    settable = ("model", "epochs", "batch_size", "lr", "pretrained")
-    given = {name: options[name] for name in settable if name in options}
-    if "model" in given and not is_users_own(given["model"]):
+    given = _given(options, ("model", "epochs", "batch_size", "lr", "pretrained"))
+    if "model" in given and not is_custom_model(given["model"]):
         given["model"] = canonical(given["model"]).replace("_", "")
     return dataclasses.replace(recipe, **given)
 
 
 def choose_objective(
-    method: str, family: str, classes: int, epochs: int, options: Mapping[str, Any]
+    method: str, family: str, classes: int, epochs: int, options: TrainOptions
 ) -> Objective:
     chosen = METHODS[method]
-    values: dict[str, Any] = {**chosen.defaults, **chosen.defaults_on.get(family, {})}
+    values: dict[str, Any] = {**chosen.defaults, **chosen.defaults_by_dataset.get(family, {})}
     if "warmup" in values:  # A short run must still reach the full penalty.
         values["warmup"] = min(values["warmup"], math.ceil(2 * epochs / 3))
-    if chosen is ViEdl and values["beta"] * classes > COLLAPSE:
+    if chosen is ViEdl and values["beta"] * classes > COLLAPSE_LIMIT:
         values["beta"] = 1 / classes
-    values |= {name: _spelt(options[name]) for name in ("head", "loss") if name in options}
-    values |= COSINE_DEFAULTS if values.get("head") == "cosine" else {}
-    values |= {n: float(options[n]) for n in ("beta", "scale", "margin", "fisher") if n in options}
-    values |= {name: options[name] for name in ("prior", "warmup") if name in options}
+    values |= _given(options, chosen.defaults)
+    values |= {name: _hyphenated(values[name]) for name in ("head", "loss") if name in values}
+    if values.get("head") == "cosine":
+        values |= _given(options, _COSINE_ONLY)
+    values |= {n: float(values[n]) for n in ("beta", "fisher", *_COSINE_ONLY) if n in values}
     if "prior" in values:
         values["prior"] = check_prior(method, values["prior"], classes)
         if min(values["prior"]) < chosen.least_prior:
             raise UqError(
-                f"{method}: the prior is {options['prior']}, but this method needs "
+                f"{method}: the prior is {options.prior}, but this method needs "
                 f"{chosen.least_prior:g} or more for each class. For less, use --method r-edl."
             )
     return Objective(method, **values)

@@ -1,20 +1,20 @@
-"""Runs a run's finished networks on a data set, and saves what they output."""
+"""Applies a run's finished networks to a data set, and saves their outputs."""
 
 import dataclasses
 import json
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 
 from uq_cli.spec import VERSION, Monitor
 from uq_cli.store.write.outputs import Piece, write_outputs
 from uq_cli.train import checkpoint
+from uq_cli.train.batches import Batches, Device
 from uq_cli.train.data.samples import Samples
-from uq_cli.train.feed import Feed
 from uq_cli.train.folder import Folder
-from uq_cli.train.loop import EVAL_BATCH
 from uq_cli.train.network import Network
 from uq_cli.train.settings import ENSEMBLE, Settings
 
@@ -26,7 +26,7 @@ class Exporter:
     folder: Folder
     settings: Settings
     members: Sequence[int]
-    device: torch.device
+    device: Device
     monitor: Monitor
     keep: Collection[str] = ()  # Any of `KEEPABLE`.
 
@@ -35,13 +35,13 @@ class Exporter:
         sizes = {"g": settings.runs} if settings.runs > 1 else {}
         sizes |= {"m": len(self.members)} if settings.objective.method == ENSEMBLE else {}
         arrays = {
-            "class_names": np.array(settings.intake.class_names),
+            "class_names": np.array(settings.input_spec.class_names),
             "prior": settings.objective.prior,
             "labels": samples.labels,
             "ids": samples.ids,
             "inputs": samples.array if "inputs" in self.keep else None,
         }
-        described = dataclasses.asdict(settings) | {"intake": settings.intake.digest}
+        described = msgspec.to_builtins(settings) | {"intake": settings.input_spec.digest}
         attributes = {
             "axes": "".join(sizes) + "nk",
             "set": name,
@@ -52,19 +52,19 @@ class Exporter:
         write_outputs(
             path,
             (*sizes.values(), samples.count),
-            self._pieces(name, Feed(samples, self.device), "".join(sizes)),
+            self._pieces(name, Batches(samples, self.device), "".join(sizes)),
             {key: np.asarray(value) for key, value in arrays.items() if value is not None},
             attributes,
         )
 
-    def _pieces(self, name: str, feed: Feed, axes: str) -> Iterator[Piece]:
-        network, done = Network(self.settings, self.device).eval(), 0
-        total = self.settings.runs * len(self.members) * feed.count
+    def _pieces(self, name: str, batches: Batches, axes: str) -> Iterator[Piece]:
+        network, done = Network(self.settings, self.device.torch).eval(), 0
+        total = self.settings.runs * len(self.members) * batches.count
         for run in range(self.settings.runs):
             for number, member in enumerate(self.members):
                 checkpoint.load(self.folder.weights(run, member), network)
                 place = tuple({"g": run, "m": number}[axis] for axis in axes)
-                for rows, inputs in feed.in_order(EVAL_BATCH):
+                for rows, inputs in batches.in_order():
                     with torch.no_grad():
                         features = network.features(inputs)
                         outputs = network.method(features)

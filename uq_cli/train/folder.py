@@ -1,48 +1,55 @@
-"""A run's folder: its settings, and where its weights, checkpoints and outputs go."""
+"""A run's folder: its files, and whether a job may start, join or replace the run in it."""
 
 import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 import filelock
 import h5py
+import msgspec
+import numpy as np
 
+from uq_cli.options import PathLike
 from uq_cli.spec import FILE_FORMAT, VERSION, UqError
-from uq_cli.store.write.atomic import replacing, writing
-from uq_cli.train.loop import derive_seed
-from uq_cli.train.settings import DataChoice, Intake, Objective, Recipe, Settings
+from uq_cli.store.write.atomic import check_output, replacing, writing
+from uq_cli.train.options import TRAINING, TrainOptions
+from uq_cli.train.settings import ENSEMBLE, InputSpec, Settings, is_custom_model
 
 _RUNS = Path("runs")
-_PARTS = {"data": DataChoice, "objective": Objective, "recipe": Recipe, "intake": Intake}
+Record = TypeVar("Record")
 
 
-def network_seed(settings: Settings, run: int, member: int) -> int:
-    return derive_seed(settings.seed, run, member)
+class _Versioned(msgspec.Struct):
+    uq_format: int
 
 
-def _numbered() -> list[int]:
-    return [int(path.name) for path in _RUNS.glob("*") if re.fullmatch("[0-9]+", path.name)]
+class _RunRecord(_Versioned):
+    uq: str
+    options: dict[str, Any]  # Only those that the user gave.
+    seeds: list[list[int]]
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        msgspec.convert(self.options, TrainOptions)
 
 
-def newest_folder() -> Path | None:
-    numbers = _numbered()
-    return _RUNS / str(max(numbers)) if numbers else None
+class Diagnostics(_Versioned):
+    train_samples: int
+    runs: Annotated[list[dict[str, float | None]], msgspec.Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        if any(run.keys() != self.runs[0].keys() for run in self.runs):
+            raise ValueError("its runs have different figures")
 
 
-def new_folder() -> Path:
-    with writing(_RUNS):
-        _RUNS.mkdir(exist_ok=True)
-        number = max(_numbered(), default=0)
-        while True:
-            number += 1
-            with suppress(FileExistsError):  # Another job took that number.
-                (_RUNS / str(number)).mkdir()
-                return _RUNS / str(number)
+def derive_seed(*numbers: int) -> int:
+    """Unrelated seeds for related numbers, so that seed 0's member 1 is not seed 1's member 0."""
+    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
 
 
 class Folder:
@@ -55,6 +62,11 @@ class Folder:
     def weights(self, run: int, member: int) -> Path:
         """A network is finished when this exists."""
         return self.path / "weights" / f"run{run}_member{member}.safetensors"
+
+    def matching_weights(self, run: int, member: int) -> Path:
+        """The weights with these numbers, which wrap around if there are fewer networks."""
+        settings, _ = self.read_record()
+        return self.weights(run % settings.runs, member % settings.members)
 
     def checkpoint(self, run: int, member: int) -> Path:
         return self.path / "checkpoints" / self.weights(run, member).name
@@ -70,7 +82,7 @@ class Folder:
 
     @contextmanager
     def lock(self, member: int | None = None) -> Iterator[None]:
-        """Wait for the files that jobs share, or claim a member that no other job is training."""
+        """Lock the files that jobs share, waiting if need be; or lock one member, if it is free."""
         name = "run" if member is None else f"member{member}"
         lock = filelock.FileLock(self.path / ".locks" / name, timeout=-1 if member is None else 0)
         with writing(self.path):
@@ -86,57 +98,96 @@ class Folder:
         finally:
             lock.release()
 
-    def write_record(self, settings: Settings, options: Mapping[str, object]) -> None:
-        seeds = [
-            [network_seed(settings, r, m) for m in range(settings.members)]
-            for r in range(settings.runs)
-        ]
-        record = {
-            "uq_format": FILE_FORMAT,
-            "uq": VERSION,
-            "options": options,
-            "seeds": seeds,
-            "settings": dataclasses.asdict(settings),
-        }
-        with replacing(self.record) as temporary:
-            temporary.write_text(json.dumps(record, indent=1) + "\n")
+    def claim(
+        self,
+        settings: Settings,
+        given: dict[str, Any],
+        sets: Collection[str],
+        inputs: list[Path],
+        resume: bool,
+        overwrite: bool,
+        member: int | None,
+    ) -> None:
+        """Join the run that is in the folder, or start one there."""
+        with self.lock():
+            for title in sets:
+                check_output(self.outputs(title), [".h5"], inputs)
+            if self.record.exists() and (resume or member is not None):
+                self._check_same(settings)
+                if member is not None and not resume and self._has_started(member):
+                    raise UqError(f"{self.path}: member {member} has been started. Add --resume.")
+                return
+            if (old := self._files_to_replace(sets)) and not overwrite:
+                raise UqError(
+                    f"{old[0]} exists already. Continue that run with --resume, replace it with "
+                    "--overwrite, or choose another --out."
+                )
+            with writing(self.path), ExitStack() as locks:
+                for number in range(settings.members):
+                    locks.enter_context(self.lock(number))
+                for path in old:
+                    path.unlink()
+            runs, members = range(settings.runs), range(settings.members)
+            seeds = [[derive_seed(settings.seed, r, m) for m in members] for r in runs]
+            given = given | {"data": settings.data.name, "ood": settings.ood}
+            _write_json(self.record, _RunRecord(FILE_FORMAT, VERSION, given, seeds, settings))
+
+    def resumed_options(self, kind: str, given: dict[str, Any]) -> dict[str, Any]:
+        """`given`, completed by the options that the run here was started with."""
+        if not self.record.exists():
+            return given
+        settings, earlier = self.read_record()
+        self.check_model_is_named(settings, given.get("model"))
+        if ((method := settings.objective.method) == ENSEMBLE) != (kind == ENSEMBLE):
+            raise UqError(f"{self.path}: the run there is {method}. Choose another --out.")
+        return {name: value for name, value in earlier.items() if name in TRAINING} | given
+
+    def check_model_is_named(self, settings: Settings, model: str | None) -> None:
+        """A run may come from anywhere, so uq imports only a module that the user names."""
+        if is_custom_model(saved := settings.recipe.model) and model is None:
+            raise UqError(
+                f"{self.path}: its model is the code {saved}, which uq runs only when you name it. "
+                "If you trust it, repeat it with --model."
+            )
+
+    def check_is_run(self) -> None:
+        if not self.record.is_file():
+            raise UqError(f"{self.path}: there is no run.json. Name a folder that `uq train` made.")
 
     def read_record(self) -> tuple[Settings, dict[str, Any]]:
         """The settings, and the options that the user gave."""
-        if not self.record.is_file():
-            raise UqError(f"{self.path}: there is no run.json. Name a folder that `uq train` made.")
-        try:
-            record = json.loads(self.record.read_bytes())
-            if record["uq_format"] > FILE_FORMAT:
-                raise UqError(f"{self.record}: it has uq_format {record['uq_format']}. Upgrade uq.")
-            fields = _frozen(record["settings"])
-            fields |= {name: part(**_frozen(fields[name])) for name, part in _PARTS.items()}
-            return Settings(**fields), dict(record["options"])
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UqError(f"{self.record}: it is damaged ({error!r}). Restore it.") from error
+        self.check_is_run()
+        record = _read_json(self.record, _RunRecord, "Restore it.")
+        return record.settings, record.options
 
-    def check_same(self, settings: Settings) -> None:
+    def read_diagnostics(self) -> Diagnostics:
+        return _read_json(self.diagnostics, Diagnostics, "`uq train` with --resume rewrites it.")
+
+    def write_diagnostics(self, train_samples: int, runs: list[dict[str, float | None]]) -> None:
+        _write_json(self.diagnostics, Diagnostics(FILE_FORMAT, train_samples, runs))
+
+    def _has_started(self, member: int) -> bool:
+        return self.weights(0, member).exists() or self.checkpoint(0, member).exists()
+
+    def _check_same(self, settings: Settings) -> None:
         before, now = _flat(self.read_record()[0]), _flat(settings)
-        changed = [name for name in now if before[name] != now[name]]
-        if not changed:
-            return
-        name = changed[0]
-        what = f"has {name.replace('_', '-')} {before[name]}, not {now[name]}"
-        if name in {field.name for field in dataclasses.fields(Intake)}:
-            what = "was trained on data that has since changed"
-        raise UqError(
-            f"{self.path}: the run there {what}. Keep its settings, or choose another --out."
-        )
+        for name in (name for name in now if before[name] != now[name]):
+            what = f"has {name.replace('_', '-')} {before[name]}, not {now[name]}"
+            if name in {field.name for field in dataclasses.fields(InputSpec)}:
+                what = "was trained on data that has since changed"
+            raise UqError(
+                f"{self.path}: the run there {what}. Keep its settings, or choose another --out."
+            )
 
-    def in_the_way(self, sets: Iterable[str]) -> list[Path]:
+    def _files_to_replace(self, sets: Iterable[str]) -> list[Path]:
         """The files of an earlier run here, and any others that a new run would replace."""
-        mine = [self.record, self.curves, self.diagnostics, *map(self.outputs, sets)]
+        paths = [self.record, self.curves, self.diagnostics, *map(self.outputs, sets)]
         if self.record.exists():
-            mine += filter(_is_run_output, self.path.glob("*.h5"))
+            paths += filter(_is_run_output, self.path.glob("*.h5"))
         networks = (
             self.path.glob(f"{f}/run*_member*.safetensors") for f in ("weights", "checkpoints")
         )
-        return [path for path in dict.fromkeys(itertools.chain(mine, *networks)) if path.exists()]
+        return [path for path in dict.fromkeys(itertools.chain(paths, *networks)) if path.exists()]
 
 
 def _is_run_output(path: Path) -> bool:
@@ -145,12 +196,73 @@ def _is_run_output(path: Path) -> bool:
     return False
 
 
-def _frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
-
-
 def _flat(settings: Settings) -> dict[str, object]:
-    fields = dataclasses.asdict(settings)
-    parts = [fields.pop(name) for name in _PARTS]
+    fields = msgspec.to_builtins(settings)
+    parts = [fields.pop(name) for name in ("data", "objective", "recipe", "intake")]
     flat = {"data": parts[0].pop("name"), **fields}
     return flat | {name: value for part in parts for name, value in part.items()}
+
+
+def _read_json(path: Path, record: type[Record], advice: str) -> Record:
+    try:
+        # msgspec's own parser refuses the escapes that stand for a non-UTF-8 file name.
+        fields = json.loads(path.read_bytes())
+        if (found := msgspec.convert(fields, _Versioned).uq_format) > FILE_FORMAT:
+            raise UqError(f"{path}: it has uq_format {found}. Upgrade uq.")
+        return msgspec.convert(fields, record)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise UqError(f"{path}: it is damaged ({error}). {advice}") from error
+
+
+def _write_json(path: Path, record: _Versioned) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(msgspec.to_builtins(record), indent=1) + "\n")
+
+
+def choose_folder(
+    out: PathLike | None, *, resume: bool, overwrite: bool, member: int | None
+) -> Folder | None:
+    """The folder that the flags name. None means a new one, made once the data has been read."""
+    if overwrite and (resume or member is not None):
+        raise UqError("--overwrite starts the whole run again. Leave out --resume and --member.")
+    if out is not None:
+        return Folder(Path(out))
+    if member is not None:
+        raise UqError("--member needs --out, so that every job writes to the same run.")
+    if resume and not _run_numbers():
+        raise UqError("--resume: there is no run under runs/. Name its folder with --out.")
+    return Folder(_RUNS / str(max(_run_numbers()))) if resume else None
+
+
+def new_folder() -> Folder:
+    with writing(_RUNS):
+        _RUNS.mkdir(exist_ok=True)
+        number = max(_run_numbers(), default=0)
+        while True:
+            number += 1
+            with suppress(FileExistsError):  # Another job took that number.
+                (_RUNS / str(number)).mkdir()
+                return Folder(_RUNS / str(number))
+
+
+def _run_numbers() -> list[int]:
+    return [int(path.name) for path in _RUNS.glob("*") if re.fullmatch("[0-9]+", path.name)]
+
+
+def check_pretrained(settings: Settings, out: Folder | None) -> None:
+    if settings.recipe.pretrained is None:
+        return
+    folder = Folder(Path(settings.recipe.pretrained))
+    if out and out.path.resolve() == folder.path:
+        raise UqError(f"{out.path}: it is the --pretrained run. Choose another --out.")
+    source, _ = folder.read_record()
+    theirs, ours = (
+        f"{s.recipe.model} on rows of shape {s.input_spec.shape}" for s in (source, settings)
+    )
+    if theirs != ours:
+        raise UqError(
+            f"--pretrained {folder.path}: its model is {theirs}, but this run's is {ours}. "
+            "Give both the same --model and --image-size."
+        )
+    if len(folder.finished_members(source)) < source.members:
+        raise UqError(f"--pretrained {folder.path}: it is unfinished. Finish it with --resume.")

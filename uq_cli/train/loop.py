@@ -5,17 +5,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from uq_cli.train.augment import augment
-from uq_cli.train.feed import Feed
+from uq_cli.train.batches import Batches
+from uq_cli.train.folder import derive_seed
 from uq_cli.train.network import Network
 from uq_cli.train.settings import Recipe
 
-EVAL_BATCH = 256
-_REPORT_EVERY = 0.5  # Seconds. A report waits for the GPU.
+_REPORT_EVERY = 0.5  # Seconds. Each report has to wait for the GPU.
 
 
 @dataclass(frozen=True)
@@ -27,9 +26,12 @@ class Epoch:
     val_accuracy: float | None
 
 
-def derive_seed(*numbers: int) -> int:
-    """Unrelated seeds for related numbers, so that seed 0's member 1 is not seed 1's member 0."""
-    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Work on the CPU seeds only the CPU, since `torch.manual_seed` also reseeds every GPU."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)
 
 
 def make_optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
@@ -42,7 +44,7 @@ def make_optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
 
 
 def learning_rate(recipe: Recipe, epoch: int, share: float) -> float:
-    """In `epoch` (from 1), for the step that completes `share` of it."""
+    """The rate for the step that completes the fraction `share` of `epoch` (from 1)."""
     done = (epoch - 1) / recipe.epochs
     if recipe.schedule == "cosine":
         return recipe.lr * (1 + math.cos(math.pi * done)) / 2
@@ -57,13 +59,13 @@ class Trainer:
     network: Network
     optimizer: torch.optim.Optimizer
     recipe: Recipe
-    train: Feed
-    val: Feed | None
+    train: Batches
+    val: Batches | None
     partners: Tensor | None  # Label noise: each class's partner, or itself.
 
     def run_epoch(self, epoch: int, seed: int, report: Callable[[int, Epoch], None]) -> Epoch:
         """Every draw follows from `seed` and `epoch`, so a checkpoint needs no generator state."""
-        torch.manual_seed(derive_seed(seed, epoch))
+        seed_torch(derive_seed(seed, epoch), self.train.device)
         network, recipe, labels = self.network.train(), self.recipe, self.train.labels
         assert labels is not None
         if self.partners is not None:
@@ -89,19 +91,17 @@ class Trainer:
         return Epoch(_mean(losses), _mean(hits), self._val_accuracy())
 
     def finish(self, seed: int) -> None:
-        torch.manual_seed(derive_seed(seed, 0))
+        seed_torch(derive_seed(seed, 0), self.train.device)
         network = self.network.eval()
-        network.method.finish(network.features(x) for _, x in self.train.in_order(EVAL_BATCH))
+        network.method.finish(network.features(x) for _, x in self.train.in_order())
 
     def _val_accuracy(self) -> float | None:
         if self.val is None or self.val.labels is None:
             return None
         network, labels = self.network.eval(), self.val.labels
         with torch.no_grad():
-            batches = self.val.in_order(EVAL_BATCH)
-            return _mean(
-                [network.method.predict(network(x)) == labels[rows] for rows, x in batches]
-            )
+            hits = [network.method.predict(network(x)) == labels[i] for i, x in self.val.in_order()]
+        return _mean(hits)
 
 
 def _mean(parts: list[Tensor]) -> float:

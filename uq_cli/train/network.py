@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from uq_cli.spec import UqError
-from uq_cli.train.backbones import is_users_own, make_backbone
+from uq_cli.train.backbones import make_backbone
 from uq_cli.train.data.samples import as_float
 from uq_cli.train.methods import METHODS
 from uq_cli.train.methods.method import Outputs
-from uq_cli.train.settings import Settings
+from uq_cli.train.settings import Settings, is_custom_model
 
 
 class Network(nn.Module):
@@ -17,22 +17,22 @@ class Network(nn.Module):
 
     def __init__(self, settings: Settings, device: torch.device) -> None:
         super().__init__()
-        intake, model = settings.intake, settings.recipe.model
-        is_image = len(intake.shape) == 3
-        for name, values in (("mean", intake.mean), ("std", intake.std)):
-            # Features can have an offset that dwarfs their spread.
+        spec, model = settings.input_spec, settings.recipe.model
+        is_image = len(spec.shape) == 3
+        for name, values in (("mean", spec.mean), ("std", spec.std)):
+            # Feature vectors need float64: their mean can be far larger than their spread.
             tensor = torch.tensor(values, dtype=torch.float32 if is_image else torch.float64)
             self.register_buffer(
                 name, tensor[:, None, None] if is_image else tensor, persistent=False
             )
-        self.backbone = make_backbone(model, intake.shape)
-        features = _feature_count(self.backbone, intake.shape, model)
+        self.backbone = make_backbone(model, spec.shape)
+        features = _feature_count(self.backbone, spec.shape, model)
         objective = settings.objective
-        self.method = METHODS[objective.method](features, len(intake.class_names), objective)
+        self.method = METHODS[objective.method](features, len(spec.class_names), objective)
         self.to(device)
 
         # The user's backbone may call `view`, which channels-last breaks.
-        self._channels_last = is_image and model != "mlp" and not is_users_own(model)
+        self._channels_last = is_image and model != "mlp" and not is_custom_model(model)
         if self._channels_last:
             self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.mixed_precision = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
@@ -65,5 +65,5 @@ def _feature_count(backbone: nn.Module, shape: tuple[int, ...], model: str) -> i
     except Exception as error:  # The user's code may raise anything.
         raise UqError(
             f"--model {model} fails on a batch of shape {(2, *shape)} ({error}). "
-            "It must give one tensor, with a row of features a sample."
+            "It must return one tensor, with one row of features per sample."
         ) from error

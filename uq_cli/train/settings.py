@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
 ENSEMBLE = "ensemble"
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train on a data set. Options set the first four and the last."""
+    """How to train on a data set. Flags can override part of it."""
 
     model: str = "resnet18"
     epochs: int = 30
@@ -23,14 +25,14 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Objective:
-    """A method and its constants. Those that it has no use for are None."""
+    """A method and its constants. Those that it does not use are None."""
 
     method: str
     loss: str | None = None
     head: str | None = None
     beta: float | None = None
     prior: tuple[float, ...] | None = None
-    warmup: int | None = None
+    warmup: int | float | None = None
     scale: float | None = None
     margin: float | None = None
     fisher: float | None = None
@@ -48,8 +50,8 @@ class DataChoice:
 
 
 @dataclass(frozen=True)
-class Intake:
-    """What a run's networks take in. All other data is brought to this form."""
+class InputSpec:
+    """The inputs and classes of a run's networks. Other data is converted to match."""
 
     shape: tuple[int, ...]  # (channels, height, width), or (features,)
     is_pixels: bool  # Values were scaled to [0, 1] before `mean` and `std` apply.
@@ -59,13 +61,17 @@ class Intake:
     digest: str  # Of the training rows, so that a resumed run notices other data.
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(msgspec.Struct, frozen=True, rename={"input_spec": "intake"}):
     data: DataChoice
     objective: Objective
     recipe: Recipe
-    intake: Intake
+    input_spec: InputSpec
     ood: tuple[str, ...]
     members: int
     runs: int
     seed: int
+
+
+def is_custom_model(model: str) -> bool:
+    """Whether --model names the user's code, as package.module:factory."""
+    return ":" in model

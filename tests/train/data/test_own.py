@@ -43,8 +43,8 @@ def test_arrays_as_people_save_them(loader, save, name, x, y, inputs, labels):
     data = loader.training_data(DataChoice(save(name, **arrays), val_size=0))
     assert_allclose(values(data.test), PIXELS[30:], atol=1e-7)
     assert_array_equal(data.test.labels, Y[30:])
-    assert_allclose(data.intake.mean, PIXELS[:30].mean((0, 2, 3)), rtol=1e-6)
-    assert_allclose(data.intake.std, PIXELS[:30].std((0, 2, 3)), rtol=1e-6)
+    assert_allclose(data.input_spec.mean, PIXELS[:30].mean((0, 2, 3)), rtol=1e-6)
+    assert_allclose(data.input_spec.std, PIXELS[:30].std((0, 2, 3)), rtol=1e-6)
 
 
 def test_one_array_is_split_by_class_without_overlap(loader, save):
@@ -53,16 +53,18 @@ def test_one_array_is_split_by_class_without_overlap(loader, save):
     parts = (data.train, data.val, data.test)
     assert [np.bincount(part.labels).tolist() for part in parts] == [[35, 105], [5, 15], [10, 30]]
     assert sorted(np.concatenate([values(part)[:, 0] for part in parts])) == x[:, 0].tolist()
-    assert_allclose(data.intake.std, [values(data.train)[:, 0].std(), 1])
+    assert_allclose(data.input_spec.std, [values(data.train)[:, 0].std(), 1])
 
 
 def test_the_run_s_own_data_is_split_alike_for_prediction(loader):
     choice = DataChoice("digits", classes="2-4,9")
     data = loader.training_data(choice)
-    assert data.intake.class_names == ("2", "3", "4", "9")
+    assert data.input_spec.class_names == ("2", "3", "4", "9")
     assert data.test.count + data.held_out.count == round(1797 / 5)
     for split in ("test", "val"):
-        again = loader.other_set(parse_sets("digits", None, None)[0], choice, data.intake, split)
+        again = loader.other_set(
+            parse_sets("digits", None, None)[0], choice, data.input_spec, split
+        )
         assert_array_equal(values(again), values(getattr(data, split)))
         assert_array_equal(again.labels, getattr(data, split).labels)
 
@@ -81,7 +83,7 @@ def test_image_folders(loader):
     for junk in ("train/cat/._1.png", "train/.DS_Store", "train/cat/Thumbs.db"):
         Path("pets", junk).write_text("junk")
     data = loader.training_data(DataChoice("pets"))
-    assert data.intake.class_names == ("cat", "dog")
+    assert data.input_spec.class_names == ("cat", "dog")
     assert data.test.ids[:2].tolist() == ["cat/30.PNG", "cat/32.PNG"]
     assert_allclose(values(data.test), [*PIXELS[30::2], *PIXELS[31::2]])
     Path("pets/train/dog/29.PNG").write_text("not an image")

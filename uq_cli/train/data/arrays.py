@@ -45,7 +45,7 @@ def array_splits(container: Container) -> Splits:
         if stored.dtype.kind not in "biuf" or not 2 <= len(stored.shape) <= 4 or 0 in stored.shape:
             raise UqError(
                 f"{container.name}: '{found[split]}' is {stored.dtype} of shape {stored.shape}. "
-                "Save numbers, with one feature vector or image a row."
+                "Save numbers, with one feature vector or image per row."
             )
     white = _white(container, list(inputs.values()))
     return {
@@ -55,7 +55,7 @@ def array_splits(container: Container) -> Splits:
 
 
 def _white(container: Container, arrays: list[Stored]) -> int | None:
-    """The value of a full pixel. None for features, and for images that are not plain pixels."""
+    """A white pixel's value. None for features, and for images that are not plain pixels."""
     if len(arrays[0].shape) == 2:
         return None
     if all(stored.dtype == np.uint8 for stored in arrays):
@@ -66,7 +66,7 @@ def _white(container: Container, arrays: list[Stored]) -> int | None:
             for start in range(0, stored.shape[0], 256):
                 block = stored[start : start + 256]
                 low, high = min(low, float(block.min())), max(high, float(block.max()))
-    # Resizing can leave a pixel a hair outside its range.
+    # Resizing can leave a pixel slightly outside its range.
     return next(
         (white for white in (1, 255) if -white / 1e3 <= low and high <= white * 1.001), None
     )
@@ -85,9 +85,9 @@ def _load(
     def read(rows: HostArray) -> HostArray:
         # HDF5 takes only rising row numbers, and is much quicker with a slice.
         rising, places = np.unique(rows, return_inverse=True)
-        is_run = rising[-1] - rising[0] == len(rising) - 1
+        is_slice = rising[-1] - rising[0] == len(rising) - 1
         with container.reading():
-            values = np.asarray(stored[slice(rising[0], rising[-1] + 1) if is_run else rising])[
+            values = np.asarray(stored[slice(rising[0], rising[-1] + 1) if is_slice else rising])[
                 places
             ]
         if not (finite := np.isfinite(values).reshape(len(rows), -1).all(axis=1)).all():

@@ -1,6 +1,7 @@
-"""Brings any data to the form that a run's networks take, and checks every row of it."""
+"""Measures the form of a run's training inputs, and converts other data to that form."""
 
 import dataclasses
+import hashlib
 
 import numpy as np
 import torch
@@ -8,10 +9,39 @@ from torch.nn import functional
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import Monitor, UqError
+from uq_cli.train.data.catalogue import Moments
 from uq_cli.train.data.samples import Samples, as_float
+from uq_cli.train.settings import InputSpec
 
 IN_MEMORY = 1 << 31  # Bytes. A larger set is read again for each batch.
 _LUMINANCE = (0.299, 0.587, 0.114)
+
+
+def input_spec_of(train: Samples, moments: Moments | None) -> InputSpec:
+    """Without `moments`, the mean and deviation of each channel or feature are measured."""
+    assert train.labels is not None
+    digest = hashlib.sha256(train.labels.tobytes())
+    for _, block in train.blocks():
+        digest.update(np.ascontiguousarray(block).data)
+    shape = train.shape
+    mean, std = (tuple(np.broadcast_to(m, shape[:1]).tolist()) for m in moments or _measure(train))
+    return InputSpec(shape, train.is_pixels, mean, std, train.class_names, digest.hexdigest()[:16])
+
+
+def _measure(train: Samples) -> tuple[HostArray, HostArray]:
+    def by_channel(block: HostArray) -> HostArray:
+        values = block / 255 if block.dtype == np.uint8 else block.astype(np.float64)
+        return np.moveaxis(values, 1, -1).reshape(-1, block.shape[1])
+
+    # Measured from the first value, so that a large offset does not cancel.
+    origin = by_channel(train.read(np.arange(1)))[0]
+    mean, square = np.zeros_like(origin), np.zeros_like(origin)
+    for _, block in train.blocks():
+        values, share = by_channel(block) - origin, len(block) / train.count
+        mean += share * values.mean(axis=0)
+        square += share * np.square(values).mean(axis=0)
+    variance = square - np.square(mean)
+    return origin + mean, np.sqrt(np.where(variance > 0, variance, 1))
 
 
 def conform(name: str, samples: Samples, shape: tuple[int, ...], is_pixels: bool) -> Samples:
@@ -22,13 +52,13 @@ def conform(name: str, samples: Samples, shape: tuple[int, ...], is_pixels: bool
     )
     if found != shape and not convertible:
         raise UqError(
-            f"{name}: a row has shape {found}, but the model takes {shape}. Save it alike."
+            f"{name}: a row has shape {found}, but the model takes {shape}. Save it in that shape."
         )
     if samples.is_pixels != is_pixels:
-        sorts = ("values outside 0 to 255", "plain pixels")
+        kinds = ("values outside 0 to 255", "plain pixels")
         raise UqError(
-            f"{name}: it holds {sorts[samples.is_pixels]}, but the training set holds "
-            f"{sorts[is_pixels]}. Save both as pixels, from 0 to 1 or to 255; uq normalises them."
+            f"{name}: it holds {kinds[samples.is_pixels]}, but the training set holds "
+            f"{kinds[is_pixels]}. Save both as pixels, from 0 to 1 or to 255; uq normalises them."
         )
     if found == shape:
         return samples
@@ -45,11 +75,11 @@ def conform(name: str, samples: Samples, shape: tuple[int, ...], is_pixels: bool
             images = images[..., top : top + shape[1], left : left + shape[2]]
         return images.expand(-1, *shape).contiguous().numpy()
 
-    return samples.reading(read)
+    return samples.with_reader(read)
 
 
-def by_class(samples: Samples, names: tuple[str, ...]) -> tuple[Samples, Samples]:
-    """The rows of these classes (or of none), numbered as `names`; and the others, unlabelled."""
+def split_by_class(samples: Samples, names: tuple[str, ...]) -> tuple[Samples, Samples]:
+    """Rows that are unlabelled or of these classes, renumbered; and the rest, without labels."""
     if samples.labels is None:
         return samples, samples.take(np.arange(0))
     number = {name: label for label, name in enumerate(names)}

@@ -4,27 +4,32 @@ import gzip
 import hashlib
 import http.client
 import os
+import tarfile
+import tempfile
 import urllib.request
+import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
 import platformdirs
 
 from uq_cli.spec import VERSION, Monitor, UqError, warn
-from uq_cli.store.write.atomic import replacing, writing
-from uq_cli.train.data.archives import unpack
+from uq_cli.store.write.atomic import writing
 
 _TIMEOUT = 30  # Seconds of silence.
 _SYSTEM_DATA = Path("/usr/share/datasets")
+_MOST_UNPACKED = 1 << 35  # Bytes: ten times the largest of the named sets.
+_ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteFile:
     url: str
     md5: str
-    unzipped_md5: str | None = None  # For a file that distributions compress anew.
+    unzipped_md5: str | None = None  # Recognises a file that was compressed again.
 
     @property
     def name(self) -> str:
@@ -35,7 +40,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("UQ_CACHE") or platformdirs.user_cache_dir("uq")).expanduser()
 
 
-class Library:
+class DatasetFiles:
     """One named data set's files."""
 
     def __init__(self, name: str, data_dir: Path | None, monitor: Monitor) -> None:
@@ -44,17 +49,24 @@ class Library:
         self._places = [_SYSTEM_DATA / name]
         if data_dir is not None:
             # torchvision keeps Fashion-MNIST in FashionMNIST/raw.
-            named = [p for p in sorted(data_dir.iterdir()) if squashed(p.name) == squashed(name)]
+            named = [
+                p
+                for p in sorted(data_dir.iterdir())
+                if plain_spelling(p.name) == plain_spelling(name)
+            ]
             self._places[:0] = [*named, *(path / "raw" for path in named), data_dir]
 
-    def find(self, name: str) -> Path | None:
-        return next((place / name for place in self._places if (place / name).exists()), None)
+    def find(self, name: str) -> list[Path]:
+        return [place / name for place in self._places if (place / name).exists()]
 
-    def file(self, remote: Remote) -> Path:
-        if path := self.find(remote.name):
-            if not _is_official(path, remote):
+    def file(self, remote: RemoteFile, namesake: RemoteFile | None = None) -> Path:
+        """`namesake` is another data set's file of the same name, which is passed over."""
+        for path in self.find(remote.name):
+            if _is_official(path, remote):
+                return path
+            if not (namesake and _is_official(path, namesake)):
                 warn(f"{path}: its checksum is not that of {remote.url}. It is read all the same.")
-            return path
+                return path
         path = self._cache / remote.name
         if not path.exists():
             self._download(remote, path)
@@ -65,56 +77,112 @@ class Library:
             )
         return path
 
-    def folder(self, remote: Remote, top: str) -> Path:
+    def folder(self, remote: RemoteFile, top: str) -> Path:
         """The folder `top` of an archive, which the user may have unpacked already."""
         if found := self.find(top):
-            return found
+            return found[0]
         unpacked = self._cache / f"unpacked-{remote.md5}"
         if self.find(remote.name) or not unpacked.is_dir():
             archive = self.file(remote)
             unpacked = self._cache / f"unpacked-{_md5(archive)}"
             if not unpacked.is_dir():
                 self._monitor.note(f"unpacking {archive}")
-                unpack(archive, unpacked, top)
+                _unpack(archive, unpacked, top)
         return unpacked / top
 
-    def _download(self, remote: Remote, path: Path) -> None:
-        mirror = os.environ.get("UQ_MIRROR")
-        url = f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url
-        self._monitor.note(f"downloading {url}")
-
-        def failed(cause: object) -> UqError:
-            return UqError(
-                f"{self._name}: {url} could not be downloaded ({cause}). Fetch {remote.url} "
-                f"yourself, and put it at {path} or in a folder that you give as --data-dir."
-            )
-
+    def _download(self, remote: RemoteFile, path: Path) -> None:
+        urls, failures = [remote.url], []
+        if mirror := os.environ.get("UQ_MIRROR", "").rstrip("/"):
+            urls = [f"{mirror}/{self._name}/{remote.name}", f"{mirror}/{remote.name}"]
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            for piece in _fetch(url, remote.name, self._monitor, failed):
-                file.write(piece)
-            file.flush()
-            if not _is_official(temporary, remote):
-                raise failed("what arrived is corrupt or incomplete: its checksum is wrong")
+        with writing(path), filelock.FileLock(f"{path}.lock"):
+            for number, url in enumerate(urls):
+                if path.exists():  # From the last URL, or from a job that held the lock.
+                    break
+                self._monitor.note(f"downloading {url}")
+                part = Path(f"{path}.{number}.part")
+                if cause := _fetch(url, part, remote, self._monitor):
+                    failures.append(f"{url} could not be downloaded ({cause})")
+                else:
+                    part.replace(path)
+        if not path.exists():
+            raise UqError(
+                f"{self._name}: {'; '.join(failures)}. Try again, or fetch {remote.url} yourself "
+                f"and put it at {path} or in a folder that you give as --data-dir."
+            )
 
 
-def _fetch(
-    url: str, name: str, monitor: Monitor, failed: Callable[[object], UqError]
-) -> Iterator[bytes]:
+def _fetch(url: str, part: Path, remote: RemoteFile, monitor: Monitor) -> str | None:
+    """Download into `part`, continuing where it ends. Returns the cause if that fails."""
+    done = part.stat().st_size if part.exists() else 0
+    headers = {"User-Agent": f"uq/{VERSION}"} | ({"Range": f"bytes={done}-"} if done else {})
     try:
-        request = urllib.request.Request(url, headers={"User-Agent": f"uq/{VERSION}"})
+        request = urllib.request.Request(url, headers=headers)
         with urllib.request.urlopen(request, timeout=_TIMEOUT) as response:
-            size, done = int(response.headers.get("Content-Length") or 0), 0
-            while piece := response.read(1 << 18):
-                done += len(piece)
-                monitor.progress(name, done, max(size, done))
-                yield piece
+            if response.status != http.HTTPStatus.PARTIAL_CONTENT:
+                done = 0  # The server sends the whole file.
+            size = done + int(response.headers.get("Content-Length") or 0)
+            with part.open("ab" if done else "wb") as file:
+                while piece := response.read(1 << 18):
+                    done += file.write(piece)
+                    monitor.progress(remote.name, done, max(size, done))
+        if done < size:
+            return f"it stopped after {done:,} of {size:,} bytes, which are kept"
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise failed(getattr(error, "reason", error)) from error
+        # That status means that `part` already reaches the end of the file.
+        if getattr(error, "code", None) != http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return str(getattr(error, "reason", error)) or repr(error)
+    if _is_official(part, remote):
+        return None
+    part.unlink(missing_ok=True)
+    return "what arrived is corrupt or incomplete: its checksum is wrong"
 
 
-def squashed(name: str) -> str:
+def _unpack(archive: Path, target: Path, top: str) -> None:
+    """Unpack into `target`, whole or not at all. The archive must hold a folder `top`."""
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".uq-", dir=target.parent) as scratch:
+            folder = Path(scratch) / "files"
+            try:
+                _extract(archive, folder)
+            except tarfile.OutsideDestinationError as error:
+                raise _refused(archive, f"'{error.tarinfo.name}' leaves its folder") from error
+            except _ARCHIVE_ERRORS as error:
+                raise _refused(archive, f"it is corrupt or half downloaded ({error})") from error
+            if not (folder / top).is_dir():
+                raise _refused(archive, f"it has no folder {top}")
+            with suppress(OSError):  # Another job may have got there first.
+                folder.rename(target)
+
+
+def _extract(archive: Path, folder: Path) -> None:
+    too_large = _refused(archive, f"it unpacks to over {_MOST_UNPACKED >> 30} GiB")
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            if sum(entry.file_size for entry in zipped.infolist()) > _MOST_UNPACKED:
+                raise too_large
+            zipped.extractall(folder)
+        return
+    with tarfile.open(archive) as tar:
+        total = 0
+        for member in tar:
+            if (total := total + member.size) > _MOST_UNPACKED:
+                raise too_large
+            if member.issym() or member.islnk():  # Older Pythons' filter can be fooled by links.
+                raise _refused(archive, f"'{member.name}' is a link")
+            tar.extract(member, folder, set_attrs=False, filter="data")
+        # gzip checks its CRC only at the very end, which tarfile stops short of.
+        while tar.fileobj and tar.fileobj.read(1 << 20):
+            pass
+
+
+def _refused(archive: Path, cause: str) -> UqError:
+    return UqError(f"{archive}: {cause}. Download it again from its official address.")
+
+
+def plain_spelling(name: str) -> str:
     """One spelling for CIFAR-10, cifar10 and cifar_10."""
     return name.lower().replace("-", "").replace("_", "")
 
@@ -124,7 +192,7 @@ def _md5(path: Path, *, unzip: bool = False) -> str:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
-def _is_official(path: Path, remote: Remote) -> bool:
+def _is_official(path: Path, remote: RemoteFile) -> bool:
     try:
         if _md5(path) == remote.md5:
             return True

@@ -16,7 +16,7 @@ Size = tuple[int, int]  # Height and width.
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-_LARGEST_SIDE = 64  # Of the size that uq picks for itself.
+_LARGEST_SIDE = 64  # The limit when no --image-size is given.
 SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
@@ -39,8 +39,8 @@ def read_image(path: Path, size: Size | None) -> HostArray:
     return np.asarray(image).transpose(2, 0, 1)
 
 
-def _usual_size(paths: Sequence[Path]) -> Size:
-    """The first image's if it is small, and otherwise 64 x 64."""
+def _default_size(paths: Sequence[Path]) -> Size:
+    """The first image's size if that is small, and otherwise 64 x 64."""
     height, width = read_image(paths[0], None).shape[1:] if paths else (math.inf, math.inf)
     return (
         (int(height), int(width)) if max(height, width) <= _LARGEST_SIDE else (_LARGEST_SIDE,) * 2
@@ -58,7 +58,7 @@ def from_files(
         raise UqError(
             f"{root}: there are no images in it. uq reads {', '.join(sorted(_SUFFIXES))}."
         )
-    size = size or _usual_size(paths)
+    size = size or _default_size(paths)
     return Samples(
         read=lambda rows: np.stack([read_image(paths[row], size) for row in rows]),
         count=len(paths),
@@ -75,9 +75,10 @@ def _entries(folder: Path) -> list[Path]:
 def images_under(folder: Path) -> list[Path]:
     found = []
     for path in _entries(folder):
-        found += (
-            images_under(path) if path.is_dir() else [path] * (path.suffix.lower() in _SUFFIXES)
-        )
+        if path.is_dir():
+            found += images_under(path)
+        elif path.suffix.lower() in _SUFFIXES:
+            found.append(path)
     return found
 
 
@@ -98,5 +99,5 @@ def folder_splits(folder: Path, size: Size | None) -> Splits:
         return {"all": partial(read_folder, folder, size)}
     named = {SPLIT_NAMES[name]: path for name, path in parts.items() if name in SPLIT_NAMES}
     # Every split takes the size that suits the training images.
-    size = size or _usual_size(images_under(named.get("train", folder)))
+    size = size or _default_size(images_under(named.get("train", folder)))
     return {split: partial(read_folder, path, size) for split, path in named.items()}

@@ -9,12 +9,13 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError, unknown
+from uq_cli.text import listed
 from uq_cli.train.data.catalogue import ALIASES, NAMED
-from uq_cli.train.data.download import squashed
+from uq_cli.train.data.download import plain_spelling
 from uq_cli.train.data.readers import SEVERITIES
 from uq_cli.train.data.shifts import SHIFTS
 
-_BY_SPELLING = {squashed(name): name for name in NAMED} | ALIASES
+_BY_SPELLING = {plain_spelling(name): name for name in NAMED} | ALIASES
 _SHIFT = re.compile(rf"(?:(.+)\+)?({'|'.join(SHIFTS)})(?::(.*))?")
 
 
@@ -28,7 +29,7 @@ class SetName:
 
     @property
     def family(self) -> str:
-        """The named set that it comes from, or nothing."""
+        """The named set that it comes from. Empty for the user's own data."""
         return (NAMED[self.base].family or self.base) if self.base in NAMED else ""
 
     @property
@@ -45,25 +46,29 @@ class SetName:
         return self.base + variant + (f"+{self.shift}:{self.strength}" if self.shift else "")
 
 
-def parse_sets(text: str, own: str | None, data_dir: Path | None) -> list[SetName]:
-    """NAME or NAME+SHIFT[:STRENGTH]. A shift alone is of `own`; no strength means all five."""
-    if (shift := _SHIFT.fullmatch(text)) and (base := shift[1] or own) and not Path(text).is_file():
+def parse_sets(text: str, trained: str | None, data_dir: Path | None) -> list[SetName]:
+    """NAME or NAME+SHIFT[:STRENGTH]. A bare shift is of `trained`; no strength is all five."""
+    if (
+        (shift := _SHIFT.fullmatch(text))
+        and (base := shift[1] or trained)
+        and not Path(text).is_file()
+    ):
         return [
             dataclasses.replace(name, shift=shift[2], strength=strength)
             for name in parse_sets(base, None, data_dir)
             for strength in _levels(text, shift[3])
         ]
     name, *variant = text.split(":")
-    if _BY_SPELLING.get(squashed(name)) == "cifar10-c":
+    if _BY_SPELLING.get(plain_spelling(name)) == "cifar10-c":
         corruption = variant.pop(0) if variant and not variant[0].isdigit() else None
         levels = _levels(text, ":".join(variant) or None)
         return [SetName("cifar10-c", corruption, severity) for severity in levels]
-    if squashed(text) in _BY_SPELLING:
-        return [SetName(_BY_SPELLING[squashed(text)])]
+    if plain_spelling(text) in _BY_SPELLING:
+        return [SetName(_BY_SPELLING[plain_spelling(text)])]
     for folder in filter(None, (Path(), data_dir)):
         if text and (path := folder / Path(text).expanduser()).exists():
             return [SetName(str(path.resolve()))]
-    advice = f"It is no file or folder either. The names are {', '.join(NAMED)}."
+    advice = f"No file or folder has that name either. The names are {', '.join(NAMED)}."
     if "+" in text:
         advice = f"The shifts are {', '.join(SHIFTS)}, as in digits+fog:3."
     raise unknown("data set", text, NAMED, advice)
@@ -90,7 +95,7 @@ def parse_classes(text: str, names: tuple[str, ...]) -> list[int]:
 
 def parse_pairs(text: str, names: tuple[str, ...]) -> HostArray:
     """Each class's partner, or itself, from pairs such as 1-7,3-8 or a preset's name."""
-    preset = NAMED.get(_BY_SPELLING.get(squashed(text), ""))
+    preset = NAMED.get(_BY_SPELLING.get(plain_spelling(text), ""))
     partners = np.arange(len(names))
     for pair in ((preset and preset.label_noise) or text).split(","):
         ends = [_class("--label-noise", end, names) for end in pair.split("-")]
@@ -101,11 +106,10 @@ def parse_pairs(text: str, names: tuple[str, ...]) -> HostArray:
 
 
 def _class(option: str, text: str, names: tuple[str, ...]) -> int:
-    """By name or, where the names are not numbers themselves, by number."""
+    """A class's index, from its name or, unless the names are numbers, from its position."""
     text = text.strip()
     if text in names:
         return names.index(text)
     if text.isdecimal() and int(text) < len(names) and not all(map(str.isdecimal, names)):
         return int(text)
-    listed = ", ".join(names if len(names) <= 12 else [*names[:3], "...", names[-1]])
-    raise UqError(f"{option}: there is no class '{text}'. The {len(names)} classes are {listed}.")
+    raise UqError(f"{option}: there is no class '{text}'. The classes are {listed(names)}.")

@@ -9,7 +9,7 @@ _MOST_VAL = 5000
 
 
 def partition(name: str, splits: Splits, val_size: int | None) -> dict[str, Samples]:
-    """Train, val and test. What the set lacks is cut from its training rows, alike in every run."""
+    """Train, val and test. A missing split is cut from the training rows, always the same way."""
     if "train" not in splits and "all" not in splits:
         raise UqError(f"{name}: it has no training rows. Use it with --ood or `uq predict`.")
     parts = {"train" if split == "all" else split: read() for split, read in splits.items()}

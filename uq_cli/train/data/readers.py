@@ -107,9 +107,8 @@ def cifar10_c(
 def svhn(path: Path) -> Samples:
     with _parsing(path):
         stored = scipy.io.loadmat(path, variable_names=["X", "y"])
-        return _labelled(
-            stored["X"].transpose(3, 2, 0, 1), stored["y"] % 10, numbered(10)
-        )  # 10 is 0.
+        labels = stored["y"] % 10  # The digit 0 is stored as 10.
+        return _labelled(stored["X"].transpose(3, 2, 0, 1), labels, numbered(10))
 
 
 def tinyimagenet(folder: Path, split: str, size: Size | None) -> Samples:

@@ -38,17 +38,17 @@ class Samples:
 
     def take(self, rows: HostArray) -> "Samples":
         return dataclasses.replace(
-            self.reading(lambda wanted: self.read(rows[wanted])),
+            self.with_reader(lambda wanted: self.read(rows[wanted])),
             count=len(rows),
             labels=None if self.labels is None else self.labels[rows],
             ids=None if self.ids is None else self.ids[rows],
         )
 
-    def reading(self, read: Callable[[HostArray], HostArray]) -> "Samples":
+    def with_reader(self, read: Callable[[HostArray], HostArray]) -> "Samples":
         return dataclasses.replace(self, read=read, array=None)
 
     def blocks(self) -> Iterator[tuple[int, HostArray]]:
-        """The number of the first row, and some rows."""
+        """Every row, a block at a time, each block with the number of its first row."""
         step = min(1024, max(1, _BYTES_AT_A_TIME // self.read(np.arange(1)).nbytes))
         for start in range(0, self.count, step):
             yield start, self.read(np.arange(start, min(start + step, self.count)))

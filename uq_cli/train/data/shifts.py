@@ -65,4 +65,4 @@ def shifted(samples: Samples, name: str, strength: int) -> Samples:
         ]
         return np.asarray(np.clip(changed, 0, 1), np.float32)
 
-    return samples.reading(read)
+    return samples.with_reader(read)

@@ -1,4 +1,4 @@
-"""EDL (Sensoy et al., 2018), with softplus evidence: the KL term spares the true class."""
+"""EDL (Sensoy et al., 2018), with softplus evidence: the KL term leaves out the true class."""
 
 from torch import Tensor
 
@@ -12,7 +12,7 @@ class Edl(Evidential):
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
         alpha = self.alpha(outputs)
-        penalty = self.penalty(self.misleading(alpha, labels), epoch)
+        penalty = self.penalty(self.without_true_class(alpha, labels), epoch)
         return expected_error(alpha, labels).sum(1) + penalty
 
 

@@ -1,4 +1,4 @@
-"""What the methods with softplus evidence share. Their terms are float64: the KL's cancel."""
+"""What the methods with softplus evidence share. Losses use float64, as the KL's terms cancel."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,6 @@ from uq_cli.train.methods.method import Method, Outputs, squared_error
 from uq_cli.train.settings import Objective
 
 HEADS = ("cosine", "linear")
-COSINE_DEFAULTS = {"scale": 10.0, "margin": 0.5}
 
 
 class CosineHead(nn.Module):
@@ -53,7 +52,7 @@ class Evidential(Method):
             return 0.0
         return beta * (min(1.0, epoch / warmup) if warmup else 1.0) * kl(alpha, self.prior)
 
-    def misleading(self, alpha: Tensor, labels: Tensor) -> Tensor:
+    def without_true_class(self, alpha: Tensor, labels: Tensor) -> Tensor:
         """alpha without the true class's evidence."""
         return alpha.scatter(1, labels[:, None], self.prior[labels, None])
 

@@ -24,7 +24,7 @@ class FEdl(Method):
         self.tau = _branch(features, 1)
 
     @classmethod
-    def remark(cls, objective: Objective, classes: int) -> str:
+    def advice(cls, objective: Objective, classes: int) -> str:
         return "F-EDL's own OOD score is `variance`."
 
     def forward(self, features: Tensor) -> Outputs:

@@ -1,4 +1,4 @@
-"""A method is what sits on a backbone: a head, and the loss that trains both."""
+"""A training method: the head that follows the backbone, and the loss that trains both."""
 
 from collections.abc import Iterable, Mapping
 from typing import ClassVar
@@ -7,15 +7,15 @@ from torch import Tensor, nn
 
 from uq_cli.train.settings import Objective
 
-# By their keys in an output file.
+# A network's outputs, under the keys that they have in an output file.
 Outputs = dict[str, Tensor]
 
 
 class Method(nn.Module):
     name: ClassVar[str]
-    # The constants of `Objective` that it uses, with their defaults; then those by data set.
+    # The constants of `Objective` that it uses, with their defaults.
     defaults: ClassVar[Mapping[str, object]] = {}
-    defaults_on: ClassVar[Mapping[str, Mapping[str, object]]] = {}
+    defaults_by_dataset: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     least_prior: ClassVar[float] = 0.0
 
     def __init__(self, features: int, classes: int, objective: Objective) -> None:
@@ -23,15 +23,15 @@ class Method(nn.Module):
         self.objective = objective
 
     @classmethod
-    def remark(cls, objective: Objective, classes: int) -> str | None:
-        """What users should know before they read the results. It may warn, too."""
+    def advice(cls, objective: Objective, classes: int) -> str | None:
+        """What users should know before they read the results. It may also issue a warning."""
         return None
 
     def forward(self, features: Tensor) -> Outputs:
         raise NotImplementedError
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
-        """One value a sample. Epochs count from 1."""
+        """One value per sample. Epochs count from 1."""
         raise NotImplementedError
 
     def finish(self, features: Iterable[Tensor]) -> None:

@@ -42,7 +42,7 @@ class RadialFlow(nn.Module):
 
 def evidence(logits: Tensor, log_density: Tensor, size: int) -> Tensor:
     log_count = log_density + size / 2 * math.log(4 * math.pi)
-    # The gradient passes the clamp, or a sample that strayed out could never come back.
+    # The gradient passes the clamp, or a clamped sample could never recover.
     log_count = log_count.detach().clamp(-30, 30) + (log_count - log_count.detach())
     return (log_count[:, None] + logits.log_softmax(1)).exp()
 
@@ -65,7 +65,7 @@ class NatPn(Method):
         self.flow = RadialFlow(_LATENT, _LAYERS)
 
     @classmethod
-    def remark(cls, objective: Objective, classes: int) -> str:
+    def advice(cls, objective: Objective, classes: int) -> str:
         return (
             "NatPN fits its flow after the last epoch. Its own OOD score, `neg_log_density`, is "
             "at chance on digits: check it against `msp`."
@@ -81,14 +81,14 @@ class NatPn(Method):
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
         alpha = outputs["evidence"] + 1
-        surprise = alpha.sum(1).digamma() - alpha.gather(1, labels[:, None])[:, 0].digamma()
-        return surprise - _ENTROPY_WEIGHT * _entropy(alpha)
+        log_loss = alpha.sum(1).digamma() - alpha.gather(1, labels[:, None])[:, 0].digamma()
+        return log_loss - _ENTROPY_WEIGHT * _entropy(alpha)
 
     def finish(self, features: Iterable[Tensor]) -> None:
         """Fit the flow alone, by maximum likelihood.
 
         The joint loss stops caring about density once there is enough evidence. That leaves one
-        peak in the middle of the classes, where OOD inputs land, so they would rank as most usual.
+        peak in the middle of the classes, where OOD inputs land, so they would rank as least OOD.
         """
         with torch.no_grad():
             latents = torch.cat([self.latent(batch) for batch in features])

@@ -12,7 +12,7 @@ class REdl(Evidential):
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
         alpha = self.alpha(outputs)
-        penalty = self.penalty(self.misleading(alpha, labels), epoch)
+        penalty = self.penalty(self.without_true_class(alpha, labels), epoch)
         return error_of_mean(alpha, labels).sum(1) + penalty
 
 

@@ -9,7 +9,7 @@ from uq_cli.train.methods.method import Outputs
 class ReEdl(Evidential):
     name = "re-edl"
     defaults = {"head": "linear", "prior": 0.8}
-    defaults_on = {"mnist": {"prior": 0.1}}
+    defaults_by_dataset = {"mnist": {"prior": 0.1}}
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
         return error_of_mean(self.alpha(outputs), labels).sum(1)

@@ -7,23 +7,23 @@ from uq_cli.train.methods.evidence import Evidential, expected_error
 from uq_cli.train.methods.method import Outputs
 from uq_cli.train.settings import Objective
 
-COLLAPSE = 10  # Of beta times the number of classes.
+COLLAPSE_LIMIT = 10  # Evidence collapses when beta times the class count exceeds this.
 
 
 class ViEdl(Evidential):
     name = "vi-edl"
     defaults = {"head": "cosine", "beta": 0.5, "prior": 1.0, "warmup": 20}
-    defaults_on = {"bloodmnist": {"beta": 0.1}}
+    defaults_by_dataset = {"bloodmnist": {"beta": 0.1}}
     least_prior = 1.0
 
     @classmethod
-    def remark(cls, objective: Objective, classes: int) -> str | None:
+    def advice(cls, objective: Objective, classes: int) -> str | None:
         if not objective.beta:
             return None
-        if objective.beta * classes <= COLLAPSE:
+        if objective.beta * classes <= COLLAPSE_LIMIT:
             return "VI-EDL's confidence is low by design: trust its ranking, not its NLL or ECE."
         warn(
-            f"beta {objective.beta:g} times {classes} classes is over {COLLAPSE}, so the evidence "
+            f"beta {objective.beta:g} times {classes} classes is over {COLLAPSE_LIMIT}, so the evidence "
             f"will collapse to nearly nothing. Try --beta {1 / classes:.2g}."
         )
         return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,41 +10,51 @@ from torch import Tensor
 
 from uq_cli.train.data.samples import Samples
 
+EVAL_BATCH = 256  # Rows per batch outside training, unless a smaller --batch-size is given.
 
-class Feed:
-    def __init__(self, samples: Samples, device: torch.device) -> None:
-        self.count, self.device = samples.count, device
+
+@dataclass(frozen=True)
+class Device:
+    """Where networks run, and how many rows they evaluate at a time there."""
+
+    torch: torch.device
+    eval_batch: int = EVAL_BATCH
+
+
+class Batches:
+    def __init__(self, samples: Samples, device: Device) -> None:
+        self.count, self.device, self._eval_batch = samples.count, device.torch, device.eval_batch
         self._read = samples.read
         self.labels = (
-            None if samples.labels is None else torch.tensor(samples.labels, device=device)
+            None if samples.labels is None else torch.tensor(samples.labels, device=self.device)
         )
-        self._resident = None
-        if samples.array is not None and _has_room(device, samples.array.nbytes):
-            self._resident = torch.from_numpy(samples.array).to(device)
+        self._on_device = None
+        if samples.array is not None and _has_room(self.device, samples.array.nbytes):
+            self._on_device = torch.from_numpy(samples.array).to(self.device)
 
-    def in_order(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        return self._batches(torch.arange(self.count), size)
+    def in_order(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return self._batches(torch.arange(self.count), self._eval_batch)
 
     def shuffled(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         order = torch.randperm(self.count)
-        # Batch norm cannot train on one row, so a last batch of one sits this epoch out.
+        # Batch norm cannot train on one row, so a last batch of one is left out of this epoch.
         return self._batches(order[:-1] if self.count % size == 1 else order, size)
 
     def _batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Row numbers and their inputs."""
-        if self._resident is None:
+        if self._on_device is None:
             yield from self._streamed(order.split(size))  # type: ignore[no-untyped-call]
             return
         for rows in order.to(self.device).split(size):  # type: ignore[no-untyped-call]
-            yield rows, self._resident.index_select(0, rows)
+            yield rows, self._on_device.index_select(0, rows)
 
     def _streamed(self, batches: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         with ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(self._read, batches[0].numpy())
+            next_batch = reader.submit(self._read, batches[0].numpy())
             for number, rows in enumerate(batches, 1):
-                inputs = np.ascontiguousarray(coming.result())
+                inputs = np.ascontiguousarray(next_batch.result())
                 if number < len(batches):
-                    coming = reader.submit(self._read, batches[number].numpy())
+                    next_batch = reader.submit(self._read, batches[number].numpy())
                 yield rows.to(self.device), torch.from_numpy(inputs).to(self.device)
 
 
