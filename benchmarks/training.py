@@ -17,7 +17,7 @@ from timing import fastest, processor
 from torch.nn import functional
 
 import uq_cli
-from uq_cli.train.batches import Batches, Device
+from uq_cli.train.batches import Batches
 from uq_cli.train.data.samples import Samples, numbered
 from uq_cli.train.loop import Trainer, make_optimizer
 from uq_cli.train.network import Network
@@ -102,14 +102,12 @@ def step(_: Path) -> None:
         settings = Settings(
             DataChoice(""), Objective("ensemble", "log"), recipe, input_spec, (), 1, 1, 0
         )
-        batches = Batches(Samples(images.__getitem__, rows, labels, array=images), Device(device))
+        batches = Batches(Samples(images.__getitem__, rows, labels, array=images), device, size)
         ours, theirs = Network(settings, device), Network(settings, device)
-        trainer = Trainer(ours, make_optimizer(ours, recipe), recipe, batches, None, None)
+        trainer = Trainer(ours, make_optimizer(ours, recipe), recipe, batches, None, None, 0)
         x = (torch.tensor(images, device=device) / 255 - 0.5) / 0.3
         bare = partial(bare_epoch, theirs, make_optimizer(theirs, recipe), x, batches.labels, size)
-        seconds = fastest(
-            {"uq": partial(trainer.run_epoch, 1, 0, lambda *_: None), "bare": bare}, 15
-        )
+        seconds = fastest({"uq": partial(trainer.run_epoch, 1, lambda *_: None), "bare": bare}, 15)
         ratio, epoch = seconds["uq"] / seconds["bare"], seconds["uq"]
         print(f"{model} on {device}: uq / bare = {ratio:.2f} ({epoch:.2f} s for {rows:,} rows)")
 

@@ -3,12 +3,15 @@
 import importlib
 import math
 import re
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
+from torch import nn
 
 import uq_cli
 
@@ -42,7 +45,7 @@ def run(script, study, table):
 
 
 def aurocs(study, folder, key, score):
-    """In percent, a run each, for photos against digits."""
+    """In percent, one per run, for photos against digits."""
     sides = []
     for name in ("digits", "photos"):
         with h5py.File(study.folder / folder / f"{name}.h5") as file:
@@ -51,6 +54,7 @@ def aurocs(study, folder, key, score):
     return [100 * roc_auc_score(truth, scores) for scores in np.hstack(sides)]
 
 
+@pytest.mark.slow
 def test_the_risk_paper(study):
     rows = run("risk", study, "energy_digits")
     found = aurocs(study, "risk/digits/log", "logits", lambda z: -np.log(np.exp(z).sum(3)).mean(1))
@@ -58,16 +62,19 @@ def test_the_risk_paper(study):
     assert rows[1]["photos"] == pytest.approx(np.mean(found), abs=0.06)
 
 
+@pytest.mark.slow
 def test_the_sample_data_is_within_a_point_of_the_published_figures(study):
     rows = run("published", study, "published_gaps")
     assert [(row["measures"], row["largest difference"] < 1) for row in rows] == [(21, True)] * 4
 
 
+@pytest.mark.slow
 def test_the_coin(study):
     flat = run("beta_bernoulli", study, "beta_bernoulli")[0]
     assert flat["0"] == pytest.approx(1000 * (math.log(2) - 1 / 2), abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_vi_edl_paper(study):
     last = run("vi_edl", study, "methods_digits")[-1]
     found = aurocs(study, "vi-edl/digits/vi-edl", "evidence", lambda e: -e.sum(2))
@@ -75,23 +82,37 @@ def test_the_vi_edl_paper(study):
     assert last["photos auroc"] == pytest.approx(np.mean(found), abs=0.06)
 
 
+@pytest.mark.slow
 def test_its_plots(study):
-    assert all(row["ratio"] >= 0 for row in run("plots", study, "evidence_digits"))
+    last = run("plots", study, "evidence_digits")[-1]
+    medians = []
+    for name in ("digits", "photos"):
+        with h5py.File(study.folder / f"vi-edl/digits/vi-edl/{name}.h5") as file:
+            medians.append(np.median(file["evidence"][()].sum(2), axis=1))
+    assert last["median total evidence"] == "vi-edl"
+    assert last["ratio"] == pytest.approx(np.mean(medians[1] / medians[0]), rel=0.05)
     assert (study.folder / "simplex_digits.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_validation_rows_choose_the_reading(study):
     rows = [row for row in run("readings", study, "readings_digits") if "plain" not in row[""]]
     (chosen,) = (row for row in rows if row[""].startswith("**"))
     assert chosen["validation"] == max(row["validation"] for row in rows)
 
 
-def test_the_imagenet_backbone(study):
-    pytest.importorskip("timm")
-    assert [row[""] for row in run("imagenet", study, "imagenet_digits")] == [
-        "vi-edl",
-        "plain head",
-    ]
+@pytest.mark.slow
+def test_the_imagenet_script_trains_both_heads_on_timms_backbone(study, monkeypatch):
+    def create_model(name, num_classes, in_chans, channels):
+        return nn.Sequential(nn.Conv2d(in_chans, channels[0], 3), nn.Flatten())
+
+    # timm is not a dependency, so a stand-in gives the backbone.
+    monkeypatch.setitem(sys.modules, "timm", SimpleNamespace(create_model=create_model))
+    rows = run("imagenet", study, "imagenet_digits")
+    assert [row[""] for row in rows] == ["vi-edl", "plain head"]
+    folder = "vi-edl/digits/vi-edl_model-imagenet-narrow"
+    found = aurocs(study, folder, "evidence", lambda e: -e.sum(2))
+    assert rows[0]["photos"] == pytest.approx(np.mean(found), abs=0.06)
 
 
 def test_a_finished_run_is_skipped_unless_its_options_change(study, monkeypatch):

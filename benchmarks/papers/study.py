@@ -87,5 +87,5 @@ def percent(figure: Any) -> str:
 
 
 def spread(values: np.ndarray, format: str = ".3g") -> str:
-    """The mean and deviation of one value a run."""
+    """The mean and deviation of one value per run."""
     return f"{values.mean():{format}} ± {values.std(ddof=1):{format}}"

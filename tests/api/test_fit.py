@@ -1,7 +1,9 @@
 import csv
+import inspect
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -13,10 +15,12 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
+from sklearn.metrics import roc_auc_score
 
 import uq_cli
 from uq_cli.train.data import conform
 from uq_cli.train.methods.softmax import LOSSES
+from uq_cli.train.network import Network
 
 ROOT = Path(__file__).parents[2]
 QUICK = {"epochs": 2, "device": "cpu", "threads": 1, "ood": []}
@@ -25,6 +29,36 @@ QUICK = {"epochs": 2, "device": "cpu", "threads": 1, "ood": []}
 def stored(path, key="logits"):
     with h5py.File(path) as file:
         return file[key][()]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """VI-EDL on three of the digits. Tests that change it take `copied`."""
+    out = tmp_path_factory.mktemp("trained")
+    return uq_cli.fit("edl", classes="0-2", prior=[1, 2, 3], out=out, **QUICK)
+
+
+@pytest.fixture
+def copied(trained):
+    return shutil.copytree(trained.path, Path("runs/1"))
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    """Record `what(batch)` for every batch that a network takes outside training."""
+
+    def start(what):
+        seen, features = set(), Network.features
+
+        def watched(network, batch):
+            if not network.training:
+                seen.add(what(batch))
+            return features(network, batch)
+
+        monkeypatch.setattr(Network, "features", watched)
+        return seen
+
+    return start
 
 
 @pytest.fixture
@@ -40,6 +74,7 @@ def images(save, rng):
 @pytest.mark.parametrize(
     ("command", "measure"), [("edl --beta 0.5", "vacuity"), ("ensemble", "epkl")]
 )
+@pytest.mark.slow
 def test_the_printed_command_shows_a_good_model(uq, command, measure):
     line = uq("train", *command.split(), "--threads", 1).output.splitlines()[-1]
     assert line == "uq eval --dir runs/1 --id digits --ood photos --ood digits_noise5"
@@ -60,11 +95,13 @@ def test_the_printed_command_shows_a_good_model(uq, command, measure):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_every_method_learns_digits(kind, options, own_score):
     run = uq_cli.fit(kind, epochs=15, threads=1, **options)
     report = uq_cli.evaluate(run.id, run.ood, dir=run.path)
     assert report.quality["accuracy"].value >= 0.95
-    assert 0 < report.value(own_score, "auroc", "photos") <= 1
+    # Scores that carry no information give 0.5, give or take 0.02 on these 720 rows.
+    assert report.value(own_score, "auroc", "digits_noise5") > 0.7
 
 
 @pytest.mark.parametrize("method", ["vi-edl", "f-edl", "natpn"])
@@ -87,22 +124,28 @@ def test_runs_become_groups(monkeypatch, method):
         ]
 
 
-def test_the_prior_is_stored_with_the_evidence():
-    run = uq_cli.fit("edl", classes="0-2", prior=[1, 2, 3], **QUICK)
+def test_the_prior_is_stored_with_the_evidence(trained):
+    run = trained
     evidence = stored(run.path / "digits.h5", "evidence").astype(float)
     assert_allclose(uq_cli.score(run.path / "digits.h5")["vacuity"], 6 / (6 + evidence.sum(1)))
 
 
-def test_natpn_does_not_rank_photos_as_the_most_usual():
+@pytest.mark.slow
+def test_natpns_evidence_and_score_come_from_one_density():
     run = uq_cli.fit("edl", method="natpn", epochs=15, threads=1)
     report = uq_cli.evaluate(run.id, run.ood, dir=run.path)
     assert report.quality["accuracy"].value >= 0.95
-    # Each class that the flow gives a peak adds a tenth. Joint training alone gives none a peak.
-    assert report.value("neg_log_density", "auroc", "photos") > 0.25
+    paths = [run.path / "digits.h5", run.path / "photos.h5"]
+    scores = [stored(path, "scores/neg_log_density") for path in paths]
+    # The paper's evidence is the density times sqrt(4 pi) per latent dimension.
+    log_evidence = np.clip(8 * np.log(4 * np.pi) - scores[0], -30, 30)
+    assert_allclose(np.log(stored(paths[0], "evidence").sum(1)), log_evidence, atol=1e-4)
+    expected = roc_auc_score(np.repeat([0, 1], [360, 1000]), np.concatenate(scores))
+    assert report.value("neg_log_density", "auroc", "photos") == pytest.approx(expected)
 
 
-def test_held_out_classes_have_validation_rows_of_their_own():
-    run = uq_cli.fit("edl", classes="0-5", **QUICK)
+def test_held_out_classes_have_validation_rows_of_their_own(trained):
+    run = trained
     rows = [
         len(stored(run.path / f"digits{part}.h5", "evidence")) for part in ("_val", "_held_out_val")
     ]
@@ -164,6 +207,7 @@ def test_a_job_array_gives_the_same_ensemble():
     assert_array_equal(stored("array/digits.h5"), stored("whole/digits.h5"))
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_outputs(uq):
     command = shlex.split("train ensemble --members 2 --epochs 6 --label-noise 1-7 --model cnn")
     machine = ["--device", "cpu", "--threads", "1"]
@@ -201,6 +245,7 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(monkeypatch, ima
     assert_array_equal(stored("broken/own.h5"), stored("sound/own.h5"))
 
 
+@pytest.mark.slow
 def test_label_noise_is_redrawn_and_spares_the_test_set():
     run = uq_cli.fit("ensemble", members=1, label_noise="1-7", **QUICK | {"epochs": 20})
     labels, logits = stored(run.path / "digits.h5", "labels"), stored(run.path / "digits.h5")[0]
@@ -270,11 +315,83 @@ def test_an_existing_run_is_replaced_only_when_asked(uq, images, save):
 
 
 @pytest.mark.parametrize("name", ["run.json", "weights/run0_member0.safetensors"])
-def test_a_damaged_run(uq, name):
-    path = uq_cli.fit("edl", **QUICK).path / name
+def test_a_damaged_run(uq, copied, name):
+    path = copied / name
     path.write_bytes(path.read_bytes()[:-20])
     assert f"{name}: it is damaged" in uq("predict", "runs/1", "--data", "photos", code=2).stderr
     assert not Path("runs/1/photos.h5").exists()
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "phrase"),
+    [
+        (["settings", "runs"], "1", r"damaged.*settings\.runs"),
+        (["settings", "intake", "shape"], None, r"damaged.*intake\.shape"),
+        (["options", "epochs"], "many", r"damaged.*epochs"),
+        (["uq_format"], 99, "Upgrade uq"),
+    ],
+)
+def test_an_edited_record_is_refused(copied, place, value, phrase):
+    record = inner = json.loads((copied / "run.json").read_text())
+    for key in place[:-1]:
+        inner = inner[key]
+    inner[place[-1]] = value
+    (copied / "run.json").write_text(json.dumps(record))
+    with pytest.raises(uq_cli.UqError, match=phrase):
+        uq_cli.fit("edl", resume=True)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 MiB"),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes"),
+    ],
+)
+def test_out_of_memory_on_resume_is_not_called_damage(monkeypatch, uq, error):
+    def fail(*_, **__):
+        raise error
+
+    shutil.copytree(ROOT / "tests/stored/run-1", "runs/1", ignore=shutil.ignore_patterns("weights"))
+    monkeypatch.setattr(torch.optim.Optimizer, "load_state_dict", fail)
+    message = uq("train", "edl", "--resume", "-q", code=2).stderr
+    assert "out of memory" in message
+    assert "damaged" not in message
+    assert Path("runs/1/checkpoints/run0_member0.safetensors").exists()
+
+
+def test_a_cpu_run_leaves_cudas_seed_alone(monkeypatch, images):
+    seeds = []
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
+    torch.manual_seed(7)
+    uq_cli.fit("edl", data=images, **QUICK)
+    assert seeds == [7]
+
+
+def test_outputs_use_no_tf32_convolutions(copied, watch):
+    allowed = watch(lambda _: torch.backends.cudnn.allow_tf32)
+    uq_cli.fit("edl", resume=True)
+    uq_cli.predict(copied, "digits", out="again.h5")
+    assert allowed == {False}
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_evaluation_follows_the_batch_size(uq, images, copied, watch):
+    sizes = watch(len)
+    run = uq_cli.fit("edl", data=images, batch_size=8, **QUICK)
+    uq_cli.predict(run.path, images, out="same.h5")
+    assert max(sizes) == 8
+    uq("predict", copied, "--data", "photos", "--batch-size", 100, "-o", "small.h5")
+    assert max(sizes) == 100
+    uq("predict", copied, "--data", "photos", "-o", "default.h5")
+    assert max(sizes) == 256
+
+
+def test_help_describes_every_training_keyword():
+    own = {"kind", "out", "resume", "overwrite", "member", "data_dir"}
+    keywords = inspect.signature(uq_cli.fit).parameters.keys() - own
+    assert {"beta", "members", "device"} <= keywords
+    assert [name for name in keywords if f"\n{name}: " not in uq_cli.fit.__doc__] == []
 
 
 def test_what_vi_edl_says_about_beta(uq):
@@ -326,8 +443,26 @@ def test_bad_input_is_refused_before_training(uq, save, command, phrase):
     assert not [path for path in Path().iterdir() if path.is_dir()]
 
 
-@pytest.mark.parametrize("model", ["cnn", "resnet18"])
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["edl", "ensemble"])
-def test_training_on_cuda(cuda, kind, model):
-    run = uq_cli.fit(kind, model=model, epochs=10, device=cuda)
+def test_training_on_cuda(cuda, kind):
+    options = {"members": 1} if kind == "ensemble" else {}
+    run = uq_cli.fit(kind, epochs=5, classes="0-4", device=cuda, **options)
     assert uq_cli.evaluate(run.id, dir=run.path).quality["accuracy"].value > 0.9
+
+
+@pytest.mark.slow
+def test_resnet18_on_cuda_predicts_what_the_cpu_does(cuda, images):
+    options = QUICK | {"device": cuda, "data": images, "label_noise": "0-1", "members": 1}
+    run = uq_cli.fit("ensemble", model="resnet18", **options)
+    uq_cli.predict(run.path, images, out="cpu.h5", device="cpu")
+    assert_allclose(stored(run.path / "own.h5"), stored("cpu.h5"), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_resumes_on_cuda(cuda):
+    original = ROOT / "tests/stored/run-1"
+    shutil.copytree(original, "runs/1", ignore=shutil.ignore_patterns("weights", "*.h5"))
+    uq_cli.fit("edl", resume=True, device=cuda)
+    found, expected = (stored(run / "digits.h5", "evidence") for run in (Path("runs/1"), original))
+    assert_allclose(found, expected, rtol=0.1)

@@ -11,11 +11,11 @@ from uq_cli.spec import UqError, warn
 from uq_cli.train.bound import write_diagnostics
 from uq_cli.train.choose import choose_data, choose_method, choose_settings
 from uq_cli.train.data.prepare import Loader
-from uq_cli.train.export import Exporter
+from uq_cli.train.export import export
 from uq_cli.train.folder import check_pretrained, choose_folder, new_folder
-from uq_cli.train.members import TrainingRun
 from uq_cli.train.network import Network
 from uq_cli.train.options import TRAINING, TrainOptions
+from uq_cli.train.run import TrainingRun
 from uq_cli.train.settings import ENSEMBLE
 
 
@@ -66,11 +66,11 @@ def fit(
     with ExitStack() as resources:
         loader = Loader.of(data_dir, resources, monitor)
         name, oods = parse_data(chosen, loader.data_dir)
-        device = resources.enter_context(torch_session(options.engine, name, chosen.batch_size))
+        device = resources.enter_context(torch_session(options.engine, name))
         data = loader.training_data(choose_data(name, chosen))
         settings = choose_settings(method, name, oods, data.input_spec, chosen)
         sets, val_title, ood_titles = output_sets(name, oods, data, settings, loader)
-        Network(settings, device.torch)  # An unsuitable model fails before a folder is made.
+        Network(settings, device)  # An unsuitable model fails before a folder is made.
         check_pretrained(settings, folder)
 
         folder = folder or new_folder()
@@ -79,17 +79,16 @@ def fit(
         to_train = range(members) if member is None else [member]
         for number in to_train:
             resources.enter_context(folder.lock(number))
-        training = TrainingRun(folder, settings, data, device, monitor)
-        training.train(to_train)
+        run = TrainingRun(folder, settings, device, monitor, chosen.batch_size)
+        run.train(data, to_train)
 
         # Each job of an array writes the outputs of all the members that are finished by then.
         with folder.lock():
             finished = folder.finished_members(settings)
-            exporter = Exporter(folder, settings, finished, device, monitor)
             for title, samples in sets.items():
-                exporter.write(folder.outputs(title), title, samples)
-            write_diagnostics(folder, settings, data, device)
-            training.write_curves(finished)
+                export(run, finished, folder.outputs(title), title, samples)
+            write_diagnostics(run, data)
+            run.write_curves(finished)
     monitor.note(f"wrote {folder.path}: {', '.join(f'{title}.h5' for title in sets)}")
     if len(finished) < members:
         warn(f"{folder.path}: its outputs hold {len(finished)} of {members} members so far.")

@@ -7,19 +7,18 @@ from pathlib import Path
 
 import msgspec
 
-from uq_cli.options import PathLike, takes
+from uq_cli.options import PathLike, choose, takes
 from uq_cli.pipeline.training import DEVICE, CallOptions, distinct, torch_session
-from uq_cli.spec import UqError, unknown
+from uq_cli.spec import UqError
 from uq_cli.store.write.atomic import check_output, writing
 from uq_cli.text import count
 from uq_cli.text import split as split_names
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader
-from uq_cli.train.export import KEEPABLE, Exporter
+from uq_cli.train.export import KEEPABLE, export
 from uq_cli.train.folder import Folder
 from uq_cli.train.options import PREDICTING, TrainOptions, as_list
-
-_SPLITS = ("test", "val", "train")
+from uq_cli.train.run import TrainingRun
 
 
 @takes(PREDICTING | DEVICE, build=CallOptions.of)
@@ -47,12 +46,8 @@ def predict(
     if model:
         recipe = dataclasses.replace(settings.recipe, model=model)
         settings = msgspec.structs.replace(settings, recipe=recipe)
-    if split not in _SPLITS:
-        raise unknown("split", split, _SPLITS)
-    kept = split_names(keep or ())
-    for key in kept:
-        if key not in KEEPABLE:
-            raise unknown("array to keep", key, KEEPABLE)
+    split = choose("split", split, ("test", "val", "train"))
+    kept = [choose("array to keep", key, KEEPABLE) for key in split_names(keep or ())]
     members = folder.finished_members(settings)
     if len(members) < settings.members:
         raise UqError(
@@ -72,17 +67,15 @@ def predict(
             check_output(path, [".h5", ".hdf5"], [Path(name.base) for name in names])
             if path.exists() and not overwrite:
                 raise UqError(f"{path} exists already. Give --overwrite, or choose another --out.")
-        device = resources.enter_context(
-            torch_session(options.engine, SetName(trained), batch_size)
-        )
+        device = resources.enter_context(torch_session(options.engine, SetName(trained)))
         sets = [loader.other_set(name, settings.data, settings.input_spec, split) for name in names]
         if "inputs" in kept and any(samples.array is None for samples in sets):
             raise UqError("--keep inputs: a set is over 2 GiB. Leave it out, or split the set.")
-        exporter = Exporter(folder, settings, members, device, monitor, kept)
+        trained_run = TrainingRun(folder, settings, device, monitor, batch_size)
         for path, title, samples in zip(paths, titles, sets, strict=True):
             with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
-            exporter.write(path, title, samples)
+            export(trained_run, members, path, title, samples, *kept)
             monitor.note(f"{title}: {count(samples.count, 'row')}")
     return paths
 

@@ -12,7 +12,6 @@ import torch
 from uq_cli.engine.plan import choose_gpu
 from uq_cli.options import EngineOptions, Options, fields_of
 from uq_cli.spec import Monitor, UqError
-from uq_cli.train.batches import EVAL_BATCH, Device
 from uq_cli.train.checkpoint import is_out_of_memory
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader, TrainingData
@@ -37,7 +36,7 @@ class CallOptions:
 
 
 @contextmanager
-def torch_session(engine: EngineOptions, data: SetName, batch_size: int | None) -> Iterator[Device]:
+def torch_session(engine: EngineOptions, data: SetName) -> Iterator[torch.device]:
     """Choose the device and set torch up. Its settings and generators are restored afterwards."""
     # Only on digits is the CPU done before CUDA has started.
     gpu = choose_gpu(engine.device, 0 if data.base == "digits" else math.inf)
@@ -49,7 +48,7 @@ def torch_session(engine: EngineOptions, data: SetName, batch_size: int | None) 
     cudnn.benchmark, cudnn.allow_tf32 = True, False
     try:
         with torch.random.fork_rng(range(torch.cuda.device_count()) if gpu else []):
-            yield Device(torch.device(gpu or "cpu"), min(batch_size or EVAL_BATCH, EVAL_BATCH))
+            yield torch.device(gpu or "cpu")
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise

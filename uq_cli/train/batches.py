@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,26 +9,15 @@ from torch import Tensor
 
 from uq_cli.train.data.samples import Samples
 
-EVAL_BATCH = 256  # Rows per batch outside training, unless a smaller --batch-size is given.
-
-
-@dataclass(frozen=True)
-class Device:
-    """Where networks run, and how many rows they evaluate at a time there."""
-
-    torch: torch.device
-    eval_batch: int = EVAL_BATCH
-
 
 class Batches:
-    def __init__(self, samples: Samples, device: Device) -> None:
-        self.count, self.device, self._eval_batch = samples.count, device.torch, device.eval_batch
+    def __init__(self, samples: Samples, device: torch.device, eval_batch: int) -> None:
+        self.count, self.device, self._eval_batch = samples.count, device, eval_batch
         self._read = samples.read
-        self.labels = (
-            None if samples.labels is None else torch.tensor(samples.labels, device=self.device)
-        )
+        labels = samples.labels
+        self.labels = None if labels is None else torch.tensor(labels, device=device)
         self._on_device = None
-        if samples.array is not None and _has_room(self.device, samples.array.nbytes):
+        if samples.array is not None and _has_room(device, samples.array.nbytes):
             self._on_device = torch.from_numpy(samples.array).to(self.device)
 
     def in_order(self) -> Iterator[tuple[Tensor, Tensor]]:

@@ -7,31 +7,28 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uq_cli.train import checkpoint
-from uq_cli.train.batches import Batches, Device
+from uq_cli.train.batches import Batches
 from uq_cli.train.data.prepare import TrainingData
-from uq_cli.train.folder import Folder
 from uq_cli.train.methods.evidence import CosineHead, Evidential, expected_error
 from uq_cli.train.network import Network
-from uq_cli.train.settings import Settings
+from uq_cli.train.run import TrainingRun
 
 
-def write_diagnostics(
-    folder: Folder, settings: Settings, data: TrainingData, device: Device
-) -> None:
+def write_diagnostics(run: TrainingRun, data: TrainingData) -> None:
     """Write one record per run. The bound applies only to methods with softplus evidence."""
-    network = Network(settings, device.torch).eval()
+    network = Network(run.settings, run.device).eval()
     if not isinstance(network.method, Evidential):
         return
-    train, test, runs = Batches(data.train, device), Batches(data.test, device), []
-    for run in range(settings.runs):
-        checkpoint.load(folder.weights(run, 0), network)
+    train, test, runs = run.batches(data.train), run.batches(data.test), []
+    for number in range(run.settings.runs):
+        checkpoint.load(run.folder.weights(number, 0), network)
         with torch.no_grad():
-            figures = _diagnostics(network, network.method, train, test)
+            figures = _figures(network, network.method, train, test)
         runs.append({name: x if math.isfinite(x) else None for name, x in figures.items()})
-    folder.write_diagnostics(train.count, runs)
+    run.folder.write_diagnostics(train.count, runs)
 
 
-def _diagnostics(
+def _figures(
     network: Network, method: Evidential, train: Batches, test: Batches
 ) -> dict[str, float]:
     input_norm, feature_norm, evidence, train_loss = _measure(network, method, train)

@@ -1,12 +1,12 @@
 """Weights and checkpoints, as safetensors files: opening one runs no code."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 import safetensors
 import safetensors.torch
 import torch
@@ -31,10 +31,7 @@ def save(
         name: value.to("cpu", copy=True, memory_format=torch.contiguous_format).contiguous()
         for name, value in tensors.items()
     }
-    metadata = {
-        "uq_format": str(FILE_FORMAT),
-        "curve": json.dumps(list(map(dataclasses.asdict, curve))),
-    }
+    metadata = {"uq_format": str(FILE_FORMAT), "curve": json.dumps(msgspec.to_builtins(curve))}
     with replacing(path) as temporary:
         path.parent.mkdir(exist_ok=True)
         temporary.write_bytes(safetensors.torch.save(tensors, metadata))
@@ -67,7 +64,7 @@ def load_backbone(path: Path, network: Network) -> None:
 
 def read_curve(path: Path) -> list[Epoch]:
     with _reading(path), safetensors.safe_open(path, "pt") as file:
-        return [Epoch(**epoch) for epoch in json.loads(file.metadata()["curve"])]
+        return msgspec.convert(json.loads(file.metadata()["curve"]), list[Epoch])
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -62,10 +62,11 @@ class Trainer:
     train: Batches
     val: Batches | None
     partners: Tensor | None  # Label noise: each class's partner, or itself.
+    seed: int
 
-    def run_epoch(self, epoch: int, seed: int, report: Callable[[int, Epoch], None]) -> Epoch:
+    def run_epoch(self, epoch: int, report: Callable[[int, Epoch], None]) -> Epoch:
         """Every draw follows from `seed` and `epoch`, so a checkpoint needs no generator state."""
-        seed_torch(derive_seed(seed, epoch), self.train.device)
+        seed_torch(derive_seed(self.seed, epoch), self.train.device)
         network, recipe, labels = self.network.train(), self.recipe, self.train.labels
         assert labels is not None
         if self.partners is not None:
@@ -90,8 +91,8 @@ class Trainer:
                 report(seen, Epoch(_mean(losses), _mean(hits), None))
         return Epoch(_mean(losses), _mean(hits), self._val_accuracy())
 
-    def finish(self, seed: int) -> None:
-        seed_torch(derive_seed(seed, 0), self.train.device)
+    def finish(self) -> None:
+        seed_torch(derive_seed(self.seed, 0), self.train.device)
         network = self.network.eval()
         network.method.finish(network.features(x) for _, x in self.train.in_order())
 

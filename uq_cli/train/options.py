@@ -97,4 +97,4 @@ def given_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_list(names: PathLike | Sequence[PathLike]) -> list[str]:
-    return list(map(os.fspath, [names] if isinstance(names, str | os.PathLike) else names))
+    return [os.fspath(n) for n in ([names] if isinstance(names, str | os.PathLike) else names)]

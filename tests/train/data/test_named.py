@@ -1,11 +1,11 @@
 """The named data sets, as small archives in the official layouts, served on loopback."""
 
 import dataclasses
-import functools
 import gzip
 import hashlib
 import http.server
 import io
+import shutil
 import struct
 import tarfile
 import threading
@@ -35,14 +35,34 @@ def serve(monkeypatch):
     folder, requests = Path("served").resolve(), []
     folder.mkdir()
 
-    class Handler(http.server.SimpleHTTPRequestHandler):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            """With a file `drop`, the next reply stops halfway. With `no-ranges`, all are whole."""
+            path = folder / self.path.lstrip("/")
+            if not path.is_file():
+                self.send_error(404)
+                return
+            content, start = path.read_bytes(), 0
+            if "Range" in self.headers and not (folder / "no-ranges").exists():
+                start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+                self.path += f" from {start}"
+            if start >= len(content):
+                self.send_error(416)
+                return
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(content) - start))
+            self.end_headers()
+            end = len(content) // 2 if (folder / "drop").exists() else None
+            (folder / "drop").unlink(missing_ok=True)
+            self.wfile.write(content[start:end])
+
         def log_request(self, *_):
             requests.append(self.path)
 
         def log_message(self, *_):
             pass
 
-    server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder))
+    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("UQ_MIRROR", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("no_proxy", "*")
@@ -50,7 +70,8 @@ def serve(monkeypatch):
     def publish(name, *contents):
         remotes = []
         for remote, content in zip(catalogue.REMOTES[name], contents, strict=True):
-            (folder / remote.name).write_bytes(content)
+            (folder / name).mkdir(exist_ok=True)
+            (folder / name / remote.name).write_bytes(content)
             remotes.append(dataclasses.replace(remote, md5=hashlib.md5(content).hexdigest()))
         monkeypatch.setitem(catalogue.REMOTES, name, remotes)
         return requests
@@ -118,7 +139,7 @@ def test_cifar10_is_downloaded_once(serve, loader):
     requests = serve("cifar10", tar(cifar10_files()))
     assert_split(loader, "CIFAR-10", "test", PLANES, LABELS)
     assert_split(loader, "cifar10-n", "train", np.tile(PLANES, (5, 1, 1, 1)), np.tile(LABELS, 5))
-    assert requests[-1:] == ["/cifar-10-binary.tar.gz"]
+    assert requests == ["/cifar10/cifar-10-binary.tar.gz"]
 
 
 def test_cifar100_takes_the_fine_label(serve, loader):
@@ -135,7 +156,7 @@ def test_svhn_has_samples_last_and_10_for_0(serve, loader):
 
     requests = serve("svhn", mat(slice(5)), mat(slice(5, 10)))
     assert_split(loader, "svhn", "test", PLANES[5:], LABELS[5:])
-    assert requests[-1:] == ["/test_32x32.mat"]
+    assert requests == ["/svhn/test_32x32.mat"]
 
 
 def test_cifar10_c_by_severity_and_corruption(serve, loader):
@@ -152,17 +173,29 @@ def test_cifar10_c_by_severity_and_corruption(serve, loader):
     ]
 
 
-@pytest.mark.parametrize("name", ["mnist", "fashion-mnist"])
-def test_idx(serve, loader, name):
+def idx_files(images, labels):
     def idx(values):
-        return gzip.compress(
-            struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape) + values.tobytes()
-        )
+        header = struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape)
+        return gzip.compress(header + values.tobytes())
 
-    grey = IMAGES[:, :28, :28, 0]
-    serve(name, idx(grey[:6]), idx(LABELS[:6]), idx(grey[6:]), idx(LABELS[6:]))
-    assert_split(loader, name, "train", grey[:6, None], LABELS[:6])
-    assert_split(loader, name, "test", grey[6:, None], LABELS[6:])
+    return idx(images[:6]), idx(labels[:6]), idx(images[6:]), idx(labels[6:])
+
+
+GREY = IMAGES[:, :28, :28, 0]
+IDX_SETS = {"mnist": (GREY, LABELS), "fashion-mnist": (255 - GREY, 9 - LABELS)}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("loose", [None, *IDX_SETS])
+def test_mnist_and_fashion_mnist_are_kept_apart(serve, loader, loose):
+    for name, arrays in IDX_SETS.items():
+        requests = serve(name, *idx_files(*arrays))
+    if loose:
+        shutil.copytree(Path("served", loose), "data", dirs_exist_ok=True)
+    for name, (images, labels) in IDX_SETS.items():
+        assert_split(loader, name, "train", images[:6, None], labels[:6])
+        assert_split(loader, name, "test", images[6:, None], labels[6:])
+    assert {path.split("/")[1] for path in requests} == IDX_SETS.keys() - {loose}
 
 
 @pytest.mark.parametrize("name", ["bloodmnist", "pathmnist", "tissuemnist", "organamnist"])
@@ -246,7 +279,7 @@ def test_a_failed_download_names_the_url_and_the_place(serve, loader):
 def test_half_a_download_is_not_kept(serve, loader):
     whole = tar(cifar10_files())
     serve("cifar10", whole)
-    Path("served/cifar-10-binary.tar.gz").write_bytes(whole[:999])
+    Path("served/cifar10/cifar-10-binary.tar.gz").write_bytes(whole[:999])
     with pytest.raises(UqError, match="corrupt or incomplete"):
         split(loader, "cifar10")
     assert {path.suffix for path in (cache_folder() / "cifar10").iterdir()} <= {".lock"}
@@ -256,6 +289,43 @@ def test_half_a_download_is_not_kept(serve, loader):
 
 
 WHOLE = tar(cifar10_files())
+ARCHIVE = "cifar-10-binary.tar.gz"
+
+
+def test_a_mirror_without_folders_works(serve, loader):
+    serve("cifar10", WHOLE)
+    Path("served/cifar10", ARCHIVE).rename(Path("served", ARCHIVE))
+    assert_split(loader, "cifar10", "test", PLANES, LABELS)
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_broken_download_resumes(serve, loader, has_ranges):
+    requests = serve("cifar10", WHOLE)
+    Path("served/drop").touch()
+    if not has_ranges:
+        Path("served/no-ranges").touch()
+    with pytest.raises(UqError, match=f"stopped after {len(WHOLE) // 2:,} of"):
+        split(loader, "cifar10")
+    assert_split(loader, "cifar10", "test", PLANES, LABELS)
+    assert requests[-1].endswith(f"from {len(WHOLE) // 2}" if has_ranges else ARCHIVE)
+    assert not list(cache_folder().rglob("*.part"))
+
+
+def test_a_download_that_was_killed_at_its_end_is_used(serve, loader):
+    requests = serve("cifar10", WHOLE)
+    (cache_folder() / "cifar10").mkdir(parents=True)
+    (cache_folder() / f"cifar10/{ARCHIVE}.0.part").write_bytes(WHOLE)
+    assert_split(loader, "cifar10", "test", PLANES, LABELS)
+    assert requests == [f"/cifar10/{ARCHIVE} from {len(WHOLE)}"]
+
+
+@pytest.mark.filterwarnings("ignore:.*checksum")
+@pytest.mark.parametrize(("name", "pack"), [("cifar10", tar), ("tinyimagenet", zipped)])
+def test_an_archive_past_the_limit_is_refused(monkeypatch, loader, name, pack):
+    monkeypatch.setattr("uq_cli.train.data.download._MOST_UNPACKED", 10)
+    Path("data", catalogue.REMOTES[name][0].name).write_bytes(pack({"a": bytes(6), "b": bytes(6)}))
+    with pytest.raises(UqError, match="unpacks to over"):
+        split(loader, name)
 
 
 @pytest.mark.filterwarnings("ignore:.*checksum")
@@ -288,6 +358,7 @@ def test_label_noise_presets(serve, loader):
     assert loader.training_data(choice).partners.tolist() == [0, 7, 5, 8, 4, 2, 6, 1, 3, 9]
 
 
+@pytest.mark.slow
 def test_training_on_a_download(serve, uq):
     serve("cifar10", WHOLE)
     line = uq(

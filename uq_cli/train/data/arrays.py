@@ -67,9 +67,8 @@ def _white(container: Container, arrays: list[Stored]) -> int | None:
                 block = stored[start : start + 256]
                 low, high = min(low, float(block.min())), max(high, float(block.max()))
     # Resizing can leave a pixel slightly outside its range.
-    return next(
-        (white for white in (1, 255) if -white / 1e3 <= low and high <= white * 1.001), None
-    )
+    fitting = (white for white in (1, 255) if -white / 1e3 <= low and high <= white * 1.001)
+    return next(fitting, None)
 
 
 def _load(
@@ -85,11 +84,10 @@ def _load(
     def read(rows: HostArray) -> HostArray:
         # HDF5 takes only rising row numbers, and is much quicker with a slice.
         rising, places = np.unique(rows, return_inverse=True)
-        is_slice = rising[-1] - rising[0] == len(rising) - 1
+        has_gaps = rising[-1] - rising[0] >= len(rising)
+        wanted = rising if has_gaps else slice(rising[0], rising[-1] + 1)
         with container.reading():
-            values = np.asarray(stored[slice(rising[0], rising[-1] + 1) if is_slice else rising])[
-                places
-            ]
+            values = np.asarray(stored[wanted])[places]
         if not (finite := np.isfinite(values).reshape(len(rows), -1).all(axis=1)).all():
             raise UqError(
                 f"{container.name}: row {rows[~finite].min()} of '{name}' has NaN or an infinity. "
@@ -134,10 +132,7 @@ def _labels(
     classes = np.unique(values[known])
     labels = np.where(known, np.searchsorted(classes, values), -1)
     given = container.value("class_names")
-    if (
-        given is not None
-        and values.dtype.kind == "i"
-        and np.isin(classes, np.arange(given.size)).all()
-    ):
+    is_numbered = values.dtype.kind == "i"
+    if given is not None and is_numbered and np.isin(classes, np.arange(given.size)).all():
         classes = given.ravel()[classes]
     return labels, tuple(map(str, classes.tolist()))

@@ -26,7 +26,9 @@ _ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.
 
 
 @dataclass(frozen=True)
-class RemoteFile:
+class Remote:
+    """A file that can be downloaded."""
+
     url: str
     md5: str
     unzipped_md5: str | None = None  # Recognises a file that was compressed again.
@@ -59,7 +61,7 @@ class DatasetFiles:
     def find(self, name: str) -> list[Path]:
         return [place / name for place in self._places if (place / name).exists()]
 
-    def file(self, remote: RemoteFile, namesake: RemoteFile | None = None) -> Path:
+    def file(self, remote: Remote, namesake: Remote | None = None) -> Path:
         """`namesake` is another data set's file of the same name, which is passed over."""
         for path in self.find(remote.name):
             if _is_official(path, remote):
@@ -77,7 +79,7 @@ class DatasetFiles:
             )
         return path
 
-    def folder(self, remote: RemoteFile, top: str) -> Path:
+    def folder(self, remote: Remote, top: str) -> Path:
         """The folder `top` of an archive, which the user may have unpacked already."""
         if found := self.find(top):
             return found[0]
@@ -90,7 +92,7 @@ class DatasetFiles:
                 _unpack(archive, unpacked, top)
         return unpacked / top
 
-    def _download(self, remote: RemoteFile, path: Path) -> None:
+    def _download(self, remote: Remote, path: Path) -> None:
         urls, failures = [remote.url], []
         if mirror := os.environ.get("UQ_MIRROR", "").rstrip("/"):
             urls = [f"{mirror}/{self._name}/{remote.name}", f"{mirror}/{remote.name}"]
@@ -113,7 +115,7 @@ class DatasetFiles:
             )
 
 
-def _fetch(url: str, part: Path, remote: RemoteFile, monitor: Monitor) -> str | None:
+def _fetch(url: str, part: Path, remote: Remote, monitor: Monitor) -> str | None:
     """Download into `part`, continuing where it ends. Returns the cause if that fails."""
     done = part.stat().st_size if part.exists() else 0
     headers = {"User-Agent": f"uq/{VERSION}"} | ({"Range": f"bytes={done}-"} if done else {})
@@ -192,7 +194,7 @@ def _md5(path: Path, *, unzip: bool = False) -> str:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
-def _is_official(path: Path, remote: RemoteFile) -> bool:
+def _is_official(path: Path, remote: Remote) -> bool:
     try:
         if _md5(path) == remote.md5:
             return True

@@ -1,6 +1,5 @@
 """Image files, and folders of them."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -41,10 +40,9 @@ def read_image(path: Path, size: Size | None) -> HostArray:
 
 def _default_size(paths: Sequence[Path]) -> Size:
     """The first image's size if that is small, and otherwise 64 x 64."""
-    height, width = read_image(paths[0], None).shape[1:] if paths else (math.inf, math.inf)
-    return (
-        (int(height), int(width)) if max(height, width) <= _LARGEST_SIDE else (_LARGEST_SIDE,) * 2
-    )
+    if paths and max(shape := read_image(paths[0], None).shape[1:]) <= _LARGEST_SIDE:
+        return shape[0], shape[1]
+    return _LARGEST_SIDE, _LARGEST_SIDE
 
 
 def from_files(

@@ -7,7 +7,7 @@ from uq_cli.train.methods.evidence import Evidential, expected_error
 from uq_cli.train.methods.method import Outputs
 from uq_cli.train.settings import Objective
 
-COLLAPSE_LIMIT = 10  # Evidence collapses when beta times the class count exceeds this.
+COLLAPSE_LIMIT = 10  # Evidence collapses when beta times the number of classes exceeds this.
 
 
 class ViEdl(Evidential):
