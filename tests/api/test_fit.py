@@ -369,10 +369,10 @@ def test_a_cpu_run_leaves_cudas_seed_alone(monkeypatch, images):
 
 
 def test_outputs_use_no_tf32_convolutions(copied, watch):
-    allowed = watch(lambda _: torch.backends.cudnn.allow_tf32)
+    precisions = watch(lambda _: torch.backends.cudnn.conv.fp32_precision)
     uq_cli.fit("edl", resume=True)
     uq_cli.predict(copied, "digits", out="again.h5")
-    assert allowed == {False}
+    assert precisions == {"ieee"}
     assert torch.backends.cudnn.allow_tf32
 
 

@@ -17,7 +17,7 @@ def diagnose(run: PathLike) -> dict[str, float | None]:
     from uq_cli.train.folder import Folder
 
     folder = Folder(Path(run))
-    folder.check_is_run()
+    folder.read_record()  # Refuses a folder that is not a run.
     if not folder.diagnostics.exists():
         return {}
     record = folder.read_diagnostics()

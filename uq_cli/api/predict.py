@@ -56,10 +56,8 @@ def predict(
         )
     with ExitStack() as resources:
         loader = Loader.of(data_dir, resources, monitor)
-        trained = settings.data.name
-        names = [
-            name for text in as_list(data) for name in parse_sets(text, trained, loader.data_dir)
-        ]
+        trained, texts = settings.data.name, as_list(data)
+        names = [name for text in texts for name in parse_sets(text, trained, loader.data_dir)]
         suffix = "" if split == "test" else f"_{split}"
         titles = distinct(name.title + suffix for name in names)
         paths = _paths(Path(run if out is None else out), titles)

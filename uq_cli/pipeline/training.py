@@ -41,11 +41,14 @@ def torch_session(engine: EngineOptions, data: SetName) -> Iterator[torch.device
     # Only on digits is the CPU done before CUDA has started.
     gpu = choose_gpu(engine.device, 0 if data.base == "digits" else math.inf)
     cudnn, threads = torch.backends.cudnn, torch.get_num_threads()
-    before = cudnn.benchmark, cudnn.allow_tf32
+    # TF32 convolutions keep three digits, too few for outputs. torch 2.9 renamed their switch.
+    conv = getattr(cudnn, "conv", None)
+    owner, switch, off = (conv, "fp32_precision", "ieee") if conv else (cudnn, "allow_tf32", False)
+    benchmark, precision = cudnn.benchmark, getattr(owner, switch)
+    cudnn.benchmark = True
+    setattr(owner, switch, off)
     # torch's own default follows OMP_NUM_THREADS. With more threads than free cores it crawls.
     torch.set_num_threads(engine.threads or threads)
-    # TF32 convolutions keep three digits, too few for outputs that will be scored.
-    cudnn.benchmark, cudnn.allow_tf32 = True, False
     try:
         with torch.random.fork_rng(range(torch.cuda.device_count()) if gpu else []):
             yield torch.device(gpu or "cpu")
@@ -58,7 +61,8 @@ def torch_session(engine: EngineOptions, data: SetName) -> Iterator[torch.device
         ) from error
     finally:
         torch.set_num_threads(threads)
-        cudnn.benchmark, cudnn.allow_tf32 = before
+        cudnn.benchmark = benchmark
+        setattr(owner, switch, precision)
 
 
 def parse_data(options: TrainOptions, data_dir: Path | None) -> tuple[SetName, list[SetName]]:

@@ -1,8 +1,8 @@
 """Combines the user's options with the defaults of the data set and the method."""
 
-import dataclasses
 import math
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 from uq_cli.spec import UqError, unknown
@@ -89,25 +89,23 @@ def choose_recipe(
     if len(shape) == 1:
         recipe = _SMALL_MLP
     elif math.prod(shape) <= 64:
-        recipe = dataclasses.replace(_TINY_IMAGES, epochs=12 if as_ensemble else 50)
+        recipe = replace(_TINY_IMAGES, epochs=12 if as_ensemble else 50)
     elif family in ("mnist", "fashion-mnist"):
         recipe = _SMALL_CNN
     elif not family:
-        recipe = dataclasses.replace(_SMALL_CNN, epochs=30, batch_size=64)
+        recipe = replace(_SMALL_CNN, epochs=30, batch_size=64)
     elif family not in ("cifar10", "cifar100", "tinyimagenet"):
         recipe = _VI_EDL_PAPER
     elif not as_ensemble:
-        recipe = dataclasses.replace(_VI_EDL_PAPER, augment=_CROP_AND_FLIP)
+        recipe = replace(_VI_EDL_PAPER, augment=_CROP_AND_FLIP)
     elif family == "cifar100":
-        recipe = dataclasses.replace(
-            _RISK_PAPER, schedule="steps", augment=(*_CROP_AND_FLIP, "rotate")
-        )
+        recipe = replace(_RISK_PAPER, schedule="steps", augment=(*_CROP_AND_FLIP, "rotate"))
     else:
         recipe = _RISK_PAPER
     given = _given(options, ("model", "epochs", "batch_size", "lr", "pretrained"))
     if "model" in given and not is_custom_model(given["model"]):
         given["model"] = canonical(given["model"]).replace("_", "")
-    return dataclasses.replace(recipe, **given)
+    return replace(recipe, **given)
 
 
 def choose_objective(

@@ -1,7 +1,6 @@
 """A run's folder: its files, and whether a job may start, join or replace the run in it."""
 
 import dataclasses
-import itertools
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -75,10 +74,8 @@ class Folder:
         return self.path / f"{name}.h5"
 
     def finished_members(self, settings: Settings) -> list[int]:
-        runs = range(settings.runs)
-        return [
-            m for m in range(settings.members) if all(self.weights(r, m).exists() for r in runs)
-        ]
+        runs, members = range(settings.runs), range(settings.members)
+        return [m for m in members if all(self.weights(r, m).exists() for r in runs)]
 
     @contextmanager
     def lock(self, member: int | None = None) -> Iterator[None]:
@@ -150,13 +147,10 @@ class Folder:
                 "If you trust it, repeat it with --model."
             )
 
-    def check_is_run(self) -> None:
-        if not self.record.is_file():
-            raise UqError(f"{self.path}: there is no run.json. Name a folder that `uq train` made.")
-
     def read_record(self) -> tuple[Settings, dict[str, Any]]:
         """The settings, and the options that the user gave."""
-        self.check_is_run()
+        if not self.record.is_file():
+            raise UqError(f"{self.path}: there is no run.json. Name a folder that `uq train` made.")
         record = _read_json(self.record, _RunRecord, "Restore it.")
         return record.settings, record.options
 
@@ -184,10 +178,9 @@ class Folder:
         paths = [self.record, self.curves, self.diagnostics, *map(self.outputs, sets)]
         if self.record.exists():
             paths += filter(_is_run_output, self.path.glob("*.h5"))
-        networks = (
-            self.path.glob(f"{f}/run*_member*.safetensors") for f in ("weights", "checkpoints")
-        )
-        return [path for path in dict.fromkeys(itertools.chain(paths, *networks)) if path.exists()]
+        for name in ("weights", "checkpoints"):
+            paths += self.path.glob(f"{name}/run*_member*.safetensors")
+        return [path for path in dict.fromkeys(paths) if path.exists()]
 
 
 def _is_run_output(path: Path) -> bool:

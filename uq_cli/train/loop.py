@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.optim import SGD, Adam, Optimizer
 
+from uq_cli.backend import HostArray
 from uq_cli.train.augment import augment
 from uq_cli.train.batches import Batches
 from uq_cli.train.folder import derive_seed
@@ -34,13 +36,11 @@ def seed_torch(seed: int, device: torch.device) -> None:
         torch.manual_seed(seed)
 
 
-def make_optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+def make_optimizer(network: Network, recipe: Recipe) -> Optimizer:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(
-            parameters, recipe.lr, 0.9, weight_decay=recipe.weight_decay, fused=True
-        )
-    return torch.optim.Adam(parameters, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+        return SGD(parameters, recipe.lr, 0.9, weight_decay=recipe.weight_decay, fused=True)
+    return Adam(parameters, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
 
 
 def learning_rate(recipe: Recipe, epoch: int, share: float) -> float:
@@ -57,11 +57,11 @@ def learning_rate(recipe: Recipe, epoch: int, share: float) -> float:
 @dataclass(frozen=True)
 class Trainer:
     network: Network
-    optimizer: torch.optim.Optimizer
+    optimizer: Optimizer
     recipe: Recipe
     train: Batches
     val: Batches | None
-    partners: Tensor | None  # Label noise: each class's partner, or itself.
+    partners: HostArray | None  # Label noise: each class's partner, or itself.
     seed: int
 
     def run_epoch(self, epoch: int, report: Callable[[int, Epoch], None]) -> Epoch:
@@ -71,7 +71,7 @@ class Trainer:
         assert labels is not None
         if self.partners is not None:
             swapped = torch.rand(len(labels), device=labels.device) < 0.5
-            labels = torch.where(swapped, self.partners[labels], labels)
+            labels = torch.where(swapped, labels.new_tensor(self.partners)[labels], labels)
 
         losses, hits, seen, reported = [], [], 0, time.monotonic()
         for rows, inputs in self.train.shuffled(recipe.batch_size):

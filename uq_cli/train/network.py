@@ -22,9 +22,8 @@ class Network(nn.Module):
         for name, values in (("mean", spec.mean), ("std", spec.std)):
             # Feature vectors need float64: their mean can be far larger than their spread.
             tensor = torch.tensor(values, dtype=torch.float32 if is_image else torch.float64)
-            self.register_buffer(
-                name, tensor[:, None, None] if is_image else tensor, persistent=False
-            )
+            tensor = tensor[:, None, None] if is_image else tensor
+            self.register_buffer(name, tensor, persistent=False)
         self.backbone = make_backbone(model, spec.shape)
         features = _feature_count(self.backbone, spec.shape, model)
         objective = settings.objective

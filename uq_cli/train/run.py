@@ -45,9 +45,6 @@ class TrainingRun:
         settings = self.settings
         self._announce(data)
         train, val = self.batches(data.train), self.batches(data.val) if data.val else None
-        partners = (
-            None if data.partners is None else torch.tensor(data.partners, device=self.device)
-        )
         wanted = itertools.product(range(settings.runs), members)
         unfinished = [pair for pair in wanted if not self.folder.weights(*pair).exists()]
         for done, (run, member) in enumerate(unfinished):
@@ -55,7 +52,7 @@ class TrainingRun:
             seed_torch(seed, self.device)
             network = Network(settings, self.device)
             optimizer = make_optimizer(network, settings.recipe)
-            trainer = Trainer(network, optimizer, settings.recipe, train, val, partners, seed)
+            trainer = Trainer(network, optimizer, settings.recipe, train, val, data.partners, seed)
             self._fit(trainer, run, member, done, len(unfinished))
         with suppress(OSError):  # Other jobs may still have checkpoints there.
             if len(self.folder.finished_members(settings)) == settings.members:
@@ -73,21 +70,19 @@ class TrainingRun:
 
     def _announce(self, data: TrainingData) -> None:
         settings, note = self.settings, self.monitor.note
-        recipe, objective = settings.recipe, settings.objective
+        recipe, objective, method = settings.recipe, settings.objective, settings.objective.method
         classes, val_rows = len(data.input_spec.class_names), data.val.count if data.val else 0
         note(
             f"{SetName(settings.data.name).title}: {data.train.count:,} training, {val_rows:,} "
             f"validation and {data.test.count:,} test rows, {count(classes, 'class')}"
         )
-        what = (
-            count(settings.members, "member") if objective.method == ENSEMBLE else objective.method
-        )
+        what = count(settings.members, "member") if method == ENSEMBLE else method
         beta = "" if objective.beta is None else f", beta {objective.beta:g}"
         note(
             f"{what}{beta}: {recipe.model}, {count(recipe.epochs, 'epoch')} of batch "
             f"{recipe.batch_size}, {recipe.optimizer} at {recipe.lr:g}, on {self.device}"
         )
-        if advice := METHODS[objective.method].advice(objective, classes):
+        if advice := METHODS[method].advice(objective, classes):
             note(advice)
 
     def _fit(self, trainer: Trainer, run: int, member: int, done: int, total: int) -> None:

@@ -52,7 +52,7 @@ def conform(name: str, samples: Samples, shape: tuple[int, ...], is_pixels: bool
     )
     if found != shape and not convertible:
         raise UqError(
-            f"{name}: a row has shape {found}, but the model takes {shape}. Save it in that shape."
+            f"{name}: rows have shape {found}, but the model takes {shape}. Reshape them."
         )
     if samples.is_pixels != is_pixels:
         kinds = ("values outside 0 to 255", "plain pixels")

@@ -30,9 +30,7 @@ def read_image(path: Path, size: Size | None) -> HostArray:
             raise ValueError("32-bit pixels have no known range")
         image = image.convert("RGBA" if image.mode == "P" else image.mode).convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UqError(
-            f"{path}: this image cannot be read ({error}). Replace or remove it."
-        ) from error
+        raise UqError(f"{path}: this image cannot be read ({error}). Fix or remove it.") from error
     if size and image.size != size[::-1]:
         image = ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
     return np.asarray(image).transpose(2, 0, 1)
@@ -53,9 +51,7 @@ def from_files(
     names: tuple[str, ...] = (),
 ) -> Samples:
     if not paths:
-        raise UqError(
-            f"{root}: there are no images in it. uq reads {', '.join(sorted(_SUFFIXES))}."
-        )
+        raise UqError(f"{root}: it has no images. uq reads {', '.join(sorted(_SUFFIXES))}.")
     size = size or _default_size(paths)
     return Samples(
         read=lambda rows: np.stack([read_image(paths[row], size) for row in rows]),

@@ -115,11 +115,9 @@ class Loader:
             samples = dataclasses.replace(samples, labels=None)
         if not samples.count:
             raise UqError(f"{name.base}: its {split} split has no rows of the classes trained on.")
+        if name.shift and not spec.is_pixels:
+            raise UqError(f"{name}: a shift needs images of plain pixels, from 0 to 1 or to 255.")
         if name.shift:
-            if not spec.is_pixels:
-                raise UqError(
-                    f"{name}: a shift needs images of plain pixels, from 0 to 1 or to 255."
-                )
             samples = shifted(samples, name.shift, name.strength)
         return load(name.title, samples, self.monitor)
 

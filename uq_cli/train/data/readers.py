@@ -71,9 +71,8 @@ def cifar(folder: Path, files: list[str], label_bytes: int, names_file: str) -> 
     """A record is its labels, of which the last is the fine one, and then three colour planes."""
     with _parsing(folder):
         size = label_bytes + int(np.prod(_CIFAR_IMAGE))
-        records = np.concatenate(
-            [np.fromfile(folder / f, np.uint8).reshape(-1, size) for f in files]
-        )
+        parts = [np.fromfile(folder / name, np.uint8).reshape(-1, size) for name in files]
+        records = np.concatenate(parts)
         names = tuple((folder / names_file).read_text().split())
         images = records[:, label_bytes:].reshape(-1, *_CIFAR_IMAGE)
         return _labelled(images, records[:, label_bytes - 1], names)
@@ -119,9 +118,8 @@ def tinyimagenet(folder: Path, split: str, size: Size | None) -> Samples:
             pairs = [(p, name) for name in names for p in images_under(folder / "train" / name)]
         else:
             lines = map(str.split, (folder / "val/val_annotations.txt").read_text().splitlines())
-            pairs = [
-                (folder / "val/images" / Path(line[0]).name, line[1]) for line in lines if line
-            ]
+            images = folder / "val/images"
+            pairs = [(images / Path(line[0]).name, line[1]) for line in lines if line]
         labels = [names.index(name) for _, name in pairs]
     return from_files(folder, [path for path, _ in pairs], size, labels, names)
 

@@ -27,9 +27,8 @@ def rain(image: HostArray, cover: float, rng: np.random.Generator) -> HostArray:
     """Pale parallel streaks over about `cover` of a dimmed picture."""
     height, width = image.shape[1:]
     length, slant = max(2, height // 6), rng.uniform(-0.5, 0.5)
-    drops = rng.uniform(
-        (-length, 0), (height, width), (math.ceil(cover * height * width / length), 2)
-    )
+    count = math.ceil(cover * height * width / length)
+    drops = rng.uniform((-length, 0), (height, width), (count, 2))
     rows = (drops[:, :1] + np.arange(length)).round().astype(int)
     columns = (drops[:, 1:] + slant * np.arange(length)).astype(int) % width
     inside = (rows >= 0) & (rows < height)

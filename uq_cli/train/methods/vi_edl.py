@@ -23,8 +23,8 @@ class ViEdl(Evidential):
         if objective.beta * classes <= COLLAPSE_LIMIT:
             return "VI-EDL's confidence is low by design: trust its ranking, not its NLL or ECE."
         warn(
-            f"beta {objective.beta:g} times {classes} classes is over {COLLAPSE_LIMIT}, so the evidence "
-            f"will collapse to nearly nothing. Try --beta {1 / classes:.2g}."
+            f"beta {objective.beta:g} times {classes} classes is over {COLLAPSE_LIMIT}, so the "
+            f"evidence will collapse to nearly nothing. Try --beta {1 / classes:.2g}."
         )
         return None
 
