@@ -21,8 +21,7 @@ from scipy.special import softmax
 from timing import command, processor, show
 
 from uq_cli.engine.plan import available_cores
-from uq_cli.options import DEFAULT_MEMORY as DEFAULT
-from uq_cli.options import parse_memory
+from uq_cli.options import DEFAULT_MEMORY, parse_memory
 
 MEMBERS, CLASSES = 5, 100
 ROWS = 1 << 15  # Written at a time. Every such block holds the same values.
@@ -114,13 +113,13 @@ def main() -> None:
             figures = {
                 "seconds": seconds,
                 "peak MB": round(peak),
-                "time a byte / first's": seconds / size / first,
+                "time per byte / first's": seconds / size / first,
             }
             for name, value in figures.items():
                 columns.setdefault(name, {})[f"{layout}, {size / 1e9:g} GB"] = value
     show("uq score FILE -o scores.h5", columns)
-    if max(columns["peak MB"].values()) >= DEFAULT / 1e6:
-        sys.exit(f"A peak is over the default budget of {DEFAULT / 1e6:.0f} MB.")
+    if max(columns["peak MB"].values()) >= DEFAULT_MEMORY / 1e6:
+        sys.exit(f"A peak is over the default budget of {DEFAULT_MEMORY / 1e6:.0f} MB.")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,5 @@
 """How `--memory` is shared out. Each function takes the whole budget, in bytes."""
 
-from uq_cli.options import DEFAULT_MEMORY
-
-DEFAULT = DEFAULT_MEMORY
-
 
 def for_temperature(memory: int) -> int:
     """Bytes of logits that are kept between the passes of a temperature fit."""

@@ -1,4 +1,4 @@
-"""A short name for the values that were read, whatever their container, axis order or chunks.
+"""A hash of the values that were read, whatever their file format, axis order or chunks.
 
 It tells whether two results came from the same data. It is no defence against forgery.
 """
@@ -12,7 +12,7 @@ from uq_cli.backend import HostArray
 
 
 def fingerprints(values: HostArray) -> HostArray:
-    """64 bits for each row of (rows, members, classes), which any thread can work out alone.
+    """64 bits per row of (rows, members, classes). A row needs no other, so threads can share.
 
     They are the row's 32-bit words times fixed random keys, summed. SHA-256 of the values
     themselves would take longer than scoring them.

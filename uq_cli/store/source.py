@@ -164,7 +164,7 @@ class Source:
         header, stop = self.header, min(stop, self.header.samples)
         pieces = [part.read(g, start, stop, resident=resident) for part, g in self.groups[group]]
         values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
-        if self.is_sharded:  # Or a row's fingerprint would depend on its block's other shards.
+        if self.is_sharded:  # Shards may differ in type, and a row's hash depends on its type.
             values = values.astype(self.dtype, copy=False)
         span = slice(start * header.rows_per_sample, stop * header.rows_per_sample)
         if self.mask is not None and not (kept := self.mask[span]).all():

@@ -19,7 +19,7 @@ class Stored(ABC):
     """An array that need not be in memory."""
 
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]  # Of what a slice gives.
+    dtype: np.dtype[Any]  # The type that slices have.
     saved_as = ""  # The type in the file, if NumPy lacks it.
     chunks: tuple[int, ...] | None = None  # The shape of the pieces that are only read whole.
     strides: tuple[int, ...] | None = None  # In the file. None for C order.

@@ -33,7 +33,7 @@ def read_labels(
         check_rows(first.container.name, first.key, (sum(lengths),), (header.samples,))
     raw = Column(reading.scratch)
     for array, length in zip(arrays, lengths if arrays[1:] else [header.samples], strict=True):
-        for piece in _flat(array, (length, *header.inner_shape), header.classes, reading):
+        for piece in _raw_pieces(array, (length, *header.inner_shape), header.classes, reading):
             raw.add(piece)
         if arrays[1:]:
             array.container.close()
@@ -42,14 +42,14 @@ def read_labels(
         seen = _distinct(raw, header.classes) - {*_NO_LABEL, str(reading.options.ignore_label)}
         is_numbers = all(_number(text) is not None for text in seen)
         if is_numbers and not (names is not None and seen <= set(names.tolist())):
-            pieces = (_looked_up(piece, first, None, reading) for piece in pieces)
+            pieces = (_as_numbers(piece, first, None, reading) for piece in pieces)
         else:
-            names, shift = _in_order(first, seen, header) if names is None else names, 0
-            pieces = (_looked_up(piece, first, names, reading) for piece in pieces)
+            names, shift = _sorted_names(first, seen, header) if names is None else names, 0
+            pieces = (_as_numbers(piece, first, names, reading) for piece in pieces)
     return _checked(first, pieces, header, shift, reading), names
 
 
-def _flat(
+def _raw_pieces(
     array: NamedArray, shape: tuple[int, ...], classes: int, reading: Reading
 ) -> Iterator[HostArray]:
     if array.stored.dtype.kind not in "biufSUOT":
@@ -83,7 +83,7 @@ def _number(text: str) -> float | None:
     return _TRUTH.get(text.lower(), number(text))
 
 
-def _in_order(array: NamedArray, seen: set[str], header: Header) -> HostArray:
+def _sorted_names(array: NamedArray, seen: set[str], header: Header) -> HostArray:
     ordered = sorted(seen)
     if len(seen) != header.classes:
         raise UqError(
@@ -97,7 +97,7 @@ def _in_order(array: NamedArray, seen: set[str], header: Header) -> HostArray:
     return np.array(ordered)
 
 
-def _looked_up(
+def _as_numbers(
     piece: HostArray, array: NamedArray, names: HostArray | None, reading: Reading
 ) -> HostArray:
     known: dict[str, float] = {**_NO_LABEL, str(reading.options.ignore_label): -100}
