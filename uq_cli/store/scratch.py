@@ -61,8 +61,9 @@ class Scratch:
                 self._file.write(data if isinstance(data, bytes) else _raw(data))
                 self._file.flush()
         except OSError as error:
-            place = self._folder or f"{tempfile.gettempdir()} (set by TMPDIR)"
-            raise UqError.unwritable(place, error) from error
+            if self._folder:
+                raise  # The caller chose the folder of its output, and names that output.
+            raise UqError.unwritable(f"{tempfile.gettempdir()} (set by TMPDIR)", error) from error
 
     def keep(self, values: HostArray) -> int:
         """Store `values` in C order, and return their offset."""
