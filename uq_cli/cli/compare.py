@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from uq_cli.cli import options
-from uq_cli.cli.reporting import report, reporting
-from uq_cli.options import SCORING
+from uq_cli.cli.reporting import main_option, report, reporting
+from uq_cli.report.options import REPORTING
 
 
-@options.taking(reporting, SCORING)
+@options.taking(reporting, REPORTING)
 def compare(
     context: typer.Context,
     dirs: Annotated[
@@ -20,18 +20,9 @@ def compare(
             show_default=False,
         ),
     ],
-    id: Annotated[
-        str,
-        typer.Option(
-            "--id",
-            metavar="SET",
-            help="The in-distribution set's name in each folder.",
-            show_default=False,
-        ),
-    ],
+    id: Annotated[str, main_option("--id", "SET", "The in-distribution set in each folder.")],
     ood: Annotated[
-        list[str] | None,
-        typer.Option("--ood", metavar="SET", help="An out-of-distribution set's name. Repeatable."),
+        list[str] | None, main_option("--ood", "SET", "An out-of-distribution set. Repeatable.")
     ] = None,
     fail_on_regression: Annotated[
         bool,
@@ -42,12 +33,7 @@ def compare(
         ),
     ] = False,
     margin: Annotated[
-        float,
-        typer.Option(
-            "--margin",
-            metavar="X",
-            help="The loss that --fail-on-regression allows, as a fraction. Default: 0.01.",
-        ),
+        float, main_option("--margin", "X", "The loss to allow, as a fraction. Default: 0.01.")
     ] = 0.01,
 ) -> None:
     """Test whether runs are better or worse than a baseline.

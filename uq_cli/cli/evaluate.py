@@ -5,32 +5,28 @@ from typing import Annotated
 import typer
 
 from uq_cli.cli import options
-from uq_cli.cli.reporting import report, reporting
-from uq_cli.options import SCORING
+from uq_cli.cli.reporting import main_option, report, reporting
+from uq_cli.report.options import REPORTING
 
 
-@options.taking(reporting, SCORING)
+@options.taking(reporting, REPORTING)
 def evaluate(
     context: typer.Context,
     id: Annotated[
         str,
-        typer.Option(
-            "--id",
-            metavar="SET",
-            help="In-distribution outputs: a path, a bare name, or a quoted glob of members.",
-            show_default=False,
+        main_option(
+            "--id", "SET", "In-distribution outputs: a path, a bare name, or a quoted glob."
         ),
     ],
     ood: Annotated[
-        list[str] | None,
-        typer.Option("--ood", metavar="SET", help="Out-of-distribution outputs. Repeatable."),
+        list[str] | None, main_option("--ood", "SET", "Out-of-distribution outputs. Repeatable.")
     ] = None,
     require: Annotated[
         list[str] | None,
-        typer.Option(
+        main_option(
             "--require",
-            metavar="GATE",
-            help="Exit with 1 unless '[SET/][MEASURE/]METRIC>=X' (or <=X) holds. Repeatable.",
+            "GATE",
+            "Exit with 1 unless '[SET/][MEASURE/]METRIC>=X' (or <=X) holds. Repeatable.",
         ),
     ] = None,
 ) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +15,8 @@ from uq_cli.spec import warn
 
 if TYPE_CHECKING:
     from uq_cli.report.base import Record
+
+main_option = partial(option, "Options")  # In the help's first panel.
 
 
 def reporting(
@@ -31,43 +34,6 @@ def reporting(
         str,
         option("Report", "--format", "FORMAT", "table (default), json, csv, md, latex or junit."),
     ] = "table",
-    metric: Annotated[
-        list[str] | None,
-        option(
-            "Report",
-            "--metric",
-            "NAME",
-            "A table's columns: auroc, aupr_in, aupr_out, fpr95, fpr95_openood, aurc, eaurc, "
-            "augrc or all. JSON and CSV always have them all.",
-        ),
-    ] = None,
-    bootstrap: Annotated[
-        int | None,
-        option(
-            "Report",
-            "--bootstrap",
-            "N",
-            "Intervals for the metrics other than AUROC too, from N resamples. 1000 is usual.",
-        ),
-    ] = None,
-    seed: Annotated[int, option("Report", "--seed", "N", "Seed for --bootstrap. Default: 0.")] = 0,
-    plots: Annotated[
-        str | None, option("Report", "--plots", "DIR", "Save the page's figures in this folder.")
-    ] = None,
-    plot_format: Annotated[
-        list[str] | None,
-        option("Report", "--plot-format", "FORMAT", "png (default), svg or pdf. Repeatable."),
-    ] = None,
-    sample: Annotated[
-        list[str] | None,
-        option(
-            "Report",
-            "--sample",
-            "[SET/]INDEX",
-            "Draw this sample's Dirichlet. Repeatable. Default: a typical one of each set, and "
-            "the most confident mistake.",
-        ),
-    ] = None,
     quiet: options.Quiet = False,
 ) -> None:
     """The options in the help's Report panel. `options.taking` adds them to a command."""

@@ -1,37 +1,75 @@
-"""The files that a report or comparison goes to."""
+"""The files that a record goes to: one per format, a page, and a folder of figures."""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
 
 from uq_cli.options import PathLike
-from uq_cli.pipeline.figures import Figures, Models
 from uq_cli.pipeline.sets import ModelSets, ScoreColumns
 from uq_cli.report.base import Record
-from uq_cli.report.figures import needed_measures
+from uq_cli.report.estimator import Estimator
+from uq_cli.report.figures import FORMATS, has_simplex, needed_measures
+from uq_cli.report.options import ReportOptions
 from uq_cli.report.render import SUFFIXES
-from uq_cli.store.write.atomic import check_output, replacing
+from uq_cli.spec import UqError, unknown, warn
+from uq_cli.store.write.atomic import check_output, replacing, writing
+from uq_cli.text import canonical, count, split
+
+Paths: TypeAlias = PathLike | Sequence[PathLike] | None
+Models: TypeAlias = Mapping[str, tuple[ModelSets, Estimator]]  # By the name of the run, or "".
 
 _PAGE = ".html"
+_MOST_SAMPLES = 24
+_MISTAKES = 10  # How many a page lists per run.
 
 
 class Destinations:
-    def __init__(
-        self, out: PathLike | Sequence[PathLike] | None, metrics: list[str], figures: Figures
-    ) -> None:
-        self._paths = [
-            Path(p) for p in ([out] if isinstance(out, str | os.PathLike) else out or ())
-        ]
-        self._metrics, self._figures = metrics, figures
+    def __init__(self, out: Paths, metrics: list[str], options: ReportOptions) -> None:
+        self._paths = list(map(Path, [out] if isinstance(out, str | os.PathLike) else out or ()))
+        self._metrics, self._monitor = metrics, options.scoring.monitor
+        self._folder = None if options.plots is None else Path(options.plots)
         self._has_page = any(path.suffix.lower() == _PAGE for path in self._paths)
-        self._has_figures = self._has_page or figures.folder is not None
+        self._has_figures = self._has_page or self._folder is not None
+        formats = list(dict.fromkeys(map(canonical, split(options.plot_format))))
+        for format in formats:
+            if format not in FORMATS:
+                raise unknown("plot format", format, FORMATS)
+        if formats and self._folder is None:
+            raise UqError("--plot-format is for saved figures. Add --plots DIR, or leave it out.")
+        self._formats = [] if self._folder is None else formats or [FORMATS[0]]
+        self._typed = [] if options.sample is None else list(map(str, np.ravel(options.sample)))
+        self._samples: list[tuple[int, int]] = []
 
     def check(self, models: Sequence[ModelSets]) -> None:
+        """Refuse what cannot be drawn or saved, before the work is done."""
         inputs = [path for model in models for path in model.paths]
         for path in self._paths:
             check_output(path, [_PAGE, *SUFFIXES], inputs)
-        self._figures.check(models, wanted=self._has_figures)
+        if self._folder is not None:
+            with writing(self._folder):
+                found = next(p for p in (self._folder, *self._folder.parents) if p.exists())
+            if not found.is_dir():
+                raise UqError(f"{found}: this is not a folder. Give --plots another name.")
+        if not self._typed:
+            return
+        if not self._has_figures:
+            raise UqError("--sample chooses figures. Add -o report.html or --plots DIR.")
+        if not any(has_simplex(model.id.header) for model in models):
+            raise UqError(
+                f"{models[0].id.name}: --sample draws a Dirichlet over three or more classes, "
+                f"but this holds {models[0].id.header}. Leave it out."
+            )
+        if len(self._typed) > _MOST_SAMPLES:
+            raise UqError(
+                f"--sample is given {len(self._typed)} times. Give up to {_MOST_SAMPLES}."
+            )
+        self._samples = list(dict.fromkeys(_find_sample(text, models[0]) for text in self._typed))
 
     def needs(self, model: ModelSets) -> ScoreColumns:
         """The extra columns that the figures need."""
@@ -39,13 +77,91 @@ class Destinations:
         return model.columns_named(names) if names else {}
 
     def write(self, record: Record, models: Models) -> None:
-        page, files = "", dict[Path, bytes]()
-        if self._has_figures:
-            page, files = self._figures.draw(record, models, self._metrics, page=self._has_page)
+        page, files = self._draw(record, models) if self._has_figures else ("", {})
         for path in self._paths:
             suffix = path.suffix.lower()
             text = page if suffix == _PAGE else record.render(SUFFIXES[suffix], self._metrics)
             files[path] = text.encode(errors="backslashreplace")
-        with self._figures.folder_made(), ExitStack() as written:  # All files or none.
+        if self._folder is not None:
+            with writing(self._folder):
+                self._folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as written:  # No file is renamed into place until all are written.
             for path, content in files.items():
                 written.enter_context(replacing(path)).write_bytes(content)
+        if self._folder is not None:
+            self._monitor.note(f"wrote the figures to {self._folder}")
+
+    def _draw(self, record: Record, models: Models) -> tuple[str, dict[Path, bytes]]:
+        """The page, if it is asked for, and the files for the folder."""
+        # Imported here, since matplotlib takes longer to load than a plain report takes to make.
+        from uq_cli.report.figures.canvas import stamp, styled, to_bytes
+        from uq_cli.report.figures.gallery import Gallery
+        from uq_cli.report.figures.plot_data import PlotData
+        from uq_cli.report.render.page import to_page
+
+        runs = [
+            PlotData(name, estimator, model.sources, [r for r in record.table if r.run == name])
+            for name, (model, estimator) in models.items()
+        ]
+        gallery = Gallery(summary := record.summary(self._metrics), runs)
+        sections = gallery.sections(self._samples)
+        plots = [plot for _, _, plots in sections for plot in plots]
+        formats = dict.fromkeys([*self._formats, "svg"] if self._has_page else self._formats)
+        images, files, taken = [], dict[Path, bytes](), set[str]()
+        with styled(), _one_warning_for_missing_letters(self._formats):
+            for done, plot in enumerate(plots, 1):
+                figure, stem = plot.draw(plot.title), _stem(plot.name, taken)
+                if any(run.estimator.groups > 1 for run in plot.runs):
+                    stamp(figure, "group 0")
+                saved = {format: to_bytes(figure, format) for format in formats}
+                images.append((plot.title, saved.get("svg", b"")))
+                if self._folder is not None:
+                    files |= {self._folder / f"{stem}.{f}": saved[f] for f in self._formats}
+                self._monitor.progress("figures", done, len(plots))
+        if not self._has_page:
+            return "", files
+        remaining = iter(images)
+        shown = [
+            (title, caption, [next(remaining) for _ in own]) for title, caption, own in sections
+        ]
+        mistakes = {run.name: run.mistakes(_MISTAKES) for run in runs}
+        return to_page(summary, shown, mistakes, gallery.notes()), files
+
+
+def _find_sample(text: str, model: ModelSets) -> tuple[int, int]:
+    """The index of a sample's set among the model's sets, and its own index in that set."""
+    if not (match := re.fullmatch(r"(?:(.+)/)?([0-9]{1,18})", text.strip(), re.DOTALL)):
+        raise UqError(f"--sample '{text}' is not [SET/]INDEX. Write it as in --sample svhn/12.")
+    name, index = match[1] or model.names[0], int(match[2])
+    if name not in model.names:
+        raise UqError(f"--sample '{text}': {unknown('set', name, model.names)}")
+    source = model.sources[place := model.names.index(name)]
+    samples, rows = source.header.samples, source.header.rows_per_sample
+    if index >= samples:
+        raise UqError(f"--sample '{text}': {name} has {count(samples, 'sample')}, counted from 0.")
+    if source.mask is not None and not np.any(source.mask[index * rows : (index + 1) * rows]):
+        raise UqError(f"--sample '{text}': that sample is all padding. Choose another.")
+    return place, index
+
+
+def _stem(parts: Sequence[str], taken: set[str]) -> str:
+    """A name that any file system accepts, and that differs from those `taken` in any case."""
+    words = (re.sub(r"[^\w]+", "-", part)[:24].strip("-") for part in parts)
+    stem = first = "-".join(filter(None, words))
+    for number in range(2, len(taken) + 2):
+        stem = f"{first}-{number}" if stem.casefold() in taken else stem
+    taken.add(stem.casefold())
+    return stem
+
+
+@contextmanager
+def _one_warning_for_missing_letters(formats: Sequence[str]) -> Iterator[None]:
+    """matplotlib warns once per letter. An SVG needs no warning: it uses the viewer's fonts."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph .* missing")
+        yield
+    others = [found for found in caught if not str(found.message).startswith("Glyph ")]
+    for found in others:
+        warnings.warn(found.message, found.category, stacklevel=1)
+    if len(others) < len(caught) and set(formats) - {"svg"}:
+        warn("the figures' font lacks some letters of your names. --plot-format svg shows them.")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -32,21 +32,11 @@ def to_results(found: Estimates, run: str = "", baseline: Estimates | None = Non
     """One row of the table per metric, with its difference from the baseline if there is one."""
     results = []
     for metric, groups in found.metrics.items():
-        change = None
+        fields: dict[str, Any] = {"task": found.task, "set": found.set, "measure": found.measure}
+        fields |= vars(estimate(metric, groups))
         if baseline and metric != SHIFT:
-            change = estimate_difference(metric, groups, baseline.metrics[metric])
-        results.append(
-            Result(
-                **vars(estimate(metric, groups)),
-                run=run,
-                task=found.task,
-                set=found.set,
-                measure=found.measure,
-                metric=metric,
-                definition=found.definition,
-                difference=change,
-            )
-        )
+            fields["difference"] = estimate_difference(metric, groups, baseline.metrics[metric])
+        results.append(Result(**fields, run=run, metric=metric, definition=found.definition))
     return results
 
 
@@ -69,13 +59,14 @@ def build_report(
         return by_set
 
     results: dict[str, dict[str, list[Result]]] = {}  # By measure, then by set.
-    with ExitStack() as resources:
-        pool = ThreadPoolExecutor(max(1, min(threads, memory // (_ROW_BYTES * rows))))
-        resources.callback(pool.shutdown, wait=False, cancel_futures=True)
+    pool = ThreadPoolExecutor(max(1, min(threads, memory // (_ROW_BYTES * rows))))
+    try:
         ranked = pool.map(rank, [names[0] for names in equal])
         for done, (names, by_set) in enumerate(zip(equal, ranked, strict=True), 1):
             results |= dict.fromkeys(names, by_set)
             monitor.progress("metrics", done, len(equal))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the rest.
     p_values = {name: test.p_values(varying) for name, test in tests.items()}
 
     def row(result: Result, measure: str) -> Result:

@@ -5,26 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from uq_cli.report.base import Record
-from uq_cli.report.results import (
-    MISCLASSIFICATION,
-    OOD,
-    PREDICTION,
-    DataSet,
-    Result,
-    find,
-    title_of,
-    tone_of,
-)
-from uq_cli.report.summary import (
-    Cell,
-    Summary,
-    Table,
-    interval_method,
-    interval_text,
-    null_notes,
-    pivot,
-    value_cell,
-)
+from uq_cli.report.results import MISCLASSIFICATION, OOD, PREDICTION, DataSet, Result, find
+from uq_cli.report.summary import Cell, Summary, Table, interval_method, pivot, value_cell
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.metrics import METRICS, SHIFT, choose_metrics
 from uq_cli.text import Names
@@ -126,7 +108,7 @@ class Comparison(Record):
         spread = "; ± is the deviation over groups" if groups[-1] > 1 else ""
         legend = [f"Shares are in percent{spread}."]
         if any(column.metric is METRICS[SHIFT] for column in columns):
-            legend.append("shift is the mean score on that set less the mean on the ID set.")
+            legend.append("shift is the mean score on that set minus the mean on the ID set.")
         if any(", " in score for score in scores):
             legend.append("Of two scores, the first detects OOD data and the second mistakes.")
         findings = [_finding(self, run.name) for run in self.runs[1:]]
@@ -141,7 +123,7 @@ class Comparison(Record):
             tables=tables,
             legend=legend,
             full_legend=f"In brackets: 95% intervals ({'; '.join(methods)}).",
-            notes=null_notes(tables[0]) + _uncompared_notes(self),
+            notes=tables[0].null_notes() + _uncompared_notes(self),
             caveat=self.caveat,
             runs=self._signatures(),
             gates=self.gates,
@@ -153,13 +135,13 @@ class Comparison(Record):
         return [r for r in self.table if r.run == run and r.measure == measures[r.task]]
 
 
-def _difference_cell(result: Result, is_best: bool = False) -> Cell:
+def _difference_cell(result: Result, _is_best: bool = False) -> Cell:
     change = result.difference
     if not change or change.value is None:
         return Cell("null")
-    interval = interval_text(result.metric, change, "+")
+    interval = METRICS[result.metric].interval(change.low, change.high, "+")
     text = METRICS[result.metric].text(change.value, "+")
-    return Cell(text, change.value, interval, f" {interval}".rstrip(), tone=tone_of(result))
+    return Cell(text, change.value, interval, f" {interval}".rstrip(), tone=result.tone())
 
 
 def _uncompared_notes(comparison: Comparison) -> list[str]:
@@ -174,7 +156,7 @@ def _headline(comparison: Comparison, findings: list[str]) -> str:
         return f"{findings[0]}."
     base, clauses = comparison.runs[0].name, []
     for tone, word in _TONES.items():
-        if runs := list(dict.fromkeys(r.run for r in comparison.table if tone_of(r) == tone)):
+        if runs := list(dict.fromkeys(r.run for r in comparison.table if r.tone() == tone)):
             who = " and ".join(runs) if len(runs) <= 2 else f"{len(runs)} of {len(findings)} runs"
             verb = "is" if len(runs) == 1 else "are"
             clauses.append(f"{who} {verb} {word} than {base} in at least one test")
@@ -186,7 +168,7 @@ def _finding(comparison: Comparison, run: str) -> str:
     tested = [r for r in comparison.table if r.run == run and r.is_tested]
     clauses: list[str] = []
     for tone, word in _TONES.items():
-        if parts := [_describe(comparison, r) for r in tested if tone_of(r) == tone]:
+        if parts := [_describe(comparison, r) for r in tested if r.tone() == tone]:
             than = "" if clauses else f" than {base}"
             clauses.append(f"{word}{than} in {' and '.join(parts)}")
     if clauses:
@@ -199,17 +181,12 @@ def _finding(comparison: Comparison, run: str) -> str:
 
 def _describe(comparison: Comparison, result: Result) -> str:
     """A significant difference, and why its gate passed if it is a loss."""
-    what = f"AUROC on {title_of(OOD, result.set)}" if result.measure else "accuracy"
+    what = f"AUROC on {result.title()}" if result.measure else "accuracy"
     if result.measure and len(comparison.runs[0].measures) > 1:
         what += f" by {result.measure}"
     change, remark = _difference_cell(result), ""
-    passed = any(v.passed and v.subject == subject_of(result) for v in comparison.gates)
+    passed = any(v.passed and v.subject == result.subject() for v in comparison.gates)
     if passed and change.value and change.value < 0:
         within = change.value >= -comparison.margin
         remark = ", within the margin" if within else ", not significantly past the margin"
     return f"{what} ({change.text} points{remark})"
-
-
-def subject_of(result: Result) -> str:
-    """How a gate's verdict names a result."""
-    return "/".join(filter(None, (result.run, result.set, result.measure, result.metric)))

@@ -140,6 +140,7 @@ class Estimator:
             )
 
     def shift(self, measure: str, scored: ScoredSet) -> Groups:
+        """The mean score on an OOD set minus that on the ID set."""
         if measure not in scored.scores:
             return [f"{scored.data.name} does not have this score"]
         with np.errstate(all="ignore"):

@@ -9,32 +9,15 @@ from typing import Any
 
 from uq_cli.measures.registry import ALIASES, MEASURES
 from uq_cli.report.base import Record
-from uq_cli.report.results import (
-    MISCLASSIFICATION,
-    OOD,
-    PREDICTION,
-    DataSet,
-    Result,
-    find,
-    title_of,
-)
-from uq_cli.report.summary import (
-    Cell,
-    Summary,
-    Table,
-    interval_method,
-    interval_text,
-    null_notes,
-    pivot,
-    value_cell,
-    value_text,
-)
+from uq_cli.report.results import MISCLASSIFICATION, OOD, PREDICTION, DataSet, Result, find
+from uq_cli.report.summary import Cell, Summary, Table, interval_method, pivot, value_cell
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.inference import ALPHA
 from uq_cli.stats.metrics import METRICS, choose_metrics
 from uq_cli.text import Names, count
 
 _USUAL = {OOD: ("auroc", "fpr95"), MISCLASSIFICATION: ("auroc", "aurc")}
+_AUROC = {OOD: ("auroc",), MISCLASSIFICATION: ("auroc",)}
 # For a single network, all the measures that match a pattern are one well-known score.
 _COMMON_NAMES = {
     "entropy": r"log_(bayes|total)_\d+",
@@ -98,23 +81,23 @@ class Report(Record):
         ranked = _ranked(self, list(equal))
         names = [equal[measure][0] for measure in ranked]
         rows = [[r for r in self.results if r.measure == measure] for measure in ranked]
-        tasks = len({result.set for result in self.results})
+        tasks = list(dict.fromkeys(result.title() for result in self.results))
         # With many sets, AUROC alone keeps the table short.
-        usual = {task: metrics if tasks <= 3 else metrics[:1] for task, metrics in _USUAL.items()}
+        usual = _USUAL if len(tasks) <= 3 else _AUROC
         columns = pivot(rows, {t: choose_metrics(metric) or usual[t] for t in usual}, _cell)
         aliases = [_alias(equal[measure]) for measure in ranked]
         table = Table("measure", names, "also called", aliases, columns)
 
-        aurocs = [c.results for c in pivot(rows, dict.fromkeys(_USUAL, ("auroc",)), _cell)]
-        findings = {column[0].set: _finding(names, column) for column in aurocs}
-        in_headline = [] if self.ood[1:] else [(self.ood or [self.id])[0].name]
+        aurocs = [c.results for c in pivot(rows, _AUROC, _cell)]
+        findings = {column[0].title(): _finding(names, column) for column in aurocs}
+        ranked_by = tasks[: len(self.ood) or 1]  # The OOD sets, or else mistakes.
 
-        notes = null_notes(table)
+        notes = table.null_notes()
         if skipped := max((r.skipped for column in columns for r in column.results), default=0):
             notes.append(f"Up to {count(skipped, 'resample')} had no such metric and were skipped.")
         notes += [" = ".join(equal[measure]) for measure in ranked if len(equal[measure]) > 1]
         cells = [cell for column in columns for cell in column.cells]
-        legend = [_legend(self)]
+        legend = [_legend(self.id.header.groups, ranked_by)]
         if any(cell.mark for cell in cells):
             legend.append("* The best, or cannot be told from it (paired test, Holm, 5%).")
         method = interval_method(self.id.header.groups, self.bootstrap)
@@ -123,8 +106,8 @@ class Report(Record):
         return Summary(
             command="uq eval",
             sets=[data.name for data in (self.id, *self.ood)],
-            headline=_headline(names, aurocs[: len(self.ood) or 1]),
-            details=[text for name, text in findings.items() if text and name not in in_headline],
+            headline=_headline(names, aurocs[: len(ranked_by)]),
+            details=[text for name, text in findings.items() if text and [name] != ranked_by],
             model=_model_line(self),
             findings=[text for text in findings.values() if text],
             tables=[table],
@@ -142,7 +125,7 @@ class Report(Record):
 def _shown_names(report: Report) -> tuple[dict[str, Sequence[str]], list[str]]:
     """The names to show for each distinct measure that varies, and notes on the constant ones.
 
-    A single network's risks are all either equal or zero, so only its common names are shown.
+    A single network has few distinct risks, so they are shown by their common names, once each.
     """
     equal: dict[str, Sequence[str]] = {n[0]: n for n in report.equal if n[0] not in report.constant}
     header, constant, notes = report.id.header, list(report.constant), []
@@ -154,7 +137,9 @@ def _shown_names(report: Report) -> tuple[dict[str, Sequence[str]], list[str]]:
             found = [_common_name(name) if name in measures else name for name in names]
             return list(dict.fromkeys(found[:1] + [n for n in found[1:] if n not in risks]))
 
-        equal = {first: common(names) for first, names in equal.items()}
+        # Where rounding keeps two forms of one score apart, the first stands for both.
+        firsts = {common(names)[0]: first for first, names in reversed(equal.items())}.values()
+        equal = {first: common(names) for first, names in equal.items() if first in firsts}
         zero = [
             name for name in constant if name in measures and measures[name].is_constant(header)
         ]
@@ -211,9 +196,9 @@ def _finding(names: list[str], aurocs: list[Result]) -> str:
     best = max(aurocs, key=lambda result: -1 if result.value is None else result.value)
     if best.value is None:
         return ""
-    name, task = names[aurocs.index(best)], title_of(best.task, best.set)
+    name, task = names[aurocs.index(best)], best.title()
     others = f" (level with {count(level, 'other')})" if (level := _count_like_best(aurocs)) else ""
-    return f"Best at detecting {task}: {name}, AUROC {value_text(best)}{others}"
+    return f"Best at detecting {task}: {name}, AUROC {best.text()}{others}"
 
 
 def _headline(names: list[str], aurocs: list[list[Result]]) -> str:
@@ -227,7 +212,7 @@ def _headline(names: list[str], aurocs: list[list[Result]]) -> str:
     if len(best) > 1:
         task, area = f"the {len(best)} OOD sets", f"a mean AUROC of {mean}%"
     else:
-        task = title_of(OOD, best[0].set) if best[0].task == OOD else f"mistakes on {best[0].set}"
+        task = best[0].title() if best[0].task == OOD else f"mistakes on {best[0].set}"
         area = f"an AUROC of {mean}%"
         if level := _count_like_best(aurocs[0]):
             area += f", though {count(level, 'other')} cannot be told from it"
@@ -241,14 +226,13 @@ def _model_line(report: Report) -> str:
     parts = []
     for name, result in report.quality.items():
         unit = "%" if METRICS[name].in_percent else ""
-        interval = interval_text(name, result) if report.bootstrap else ""
-        parts.append(f"{METRICS[name].title} {value_text(result)}{unit} {interval}".rstrip())
+        interval = METRICS[name].interval(result.low, result.high) if report.bootstrap else ""
+        parts.append(f"{METRICS[name].title} {result.text()}{unit} {interval}".rstrip())
     ignored = f" ({count(report.ignored, 'unlabelled row')} ignored)" if report.ignored else ""
     return f"{report.id.name}: {', '.join(parts)}{ignored}"
 
 
-def _legend(report: Report) -> str:
-    groups, sets = report.id.header.groups, [title_of(OOD, data.name) for data in report.ood]
+def _legend(groups: int, tasks: list[str]) -> str:
     spread = f", mean ± deviation over {groups} groups" if groups > 1 else ""
-    order = "over the OOD sets" if len(sets) > 1 else f"on {sets[0] if sets else 'mistakes'}"
+    order = f"on {tasks[0]}" if len(tasks) == 1 else "over the OOD sets"
     return f"In percent{spread}; best first by AUROC {order}."

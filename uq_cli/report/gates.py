@@ -1,14 +1,12 @@
 """Gates: the bounds of `--require`, and the tests of `--fail-on-regression`."""
 
-import dataclasses
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from uq_cli.report.comparison import subject_of
-from uq_cli.report.results import MISTAKES, OOD, Result, Verdict, find, title_of
+from uq_cli.report.results import MISTAKES, OOD, Result, Verdict, find, ood_title
 from uq_cli.spec import OWN, UqError, unknown, warn
 from uq_cli.stats.inference import ALPHA, Difference, holm
 from uq_cli.stats.metrics import METRICS, QUALITY_METRICS, SELECTIVE_METRICS, SHIFT
@@ -59,7 +57,7 @@ class Gate:
         """`id` names the ID set. `defaults` maps each set that has results to its default score."""
         names = {MISTAKES: id} | {name: name for name in (id, *defaults)}
         if names[MISTAKES] != id:  # An OOD set has that name, so it goes by its title.
-            names[title := title_of(OOD, MISTAKES)] = MISTAKES
+            names[title := ood_title(MISTAKES)] = MISTAKES
             if id in defaults and f"{self.scope}/".startswith(f"{MISTAKES}/"):
                 names[MISTAKES] = id
                 warn(f"--require '{self.text}' tests {id}'s mistakes. The OOD set is '{title}'.")
@@ -69,23 +67,18 @@ class Gate:
         if typed is None and "/" in measure.removeprefix(OWN):
             raise self.refusal(f"{unknown('set', measure.rpartition('/')[0], [id, *defaults])}")
         sets = list(defaults) if typed is None else [names[typed]]
-        if self.metric in QUALITY_METRICS:
-            if measure or (typed is not None and sets != [id]):
-                raise self.refusal(
-                    f"{self.metric} is the model's own, on {id}. Name no other set or measure."
-                )
-            sets = [id]
-        elif self.metric in SELECTIVE_METRICS:
-            if typed is not None and sets != [id]:
-                raise self.refusal(f"{self.metric} is about mistakes, so only {id} has it.")
+        is_quality, on_ood = self.metric in QUALITY_METRICS, typed is not None and sets != [id]
+        if is_quality and (measure or on_ood):
+            why = f"{self.metric} is the model's own, on {id}. Name no other set or measure."
+            raise self.refusal(why)
+        if self.metric in SELECTIVE_METRICS and on_ood:
+            raise self.refusal(f"{self.metric} is about mistakes, so only {id} has it.")
+        if is_quality or self.metric in SELECTIVE_METRICS:
             sets = [id]
         if id in sets and id not in defaults:
-            raise self.refusal(
-                f"{id} has no labels to judge its predictions by. Add --labels FILE."
-            )
-        if self.metric in QUALITY_METRICS:
-            return dataclasses.replace(self, targets=((id, ""),))
-        return dataclasses.replace(self, targets=tuple((s, measure or defaults[s]) for s in sets))
+            raise self.refusal(f"{id} has no labels to find its mistakes by. Add --labels FILE.")
+        targets = [(id, "")] if is_quality else [(s, measure or defaults[s]) for s in sets]
+        return replace(self, targets=tuple(targets))
 
     def refusal(self, why: str) -> UqError:
         return UqError(f"--require '{self.text}' matches nothing: {why}")
@@ -95,12 +88,12 @@ class Gate:
         for set, measure in self.targets:
             result = find(table, set, columns.get(measure), self.metric)
             assert result
-            yield self._verdict(dataclasses.replace(result, measure=measure))
+            yield self._verdict(replace(result, measure=measure))
 
     def _verdict(self, result: Result) -> Verdict:
-        subject = shown = subject_of(result)
+        subject = shown = result.subject()
         if result.task == OOD:
-            shown = title_of(OOD, result.set) + subject.removeprefix(result.set)
+            shown = result.title() + subject.removeprefix(result.set)
         if (value := result.value) is None:
             return Verdict(self.text, subject, False, None, f"{shown} is null: {result.reason}")
         passed = value >= self.bound if self.at_least else value <= self.bound
@@ -126,7 +119,7 @@ def judge_regressions(
     p_values = holm([test.p_below(-margin) if test else 1 for _, test in tested])
     for (result, test), p in zip(tested, p_values, strict=True):
         assert result.difference
-        subject, value = subject_of(result), result.difference.value
+        subject, value = result.subject(), result.difference.value
         if test is None or value is None:
             passed, found = False, f"cannot be tested: {result.difference.reason or 'too few rows'}"
         else:

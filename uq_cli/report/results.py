@@ -7,6 +7,7 @@ from typing import Any
 from uq_cli.measures.registry import ALIASES
 from uq_cli.spec import Header
 from uq_cli.stats.inference import ALPHA, Estimate
+from uq_cli.stats.metrics import METRICS
 from uq_cli.text import canonical, json_number
 
 # The tasks: detecting mistakes, detecting an OOD set, and predicting (accuracy, nll, brier, ece).
@@ -33,6 +34,29 @@ class Result(Estimate):
     def is_tested(self) -> bool:
         """Whether a comparison tests it. The AUROC on mistakes can fall as a model improves."""
         return self.metric == ("auroc" if self.task == OOD else "accuracy")
+
+    def title(self) -> str:
+        """What people are shown for its task and set."""
+        return {MISCLASSIFICATION: MISTAKES, OOD: ood_title(self.set)}.get(self.task, self.set)
+
+    def subject(self) -> str:
+        """How a gate's verdict names it."""
+        return "/".join(filter(None, (self.run, self.set, self.measure, self.metric)))
+
+    def text(self) -> str:
+        if self.value is None:
+            return "null"
+        text = METRICS[self.metric].text
+        return text(self.value) + ("" if self.std is None else f" ± {text(self.std)}")
+
+    def tone(self) -> str:
+        """Whether it is significantly better ("good") or worse ("bad") than the baseline."""
+        change, p = self.difference, self.p_vs_baseline
+        if not change or not change.value or not self.is_tested:
+            return ""
+        # A difference with no variance has no p-value, and is certain.
+        is_significant = change.low == change.value if p is None else p <= ALPHA
+        return ("good" if change.value > 0 else "bad") if is_significant else ""
 
     def to_dict(self, grouped: bool) -> dict[str, Any]:
         found = {"task": self.task, "set": self.set, "measure": self.measure, "metric": self.metric}
@@ -87,19 +111,6 @@ def find(
     return rows[0] if rows else None
 
 
-def title_of(task: str, set: str) -> str:
-    """What people are shown for a task on a set. An OOD set cannot take the name `mistakes`."""
-    if task == MISCLASSIFICATION:
-        return MISTAKES
-    return f"{set} (OOD)" if (task, set) == (OOD, MISTAKES) else set
-
-
-def tone_of(result: Result) -> str:
-    """Whether it is significantly better ("good") or worse ("bad") than the baseline, if either."""
-    change, p = result.difference, result.p_vs_baseline
-    if not change or not change.value or not result.is_tested:
-        return ""
-    # A difference with no variance has no p-value, and is certain.
-    if change.low == change.value if p is None else p <= ALPHA:
-        return "good" if change.value > 0 else "bad"
-    return ""
+def ood_title(name: str) -> str:
+    """An OOD set that is named `mistakes` must not be taken for the ID set's mistakes."""
+    return f"{name} (OOD)" if name == MISTAKES else name

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from uq_cli.report.results import Result, Verdict, title_of
+from uq_cli.report.results import Result, Verdict
 from uq_cli.spec import Signature
-from uq_cli.stats.inference import Estimate
 from uq_cli.stats.metrics import METRICS, Metric
 from uq_cli.text import count
 
@@ -37,6 +36,18 @@ class Table:
     columns: list[Column]
     needs_subnames: bool = False  # Show them even where room is short.
     title: str = ""
+
+    def null_notes(self) -> list[str]:
+        """Why cells are null, and in which rows unless it is all of them."""
+        found: dict[str, dict[str, None]] = {}
+        for column in self.columns:
+            for name, result in zip(self.names, column.results, strict=True):
+                if result.reason:
+                    found.setdefault(result.reason, {})[name] = None
+        return [
+            f"null: {reason}" + ("" if set(rows) == set(self.names) else f" ({', '.join(rows)})")
+            for reason, rows in found.items()
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +100,7 @@ def pivot(
                 results = [row[task, set, slice, metric] for row in indexed]
                 best = _best_value(metric, results)
                 cells = [cell(r, best is not None and r.value == best) for r in results]
-                columns.append(Column(title_of(task, set), METRICS[metric], cells, results))
+                columns.append(Column(results[0].title(), METRICS[metric], cells, results))
     return columns
 
 
@@ -100,38 +111,11 @@ def _best_value(metric: str, results: Iterable[Result]) -> float | None:
 
 
 def value_cell(result: Result, is_best: bool) -> Cell:
-    interval = interval_text(result.metric, result)
-    return Cell(value_text(result), result.value, interval, tone="good" if is_best else "")
-
-
-def value_text(result: Result) -> str:
-    if result.value is None:
-        return "null"
-    text = METRICS[result.metric].text
-    return text(result.value) + ("" if result.std is None else f" ± {text(result.std)}")
-
-
-def interval_text(metric: str, estimate: Estimate, sign: str = "") -> str:
-    if estimate.low is None or estimate.high is None:
-        return ""
-    text = METRICS[metric].text
-    return f"[{text(estimate.low, sign)}, {text(estimate.high, sign)}]"
+    interval = METRICS[result.metric].interval(result.low, result.high)
+    return Cell(result.text(), result.value, interval, tone="good" if is_best else "")
 
 
 def interval_method(groups: int, resamples: int) -> str:
     if groups > 1:
         return "Student's t over groups"
     return f"DeLong, or {count(resamples, 'resample')}" if resamples else "DeLong"
-
-
-def null_notes(table: Table) -> list[str]:
-    """Why cells are null, and in which rows unless it is all of them."""
-    found: dict[str, dict[str, None]] = {}
-    for column in table.columns:
-        for name, result in zip(table.names, column.results, strict=True):
-            if result.reason:
-                found.setdefault(result.reason, {})[name] = None
-    return [
-        f"null: {reason}" + ("" if names.keys() == set(table.names) else f" ({', '.join(names)})")
-        for reason, names in found.items()
-    ]

@@ -32,6 +32,11 @@ class Metric:
             return f"{100 * value:{sign}.2f}"
         return f"{value:{sign}{'.4f' if self.better else '.3g'}}"
 
+    def interval(self, low: float | None, high: float | None, sign: str = "") -> str:
+        if low is None or high is None:
+            return ""
+        return f"[{self.text(low, sign)}, {self.text(high, sign)}]"
+
 
 METRICS = {
     "auroc": Metric("AUROC", 1),

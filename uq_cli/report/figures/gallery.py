@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,7 +18,7 @@ from uq_cli.report.figures.differences import Change, plot_differences
 from uq_cli.report.figures.grid import plot_grids
 from uq_cli.report.figures.plot_data import PlotData
 from uq_cli.report.figures.spread import Scores, plot_histograms, plot_scatter
-from uq_cli.report.results import MISTAKES, OOD, title_of, tone_of
+from uq_cli.report.results import MISTAKES, ood_title
 from uq_cli.report.summary import Summary
 from uq_cli.stats.calibration import ece, reliability
 from uq_cli.stats.metrics import METRICS
@@ -39,8 +40,7 @@ class Plot:
     runs: Sequence[PlotData] = ()  # The runs whose rows it shows, from their first group.
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     title: str
     caption: str
     plots: list[Plot]
@@ -60,7 +60,7 @@ class Gallery:
     def __init__(self, summary: Summary, runs: Sequence[PlotData]) -> None:
         self._summary, self._runs = summary, runs
         id, *ood = summary.sets
-        self._names = [id, *(title_of(OOD, name) for name in ood)]
+        self._names = [id, *map(ood_title, ood)]
         self._tasks = dict(enumerate(self._names[1:], 1))  # Each task's title, by its set's index.
         if runs[0].aurocs(0):
             self._tasks[0] = MISTAKES
@@ -130,7 +130,7 @@ class Gallery:
         return [section for section in sections if section.plots]
 
     def _choose(self, index: int) -> list[_Curve]:
-        """A report's best measure and some familiar ones, or one curve a run."""
+        """A report's best measure and some familiar ones, or one curve per run."""
 
         def curve(name: str, run: PlotData, measure: str) -> _Curve:
             colour = self._colours.setdefault(name, COLOURS[len(self._colours) % len(COLOURS)])
@@ -151,16 +151,16 @@ class Gallery:
 
     def _differences(self) -> Iterator[Plot]:
         base, *others = self._runs
-        several = any(len(base.aurocs(index)) > 1 for index in self._tasks)  # Several measures.
-        alone = len(others) == 1 and not several  # Then one figure holds every test.
+        many_measures = any(len(base.aurocs(index)) > 1 for index in self._tasks)
+        alone = len(others) == 1 and not many_measures  # Then one figure holds every test.
         figures: dict[tuple[str, str], list[Change]] = {}
         for r in (result for other in others for result in other.results):
             if r.is_tested and (found := r.difference) and found.value is not None:
-                test = f"{METRICS[r.metric].title} on {title_of(r.task, r.set)}"
-                run = f"{r.run}, {r.measure}" if r.measure and several else r.run
+                test = f"{METRICS[r.metric].title} on {r.title()}"
+                run = f"{r.run}, {r.measure}" if r.measure and many_measures else r.run
                 key = ("", f"{run} against {base.name}") if alone else (r.set, test)
                 low, high = (found.value if e is None else e for e in (found.low, found.high))
-                change = Change(test if alone else run, found.value, low, high, tone_of(r))
+                change = Change(test if alone else run, found.value, low, high, r.tone())
                 figures.setdefault(key, []).append(change)
         for (name, title), changes in figures.items():
             if len(changes) > _CHANGES:
