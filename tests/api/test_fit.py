@@ -100,7 +100,7 @@ def test_every_method_learns_digits(kind, options, own_score):
     run = uq_cli.fit(kind, epochs=15, threads=1, **options)
     report = uq_cli.evaluate(run.id, run.ood, dir=run.path)
     assert report.quality["accuracy"].value >= 0.95
-    # Scores that carry no information give 0.5, give or take 0.02 on these 720 rows.
+    # Scores that carry no information give 0.5, give or take 0.02 on this many rows.
     assert report.value(own_score, "auroc", "digits_noise5") > 0.7
 
 
@@ -140,7 +140,7 @@ def test_natpns_evidence_and_score_come_from_one_density():
     # The paper's evidence is the density times sqrt(4 pi) per latent dimension.
     log_evidence = np.clip(8 * np.log(4 * np.pi) - scores[0], -30, 30)
     assert_allclose(np.log(stored(paths[0], "evidence").sum(1)), log_evidence, atol=1e-4)
-    expected = roc_auc_score(np.repeat([0, 1], [360, 1000]), np.concatenate(scores))
+    expected = roc_auc_score(np.repeat([0, 1], list(map(len, scores))), np.concatenate(scores))
     assert report.value("neg_log_density", "auroc", "photos") == pytest.approx(expected)
 
 
@@ -182,6 +182,7 @@ def test_kept_arrays_are_the_rows_and_what_the_head_was_given(uq, images):
     )
 
 
+@pytest.mark.slow
 def test_seeds_decide_everything_and_the_callers_generator_is_spared():
     torch.manual_seed(5)
     before = torch.get_rng_state()
@@ -194,6 +195,7 @@ def test_seeds_decide_everything_and_the_callers_generator_is_spared():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.slow
 def test_a_job_array_gives_the_same_ensemble():
     options = {"members": 2, "runs": 2, **QUICK}
     uq_cli.fit("ensemble", out="whole", **options)

@@ -75,6 +75,12 @@ def test_unlabelled_test_rows_are_not_ood_but_new_classes_are(loader, save):
     assert (data.test.labels.tolist(), data.held_out.count) == ([2, -1], 1)
 
 
+def test_minus_one_and_one_are_two_classes(loader, save):
+    save("a.npz", x_train=IMAGES, y_train=Y % 2 * 2 - 1, x_test=IMAGES[:3], y_test=[1, -1, -1])
+    data = loader.training_data(DataChoice("a.npz"))
+    assert (data.input_spec.class_names, data.test.labels.tolist()) == (("-1", "1"), [1, 0, 0])
+
+
 def test_image_folders(loader):
     for row, image in enumerate(IMAGES):
         path = Path("pets", "train" if row < 30 else "valid", ("cat", "dog")[row % 2], f"{row}.PNG")

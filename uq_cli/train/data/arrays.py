@@ -7,7 +7,8 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError
 from uq_cli.store.formats.container import Container, Stored
-from uq_cli.store.verify.checks import UNLABELLED, per_row
+from uq_cli.store.layout.labels import label_values
+from uq_cli.store.verify.checks import per_row
 from uq_cli.train.data.images import SPLIT_NAMES
 from uq_cli.train.data.samples import Samples, Splits
 
@@ -111,28 +112,15 @@ def _load(
 def _labels(
     container: Container, split: str, rows: int
 ) -> tuple[HostArray | None, tuple[str, ...]]:
-    """Classes are the distinct labels, in order. -1 and -100 mean none, unless all are ±1."""
+    """Each row's class index, or -1 if unlabelled; and the classes: the sorted distinct labels."""
     key = _key(container, _LABELS, split)
-    values = container.value(key) if key else None
-    if values is None:
+    if key is None:
         return None, ()
-    if values.ndim == 2 and values.shape[1] > 1 and np.isin(values, (0, 1)).all():
-        values = values.argmax(axis=1) if (values.sum(axis=1) == 1).all() else values  # One-hot.
-    values = per_row(container.name, str(key), values, (rows,))
-    known = np.ones(rows, bool)
-    if values.dtype.kind in "biuf":
-        if not (whole := np.isfinite(values) & (values == np.floor(values.astype(float)))).all():
-            row = int(whole.argmin())
-            raise UqError(
-                f"{container.name}: '{key}' is {values[row]} in row {row}. Save integers or text."
-            )
-        values = values.astype(np.int64)
-        if set(np.unique(values).tolist()) != {-1, 1}:
-            known = ~np.isin(values, UNLABELLED)
+    values, known = label_values(container, key, rows)
     classes = np.unique(values[known])
     labels = np.where(known, np.searchsorted(classes, values), -1)
     given = container.value("class_names")
-    is_numbered = values.dtype.kind == "i"
-    if given is not None and is_numbered and np.isin(classes, np.arange(given.size)).all():
+    are_integers = values.dtype.kind == "i"
+    if given is not None and are_integers and np.isin(classes, np.arange(given.size)).all():
         classes = given.ravel()[classes]
     return labels, tuple(map(str, classes.tolist()))
