@@ -105,6 +105,7 @@ def test_every_method_learns_digits(kind, options, own_score):
 
 
 @pytest.mark.parametrize("method", ["vi-edl", "f-edl", "natpn"])
+@pytest.mark.slow
 def test_runs_become_groups(monkeypatch, method):
     monkeypatch.setattr("uq_cli.train.methods.natpn._FLOW_STEPS", 2)
     run = uq_cli.fit("edl", method=method, runs=2, classes="0-5", **QUICK)
@@ -152,6 +153,7 @@ def test_held_out_classes_have_validation_rows_of_their_own(trained):
     assert sum(rows) == 180
 
 
+@pytest.mark.slow
 def test_a_pretrained_backbone_is_where_training_starts():
     uq_cli.fit("ensemble", members=1, runs=2, out="source", **QUICK)
     uq_cli.fit("edl", pretrained="source", classes="0-2", runs=3, lr=1e-9, out="tuned", **QUICK)
