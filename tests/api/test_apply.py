@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 import tracemalloc
 import warnings
 from pathlib import Path
@@ -188,3 +190,11 @@ def test_the_command_streams(rng, save, uq):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + 1_000_000
+
+
+def test_reading_a_policy_and_deciding_load_no_heavy_library(checkout):
+    script = (
+        "import sys, uq_cli.policy.decide, uq_cli.policy.record\n"
+        "print(*{'scipy', 'h5py', 'torch', 'numba', 'uq_cli.store'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == []

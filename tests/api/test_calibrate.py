@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, logsumexp, softmax
+from scipy.stats import entropy
 
 import uq_cli
 from uq_cli import UqWarning
+from uq_cli.policy.fit import split_rows
 from uq_cli.policy.goals import Goals
 
 Z = np.array(
@@ -117,7 +119,7 @@ def test_a_loss_that_overflows_still_gives_a_policy_that_opens():
 def test_each_part_depends_on_its_own_rows_and_on_earlier_parts_alone(data):
     """Spoiling the rows of one part must leave the parts before it as they were."""
     before = numbers(uq_cli.calibrate(data, **EVERYTHING))
-    parts = Goals(**EVERYTHING).split(900, np.random.default_rng(0))
+    parts = split_rows(Goals(**EVERYTHING), 900, np.random.default_rng(0))
     for number, rows in enumerate(parts.values()):
         logits = data["logits"].copy()
         logits[:, rows] *= 0.9
@@ -236,3 +238,12 @@ def test_keywords_that_do_not_apply_are_refused(data, keyword, reason):
         uq_cli.calibrate(data, accept_id=0.9, **{keyword: "mean"})
     with pytest.raises(TypeError, match=f"'{keyword}'.*{reason}"):
         uq_cli.apply(policy, data, **{keyword: "mean"})
+
+
+def test_a_policy_on_mi_is_not_taken_over_by_a_saved_score_of_that_name(data):
+    policy = uq_cli.calibrate(data, accept_id=0.9, measure="mi", seed=2**70, out="p.json")
+    p = softmax(data["logits"], axis=-1)
+    expected = entropy(p.mean(0), axis=-1) - entropy(p, axis=-1).mean(0)
+    found = uq_cli.apply("p.json", data | {"scores/mi": np.zeros(900)})
+    assert found["score"] == pytest.approx(expected)
+    assert policy.ood.measure == "log_excess_12"

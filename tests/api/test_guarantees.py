@@ -14,8 +14,8 @@ from scipy.stats import entropy
 
 import uq_cli
 from uq_cli.policy.fields import Calibration, Model
-from uq_cli.policy.fit import ScoredRows, fit_thresholds
-from uq_cli.policy.goals import OOD, RISK, TEMPERATURE, Goals
+from uq_cli.policy.fit import OOD, RISK, TEMPERATURE, ScoredRows, fit_thresholds, split_rows
+from uq_cli.policy.goals import Goals
 from uq_cli.stats.temperature import Batch, best_temperature
 
 RUNS = 1000  # For the risk. The other promises take fewer.
@@ -46,7 +46,7 @@ class Population:
     def calibrate(self, rng, rows, goals, seed):
         kinds = rng.integers(len(self.logits), size=rows)
         labels = (rng.random((rows, 1)) > self.truth[kinds].cumsum(1)[:, :-1]).sum(1)
-        parts, temperature = goals.split(rows, np.random.default_rng(seed)), 1.0
+        parts, temperature = split_rows(goals, rows, np.random.default_rng(seed)), 1.0
         if (own := parts.get(TEMPERATURE)) is not None:
             batch = Batch(self.logits[kinds[own], None], labels[own])
             temperature, _, _ = best_temperature(lambda _: [batch], members=1)
@@ -55,7 +55,7 @@ class Population:
             measures={OOD: goals.ood_measure or "entropy", RISK: "entropy"},
             scores={name: values[kinds] for name, values in checks.items()},
             wrong=self.logits.argmax(1)[kinds] != labels,
-            label_scores=classes[goals.method][kinds, labels],
+            label_scores=classes[goals.set_method][kinds, labels],
         )
         calibration = Calibration("drawn", "", rows, seed, rows, 0)
         model = Model("logits", self.logits.shape[1], 1, None, "", (), None)

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import math
+import re
 import shlex
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 ROOT = Path(__file__).parents[2]
 STORED = (ROOT / "tests/stored/policy-1.json").read_text()
@@ -160,6 +163,8 @@ BAD_OPTIONS = {
     "--max-risk 0.1 --set-method aps": "Add --coverage",
     "--coverage 0.9 --set-method raps": "unknown set method 'raps'",
     "--coverage 0.9 --measure msp": "--measure is not used by these goals",
+    "--max-risk 0.1 --measure mutual_information": "needs two members",
+    "--accept-id 0.9 --ood-measure epkl": "needs two members",
     "--max-risk 0.1 --group 1": "holds 1 group",
     "--max-risk 0.1 --seed -1": "--seed is -1",
     "--max-risk 0.1 -o val.h5": "Use one of .json",
@@ -234,6 +239,15 @@ BAD_POLICIES = {
     "'ood.threshold' is \"0.5\"": edited("ood.threshold", "0.5"),
     "'risk.max_risk' is 2 (expected `float` < 1.0)": edited("risk.max_risk", 2),
     "'risk.measure' is \"luck\"": edited("risk.measure", "luck"),
+    "'risk.rows' is missing": edited("risk.rows", ...),
+    "'notes' is not a field": edited("notes", {"a": 1}),
+    "'model.kind' must be one of": edited("model.kind", "odds"),
+    "'sets.method' must be lac or aps": edited("sets.method", "raps"),
+    "'model.class_names' is [1]": edited("model.class_names", [1]),
+    "'temperature' is \"inf\"": edited("temperature", "inf"),
+    "'temperature' is 1000": edited("temperature", 10**400),
+    "'sets.threshold' is 1000": edited("sets.threshold", 10**400),
+    "'sets.rows' is true": edited("sets.rows", True),
     "'temperature' is -1": edited("temperature", -1),
     "'sets' is [] (expected `object | null`": edited("sets", []),
     "'sets.threshold_abstained' must be given": edited("sets.threshold_abstained", None),
@@ -258,3 +272,41 @@ def test_bad_usage_of_apply(refused):
     refused("apply - -", "'-' is given twice")
     refused("apply policy.json val.h5 -o val.h5", "never replaces")
     refused("apply policy.json val.h5 -o out.csv --format jsonl", "suffix picks the format")
+
+
+@pytest.mark.usefixtures("data")
+def test_the_output_never_replaces_the_policy(refused):
+    Path("policy.jsonl").write_bytes(Path("policy.json").read_bytes())
+    refused("apply policy.jsonl val.h5 -o policy.jsonl", "never replaces")
+    Path("link.csv").hardlink_to("policy.json")
+    refused("apply policy.json val.h5 -o link.csv", "never replaces")
+
+
+@pytest.mark.parametrize(
+    ("measure", "words"),
+    [
+        ("msp", "top probability"),
+        ("zero_one_bayes_2", "top probability"),
+        ("margin", "gap between the top two probabilities"),
+        ("max_logit", "top logit"),
+    ],
+)
+def test_a_reversed_score_is_shown_as_the_familiar_quantity(uq, data, measure, words):
+    second, top = np.sort(softmax(data["logits"], axis=1))[:, -2:].T
+    quantity = {"margin": top - second, "max_logit": data["logits"].max(1)}.get(measure, top)
+    shown = uq("calibrate", "val", "--accept-id", 0.9, "--measure", measure).stdout
+    least = re.search(rf"abstain unless {words} >= (\S+)\. ", " ".join(shown.split()))[1]
+    rank = math.ceil(0.9 * 601)
+    assert float(least) == pytest.approx(np.sort(quantity)[-rank], rel=1e-5)
+
+
+def test_apply_never_calls_the_share_accepted_coverage(uq):
+    stored, data = ROOT / "tests/stored/policy-1.json", ROOT / "sample_data/cifar10_noise.h5"
+    shown = uq("apply", stored, data, "--format", "table").output
+    assert "Accepted" in shown
+    assert "cover" not in shown.lower()
+
+
+def test_a_score_that_is_0_by_definition_is_refused(refused, save, data):
+    save("two.h5", logits=np.stack([data["logits"], -data["logits"]]))
+    refused("calibrate two.h5 --accept-id 0.9 --measure log_excess_22", "is 0 by definition")

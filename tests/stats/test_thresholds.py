@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from uq_cli.policy.fit import least_rows, split_rows
 from uq_cli.policy.goals import Goals
 from uq_cli.stats.thresholds import (
     RiskTests,
@@ -88,8 +89,8 @@ def test_the_fewest_rows_for_a_risk_include_the_grid():
 
 def test_no_row_serves_two_parts(rng):
     goals = Goals(max_risk=0.05, accept_id=0.95, coverage=0.9, fit_temperature=True)
-    least = goals.least_rows()
+    least = least_rows(goals)
     for rows in (sum(least.values()), 143, 5000):
-        parts = goals.split(rows, rng)
+        parts = split_rows(goals, rows, rng)
         assert sorted(np.concatenate(list(parts.values()))) == list(range(rows))
         assert all(len(parts[part]) >= least[part] for part in least)

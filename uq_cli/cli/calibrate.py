@@ -11,71 +11,19 @@ from rich.text import Text
 from uq_cli.cli import options
 from uq_cli.cli.options import Files, option
 from uq_cli.cli.session import session
-from uq_cli.options import CALIBRATING
+from uq_cli.policy.goals import CALIBRATE_OPTIONS
 from uq_cli.text import printable
 
-_GOALS = "Goals (one or more)"
-_METHOD = "Method"
 _STYLES = {"Policy": "bold", "Promised": "bold green", "Not promised": "bold yellow"}
 
 
-@options.taking(CALIBRATING)
+@options.taking(CALIBRATE_OPTIONS)
 def calibrate(
     context: typer.Context,
     files: Files,
-    max_risk: Annotated[
-        str | None,
-        option(_GOALS, "--max-risk", "RATE", "The highest error rate allowed among accepted rows."),
-    ] = None,
-    accept_id: Annotated[
-        str | None,
-        option(
-            _GOALS, "--accept-id", "RATE", "Add an OOD check that passes this share of ID rows."
-        ),
-    ] = None,
-    coverage: Annotated[
-        str | None,
-        option(_GOALS, "--coverage", "RATE", "Add prediction sets that hold the label this often."),
-    ] = None,
-    fit_temperature: Annotated[
-        bool,
-        options.switch(
-            "--fit-temperature", help="Find the temperature with the lowest log loss.", panel=_GOALS
-        ),
-    ] = False,
-    measure: Annotated[
-        list[str] | None,
-        option(
-            _METHOD,
-            "--measure",
-            "NAME",
-            "The score to threshold: one of `uq measures`, or your own. Default: entropy; for a "
-            "Dirichlet msp, and vacuity in the OOD check.",
-        ),
-    ] = None,
-    ood_measure: Annotated[
-        str | None, option(_METHOD, "--ood-measure", "NAME", "A different score for the OOD check.")
-    ] = None,
-    set_method: Annotated[
-        str | None,
-        option(_METHOD, "--set-method", "NAME", "lac (default; smallest sets) or aps (adaptive)."),
-    ] = None,
-    delta: Annotated[
-        str | None,
-        option(
-            _METHOD,
-            "--delta",
-            "RATE",
-            "The chance that any promise fails. Default: 0.05 for --max-risk, while the others "
-            "hold on average.",
-        ),
-    ] = None,
     group: Annotated[
-        int | None, option(_METHOD, "--group", "I", "Which of several groups to calibrate, from 0.")
+        int | None, option("Input", "--group", "I", "Which of several groups to calibrate, from 0.")
     ] = None,
-    seed: Annotated[
-        int, option(_METHOD, "--seed", "N", "Seed for splitting the rows. Default: 0.")
-    ] = 0,
     out: Annotated[
         str | None,
         typer.Option("--out", "-o", metavar="FILE", help="Save the policy as .json; - for stdout."),

@@ -6,17 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from uq_cli.backend import HostArray, widened
+from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import default_score
 from uq_cli.options import Options
 from uq_cli.pipeline.policies import find_score, model_of
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
+from uq_cli.policy import fit
 from uq_cli.policy.decide import class_scores
 from uq_cli.policy.fields import Calibration, TemperatureFit
-from uq_cli.policy.fit import ScoredRows, fit_thresholds
-from uq_cli.policy.goals import OOD, RISK, TEMPERATURE, Goals
+from uq_cli.policy.goals import Goals
 from uq_cli.policy.record import Policy
 from uq_cli.spec import Monitor, UqError, warn
 from uq_cli.stats.temperature import HIGHEST, LOWEST, Batch, best_temperature, expected_trials
+from uq_cli.store import budget
 from uq_cli.store.source import Source
 from uq_cli.text import count
 
@@ -28,36 +30,44 @@ _BATCHES_IN_BLOCK = 16
 def fit_policy(source: Source, group: int, goals: Goals, options: Options) -> Policy:
     header, rng = source.header, np.random.default_rng(goals.seed)
     measures, columns = {}, {}
-    for part, asked in ((OOD, [goals.ood_measure, *goals.measures]), (RISK, [*goals.measures])):
-        if part in goals.least_rows():
-            name = next(filter(None, asked), default_score(header, ood=part == OOD))
-            measures[part], column = find_score(source, name)
-            columns[measures[part]] = column
+    for part, asked in ((fit.OOD, goals.ood_measure or goals.measure), (fit.RISK, goals.measure)):
+        if part in fit.least_rows(goals):
+            name, column = find_score(source, asked or default_score(header, ood=part == fit.OOD))
+            if isinstance(column, Measure) and column.is_constant(header):
+                one_network = header.members == 1 and not header.is_dirichlet
+                why = "needs two members or more" if one_network else "is 0 by definition"
+                raise UqError(
+                    f"{source.name}: {name} {why}. Every row here scores 0, so no threshold can "
+                    "separate them. Choose another score, such as entropy."
+                )
+            measures[part], columns[name] = name, column
     if goals.fit_temperature and header.is_dirichlet:
         raise UqError(
             f"{source.name}: --fit-temperature scales logits, but this holds {header.kind}. "
             "Leave it out."
         )
     rows = _usable_rows(source, goals, rng)
-    parts = goals.split(len(rows), rng)
-    scoring, fit = ScoringPass(source, columns or dict([find_score(source, "msp")]), options), None
+    parts = fit.split_rows(goals, len(rows), rng)
+    scoring = ScoringPass(source, columns or dict([find_score(source, "msp")]), options)
+    losses = None
     if goals.fit_temperature:
-        samples = rows[parts[TEMPERATURE]] // header.rows_per_sample
-        temperature, fit = _fit_temperature(source, group, samples, scoring.monitor)
+        samples = rows[parts[fit.TEMPERATURE]] // header.rows_per_sample
+        temperature, losses = _fit_temperature(source, group, samples, scoring.monitor)
         scoring.job = dataclasses.replace(scoring.job, temperature=temperature)
-    scored = ScoredRows(measures, *_score_rows(scoring, group, rows, goals, options))
+    scored = fit.ScoredRows(measures, *_score_rows(scoring, group, rows, goals, options))
     calibration = Calibration(
         source.name, str(scoring.signature), header.samples, int(goals.seed), len(rows), 0
     )
     model = model_of(source, group)
-    policy = Policy(scoring.job.temperature, fit, None, None, None, calibration, model)
-    return fit_thresholds(policy, goals, parts, scored)
+    policy = Policy(scoring.job.temperature, losses, None, None, None, calibration, model)
+    return fit.fit_thresholds(policy, goals, parts, scored)
 
 
 def _usable_rows(source: Source, goals: Goals, rng: np.random.Generator) -> HostArray:
     """One random row per sample, since the tokens or pixels of a sample are not independent."""
     header, width = source.header, source.header.rows_per_sample
-    labels = source.labels if goals.needs_labels else None
+    need_labels = [part for part in fit.least_rows(goals) if part != fit.OOD]
+    labels = source.labels if need_labels else None
     found, step = [], max(1, _LABEL_ROWS // width) * width
     for start in range(0, header.rows, step):
         span = slice(start, min(start + step, header.rows))
@@ -67,13 +77,13 @@ def _usable_rows(source: Source, goals: Goals, rng: np.random.Generator) -> Host
         drawn = np.where(usable, rng.random(usable.shape), -1).argmax(axis=1) if width > 1 else 0
         found.append(start + (np.arange(len(usable)) * width + drawn)[samples])
     rows = np.concatenate(found)
-    if goals.needs_labels and (labels is None or not len(rows)):
+    if need_labels and (labels is None or not len(rows)):
         raise UqError(
-            f"{source.name}: it has no labels, which {goals.needs_labels[0]} needs. Save them as "
+            f"{source.name}: it has no labels, which {need_labels[0]} needs. Save them as "
             "'labels', or give --labels FILE. Only --accept-id works without."
         )
     noun = ("labelled " if labels is not None else "") + ("sample" if header.inner else "row")
-    goals.check_rows(source.name, len(rows), noun)
+    fit.check_rows(goals, source.name, len(rows), noun)
     if labels is not None and (unlabelled := header.samples - len(rows)):
         warn(
             f"{source.name}: left out {count(unlabelled, 'sample')} without a label. "
@@ -104,11 +114,11 @@ def _score_rows(
         here = rows[span] - block.rows.start
         for name, column in scored.scores.items():
             values[name][span] = column[here]
-        if source.labels is not None and goals.needs_labels:
+        if source.labels is not None:
             labels = source.labels[block.rows][here]
             wrong[span] = scored.prediction[here] != labels
             if goals.coverage is not None:
-                for some, scores in class_scores(scoring.job, goals.method, block.values[here]):
+                for some, scores in class_scores(scoring.job, goals.set_method, block.values[here]):
                     label_scores[span][some] = scores[np.arange(len(scores)), labels[some]]
     return values, wrong, label_scores
 
@@ -125,7 +135,7 @@ def _fit_temperature(
     rows = impossible = 0
     for batch, left_out in _logit_batches(source, group, chosen):
         rows, impossible = rows + len(batch), impossible + left_out
-        if size <= source.memory // 2:
+        if size <= budget.for_temperature(source.memory):
             kept.append(batch)
     if not rows:
         raise UqError(

@@ -33,7 +33,10 @@ def find_score(source: Source, name: str) -> tuple[str, Measure | str]:
         raise UqError(f"'{name}' is several measures, but a threshold is for one. Name one.")
     selection = Selection(None, None, name, SCORE_DEFAULTS)
     (column,) = selection.columns(source.name, source.header, source.own_scores).values()
-    return OWN + column if isinstance(column, str) else canonical(name), column
+    if isinstance(column, str):
+        return OWN + column, column
+    # A file's own score may be called mi or mls, so a policy does not store those aliases.
+    return column.name if canonical(name) in ("mi", "mls") else canonical(name), column
 
 
 def model_of(source: Source, group: int) -> Model:

@@ -50,7 +50,7 @@ def decide(
 
 def class_scores(job: Job, method: str, values: HostArray) -> Iterator[tuple[slice, HostArray]]:
     """Every class's score, for a few rows at a time. A set holds the classes that score lowest."""
-    measure = Measure(method, "", lambda belief: SET_METHODS[method](belief.mean))
+    measure = Measure(method, "", lambda belief: _SET_SCORES[method](belief.mean))
     job = dataclasses.replace(job, measures={method: measure})
     step = max(1, _CHUNK // (job.header.members * job.header.classes))
     for start in range(0, len(values), step):
@@ -75,4 +75,4 @@ def _aps(mean: Point) -> HostArray:
     return np.asarray(scores)
 
 
-SET_METHODS: dict[str, Callable[[Point], HostArray]] = {"lac": _lac, "aps": _aps}
+_SET_SCORES: dict[str, Callable[[Point], HostArray]] = {"lac": _lac, "aps": _aps}

@@ -8,12 +8,18 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.policy.fields import OodCheck, RiskCheck, Sets
-from uq_cli.policy.goals import OOD, RISK, SETS, Goals
+from uq_cli.policy.goals import Goals
 from uq_cli.policy.record import Policy
 from uq_cli.policy.wording import percent
 from uq_cli.spec import OWN, UqError, warn
-from uq_cli.stats.thresholds import RiskTests, conformal_rows, conformal_threshold, grid_rows, widen
+from uq_cli.stats import thresholds
 from uq_cli.text import count
+
+# The parts of a policy, named by their flags, in the order in which they are fitted. Each gets the
+# fewest rows that it needs, and the other rows are shared in these proportions.
+_WEIGHTS = {"--fit-temperature": 1, "--accept-id": 1, "--max-risk": 4, "--coverage": 2}
+TEMPERATURE, OOD, RISK, SETS = _WEIGHTS
+_TEMPERATURE_ROWS = 20
 
 
 class NotCertified(UqError):
@@ -30,10 +36,54 @@ class ScoredRows:
     label_scores: HostArray  # The true class's entry in `class_scores`.
 
 
+def least_rows(goals: Goals) -> dict[str, int]:
+    """The parts that these goals ask for, each with the fewest rows that can fit it."""
+    least = {}
+    if goals.fit_temperature:
+        least[TEMPERATURE] = _TEMPERATURE_ROWS if goals.promises else 1
+    if goals.accept_id is not None:
+        least[OOD] = thresholds.conformal_rows(goals.accept_id, goals.each_delta)
+    if goals.max_risk is not None:
+        least[RISK] = thresholds.risk_rows(goals.max_risk, goals.risk_delta)
+    if goals.coverage is not None:
+        least[SETS] = thresholds.conformal_rows(goals.coverage, goals.sets_delta)
+    return least
+
+
+def check_rows(goals: Goals, source: str, rows: int, noun: str) -> None:
+    least = least_rows(goals)
+    if rows >= (needed := sum(least.values())):
+        return
+    each = ", ".join(f"{number:,} for {part}" for part, number in least.items())
+    need = f"these options need {needed:,} ({each})"
+    if len(least) == 1:
+        need = f"this {next(iter(least))} needs {needed:,}"
+    why = ""
+    if RISK in least:
+        aside = thresholds.grid_rows(least[RISK])
+        why = (
+            f": even a model that makes no mistake needs {least[RISK] - aside:,} to test a "
+            f"threshold, and {aside:,} to propose candidates"
+        )
+    raise UqError(
+        f"{source}: it has {count(rows, noun)}, but {need} or more{why}. "
+        "Calibrate on more data, or ask for less."
+    )
+
+
+def split_rows(goals: Goals, rows: int, rng: np.random.Generator) -> dict[str, HostArray]:
+    """Separate rows for each part. They are shuffled, since a file may be sorted."""
+    least = least_rows(goals)
+    weights = np.cumsum([_WEIGHTS[part] for part in least])
+    spare = rows - sum(least.values())
+    ends = np.cumsum(list(least.values())) + spare * weights // weights[-1]
+    return dict(zip(least, np.split(rng.permutation(rows), ends[:-1]), strict=True))
+
+
 def fit_thresholds(
     policy: Policy, goals: Goals, parts: Mapping[str, HostArray], rows: ScoredRows
 ) -> Policy:
-    """Add the checks and sets to a policy that has its temperature. `parts` is `goals.split`."""
+    """Add checks and sets to a policy that has its temperature. `split_rows` gives `parts`."""
     source, size = policy.calibration.source, len(rows.wrong)
     if OOD in parts:
         name, own = rows.measures[OOD], parts[OOD]
@@ -53,7 +103,7 @@ def fit_thresholds(
 def _fit_ood(source: str, goals: Goals, measure: str, scores: HostArray) -> OodCheck:
     level, delta = goals.accept_id, goals.each_delta
     assert level is not None
-    threshold = conformal_threshold(scores, level, delta)
+    threshold = thresholds.conformal_threshold(scores, level, delta)
     if math.isnan(threshold):
         raise NotCertified(
             f"{source}: no threshold accepts {percent(level)} of rows, since {measure} is "
@@ -73,11 +123,11 @@ def _fit_risk(
     source: str, goals: Goals, measure: str, scores: HostArray, wrong: HostArray
 ) -> RiskCheck:
     """The rows are in random order. One that an earlier check rejects has a NaN score."""
-    alpha, delta, proposing = goals.max_risk, goals.risk_delta, grid_rows(len(scores))
+    alpha, delta, proposing = goals.max_risk, goals.risk_delta, thresholds.grid_rows(len(scores))
     assert alpha is not None
     proposed = scores[:proposing][~np.isnan(scores[:proposing])]
     grid = np.unique(np.append(_allow_rounding(measure, proposed), math.inf))
-    tests = RiskTests(grid, scores[proposing:], wrong[proposing:])
+    tests = thresholds.RiskTests(grid, scores[proposing:], wrong[proposing:])
     if (best := tests.certify(alpha, delta)) is None:
         raise NotCertified(
             f"{source}: no threshold on {measure} can be certified for a risk of "
@@ -91,7 +141,7 @@ def _fit_sets(source: str, goals: Goals, scores: HostArray, accepted: HostArray)
     """Abstained rows get their own threshold, since a shared one would cover too few of them."""
     assert goals.coverage is not None
     level, delta = goals.coverage, goals.sets_delta
-    needed = conformal_rows(level, delta)
+    needed = thresholds.conformal_rows(level, delta)
 
     def threshold(rows: HostArray, which: str) -> float:
         # With no abstained rows, their threshold is not worth a warning.
@@ -101,19 +151,19 @@ def _fit_sets(source: str, goals: Goals, scores: HostArray, accepted: HostArray)
                 f"had {count(len(rows), 'such row')} and needs {needed:,}. Calibrate on "
                 "more data."
             )
-        return float(widen(conformal_threshold(rows, level, delta)))
+        return float(thresholds.widen(thresholds.conformal_threshold(rows, level, delta)))
 
     usual = threshold(scores[accepted], "accepted")
     other = threshold(scores[~accepted], "abstained") if goals.abstains else None
-    return Sets(goals.method, usual, other, level, goals.each_delta, len(scores))
+    return Sets(goals.set_method, usual, other, level, goals.each_delta, len(scores))
 
 
-def _allow_rounding(measure: str, thresholds: HostArray | float) -> HostArray:
+def _allow_rounding(measure: str, limits: HostArray | float) -> HostArray:
     """Computed scores can round differently on another device. Saved scores cannot."""
-    return np.asarray(thresholds) if measure.startswith(OWN) else widen(thresholds)
+    return np.asarray(limits) if measure.startswith(OWN) else thresholds.widen(limits)
 
 
-def _why_not(tests: RiskTests, alpha: float, delta: float) -> str:
+def _why_not(tests: thresholds.RiskTests, alpha: float, delta: float) -> str:
     best, bound = tests.nearest(delta)
     accepted, wrong = int(tests.accepted[best]), int(tests.wrong[best])
     if not accepted:

@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 
 from uq_cli.measures.registry import ALIASES, MEASURES
-from uq_cli.policy.decide import SET_METHODS
 from uq_cli.policy.fields import PolicyFields
+from uq_cli.policy.goals import SET_METHODS
 from uq_cli.policy.wording import describe, limits, promises
-from uq_cli.spec import DIRICHLET_KINDS, KINDS, OWN, UqError
+from uq_cli.spec import KINDS, OWN, UqError
 from uq_cli.text import json_number, listed
 
 POLICY_FORMAT = 1
@@ -123,7 +123,9 @@ def _explain(error: msgspec.ValidationError, given: Mapping[str, Any]) -> str:
 def _impossible_values(policy: Policy) -> dict[str, object]:
     """The faults that field types cannot rule out, each with whether the policy has it."""
     model, sets, risk, calibration = policy.model, policy.sets, policy.risk, policy.calibration
-    priors = (1, model.classes) if model.kind in ("evidence", "alpha") else (0,)
+    if (kind := KINDS.get(model.kind)) is None:
+        return {f"'model.kind' must be one of {listed(list(KINDS))}": True}
+    priors = (1, model.classes) if kind.takes_prior else (0,)
     faults: dict[str, object] = {
         f"'{path}' is NaN, but must be a number": isinstance(value, float) and math.isnan(value)
         for path, value in _by_path(dataclasses.asdict(policy)).items()
@@ -132,16 +134,11 @@ def _impossible_values(policy: Policy) -> dict[str, object]:
         fault = f"'{part}.measure' is \"{check.measure}\", which `uq measures` does not list"
         faults[fault] = not (check.measure in MEASURES | ALIASES or check.measure.startswith(OWN))
     return faults | {
-        f"'model.kind' must be one of {listed(list(KINDS))}": model.kind not in KINDS,
-        f"'sets.method' must be {' or '.join(SET_METHODS)}": (
-            sets and sets.method not in SET_METHODS
-        ),
+        "'sets.method' must be lac or aps": sets and sets.method not in SET_METHODS,
         "it has no check, sets or fitted temperature": not (
             policy.abstains or sets or policy.temperature_fit
         ),
-        f"'temperature' must be 1 for {model.kind}": (
-            model.kind in DIRICHLET_KINDS and policy.temperature != 1
-        ),
+        f"'temperature' must be 1 for {model.kind}": kind.is_dirichlet and policy.temperature != 1,
         "'model.prior' does not suit the kind and classes": len(model.prior) not in priors,
         "'model.class_names' does not name every class": (
             model.class_names is not None and len(model.class_names) != model.classes
