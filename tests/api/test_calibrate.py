@@ -9,6 +9,7 @@ from scipy.stats import entropy
 
 import uq_cli
 from uq_cli import UqWarning
+from uq_cli.measures.compute import Job
 from uq_cli.policy.fit import split_rows
 from uq_cli.policy.goals import Goals
 
@@ -246,4 +247,21 @@ def test_a_policy_on_mi_is_not_taken_over_by_a_saved_score_of_that_name(data):
     expected = entropy(p.mean(0), axis=-1) - entropy(p, axis=-1).mean(0)
     found = uq_cli.apply("p.json", data | {"scores/mi": np.zeros(900)})
     assert found["score"] == pytest.approx(expected)
-    assert policy.ood.measure == "log_excess_12"
+    assert policy.ood.measure == "mutual_information"
+
+
+def test_only_the_chosen_group_is_scored_but_all_are_signed(rng, monkeypatch):
+    data = {"logits": rng.normal(size=(3, 200, 4)), "axes": "gnk"}
+    uq_cli.score(data, out="scores.npz")
+    scored, formulas = [], Job.formulas
+
+    def watched(job, backend, values, labels):
+        scored.append(np.array(values))
+        return formulas(job, backend, values, labels)
+
+    monkeypatch.setattr(Job, "formulas", watched)
+    policy = uq_cli.calibrate(data, accept_id=0.9, group=1)
+    uq_cli.apply(policy, data)
+    np.testing.assert_array_equal(np.concatenate(scored)[:, 0], np.tile(data["logits"][1], (2, 1)))
+    with np.load("scores.npz") as file:
+        assert policy.calibration.signature == file["signature"]

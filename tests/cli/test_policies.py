@@ -76,6 +76,7 @@ def test_outputs_on_stdin_can_be_read_for_every_pass(uq):
 
 
 @pytest.mark.usefixtures("data")
+@pytest.mark.slow
 def test_neither_command_loads_torch_or_scikit_learn():
     script = (
         "import sys; from uq_cli.cli.app import app\n"
@@ -295,7 +296,7 @@ def test_a_reversed_score_is_shown_as_the_familiar_quantity(uq, data, measure, w
     second, top = np.sort(softmax(data["logits"], axis=1))[:, -2:].T
     quantity = {"margin": top - second, "max_logit": data["logits"].max(1)}.get(measure, top)
     shown = uq("calibrate", "val", "--accept-id", 0.9, "--measure", measure).stdout
-    least = re.search(rf"abstain unless {words} >= (\S+)\. ", " ".join(shown.split()))[1]
+    least = re.search(rf"unless {words} >= (\S+) \(score: {measure}", " ".join(shown.split()))[1]
     rank = math.ceil(0.9 * 601)
     assert float(least) == pytest.approx(np.sort(quantity)[-rank], rel=1e-5)
 

@@ -8,7 +8,6 @@ from typing import Any
 from uq_cli.options import Options, PathLike, fields_of, takes
 from uq_cli.pipeline.calibration import fit_policy
 from uq_cli.pipeline.inputs import Inputs, Outputs
-from uq_cli.pipeline.policies import choose_group
 from uq_cli.policy.goals import CALIBRATE_OPTIONS, Goals
 from uq_cli.policy.record import Policy
 from uq_cli.spec import UqError
@@ -25,17 +24,13 @@ def _options(given: Mapping[str, Any]) -> tuple[Goals, Options]:
 
 @takes(CALIBRATE_OPTIONS, _options)
 def calibrate(
-    source: Outputs,
-    *,
-    group: int | None = None,
-    out: PathLike | None = None,
-    options: tuple[Goals, Options],
+    source: Outputs, *, out: PathLike | None = None, options: tuple[Goals, Options]
 ) -> Policy:
     """A policy for `apply`, fitted on held-out outputs as `uq calibrate` fits it.
 
     Give one or more of `max_risk`, `accept_id`, `coverage` and `fit_temperature`. `source` is as
-    for `score`, `group` chooses one of its groups, and `out` saves the policy as JSON. If the rows
-    do not support a promise, this raises `NotCertified`.
+    for `score`, and `out` saves the policy as JSON. If the rows do not support a promise, this
+    raises `NotCertified`.
 
         >>> policy = uq_cli.calibrate("val.h5", max_risk=0.02, out="policy.json")
         >>> print(policy)
@@ -45,8 +40,7 @@ def calibrate(
         inputs = Inputs([source], shared, resources)
         if out is not None:
             check_output(Path(out), [".json"], inputs.paths)
-        opened = inputs.open(source)
-        policy = fit_policy(opened, choose_group(opened, group), goals, shared)
+        policy = fit_policy(inputs.open(source), goals, shared)
     if out is not None:
         with replacing(Path(out)) as temporary:
             temporary.write_bytes(policy.to_json().encode())

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from uq_cli.cli import options
-from uq_cli.cli.options import Files, option
+from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
 from uq_cli.policy.goals import CALIBRATE_OPTIONS
 from uq_cli.text import printable
@@ -21,9 +21,6 @@ _STYLES = {"Policy": "bold", "Promised": "bold green", "Not promised": "bold yel
 def calibrate(
     context: typer.Context,
     files: Files,
-    group: Annotated[
-        int | None, option("Input", "--group", "I", "Which of several groups to calibrate, from 0.")
-    ] = None,
     out: Annotated[
         str | None,
         typer.Option("--out", "-o", metavar="FILE", help="Save the policy as .json; - for stdout."),

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from uq_cli.backend import HostArray, widened
-from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import default_score
 from uq_cli.options import Options
-from uq_cli.pipeline.policies import find_score, model_of
-from uq_cli.pipeline.scoring import ScoringPass, plan_for
+from uq_cli.pipeline.policies import choose_group, find_score, model_of
+from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.policy import fit
 from uq_cli.policy.decide import class_scores
 from uq_cli.policy.fields import Calibration, TemperatureFit
@@ -27,19 +26,14 @@ _BATCH = 1 << 15  # Values in a batch for the temperature, few enough to stay in
 _BATCHES_IN_BLOCK = 16
 
 
-def fit_policy(source: Source, group: int, goals: Goals, options: Options) -> Policy:
+def fit_policy(source: Source, goals: Goals, options: Options) -> Policy:
+    group = choose_group(source, goals.group)
     header, rng = source.header, np.random.default_rng(goals.seed)
     measures, columns = {}, {}
     for part, asked in ((fit.OOD, goals.ood_measure or goals.measure), (fit.RISK, goals.measure)):
         if part in fit.least_rows(goals):
             name, column = find_score(source, asked or default_score(header, ood=part == fit.OOD))
-            if isinstance(column, Measure) and column.is_constant(header):
-                one_network = header.members == 1 and not header.is_dirichlet
-                why = "needs two members or more" if one_network else "is 0 by definition"
-                raise UqError(
-                    f"{source.name}: {name} {why}. Every row here scores 0, so no threshold can "
-                    "separate them. Choose another score, such as entropy."
-                )
+            check_varies(source, name, column)
             measures[part], columns[name] = name, column
     if goals.fit_temperature and header.is_dirichlet:
         raise UqError(
@@ -107,9 +101,7 @@ def _score_rows(
     source = scoring.source
     values = {name: np.empty(len(rows)) for name in scoring.columns}
     wrong, label_scores = np.zeros(len(rows), bool), np.zeros(len(rows))
-    for block, scored in scoring.run(plan_for([scoring], options), signed=True):
-        if block.group != group:
-            continue
+    for block, scored in scoring.run(plan_for([scoring], options), signed=True, group=group):
         span = slice(*np.searchsorted(rows, [block.rows.start, block.rows.stop]))
         here = rows[span] - block.rows.start
         for name, column in scored.scores.items():

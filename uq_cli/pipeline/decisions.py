@@ -80,9 +80,9 @@ class DecisionRows:
 
     def chunks(self, form: SetForm) -> Iterator[Chunk]:
         """Call this once. The tally is complete, and warnings are given, after the last chunk."""
-        for block, scored in self._scoring.run(self._plan, signed=self._signed):
+        for block, scored in self._scoring.run(self._plan, signed=self._signed, group=self._group):
             # Parquet cannot tell the type of a column of lists from a block that is all padding.
-            if block.group == self._group and (form == "mask" or scored.prediction.max() >= 0):
+            if form == "mask" or scored.prediction.max() >= 0:
                 yield with_sets_as(form, self._columns(block, scored))
         if not self.tally.reached.rows:
             raise UqError(

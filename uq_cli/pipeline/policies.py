@@ -9,6 +9,9 @@ from uq_cli.spec import OWN, UqError, short_prior
 from uq_cli.store.source import Source
 from uq_cli.text import canonical, count
 
+# A file's own score may have one of these short names, so a policy stores the long one.
+_STORED_AS = {"mi": "mutual_information", "mls": "max_logit"}
+
 
 def choose_group(source: Source, group: int | None) -> int:
     groups = source.header.groups
@@ -35,8 +38,7 @@ def find_score(source: Source, name: str) -> tuple[str, Measure | str]:
     (column,) = selection.columns(source.name, source.header, source.own_scores).values()
     if isinstance(column, str):
         return OWN + column, column
-    # A file's own score may be called mi or mls, so a policy does not store those aliases.
-    return column.name if canonical(name) in ("mi", "mls") else canonical(name), column
+    return _STORED_AS.get(canonical(name), canonical(name)), column
 
 
 def model_of(source: Source, group: int) -> Model:

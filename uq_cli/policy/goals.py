@@ -37,6 +37,7 @@ class Goals:
         "The chance that any promise fails. Default: 0.05 for --max-risk, while the others hold "
         "on average.",
     )
+    group: int | None = _method("I", "Which of several groups to calibrate, from 0.", None, int)
     seed: int = _method("N", "Seed for splitting the rows. Default: 0.", 0, int)
 
     def __post_init__(self) -> None:

@@ -121,7 +121,7 @@ def _abstain_rule(check: OodCheck | RiskCheck) -> str:
         return f"abstain unless {check.measure} <= {threshold}"
     quantity, constant = _REVERSED[measure]
     # In decimal, so that a small threshold keeps its digits and 1 - 1e-9 is not shown as 1.
-    return f"abstain unless {quantity} >= {constant - Decimal(threshold)}"
+    return f"abstain unless {quantity} >= {constant - Decimal(threshold)} (score: {check.measure})"
 
 
 def _set_rule(method: str, threshold: float) -> str:
