@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+import uq_cli
+
 ROOT = Path(__file__).parents[2]
 STORED = (ROOT / "tests/stored/policy-1.json").read_text()
 HOSTILE = ["<script>", "=1+1", "a_b&c|d", "[red]", "\x1b[2J"]
@@ -109,6 +111,12 @@ def test_names_stay_text(uq, save, data, monkeypatch):
     assert "\x1b" not in table
     assert next(csv.DictReader(applied("csv").splitlines()))["id"] == "'=0+1"
     assert json.loads(applied("jsonl").splitlines()[0])["id"] == "=0+1"
+    command = ["apply", "p.json", "[red]=1+1.npz", "--raw-text"]
+    uq(*command, "-o", "command.csv")
+    uq_cli.apply("p.json", "[red]=1+1.npz", out="function.csv", raw_text=True)
+    files = [Path(name).read_text() for name in ("command.csv", "function.csv")]
+    for text in (uq(*command).stdout, *files):
+        assert next(csv.DictReader(text.splitlines()))["id"] == "=0+1"
 
 
 def test_the_table_fits_80_columns_with_every_goal(uq):
@@ -164,8 +172,8 @@ BAD_OPTIONS = {
     "--max-risk 0.1 --set-method aps": "Add --coverage",
     "--coverage 0.9 --set-method raps": "unknown set method 'raps'",
     "--coverage 0.9 --measure msp": "--measure is not used by these goals",
-    "--max-risk 0.1 --measure mutual_information": "needs two members",
-    "--accept-id 0.9 --ood-measure epkl": "needs two members",
+    "--max-risk 0.1 --measure mutual_information": "needs two or more members",
+    "--accept-id 0.9 --ood-measure epkl": "needs two or more members",
     "--max-risk 0.1 --group 1": "holds 1 group",
     "--max-risk 0.1 --seed -1": "--seed is -1",
     "--max-risk 0.1 -o val.h5": "Use one of .json",
@@ -310,4 +318,4 @@ def test_apply_never_calls_the_share_accepted_coverage(uq):
 
 def test_a_score_that_is_0_by_definition_is_refused(refused, save, data):
     save("two.h5", logits=np.stack([data["logits"], -data["logits"]]))
-    refused("calibrate two.h5 --accept-id 0.9 --measure log_excess_22", "is 0 by definition")
+    refused("calibrate two.h5 --accept-id 0.9 --measure log_excess_22", "is zero for every sample")

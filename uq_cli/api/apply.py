@@ -24,13 +24,14 @@ def apply(
     *,
     group: int | None = None,
     out: PathLike | None = None,
+    raw_text: bool = False,
     options: Options,
 ) -> Decisions:
     """Accept or abstain on each sample, as `uq apply` does: {column: NumPy array}.
 
     `policy` is what `calibrate` gave, its file, or that file's JSON as a dict. The column `set` is
-    booleans, (samples, classes). `out` also writes the rows to a file. `source`, and the keywords
-    for reading it and for the device, are those of `score`.
+    booleans, (samples, classes). `out` also writes the rows to a file. `source` and `raw_text`
+    are as for `score`. `group` chooses one of several groups; the default is the policy's.
 
         >>> decisions = uq_cli.apply("policy.json", "test.h5")
         >>> decisions["decision"] == "accept", decisions.reached.risk
@@ -38,6 +39,7 @@ def apply(
     with open_decisions(policy, source, group, out, options) as table:
         decisions = Decisions(gather(table.chunks("mask"), table.header.samples))
         if out is not None:
-            write_scores(Path(out), [with_sets_as(set_form(Path(out)), decisions)], table)
+            rows = with_sets_as(set_form(Path(out)), decisions)
+            write_scores(Path(out), [rows], table, raw_text=raw_text)
     decisions.reached = table.tally.reached
     return decisions

@@ -40,6 +40,7 @@ def apply(
         int | None,
         options.option("Input", "--group", "I", "The group to use. Default: the policy's."),
     ] = None,
+    raw_text: rows.RawText = False,
     quiet: options.Quiet = False,
 ) -> None:
     """Accept or abstain on each sample, by a policy from `uq calibrate`.
@@ -60,7 +61,7 @@ def apply(
             header, source = table.header, table.source
             chunks = table.chunks(set_form(path) if path else SET_FORMS[form])
             if path:
-                write_scores(path, chunks, table)
+                write_scores(path, chunks, table, raw_text=raw_text)
                 print(*table.tally.lines(), sep="\n", flush=True)
                 monitor.note(f"wrote {path}: {count(table.tally.reached.rows, 'row')}")
             elif form == "table":
@@ -68,7 +69,7 @@ def apply(
                 print(*table.tally.lines(), sep="\n", flush=True)
                 monitor.note("For every row, pipe this or add -o decisions.csv.")
             else:
-                rows.stream(form, chunks, header, source, monitor)
+                rows.stream(form, chunks, header, source, monitor, raw_text)
                 for line in table.tally.lines():
                     monitor.note(line)
 
