@@ -147,6 +147,7 @@ def _impossible_values(policy: Policy) -> dict[str, object]:
             sets and (sets.threshold_abstained is not None) != policy.abstains
         ),
         "'calibration.abstained' exceeds its rows": calibration.abstained > calibration.rows,
-        "'risk' counts more rows than it had": risk
-        and not risk.wrong <= risk.accepted <= risk.rows,
+        "'risk' counts more rows than it had": (
+            risk and not risk.wrong <= risk.accepted <= risk.rows
+        ),
     }
