@@ -46,7 +46,6 @@ KINDS = {
         ("alpha", "q", "tau"), is_dirichlet=True, ood_score="variance", mistake_score="msp"
     ),
 }
-DIRICHLET_KINDS = tuple(name for name, kind in KINDS.items() if kind.is_dirichlet)
 
 
 class UqError(Exception):
