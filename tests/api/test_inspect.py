@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ def test_each_choice_is_shown_with_its_option(uq):
 
 def test_a_runs_folder_shows_its_diagnostics(uq):
     Path("run").mkdir()
-    Path("run/run.json").write_text("{}")
+    shutil.copy(Path(__file__).parents[1] / "stored/run-1/run.json", "run")
     assert rows(uq, "run")["diagnostics"][0].startswith("none")
     runs = [{"loss_gap": 1.0, "norm": None}, {"loss_gap": 2.0, "norm": 3.0}]
     record = {"uq_format": 1, "train_samples": 50_000, "runs": runs}
