@@ -104,3 +104,37 @@ def test_the_formulas_run_where_triton_is_missing(monkeypatch, follow, logits):
     follow(Plan(Backend("cpu"), 1, 150, fused=True))
     with pytest.warns(uq_cli.UqWarning, match=r"torch.compile failed \(.*[Tt]riton"):
         assert_allclose(uq_cli.score(logits, measure="entropy")["entropy"], entropies(logits))
+
+
+def test_a_mixture_may_be_given_as_tensors(device, rng):
+    alpha, q = rng.gamma(2, size=(30, 4)), rng.dirichlet(np.ones(4), 30)
+    outputs = {"alpha": alpha, "q": q, "tau": rng.gamma(2, size=30)}
+    tensors = {key: torch.tensor(values, device=device) for key, values in outputs.items()}
+    scores = uq_cli.score(tensors, measure="entropy")
+    assert_allclose(scores["entropy"], entropy(alpha + outputs["tau"][:, None] * q, axis=-1))
+
+
+class MpsTensor(torch.Tensor):
+    """Stands in for a tensor on an Apple GPU, which has no float64."""
+
+    is_mps, device = True, torch.device("mps")
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        result = super().__torch_function__(func, types, args, kwargs)
+        if func is torch.Tensor.cpu:
+            return result.as_subclass(torch.Tensor)
+        if isinstance(result, cls) and result.dtype == torch.float64:
+            raise TypeError("the MPS framework doesn't support float64")
+        return result
+
+
+@pytest.mark.parametrize("kind", ["logits", "probs"])
+def test_an_mps_tensor_gives_scores_on_the_cpu(rng, kind):
+    positive = rng.uniform(0.1, 0.9, 30).astype(np.float32)
+    both = np.stack([1 - positive, positive], axis=1)
+    values = np.log(both) if kind == "logits" else positive
+    tensor = torch.tensor(values).as_subclass(MpsTensor)
+    scores = uq_cli.score(tensor, kind=kind, axes="nk"[: values.ndim], measure="entropy")["entropy"]
+    assert (scores.device.type, scores.dtype) == ("cpu", torch.float64)
+    assert_allclose(scores, entropy(both, axis=-1), rtol=1e-5)

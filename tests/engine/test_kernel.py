@@ -34,6 +34,7 @@ def redone(monkeypatch):
     return calls
 
 
+@pytest.mark.slow  # float32 has a kernel of its own to compile.
 @pytest.mark.parametrize("shape", [(1, 3, 2), (2, 9, 2), (5, 11, 10), (3, 2, 70)])
 @pytest.mark.parametrize("scale", [0.5, 12])
 def test_the_kernel_alone_matches_the_oracle(rng, redone, shape, scale):
@@ -63,6 +64,7 @@ def test_hard_rows_go_to_the_formulas(rng, redone):
     assert_array_equal(fused["log_excess_12"][[3, 8, 17]], plain["log_excess_12"][[3, 8, 17]])
 
 
+@pytest.mark.slow
 def test_real_outputs_stay_in_the_kernel(checkout, redone):
     uq_cli.score("cifar10", fuse=True, rule=RISKS["rule"], approx="all")
     assert sum(redone) < 100

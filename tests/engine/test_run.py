@@ -58,6 +58,7 @@ def test_only_what_is_asked_is_computed_and_once(monkeypatch, rng, asked, ratios
 
 
 @pytest.mark.parametrize("folder", ["sample_data", "sample_data/vi_edl"])
+@pytest.mark.slow
 def test_every_back_end_gives_the_same_report(follow, checkout, plan, folder):
     usual = uq_cli.evaluate("cifar10", "svhn", dir=folder)
     follow(plan)

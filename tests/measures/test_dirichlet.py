@@ -84,6 +84,7 @@ def expected_maximum(a, classes):
 
 
 @pytest.mark.parametrize(("a", "classes"), [(1, 10), (0.05, 100), (1, 1000), (40, 1000)])
+@pytest.mark.slow
 def test_zero_one_with_many_classes(measure, a, classes):
     scores = measure([[a] * classes], "alpha", only="zero_one")
     assert_allclose(scores["zero_one_bayes_1"], 1 - expected_maximum(a, classes), 0, 1e-8)
@@ -92,6 +93,7 @@ def test_zero_one_with_many_classes(measure, a, classes):
 @pytest.mark.parametrize(
     "alpha", [[0.2, 0.1, 0.4], [9, 1, 1, 2, 5, 1.5], [1.3, *[1] * 29]], ids=str
 )
+@pytest.mark.slow
 def test_integrals_against_draws(measure, rng, alpha):
     p = rng.dirichlet(alpha, 400_000)
     m, lengths = np.divide(alpha, sum(alpha)), np.linalg.norm(p, axis=1)

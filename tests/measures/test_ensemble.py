@@ -103,7 +103,10 @@ def assert_meets_contract(scores, exact):
         assert not wrong.any(), (name, np.flatnonzero(wrong), found[wrong], wanted[wrong])
 
 
-@pytest.mark.parametrize(("members", "classes"), [(1, 3), (2, 2), (3, 3), (5, 10), (20, 4)])
+LARGE = [pytest.param(*shape, marks=pytest.mark.slow) for shape in [(5, 10), (20, 4)]]
+
+
+@pytest.mark.parametrize(("members", "classes"), [(1, 3), (2, 2), (3, 3), *LARGE])
 def test_accuracy_contract(measure, members, classes):
     logits, exact = hard_cases(members, classes)
     assert_meets_contract(measure(logits), exact)

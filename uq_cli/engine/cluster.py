@@ -38,7 +38,6 @@ class _Request:
 
     token: str
     reopen: Callable[[ExitStack], Source]
-    name: str
     identity: tuple[Header, int]
     measures: dict[str, str]  # Column -> name in the registry.
     temperature: float
@@ -59,7 +58,7 @@ def run_on_cluster(
         )
     names = {column: measure.name for column, measure in job.measures.items()}
     request = _Request(
-        uuid.uuid4().hex, source.reopen, source.name, _identity(source),
+        uuid.uuid4().hex, source.reopen, _identity(source),
         names, job.temperature, plan, outcome, signed,
     )  # fmt: skip
     with _connection(plan.scheduler) as client:
@@ -205,10 +204,10 @@ def _open(request: _Request) -> tuple[ExitStack, Source, ChunkScorer]:
         warnings.simplefilter("ignore", UqWarning)  # The client has shown them already.
         source = request.reopen(resources)
         if _identity(source) != request.identity:
-            raise UqError(f"{request.name} holds other values there.")
+            raise UqError(f"{source.name} holds other values there.")
         measures = {column: MEASURES[name] for column, name in request.measures.items()}
         job = Job(source.header, measures, request.temperature)
-        plan = dataclasses.replace(request.plan, scheduler=None)
+        plan = request.plan
         if gpu := choose_gpu(plan.worker_device, math.inf):
             plan = Plan.for_gpu(gpu, get_worker().state.nthreads, fused=False)
         scorer = ChunkScorer(job, plan, source, request.outcome, request.signed, group=None)

@@ -23,7 +23,7 @@ class TorchRunner:
         self._job, self._backend = job, plan.backend
         self._compiled = plan.fused and not job.header.is_dirichlet
         self._most_rows = self._full_rows = min(plan.chunk_rows(job.header), job.header.rows)
-        self._own = threading.local()
+        self._per_thread = threading.local()
 
     def __call__(self, values: Array, labels: HostArray | None) -> ChunkScores:
         parts, start = [], 0
@@ -54,9 +54,9 @@ class TorchRunner:
         """A caller's tensor stays on the caller's stream, which may still be filling it."""
         if self._backend.resident or not self._backend.is_cuda:
             return nullcontext()
-        if not hasattr(self._own, "stream"):
-            self._own.stream = torch.cuda.Stream(self._backend.torch_device)  # type: ignore[no-untyped-call]
-        return torch.cuda.stream(self._own.stream)
+        if not hasattr(self._per_thread, "stream"):
+            self._per_thread.stream = torch.cuda.Stream(self._backend.torch_device)  # type: ignore[no-untyped-call]
+        return torch.cuda.stream(self._per_thread.stream)
 
 
 def _run_compiled(job: Job, backend: Backend, values: Array, labels: Array | None) -> ChunkScores:

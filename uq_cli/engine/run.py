@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,11 +14,9 @@ from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.store.digest import fingerprints
 from uq_cli.store.source import Block, Source
 
-# Scores the values of a chunk, with or without its labels.
-Runner: TypeAlias = Callable[[Array, HostArray | None], ChunkScores]
 
-
-def runner_for(job: Job, plan: Plan) -> Runner:
+def runner_for(job: Job, plan: Plan) -> Callable[[Array, HostArray | None], ChunkScores]:
+    """A function that scores the values of a chunk, with or without their labels."""
     if plan.backend.torch_device:
         from uq_cli.engine.gpu import TorchRunner
 

@@ -66,7 +66,6 @@ class Job:
             # Adding zero turns -0.0 into 0.0.
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in self.measures.items()}
             losses = {} if labels is None else _outcome(belief, labels)
-            losses = {name: column.ravel() for name, column in losses.items()}
             return ChunkScores(belief.prediction().ravel(), scores, losses)
 
     def _belief(self, backend: Backend, stored: Array) -> Belief:
@@ -88,11 +87,9 @@ def _outcome(belief: Belief, labels: Array) -> dict[str, Array]:
     xp, mean = belief.xp, belief.mean
     label = xp.clip(labels, 0, None)[:, None, None]
     miss = xp.where(mean.marks(label), mean.complements, mean.probs)
-    return {
-        "confidence": 1 / mean.total,
-        "nll": mean.log_total - xp.take_along_axis(mean.gaps, label, axis=-1),
-        "brier": mean.sum(miss * miss),
-    }
+    confidence, brier = 1 / mean.total, mean.sum(miss * miss)
+    nll = mean.log_total - xp.take_along_axis(mean.gaps, label, axis=-1)
+    return {"confidence": confidence.ravel(), "nll": nll.ravel(), "brier": brier.ravel()}
 
 
 def reduce(how: str, scores: Array, kept: Array) -> Array:

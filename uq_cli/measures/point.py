@@ -27,9 +27,8 @@ class Point:
             # A gap between finite logits can overflow, and must not pass for a masked class.
             halved = self._scaled(logits / 2 - self.peak / 2)
             widest = xp.clip(2 * halved, -_WIDEST_GAP, None)
-            self.gaps = xp.where(
-                (self.gaps < -_WIDEST_GAP) & (logits > -math.inf), widest, self.gaps
-            )
+            overflowed = (self.gaps < -_WIDEST_GAP) & (logits > -math.inf)
+            self.gaps = xp.where(overflowed, widest, self.gaps)
 
     def _scaled(self, gaps: Array) -> Array:
         return gaps

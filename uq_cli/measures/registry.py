@@ -67,11 +67,10 @@ ALIASES = {
 }
 
 _STAND_INS = {1: "draw", 2: "mean", 3: "centre"}
-_NO_CENTRE = "there is no central prediction"
 
 
 def _risks(rule: Rule) -> Iterator[Measure]:
-    risk = partial(Measure, rule=rule, undefined=_NO_CENTRE)
+    risk = partial(Measure, rule=rule, undefined="there is no central prediction")
     for i in rule.indices:
         compute = partial(grid.bayes, rule=rule, i=i)
         yield risk(f"{rule.name}_bayes_{i}", f"aleatoric: {_STAND_INS[i]}", compute, of_mean=i == 2)
@@ -85,27 +84,21 @@ def _risks(rule: Rule) -> Iterator[Measure]:
         yield risk(f"{rule.name}_total_{i}{j}", summary, compute, of_mean=i != 3 and j == 2)
 
 
+def _named(compute: Callable[[Any], Array], summary: str, needs: Needs, nan: str = "") -> Measure:
+    return Measure(compute.__name__, summary, compute, needs, undefined=nan or Measure.undefined)
+
+
+_LOW_ALPHA = "alpha is below the prior (set it with --prior)"
 _OTHERS = [
-    Measure("energy_of_mean", "energy of the mean logits", scores.energy_of_mean, "logits"),
-    Measure("mean_energy", "mean of the members' energies", scores.mean_energy, "logits"),
-    Measure("max_logit", "minus the largest mean logit", scores.max_logit, "logits"),
-    Measure("margin", "1 - the top class's lead over the next", scores.margin),
-    Measure("gen", "generalised entropy, top 100 classes", scores.gen),
-    Measure("variation_ratio", "share of members outvoted", scores.variation_ratio, "members"),
-    Measure("vacuity", "the prior's share of alpha", scores.vacuity, "dirichlet"),
-    Measure(
-        "dissonance",
-        "conflict between evidence for classes",
-        scores.dissonance,
-        "dirichlet",
-        undefined="alpha is below the prior (set it with --prior)",
-    ),
-    Measure(
-        "differential_entropy",
-        "entropy of the Dirichlet density",
-        scores.differential_entropy,
-        "dirichlet",
-    ),
+    _named(scores.energy_of_mean, "energy of the mean logits", "logits"),
+    _named(scores.mean_energy, "mean of the members' energies", "logits"),
+    _named(scores.max_logit, "minus the largest mean logit", "logits"),
+    _named(scores.margin, "1 - the top class's lead over the next", "any"),
+    _named(scores.gen, "generalised entropy, top 100 classes", "any"),
+    _named(scores.variation_ratio, "share of members outvoted", "members"),
+    _named(scores.vacuity, "the prior's share of alpha", "dirichlet"),
+    _named(scores.dissonance, "conflict between evidence for classes", "dirichlet", _LOW_ALPHA),
+    _named(scores.differential_entropy, "entropy of the Dirichlet density", "dirichlet"),
 ]
 
 MEASURES = {m.name: m for m in [*(m for rule in RULES.values() for m in _risks(rule)), *_OTHERS]}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure
 from uq_cli.measures.rules import DEFAULT_RULE, RULES
@@ -11,8 +11,7 @@ from uq_cli.spec import MIXTURE, OWN, Header, UqError, unknown
 from uq_cli.text import Names, canonical, split
 
 
-@dataclass(frozen=True)
-class Defaults:
+class Defaults(NamedTuple):
     approx: str
     extras: tuple[str, ...]  # Measures besides the risks, added if the input has them.
 
@@ -39,10 +38,8 @@ class Selection:
         rules, pairs = split(rule), _pairs_as_text(approx)
         self._named = split(measure)
         self._with_defaults = bool(rules or pairs or not self._named)
-        self._defaults = [
-            *_grid(rules or [DEFAULT_RULE], pairs or [defaults.approx]),
-            *defaults.extras,
-        ]
+        risks = _grid(rules or [DEFAULT_RULE], pairs or [defaults.approx])
+        self._defaults = [*risks, *defaults.extras]
 
     def columns(
         self, source: str, header: Header, own: Collection[str]

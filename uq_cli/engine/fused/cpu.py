@@ -148,15 +148,11 @@ def _checked_cache(folder: Path) -> Iterator[None]:
 
     numba notices changes to `kernel.py` alone, and runs whatever its cache files hold.
     """
-
-    def checksum() -> bytes:
-        return _SOURCE_DIGEST + _digest(folder.glob(_CACHE_FILES))
-
     record = folder / "kernel.checksum"
     recorded = record.read_bytes() if record.exists() else None
-    if recorded != checksum():
+    if recorded != _SOURCE_DIGEST + _digest(folder.glob(_CACHE_FILES)):
         for path in folder.glob(_CACHE_FILES):
             path.unlink(missing_ok=True)
     yield
-    if recorded != (current := checksum()):
+    if recorded != (current := _SOURCE_DIGEST + _digest(folder.glob(_CACHE_FILES))):
         record.write_bytes(current)

@@ -74,6 +74,5 @@ class Dirichlet(Belief):
     def prediction(self) -> Array:
         xp = self.xp
         lead = self._values + (self._offset - xp.max(self._offset))
-        return xp.argmax(
-            xp.where(self.alpha == self.largest, lead, -math.inf), axis=-1, keepdims=True
-        )
+        tied = xp.where(self.alpha == self.largest, lead, -math.inf)
+        return xp.argmax(tied, axis=-1, keepdims=True)

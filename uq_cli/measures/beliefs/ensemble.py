@@ -73,8 +73,7 @@ class Ensemble(Belief):
         return self.average(rule.divergence(self.centre(rule), self.members))
 
     def total(self, rule: Rule, truth: Point) -> Array | None:
-        if rule.total is None:
-            return None
+        assert rule.total
         totals = rule.total(truth, self.members)
         worst = self.xp.max(totals, axis=1, keepdims=True)
         return self.xp.where(worst == math.inf, worst, self.average(totals))

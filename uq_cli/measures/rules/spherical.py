@@ -1,11 +1,39 @@
-"""The spherical score: loss(q) = 1 - q / norm(q)."""
+"""The spherical score: loss(q) = 1 - q / norm(q).
 
-from uq_cli.backend import Array, Namespace
+Under a Dirichlet it needs the norm and the direction of a draw, which are found by quadrature.
+A draw is x / sum(x) with independent x_k ~ Gamma(alpha_k). Powers of norm(x) are integrals of
+exp(-tau norm(x)^2) over tau, and its expectation is the product over classes of
+phi(alpha_k) = E exp(-tau x_k^2). With t the class of largest alpha, Q = prod_{l != t} phi(alpha_l)
+and all integrals over log tau:
+
+    E norm(x) - alpha_t = int phi(alpha_t) (1 - Q) / (2 sqrt(pi tau))
+    1 - E unit(x)_t     = int alpha_t phi(alpha_t + 1) (1 - Q) sqrt(tau / pi)
+    E unit(x)_k         = int alpha_k phi(alpha_k + 1) prod_{l != k} phi(alpha_l) sqrt(tau / pi)
+
+Setting the top class apart keeps confident rows from cancelling. The trapezoid rule runs on one
+fixed lattice of tau, so phi comes from a table, interpolated in log alpha.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from uq_cli.backend import Array, HostArray, Namespace, shared
 from uq_cli.measures.beliefs import DirichletForms, Rule
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
-from uq_cli.measures.beliefs.dirichlet_norm import norm
 from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.point import Point
+
+# Above this alpha a second-order expansion is closer than the integrals, whose terms cancel.
+_EXPAND_FROM = 2e5
+_TAU_STEP = 0.4
+_LOG_TAUS = np.arange(-50, 34, _TAU_STEP)
+_ALPHA_STEP = 0.06
+_LOG_ALPHAS = np.arange(-20, math.log(_EXPAND_FROM) + 0.5, _ALPHA_STEP)
+_STENCIL = range(-2, 4)
 
 
 def bayes(p: Point) -> Array:
@@ -57,6 +85,111 @@ def dirichlet_excess_from_centre(belief: Dirichlet) -> Array:
 def dirichlet_centre(belief: Dirichlet) -> Point:
     lifted = norm(belief).direction + dirichlet_excess_from_centre(belief)
     return Point(belief.xp, belief.xp.log(lifted))
+
+
+class Norm(NamedTuple):
+    gain: Array  # E norm(p) - norm(mean)
+    direction: Array  # E unit p
+    spread: Array  # 1 - norm(direction)^2
+
+
+@shared
+def norm(belief: Dirichlet) -> Norm:
+    xp, narrow = belief.xp, belief.largest > _EXPAND_FROM
+    expanded, integrated = _expand(belief), _integrate(belief)
+    return Norm(
+        xp.where(narrow, expanded.gain, integrated.gain),
+        xp.where(narrow, expanded.direction, integrated.direction),
+        xp.clip(xp.where(narrow, expanded.spread, integrated.spread), 0.0, None),
+    )
+
+
+def _rival_squares(belief: Dirichlet, values: Array) -> Array:
+    return belief.mean.sum(belief.xp.where(belief.mean.is_top, 0.0, values * values))
+
+
+def _expand(belief: Dirichlet) -> Norm:
+    """The delta method about x = alpha. Its relative error falls as 1 / alpha_t."""
+    mean = belief.mean
+    unit, size = mean.weights / mean.length, belief.largest * mean.length
+    sine_squared = belief.xp.where(mean.is_top, _rival_squares(belief, unit), 1 - unit * unit)
+    spread = mean.sum(unit * sine_squared) / size
+    direction = unit * (1 - (unit - mean.sum(unit * unit * unit)) / size - spread / 2)
+    return Norm(spread * mean.length / mean.total / 2, direction, spread)
+
+
+def _integrate(belief: Dirichlet) -> Norm:
+    xp, mean, alpha, largest = belief.xp, belief.mean, belief.alpha, belief.largest
+    table = xp.asarray(_table(), device=alpha.device)
+    decay, next_decay = _interpolator(xp, alpha), _interpolator(xp, alpha + 1)
+
+    def beyond(rate: Array) -> Array:
+        """The sum of the nodes past an end, over the last, where the integrand is tau^-rate."""
+        return 1 / xp.expm1(_TAU_STEP * rate)
+
+    lead, top_deficit, direction = 0.0, 0.0, 0.0
+    for node, log_tau in enumerate(_LOG_TAUS):
+        root = math.exp(log_tau / 2)
+        own, own_next = decay(table[node]), next_decay(table[node])
+        top = xp.take_along_axis(own, mean.top, axis=-1)
+        rivals = mean.sum(xp.where(mean.is_top, 0.0, own))
+        rivalry = -xp.expm1(-rivals)
+        lead_term = xp.exp(-top) * rivalry / (2 * root)
+        top_term = largest * xp.exp(-xp.take_along_axis(own_next, mean.top, axis=-1)) * root
+        direction_term = alpha * xp.exp(own - own_next - (top + rivals)) * root
+        if node == 0:
+            lead = lead_term / math.expm1(_TAU_STEP / 2)
+            direction = direction_term / math.expm1(_TAU_STEP / 2)
+        lead = lead + lead_term
+        top_deficit = top_deficit + top_term * rivalry
+        direction = direction + direction_term
+    # For large tau, phi(a) falls as tau^(-a/2): slowly, if alpha is small.
+    slow, slower = beyond(belief.strength / 2), beyond(largest / 2)
+    lead = lead + lead_term * beyond((largest + 1) / 2)
+    top_deficit = top_deficit + top_term * (slower - slow + slow * rivalry)
+    direction = direction + direction_term * slow
+
+    weight = _TAU_STEP / math.sqrt(math.pi)
+    lead, deficit, direction = lead * weight, top_deficit * weight, direction * weight
+    mean_lead = _rival_squares(belief, mean.weights) / (mean.length + 1)  # norm(weights) - 1
+    return Norm(
+        gain=(lead / largest - mean_lead) / mean.total,
+        direction=direction,
+        spread=deficit * (2 - deficit) - _rival_squares(belief, direction),
+    )
+
+
+def _interpolator(xp: Namespace, alpha: Array) -> Callable[[Array], Array]:
+    """A function from one row of the table to -log phi(alpha), by Lagrange interpolation."""
+    place = (xp.log(alpha) - float(_LOG_ALPHAS[0])) / _ALPHA_STEP
+    # Below the table, -log phi is proportional to alpha. Above it, `_expand` takes over.
+    place = xp.clip(place, float(-_STENCIL[0]), float(len(_LOG_ALPHAS) - 1 - _STENCIL[-1]))
+    cell = xp.floor(place)
+    first = xp.astype(cell, xp.int64) + _STENCIL[0]
+    weights = [
+        alpha * math.prod((place - cell - j) / (i - j) for j in _STENCIL if j != i)
+        for i in _STENCIL
+    ]
+    return lambda row: sum(weight * row[i:][first] for i, weight in enumerate(weights))
+
+
+@functools.cache
+def _table() -> HostArray:
+    """-log phi(a) / a, shaped (tau, a), by the trapezoid rule in log x."""
+    table = np.empty((len(_LOG_TAUS), len(_LOG_ALPHAS)))
+    taus = np.exp(_LOG_TAUS)[:, None]
+    for column, a in enumerate(np.exp(_LOG_ALPHAS)):
+        reach = math.sqrt(2 * 80 / a) + 80 / a  # Each tail beyond it holds under exp(-80).
+        step = 0.6 / math.sqrt(a + 12)
+        u = np.arange(max(-reach, -30 - math.log(a)), math.log1p(reach), step)
+        mass = np.exp(-a * (np.expm1(u) - u))
+        below = mass[0] / math.expm1(a * step)
+        whole = mass.sum() + below
+        exponent = -taus * np.square(a * np.exp(u))
+        kept = ((mass * np.exp(exponent)).sum(axis=1) + below) / whole
+        lost = (mass * -np.expm1(exponent)).sum(axis=1) / whole
+        table[:, column] = -np.where(lost < 0.5, np.log1p(-lost.clip(max=0.5)), np.log(kept)) / a
+    return table
 
 
 RULE = Rule(

@@ -1,10 +1,26 @@
-"""The zero-one loss: 1 unless the class is argmax q. It has no central prediction."""
+"""The zero-one loss: 1 unless the class is argmax q. It has no central prediction.
 
-from uq_cli.backend import Array
+Under a Dirichlet it needs the largest entry of a draw, which is found by quadrature.
+A draw is x / sum(x) with independent x_k ~ Gamma(alpha_k), so with their CDFs F and densities f,
+and t the class of largest alpha:
+
+    E max p - max mean = (1/S) integral of F_t (1 - prod_{l != t} F_l)
+    P(argmax p = k)    = integral of f_k prod_{l != k} F_l
+
+Both use the trapezoid rule in u = log(x / alpha_t), on nodes that depend on the row's alpha alone.
+"""
+
+import math
+from typing import NamedTuple
+
+from uq_cli.backend import Array, shared, special, stirling_error
 from uq_cli.measures.beliefs import DirichletForms, Rule
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
-from uq_cli.measures.beliefs.dirichlet_max import maximum
 from uq_cli.measures.point import Point
+
+_TAIL = 19.0  # Each tail that is left out holds less than exp(-_TAIL).
+_EVEN_SPAN = 3.0  # Nodes are evenly spaced for about this far in u, and then spread out.
+_TINY_LOG_X = -40.0  # Below this, F(x) is x^alpha / Gamma(alpha + 1) to the last digit.
 
 
 def bayes(p: Point) -> Array:
@@ -28,6 +44,53 @@ def dirichlet_excess_to_mean(belief: Dirichlet) -> Array:
 def dirichlet_excess_from_mean(belief: Dirichlet) -> Array:
     mean = belief.mean
     return mean.sum(maximum(belief).chances * -belief.xp.expm1(mean.gaps)) / mean.total
+
+
+class Maximum(NamedTuple):
+    gain: Array  # E max p - max mean
+    chances: Array  # P(argmax p = k)
+
+
+@shared
+def maximum(belief: Dirichlet) -> Maximum:
+    xp, mean, alpha = belief.xp, belief.mean, belief.alpha
+    functions = special(xp)
+    high, step, nodes = _window(belief)
+    log_factorial = functions.gammaln(alpha + 1)
+    log_peak_density = xp.log(alpha / (2 * math.pi)) / 2 - stirling_error(xp, alpha)
+
+    gain, chances = xp.zeros_like(high), xp.zeros_like(alpha)
+    for node in range(int(xp.max(nodes))):
+        v = step * xp.clip(nodes, None, float(node))
+        u = high - _EVEN_SPAN * xp.sinh(v)
+        width = xp.where(nodes > node, _EVEN_SPAN * xp.cosh(v) * step, 0.0)
+        log_x, x = xp.log(belief.largest) + u, belief.largest * xp.exp(u)
+
+        above = xp.clip(functions.gammaincc(alpha, x), None, 1 - 1e-16)
+        log_cdf = xp.where(log_x < _TINY_LOG_X, alpha * log_x - log_factorial, xp.log1p(-above))
+        log_top = xp.take_along_axis(log_cdf, mean.top, axis=-1)
+        log_rivals = mean.sum(xp.where(mean.is_top, 0.0, log_cdf))
+        gain = gain - width * xp.exp(u + log_top) * xp.expm1(log_rivals)
+
+        r = u - mean.gaps  # log(x / alpha_k)
+        log_density = log_peak_density - alpha * (xp.expm1(r) - r)
+        chances = chances + width * xp.exp(log_density + log_top + log_rivals - log_cdf)
+    return Maximum(gain / mean.total, chances)
+
+
+def _window(belief: Dirichlet) -> tuple[Array, Array, Array]:
+    """The highest u, the step in v, and the number of nodes, where u = high - span * sinh(v)."""
+    xp, log_classes = belief.xp, math.log(belief.alpha.shape[-1])
+
+    def reach(tail: float) -> Array:
+        """Chernoff's bound on the tails of Gamma(alpha_t)."""
+        return xp.sqrt(2 * tail / belief.largest) + tail / belief.largest
+
+    high = xp.log1p(reach(_TAIL + log_classes))
+    length = xp.asinh(xp.clip(high + reach(_TAIL), None, 1e300) / _EVEN_SPAN)
+    # The maximum of many classes has a narrower distribution than any one of them.
+    step = 1 / (_EVEN_SPAN * (0.8 + 0.4 * log_classes) * xp.sqrt(belief.largest + 9))
+    return high, step, xp.ceil(length / step) + 1
 
 
 RULE = Rule(
