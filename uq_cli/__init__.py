@@ -6,49 +6,27 @@ from typing import TYPE_CHECKING
 from uq_cli.spec import VERSION, Monitor, UqError, UqWarning
 
 if TYPE_CHECKING:
-    from uq_cli.api.apply import apply
-    from uq_cli.api.calibrate import calibrate
-    from uq_cli.api.catalogue import list_measures
-    from uq_cli.api.compare import compare
-    from uq_cli.api.convert import convert
-    from uq_cli.api.diagnose import diagnose
-    from uq_cli.api.evaluate import evaluate
-    from uq_cli.api.fit import Run, fit
-    from uq_cli.api.inspect import inspect
-    from uq_cli.api.predict import predict
-    from uq_cli.api.samples import samples
-    from uq_cli.api.score import iter_scores, score
-    from uq_cli.policy.fit import NotCertified
-    from uq_cli.policy.record import Policy
-    from uq_cli.report.comparison import Comparison
-    from uq_cli.report.evaluation import Report
-    from uq_cli.report.figures.simplex import plot_simplex
+    from uq_cli.api.apply import apply as apply
+    from uq_cli.api.calibrate import calibrate as calibrate
+    from uq_cli.api.catalogue import list_measures as list_measures
+    from uq_cli.api.compare import compare as compare
+    from uq_cli.api.convert import convert as convert
+    from uq_cli.api.diagnose import diagnose as diagnose
+    from uq_cli.api.evaluate import evaluate as evaluate
+    from uq_cli.api.fit import Run as Run
+    from uq_cli.api.fit import fit as fit
+    from uq_cli.api.inspect import inspect as inspect
+    from uq_cli.api.predict import predict as predict
+    from uq_cli.api.samples import samples as samples
+    from uq_cli.api.score import iter_scores as iter_scores
+    from uq_cli.api.score import score as score
+    from uq_cli.policy.fit import NotCertified as NotCertified
+    from uq_cli.policy.record import Policy as Policy
+    from uq_cli.report.comparison import Comparison as Comparison
+    from uq_cli.report.evaluation import Report as Report
+    from uq_cli.report.figures.simplex import plot_simplex as plot_simplex
 
 __version__ = VERSION
-__all__ = [
-    "Comparison",
-    "Monitor",
-    "NotCertified",
-    "Policy",
-    "Report",
-    "Run",
-    "UqError",
-    "UqWarning",
-    "apply",
-    "calibrate",
-    "compare",
-    "convert",
-    "diagnose",
-    "evaluate",
-    "fit",
-    "inspect",
-    "iter_scores",
-    "list_measures",
-    "plot_simplex",
-    "predict",
-    "samples",
-    "score",
-]
 
 # Loaded on first use, so that `uq --help` and shell completion need not wait for NumPy.
 _MODULES = {
@@ -72,6 +50,8 @@ _MODULES = {
     "samples": "api.samples",
     "score": "api.score",
 }
+__all__ = ["Monitor", "UqError", "UqWarning"]
+__all__ += _MODULES
 
 
 def __getattr__(name: str) -> object:

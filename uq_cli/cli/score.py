@@ -3,7 +3,6 @@
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from uq_cli.cli import options, rows
 from uq_cli.cli.options import Files
@@ -54,9 +53,9 @@ def score(
                 written = count(header.groups * header.rows, "row")
                 monitor.note(f"wrote {path}: {written} x {count(len(measures), 'measure')}")
             elif form == "table" and top:
-                print_samples(Console(), next(table.chunks()), measures, source.class_names)
+                print_samples(next(table.chunks()), measures, source.class_names)
             elif form == "table":
-                print_overview(Console(), table.chunks(), header, measures, source.class_names)
+                print_overview(table.chunks(), header, measures, source.class_names)
                 monitor.note("For every row, pipe this or add -o scores.csv.")
             else:
                 rows.stream(
