@@ -61,6 +61,7 @@ def print_overview(
         **dict(zip(("min", "mean", "max"), figures, strict=True)),
     }
     _print_table(summary, None)
+    print()
     first = highest(top.rows(), ranked_by, _SHOWN_SCORES)
     print_samples(first, list(dict.fromkeys([ranked_by, *measures])), class_names)
 
@@ -98,6 +99,7 @@ def print_first_rows(
         ordered = (np.array(sorted(classes, key=top.__ne__)) for classes, top in pairs)
         first["set"] = np.array([_fit(_texts("label", s, class_names), room()) for s in ordered])
     _print_table(first, class_names)
+    print()
 
 
 def _fit(names: list[str], width: int) -> str:
@@ -129,4 +131,4 @@ def _print_table(columns: Chunk, class_names: HostArray | None) -> None:
     for number, row in enumerate(zip(*texts, strict=True)):
         abstains = "decision" in columns and columns["decision"][number] != "accept"
         table.add_row(*map(Text, row), style="yellow" if abstains else None)
-    Console().print(table, "")
+    Console().print(table)
