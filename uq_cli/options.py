@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from uq_cli.spec import KINDS, Monitor, UqError, unknown
-from uq_cli.text import Names, canonical
+from uq_cli.spec import KINDS, Monitor, UqError, collecting_warnings, unknown
+from uq_cli.text import Names, canonical, split
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Pairs: TypeAlias = str | Sequence[int] | Sequence[str | Sequence[int]] | None
@@ -25,8 +25,10 @@ Result = TypeVar("Result")
 
 DEFAULT_MEMORY = 500_000_000
 _LEAST_MEMORY = 1_000_000
-JOINS = ("members", "samples")
+JOINS = ("members", "samples", "groups")
 REDUCTIONS = ("mean", "max", "sum")
+_COLUMNS = "Columns (of a table, or keys of a file)"
+_LOGS = "Language-model logs"
 
 
 def flag(
@@ -38,6 +40,10 @@ def flag(
     """
     about = {"metavar": metavar, "help": help, "parsed_as": parsed_as, "panel": panel}
     return dataclasses.field(default=default, metadata=about)
+
+
+def _column(help: str, parsed_as: Any = str) -> Any:
+    return flag("COLUMN", help, None, parsed_as, panel=_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,9 @@ class ReadOptions:
         "AXES", "One letter per axis: g groups, m members, n samples, k classes."
     )
     join: str = flag(
-        "HOW", "Several files or keys are members (default), or samples of one set.", JOINS[0]
+        "HOW",
+        "Several files or keys are members (default), samples of one set, or groups (seeds).",
+        JOINS[0],
     )
     class_names: tuple[str, ...] | None = flag(
         "NAMES", "The classes in the model's order: cat,dog, or a file with one per line."
@@ -70,6 +78,31 @@ class ReadOptions:
     ignore_label: int | None = flag(
         "N", "A label that marks unlabelled rows, such as 255. -1 and -100 always do.", None, int
     )
+    members: int | None = flag("N", "Use only the first N members of an ensemble.", None, int)
+    multilabel: bool = flag("", "Each output is a yes-or-no label of its own.", False, bool)
+    ids: str | None = _column("The samples' ids. A file of labels is joined on them.")
+    prediction: str | None = _column("The model's answers.")
+    confidence: str | None = _column("A score that is higher where the model is surer.")
+    uncertainty: tuple[str, ...] = _column(
+        "A score that is higher where the model is less sure. Repeatable.", list[str]
+    )
+    correct: str | None = _column("Whether each answer was right, where there are no labels.")
+    keep: tuple[str, ...] = _column("Copy these into the rows that uq writes: a,b.", list[str])
+    ood_where: tuple[str, str] | None = flag(
+        "COLUMN=VALUE", "Rows that match are OOD, as in label=oos.", panel=_COLUMNS
+    )
+    answer_field: str | None = flag(
+        "NAME", "The answer is this field of a JSON reply.", panel=_LOGS
+    )
+    answer_after: str | None = flag("TEXT", "The answer follows this text.", panel=_LOGS)
+    length_norm: bool = flag(
+        "",
+        "Divide each choice's log-likelihood by its length, as acc_norm does.",
+        False,
+        bool,
+        panel=_LOGS,
+    )
+    strict: bool = flag("", "Make any warning an error, before anything is written.", False, bool)
     memory: int = flag("SIZE", "The memory to stay within. Default: 500MB.", DEFAULT_MEMORY)
     class_names_file: Path | None = None  # An input too, which no output may replace.
 
@@ -78,8 +111,13 @@ class ReadOptions:
             _store(self, class_names_file=Path(self.class_names))
         if self.first_label not in (0, 1):
             raise UqError(f"--first-label is {self.first_label}. Give 0 or 1.")
+        if self.members is not None and self.members < 1:
+            raise UqError(f"--members is {self.members}. Give 1 or more.")
         _store(
             self,
+            uncertainty=tuple(split(self.uncertainty)),
+            keep=tuple(split(self.keep)),
+            ood_where=_condition(self.ood_where),
             kind=self.kind and choose("kind", self.kind, KINDS),
             join=choose("--join", self.join, JOINS),
             class_names=_read_class_names(self.class_names),
@@ -112,12 +150,23 @@ class MeasureOptions:
     reduce: str | None = flag(
         "HOW", "mean, max or sum: one score per sequence or image, from its tokens or pixels."
     )
+    reference: Any = flag(
+        "SET", "Rows to fit detectors such as mahalanobis and knn on, usually the training set."
+    )
+    neighbours: int | None = flag(
+        "K",
+        "knn uses the K-th nearest reference row. Default: 1 to 50, by their number.",
+        None,
+        int,
+    )
 
     def __post_init__(self) -> None:
         if not 0 < (temperature := float(self.temperature)) < math.inf:
             raise UqError(
                 f"--temperature is {temperature:g}. Give a finite number above 0, such as 1.5."
             )
+        if self.neighbours is not None and self.neighbours < 1:
+            raise UqError(f"--neighbours is {self.neighbours}. Give 1 or more.")
         reduce = choose("reduction", self.reduce, REDUCTIONS) if self.reduce else None
         _store(self, temperature=temperature, reduce=reduce)
 
@@ -177,7 +226,9 @@ def fields_of(*groups: Any, without: Sequence[str] = ()) -> dict[str, dataclasse
 READING = fields_of(ReadOptions)
 SCORING = fields_of(MeasureOptions, ReadOptions, EngineOptions)
 DECIDING = fields_of(ReadOptions, EngineOptions, without=["scheduler"])
-CALIBRATING = DECIDING | {"temperature": SCORING["temperature"]}
+CALIBRATING = DECIDING | {
+    name: SCORING[name] for name in ("temperature", "reference", "neighbours")
+}
 _NOT_FOR_POLICIES = {
     "scheduler": "policies need the outputs themselves, which stay with a cluster's workers",
     "reduce": "policies decide on each token or pixel, since a sample has no single prediction",
@@ -214,7 +265,8 @@ def takes(
                     why = _NOT_FOR_POLICIES.get(name, why)
                 raise TypeError(f"unexpected keyword '{name}': {why}")
             shared = {name: keywords.pop(name) for name in defaults if name in keywords}
-            return workflow(*arguments, **keywords, options=build(shared))
+            with collecting_warnings(strict=bool(shared.get("strict"))):
+                return workflow(*arguments, **keywords, options=build(shared))
 
         lines = [f"{name}: {field.metadata['help']}" for name, field in fields.items()]
         lines.append("monitor: A `Monitor`, which is told of notes and progress.")
@@ -254,6 +306,15 @@ def _read_class_names(given: PathLike | Sequence[str] | None) -> tuple[str, ...]
             raise UqError(f"{text}: no such file. Give --class-names a file, or a list: cat,dog.")
         given = text.split(",")
     return None if given is None else tuple(str(name).strip() for name in given)
+
+
+def _condition(given: str | tuple[str, str] | None) -> tuple[str, str] | None:
+    if not isinstance(given, str):
+        return given
+    column, equals, value = given.partition("=")
+    if not (column.strip() and equals):
+        raise UqError(f"--ood-where is '{given}'. Write COLUMN=VALUE, as in label=oos.")
+    return column.strip(), value.strip()
 
 
 def _store(options: object, **checked: object) -> None:

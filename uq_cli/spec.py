@@ -5,7 +5,9 @@ import errno
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from uq_cli.text import canonical, count
@@ -16,6 +18,9 @@ VERSION = "0.1.0"
 FILE_FORMAT = 1
 
 MIXTURE = "mixture"  # A mixture of Dirichlets.
+ANSWERS = "answers"  # No outputs: only scores, with perhaps a prediction and labels.
+PADDING = -1  # The prediction of a token or pixel that is not there.
+NO_ANSWER = -2  # The prediction of a row where the model failed to give a class.
 OWN = "scores/"  # What the key of a user's own score starts with.
 
 
@@ -62,7 +67,32 @@ class UqWarning(UserWarning):
     """The run went on, but its result may not mean what the user expects."""
 
 
+# The running workflow's warnings, and whether --strict was given.
+_WARNINGS: ContextVar[tuple[list[str], bool] | None] = ContextVar("warnings", default=None)
+
+
+@contextmanager
+def collecting_warnings(*, strict: bool) -> Iterator[None]:
+    """Keep the warnings given within, for `warnings_so_far`. If `strict`, the first is an error."""
+    outer = _WARNINGS.get()
+    _WARNINGS.set(([], strict))
+    try:
+        yield
+    finally:
+        _WARNINGS.set(outer)
+
+
+def warnings_so_far() -> tuple[str, ...]:
+    found = _WARNINGS.get()
+    return tuple(dict.fromkeys(found[0])) if found else ()
+
+
 def warn(message: str) -> None:
+    """Raise a doubt about the result. An expected event is a `Monitor.note` instead."""
+    given, strict = _WARNINGS.get() or ([], False)
+    if strict:
+        raise UqError(f"{message} (--strict makes this warning an error.)")
+    given.append(message)
     warnings.warn(message, UqWarning, stacklevel=2)
 
 

@@ -10,7 +10,7 @@ from uq_cli.options import SCORING, Options, PathLike, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.score_rows import ScoreRows
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
-from uq_cli.spec import UqError
+from uq_cli.spec import UqError, collecting_warnings
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, write_scores
 from uq_cli.text import canonical, split
@@ -89,7 +89,7 @@ def open_scores(
         split(options.measure.measure),
     )
     selection = Selection(rule, approx, named, SCORE_DEFAULTS)
-    with ExitStack() as resources:
+    with collecting_warnings(strict=options.read.strict), ExitStack() as resources:
         inputs = Inputs([source], options, resources)
         if out is not None:
             check_score_file(Path(out), inputs.paths)

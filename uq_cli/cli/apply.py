@@ -8,6 +8,7 @@ from uq_cli.cli import options, rows
 from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
 from uq_cli.options import DECIDING, Options
+from uq_cli.spec import collecting_warnings
 from uq_cli.text import count
 
 
@@ -43,7 +44,8 @@ def apply(
     with session(quiet) as monitor:
         path, form = rows.destination(out, format)
         shared = Options.of(options.keywords(context, monitor))
-        with open_decisions(policy, files, group, path, shared) as table:
+        strictly = collecting_warnings(strict=shared.read.strict)
+        with strictly, open_decisions(policy, files, group, path, shared) as table:
             header, source = table.header, table.source
             chunks = table.chunks(set_form(path) if path else SET_FORMS[form])
             if path:

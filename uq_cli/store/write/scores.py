@@ -1,6 +1,5 @@
 """Score files, written a chunk at a time in the format that their suffix names."""
 
-import importlib.util
 import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -9,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from uq_cli.spec import FILE_FORMAT, Header, Signature, UqError
+from uq_cli.spec import FILE_FORMAT, Header, Signature
 from uq_cli.store.column import Spool
 from uq_cli.store.scratch import Scratch
 from uq_cli.store.write.atomic import check_output, replacing
@@ -28,8 +27,6 @@ class Rows(Protocol):
 
 def check_score_file(path: Path, inputs: Iterable[Path]) -> None:
     check_output(path, (".h5", ".hdf5", ".npz", ".csv", ".jsonl", ".parquet"), inputs)
-    if path.suffix.lower() == ".parquet" and not importlib.util.find_spec("pyarrow"):
-        raise UqError(f"{path}: Parquet needs the 'parquet' extra. Run: pip install pyarrow")
 
 
 def write_scores(path: Path, chunks: Iterable[Chunk], table: Rows, raw_text: bool = False) -> None:
