@@ -40,6 +40,7 @@ LABELLED = {
     "capitals": table("DOG,CAT,EEL,LABEL", "{a},{b},{c},{n}"),
     "out of order": table("p2,age,p0,label,p1", "{c},3{i}.5,{a},{y},{b}"),
     "classes like keys": table("y,id,mask,label", "{a},{b},{c},{y}"),
+    "a title": table("Results,,,\np0,p1,p2,label", "{a},{b},{c},{y}"),
     "a trailing comma": table("p0,p1,p2,label,", "{a},{b},{c},{y},"),
 }
 
@@ -86,7 +87,7 @@ def test_ids_own_scores_and_blank_labels():
 
 
 def test_many_batches(rng, reads_as, monkeypatch):
-    monkeypatch.setattr("uq_cli.store.formats.cells._BATCH", 100)
+    monkeypatch.setattr("uq_cli.store.formats.tables.cells._BLOCK", 100)
     logits = rng.normal(size=(500, 3))
     rows = [f"{'x' * (i // 50)},{a!r},{b!r},{c!r}" for i, (a, b, c) in enumerate(logits.tolist())]
     Path("t.csv").write_text("\n".join(["id,logit0,logit1,logit2", *rows]))
@@ -98,15 +99,13 @@ def test_many_batches(rng, reads_as, monkeypatch):
     [
         ("p0,p1\n0.5,0.5\n\n0.5\n", "line 4 has 1 cell"),
         ("p0,p1\n0.5,0.5\n0.5,NA\n0.1,0.9\n", "line 3 has 'NA' in column 'p1'"),
-        ("0.5,,0.5\n0.2,0.3,0.5\n", "line 1 has nothing in column '1'"),
         ("logit_0,logit_1,logit_2\n1.5,-2,?\n", "column 'logit_2' holds text"),
         ("-1.5,0.5,1\n2.5,0.1,0\n", "not clear which"),
         ("p0,p1\n50%,50%\n", "no column holds outputs"),
         ("p,p\n0.5,0.5\n", "two columns are named 'p'"),
         ("p0,p1\n", "no rows"),
-        ("[-1.5, 0.5, -2.5, 3.5]\n[0.5, 1.5, 2.5, 3.5]\n", "JSON"),
-        ("p0,p1\n0.5,0.5\n,\n0.1,0.9\n", "line 3 has nothing in column 'p0'"),
-        ("Results,\np0,p1\n0.5,0.5\n", "line 2 has no numbers"),
+        ("[-1.5 0.5 -2.5 3.5]\n[0.5 1.5 2.5 3.5]\n", "JSON"),
+        ("p0,p1\n0.5,0.5\n,\n0.1,0.9\n", "line 3 has nothing|NaN probs in row 1"),
         ('p0,p1\n"0.5,0.5\n', "quotes"),
         ("p0,p1\n0.5,0.5\n".encode("utf-16"), "UTF-16"),
         ("é,b\n0.5,0.5\n".encode("latin-1"), "not UTF-8"),

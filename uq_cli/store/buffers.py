@@ -37,7 +37,8 @@ class SampleReader:
             whole = stored.size * stored.dtype.itemsize
             fitting = max(1, room * sizes["n"] * sizes.get("g", 1) // max(whole, 1))
             self._step = unit["n"]
-            if self._step > fitting or unit.get("g", 1) > 1:
+            can_copy = stored.dtype.kind not in "SOT"  # Text of varying length has no strides.
+            if can_copy and (self._step > fitting or unit.get("g", 1) > 1):
                 self._stored, self._step = _Tiles(stored, axes, room, scratch), fitting
                 self.seekable &= whole <= room
         # Reads that start at multiples of this many samples decompress each chunk once.

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,13 @@ from uq_cli.spec import UqError, UqWarning
 from uq_cli.text import listed
 
 LONE = "array"  # The key of the one array of a format that gives it no name.
+# Characters. NumPy's plain text type makes every value as wide as the widest, so longer text is
+# held in its type of varying length, whose kind is "T".
+FIXED_TEXT = 1000
+
+
+class EmptyError(UqError):
+    """The file holds no rows, so a caller may skip it among other shards."""
 
 
 class Stored(ABC):
@@ -26,6 +33,7 @@ class Stored(ABC):
     seekable = True  # A slice can be read without unpacking the rest.
     in_memory = False
     omits_fill = False  # Its format leaves out chunks of zeros, as labels and masks often have.
+    reversed_axes = False  # Its writer shows the axes in the opposite order, as MATLAB does.
 
     @abstractmethod
     def __getitem__(self, index: Any, /) -> HostArray: ...
@@ -59,10 +67,12 @@ class InMemory(Stored):
 
 class Container(ABC):
     format: str
+    is_log = False  # A language model's log, whose standard keys leave nothing to guess.
 
     def __init__(self, name: str) -> None:
         self.name = name  # How messages refer to it.
         self.seekable = True  # False if the whole file had to be unpacked.
+        self.notes: list[str] = []  # For the user: what reading it took for granted.
 
     @abstractmethod
     def names(self) -> list[str]:
@@ -109,24 +119,28 @@ class Container(ABC):
     def contents(self) -> str:
         return f"it holds {listed(self.names()) or 'no arrays'}"
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Turn a library's errors into a message. Damaged bytes raise errors of every type."""
-        try:
-            yield
-        except (UqError, UqWarning):
-            raise
-        except MemoryError as error:
-            raise UqError(
-                f"{self.name}: there is not enough memory to read it ({error}). If it should be "
-                "small, it is damaged: copy or export it again."
-            ) from error
-        except Exception as error:
-            cause = " ".join(str(error).split())[:200] or type(error).__name__
-            raise UqError(
-                f"{self.name}: cannot be read, and may be truncated or damaged ({cause}). "
-                "Copy or export it again."
-            ) from error
+    def reading(self) -> AbstractContextManager[None]:
+        return reading(self.name)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn a library's errors into a message. Damaged bytes raise errors of every type."""
+    try:
+        yield
+    except (UqError, UqWarning):
+        raise
+    except MemoryError as error:
+        raise UqError(
+            f"{name}: there is not enough memory to read it ({error}). If it should be "
+            "small, it is damaged: copy or export it again."
+        ) from error
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise UqError(
+            f"{name}: cannot be read, and may be truncated or damaged ({cause}). "
+            "Copy or export it again."
+        ) from error
 
 
 def folders(key: str) -> list[str]:
@@ -140,8 +154,16 @@ def decoded(values: HostArray) -> HostArray:
     if values.dtype.kind not in "SOT":
         return values
     items = [item.decode() if isinstance(item, bytes) else item for item in values.ravel().tolist()]
+    if all(isinstance(item, str) for item in items):
+        return as_text(items).reshape(values.shape)
     plain = np.array(items)
     return (plain.astype(str) if plain.dtype.kind == "O" else plain).reshape(values.shape)
+
+
+def as_text(items: Sequence[str]) -> HostArray:
+    """An array in which one long item does not widen the others."""
+    longest = max(map(len, items), default=0)
+    return np.array(items, "T" if longest > FIXED_TEXT else f"U{max(longest, 1)}")
 
 
 class Memory(Container):

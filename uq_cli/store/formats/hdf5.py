@@ -163,6 +163,7 @@ class _Dataset(Stored):
         self._file, self._key = file, key
         data = file.node(key)
         self.shape, self.dtype = data.shape, data.dtype
+        self.reversed_axes = "MATLAB_class" in data.attrs
         self.chunks, self._gap = self._survey(data, 0)
 
     def __getitem__(self, index: Any, /) -> HostArray:

@@ -1,143 +1,173 @@
-"""CSV and other text tables: a row per sample. They are parsed once, into scratch space."""
+"""What every table offers, whatever its format: named columns with one row per sample.
 
-import csv
-from pathlib import Path
-from typing import Any
+The readers are in `tables/`. This module loads no pyarrow, so that anyone may import it.
+"""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import UqError, warn
-from uq_cli.store.column import Column
-from uq_cli.store.formats.cells import Cells
-from uq_cli.store.formats.container import Container, Stored
+from uq_cli.spec import UqError
+from uq_cli.store.formats.container import Container, InMemory, Stored
 from uq_cli.store.layout import names
-from uq_cli.store.scratch import Scratch
 
-_WIDEST_TEXT = 1000  # Characters. NumPy makes every cell as wide as the widest.
+HEAD_VALUES = 1 << 16  # About how many values `Table.head` looks at.
+
+GapKind = Literal["nan", "null", "empty", "short"]
 
 
-class TextTable(Container):
-    """Without a header, the columns are named 0, 1, 2 and so on."""
+class Gap(NamedTuple):
+    """A place where numbers are missing, and are read as NaN."""
 
-    format = "text table"
+    row: int
+    title: str
+    kind: GapKind  # "empty" is a cell of a text table, and "short" a list.
+    found: str  # For a message: line 3 has nothing in column 'p0'.
 
-    def __init__(self, path: Path, name: str, scratch: Scratch) -> None:
+
+def number(cell: str) -> float | None:
+    try:
+        return float(cell)
+    except ValueError:
+        return None
+
+
+class Table(Container):
+    """A list column is a 2-D array, and a nested field is named by its path: response.scores."""
+
+    rows: int
+    titled = True  # Without a header, the columns are named 0, 1, 2 and so on.
+    numeric: list[str]  # The columns with one number per row.
+    lists: list[str]  # The columns with a list of numbers per row.
+
+    def __init__(self, name: str) -> None:
         super().__init__(name)
         self.seekable = False
-        try:
-            with path.open(encoding="utf-8-sig", newline="") as stream:
-                self._parse(Cells(name, stream), scratch)
-        except UnicodeDecodeError as error:
-            raise UqError(
-                f"{name}: the file is in no known format, or is text that is not UTF-8. "
-                "Save a table as UTF-8."
-            ) from error
-        except csv.Error as error:
-            raise UqError(
-                f"{name}: the table cannot be read ({error}). Check its quotes."
-            ) from error
+        self._titles: dict[str, None] = {}
 
-    def _parse(self, cells: Cells, scratch: Scratch) -> None:
-        self.titled = cells.header is not None
-        if cells.doubtful:
-            warn(f"{self.name}: the first row, 0 and 1, is taken as a header. If it is a sample, "
-                 "add a header above it.")  # fmt: skip
-        self._titles = titles = cells.header or [str(i) for i in range(cells.width)]
-        named = [title for title in titles if title]
-        if len(set(named)) < len(named):
-            twice = next(title for i, title in enumerate(named) if title in named[:i])
-            raise UqError(f"{self.name}: two columns are named '{twice}'. Rename one.")
-        titles[1:] = [title or f"({i})" for i, title in enumerate(titles[1:], 1)]
-        columns = zip(titles, cells.head.T, strict=True)
-        numeric = [i for i, (title, head) in enumerate(columns) if _is_numeric(cells, title, head)]
-        self._places = {titles[i]: place for place, i in enumerate(numeric)}
-        self._numbers = Column(scratch)
-        self._texts = {
-            t: (i, Column(scratch)) for i, t in enumerate(titles) if t not in self._places
-        }
-        self._faults: dict[str, str] = {}
-        whole = np.ones(len(numeric), bool)
-        for lines, batch in cells.batches():
-            try:
-                values = cells.numbers(batch[:, numeric])
-            except ValueError:
-                values = self._with_faults(cells, lines, batch[:, numeric])
-            whole &= (np.floor(values) == values).all(axis=0)
-            self._numbers.add(values if numeric else np.zeros((len(batch), 1)))
-            for title, (i, column) in self._texts.items():
-                text = [cell.strip() for cell in batch[:, i]]
-                if max(map(len, text)) > _WIDEST_TEXT:
-                    self._faults[title] = (
-                        f"'{title}' has over {_WIDEST_TEXT:,} characters in a cell"
-                    )
-                column.add(np.array([""] * len(text) if title in self._faults else text, str))
-        self.numeric = list(self._places)
-        self.fractional = {title for title, place in self._places.items() if not whole[place]}
-        self._examples = dict(zip(titles, cells.head[0], strict=True))
+    @property
+    @abstractmethod
+    def fractional(self) -> set[str]:
+        """The numeric columns that hold a number that is not whole."""
 
-    def _with_faults(self, cells: Cells, lines: list[int], batch: HostArray) -> HostArray:
-        """A cell that is not a number is an error only if its column is used."""
-        values = np.full(batch.shape, np.nan)
-        for title, place in self._places.items():
-            try:
-                values[:, place] = cells.numbers(batch[:, place])
-            except ValueError:
-                row = [cells.number(cell) for cell in batch[:, place]].index(None)
-                cell = f"'{batch[row, place][:40]}'" if batch[row, place].strip() else "nothing"
-                fault = f"line {lines[row]} has {cell} in column '{title}', which holds numbers"
-                self._faults.setdefault(title, fault)
-                values[:row, place] = cells.numbers(batch[:row, place])
-        return values
+    @abstractmethod
+    def _column(self, title: str) -> Stored: ...
+
+    @abstractmethod
+    def _numbers(self, titles: list[str]) -> Stored:
+        """Numeric columns side by side."""
+
+    @abstractmethod
+    def _missing(self, titles: list[str]) -> list[tuple[int, str, GapKind]]:
+        """For each of these columns, the first row with each kind of gap that it has."""
+
+    def _set_titles(self, titles: Sequence[str]) -> None:
+        for title in titles:
+            if title in self._titles:
+                raise UqError(f"{self.name}: two columns are named '{title}'. Rename one.")
+            self._titles[title] = None
 
     def names(self) -> list[str]:
-        return self._titles
+        return list(self._titles)
 
     def array(self, key: str) -> Stored | None:
-        if key in self._places:
-            return self.columns([key], flat=True)
-        self._check([key])
-        return self._texts[key][1] if key in self._texts else None
+        return self._column(key) if key in self._titles else None
 
     def find(self, key: str, near: str = "") -> tuple[str, Stored] | None:
-        return None if key in names.SETTINGS else super().find(key)
+        """A column named like a setting, such as `set`, is an ordinary column."""
+        if key not in names.SETTINGS:
+            return super().find(key)
+        found = self.attribute(key, "")
+        return None if found is None else (key, InMemory(np.asarray(found)))
 
-    def columns(self, titles: list[str], *, flat: bool = False) -> Stored:
+    def columns(self, titles: list[str]) -> Stored:
+        """Numeric columns side by side, or one list column."""
+        if len(titles) == 1 and titles[0] in self.lists:
+            return self._column(titles[0])
+        numeric = set(self.numeric)
         for title in titles:
-            if title not in self._places:
+            if title in numeric:
+                continue
+            first = self.first(title)
+            if first.ndim > 1 and title in self.lists:
                 raise UqError(
-                    f"{self.name}: column '{title}' holds text, such as "
-                    f"'{self._examples[title][:40]}'. Save plain numbers, or choose with --key."
+                    f"{self.name}: column '{title}' holds lists, so it cannot be one class among "
+                    "other columns. Choose it alone with --key."
                 )
-        self._check(titles)
-        return _Picked(self._numbers, [self._places[title] for title in titles], flat)
+            holds = "text" if first.dtype.kind in "UT" else f"{first.dtype} values"
+            raise UqError(
+                f"{self.name}: column '{title}' holds {holds}, such as '{str(first[0])[:40]}'. "
+                "Save plain numbers, or choose with --key."
+            )
+        return self._numbers(titles)
+
+    def first(self, title: str) -> HostArray:
+        """The first rows of any column, without the cost of reading all of it."""
+        return self._column(title)[:256]
 
     def head(self, titles: list[str]) -> HostArray:
         """The first rows of some numeric columns, unchecked."""
-        rows = 2 + (1 << 16) // self._numbers.shape[1]
-        return self._numbers[:rows][:, [self._places[title] for title in titles]]
+        return self._numbers(titles)[: self._head_rows()]
 
-    def _check(self, titles: list[str]) -> None:
-        for title in titles:
-            if title in self._faults:
-                raise UqError(f"{self.name}: {self._faults[title]}. Correct it, or drop that row.")
+    def _head_rows(self) -> int:
+        return 2 + HEAD_VALUES // max(1, len(self.numeric))
+
+    def gaps(self, titles: list[str]) -> Gap | None:
+        """The first null or NaN in these columns, or else the first empty cell or short list."""
+        missing = self._missing(titles)
+        if not missing:
+            return None
+        row, title, kind = min(missing, key=lambda gap: (gap[2] in ("empty", "short"), gap[0]))
+        what = {"nan": "NaN", "null": "a null", "empty": "nothing", "short": "a shorter list"}
+        return Gap(row, title, kind, f"{self.row_name(row)} has {what[kind]} in column '{title}'")
+
+    def row_name(self, row: int) -> str:
+        """How a user finds this row in the file."""
+        return f"row {row}"
 
 
-def _is_numeric(cells: Cells, title: str, head: HostArray) -> bool:
-    """Ids and labels stay text: 007 is not 7, and a class may be named 3."""
-    found = [cells.number(cell) for cell in head if cell.strip()]
-    numbers = [value for value in found if value is not None]
-    if names.snake_case(title) in (*names.TABLE_IDS, *names.TABLE_LABELS):
-        return len(numbers) == len(found) and any(value % 1 > 0 for value in numbers)
-    return 2 * len(numbers) >= len(found) > 0
+TextTable = Table
 
 
-class _Picked(Stored):
-    def __init__(self, numbers: Column, places: list[int], flat: bool) -> None:
-        self._numbers, self._places, self.dtype = numbers, places, numbers.dtype
-        self.shape = (len(numbers),) if flat else (len(numbers), len(places))
+class Picked(Stored):
+    """Columns side by side. Each is a flat array, or a place on the second axis of an array."""
+
+    def __init__(self, columns: Sequence[tuple[Stored, int]]) -> None:
+        self._runs: list[tuple[Stored, HostArray]] = []
+        for stored, run in itertools.groupby(columns, key=lambda column: column[0]):
+            self._runs.append((stored, np.array([place for _, place in run])))
+        self.shape = (columns[0][0].shape[0], len(columns))
+        self.dtype = np.result_type(*{stored.dtype for stored, _ in self._runs})
 
     def __getitem__(self, index: Any, /) -> HostArray:
-        rows, *columns = (slice(r.start, r.stop) for r in self.box(index))
-        values = self._numbers[rows]
-        return values.take(self._places[columns[0]] if columns else self._places[0], axis=1)
+        rows, columns = self.box(index)
+        out, start = np.empty((len(rows), self.shape[1]), self.dtype), 0
+        for stored, places in self._runs:
+            values = stored[rows.start : rows.stop]
+            values = values[:, None] if values.ndim == 1 else values
+            if not np.array_equal(places, np.arange(values.shape[1])):
+                values = values.take(places, axis=1)
+            out[:, start : start + len(places)] = values
+            start += len(places)
+        return out[:, columns.start : columns.stop]
+
+
+class Single(Stored):
+    """One place on the second axis of an array, as a flat array of the type given."""
+
+    def __init__(self, stored: Stored, place: int, dtype: np.dtype[Any]) -> None:
+        self._stored, self._place = stored, place
+        self.shape, self.dtype = stored.shape[:1], dtype
+
+    def __getitem__(self, index: Any, /) -> HostArray:
+        (rows,) = self.box(index)
+        out = np.empty(len(rows), self.dtype)
+        step = 1 + (1 << 18) // self._stored.shape[1]  # Whole rows are read, so a few at a time.
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            out[start : start + step] = self._stored[some.start : some.stop][:, self._place]
+        return out

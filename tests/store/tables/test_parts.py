@@ -1,0 +1,86 @@
+"""Folders of parts, and the names that find tables."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from uq_cli import UqError
+from uq_cli.store.locate import NotFoundError, locate
+
+
+def files(*names, text="p\n0.5\n"):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def test_hive_folders_are_columns(opened):
+    table = pa.table({"p": [0.25, 0.5, 0.75, 1.0], "day": ["10", "2", "a/b", None]})
+    pq.write_to_dataset(table, "t", partition_cols=["day"])
+    parts = opened()
+    assert parts.array("p")[:].tolist() == [0.5, 0.25, 1.0, 0.75]
+    assert parts.array("day")[:].tolist() == ["2", "10", "", "a/b"]
+
+
+def test_what_datasets_saves(opened):
+    files("t/state.json", "t/dataset_info.json", "t/README.md", text="{}")
+    table = pa.table({"p": [0.25]})
+    for number in range(2):
+        with pa.ipc.new_stream(f"t/data-0000{number}-of-00002.arrow", table.schema) as writer:
+            writer.write_table(table)
+    assert opened().array("p")[:].tolist() == [0.25, 0.25]
+
+
+def test_columns_are_matched_by_name(opened):
+    files("t/part-0.csv", text="a,b\n0.25,0.5\n")
+    files("t/part-1.csv", text="")
+    files("t/part-2.csv", text="b,a\n1.5,1.25\n")
+    assert opened().columns(["a", "b"])[:].tolist() == [[0.25, 0.5], [1.25, 1.5]]
+
+
+@pytest.mark.parametrize(
+    ("second", "phrase"),
+    [
+        ('{"a": 0.5}', "t: 0.jsonl has the column 'b', but 1.jsonl does not"),
+        ('{"a": 0.5, "b": [1], "c": 1}', "t: 1.jsonl has the column 'c', but 0.jsonl does not"),
+        ('{"a": 0.5, "b": 1}', "'b' has one type in 0.jsonl and another in 1.jsonl"),
+        ('{"a": "x", "b": [1]}', "1.jsonl: column 'a' holds text"),
+    ],
+)
+def test_parts_that_differ(second, phrase, opened):
+    files("t/0.jsonl", text='{"a": 0.5, "b": [1]}')
+    files("t/1.jsonl", text=second)
+    with pytest.raises(UqError, match=phrase):
+        opened().columns(["a"] if "text" in phrase else ["b"])
+
+
+@pytest.mark.parametrize(
+    "names", [["train.csv", "test.csv"], ["test-0.csv", "val-0.csv"], ["log.csv"], ["0.h5"]]
+)
+def test_other_folders_are_not_tables(names):
+    files(*(f"t/{name}" for name in names))
+    with pytest.raises(NotFoundError, match="this is a folder"):
+        locate(["t"], None)
+
+
+@pytest.mark.parametrize(
+    ("held", "found"),
+    [
+        (["x.parquet", "x.json"], "x.parquet"),
+        (["x.jsonl.gz"], "x.jsonl.gz"),
+        (["x.parquet/part-0.parquet"], "x.parquet"),
+        (["x/part-0.csv", "x.json"], "x"),
+        (["x/part-0.csv", "x.parquet", "x.csv"], "x.csv"),
+        (["x.parquet", "sample_data/x.h5"], "sample_data/x.h5"),
+    ],
+)
+def test_bare_names_find_tables_last(held, found):
+    files(*held)
+    assert locate(["x"], None) == {"x": [Path(found)]}
+
+
+def test_a_url_is_to_be_piped():
+    with pytest.raises(UqError, match="pipe it"):
+        locate(["s3://bucket/x.parquet"], None)

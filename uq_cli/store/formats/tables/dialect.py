@@ -1,0 +1,214 @@
+"""How a text table is written: its delimiter, its decimal mark, and its header if it has one."""
+
+import csv
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TextIO
+
+from uq_cli.spec import UqError, warn
+from uq_cli.store.formats.container import EmptyError
+from uq_cli.store.formats.lines import next_line
+from uq_cli.store.formats.table import number
+from uq_cli.store.layout.names import has_other_role
+
+ADVICE = "Keep only one header and one row per sample, or start the lines above them with #."
+_LINES_TRIED = 200
+_TEXT_TRIED = 1 << 20  # Fewer lines are tried if they hold more characters than this.
+_TITLE_ROWS = 10  # How far below the top the header is looked for.
+_INTEGER = re.compile(r"[-+]?\d+")
+_DECIMAL = re.compile(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+Row = tuple[int, list[str]]  # The number of its last line, and its cells.
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str  # A space stands for any run of spaces and tabs.
+    decimal: str = "."
+    header: list[str] | None = None
+    width: int = 0
+    skipped: int = 0  # Lines above the first sample.
+    title: int = 0  # The first line of a title above the header, if there is one.
+
+    def rows(self, lines: Iterable[str], above: int = 0) -> Iterator[Row]:
+        """A blank line gives a row of no cells. Raises csv.Error."""
+        if self.delimiter == " ":
+            lines = (line.strip().replace("\t", " ") for line in lines)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        return ((above + reader.line_num, cells) for cells in reader)
+
+    def number(self, cell: str) -> float | None:
+        return number(cell.replace(self.decimal, "."))
+
+
+def sniff(stream: TextIO, name: str) -> Dialect:
+    """From the first lines of `stream`."""
+    above, lines = _opening(stream, name)
+    stated = next((line[4] for line in above if line.startswith("sep=")), None)
+    dialect = Dialect(stated or _delimiter(lines))
+    rows = _sample(dialect, lines, len(above))
+    if not rows and lines and '"' in lines[0]:
+        raise UqError(f"{name}: line {len(above) + 1} cannot be read. Check its quotes.")
+    if not rows:
+        raise EmptyError(f"{name}: the table has no rows. Export the outputs again.")
+    if dialect.delimiter == "," and not stated and _is_one_column(name, [row for _, row in rows]):
+        dialect = Dialect(";")
+        rows = _sample(dialect, lines, len(above))
+    dialect = dataclasses.replace(dialect, decimal=_decimal(dialect, rows))
+    comment = next((line for line in above[-1:] if line.startswith("#")), "#")
+    return _with_header(name, dialect, rows, comment)
+
+
+def _opening(stream: TextIO, name: str) -> tuple[list[str], list[str]]:
+    """The comments, blank lines and Excel's `sep=;` at the top, and the first lines after them."""
+    above: list[str] = []
+    lines: list[str] = []
+    size = 0
+    while line := next_line(stream, name, len(above) + len(lines) + 1):
+        if not lines and re.match(r"#|\s*$|sep=[^\r\n][,;\s]*$", line):
+            above.append(line)
+            continue
+        lines.append(line)
+        size += len(line)
+        if len(lines) >= _LINES_TRIED or (size > _TEXT_TRIED and len(lines) > 2):
+            break
+    return above, lines
+
+
+def _sample(dialect: Dialect, lines: list[str], above: int) -> list[Row]:
+    """The rows that are not empty, up to any quote that these lines leave open."""
+    found = []
+    try:
+        for line, cells in dialect.rows(lines, above):
+            if "".join(cells).strip():
+                found.append((line, [cell.strip() for cell in cells]))
+    except csv.Error:
+        pass  # If the file is at fault, reading it names the line.
+    return found
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The first that most rows have. csv.Sniffer would split 0,7;0,3 at its commas."""
+    unquoted = re.sub(r'"[^"]*"', "x", "".join(lines))
+    rows = [row.strip() for row in unquoted.splitlines() if row.strip()]
+    for mark in "\t;,|":
+        if 2 * sum(mark in row for row in rows) > len(rows):
+            return mark
+    words = rows[-1].split() if rows else []
+    return " " if words[1:] and any(number(word) is not None for word in words) else ","
+
+
+def _is_one_column(name: str, rows: list[list[str]]) -> bool:
+    """Whether rows such as -1,25 are one number each, and not two whole numbers."""
+    has_title = len(rows[0]) == 1 and number(rows[0][0]) is None
+    body = rows[1:] if has_title else rows
+    pairs = [row for row in body if len(row) > 1]
+    if not pairs or not all(_DECIMAL.fullmatch(",".join(row)) for row in pairs):
+        return False
+    wholes = [row[0] for row in pairs]
+    if has_title:  # Unless they are R's row names, which have no title.
+        return wholes != [str(row + 1) for row in range(len(body))]
+    if len(pairs) < len(body) or any(re.match(r"-0,|.*,0\d", ",".join(row)) for row in pairs):
+        return True
+    if len(set(wholes)) < len(wholes) and any(len(row[1]) > 1 for row in pairs):
+        warn(
+            f"{name}: rows such as {','.join(pairs[0])} are read as two whole numbers. If the "
+            "comma is a decimal mark, add a header with one title, and if not, one with two."
+        )
+    return False
+
+
+def _decimal(dialect: Dialect, rows: list[Row]) -> str:
+    found = [match for _, row in rows for cell in row if (match := _DECIMAL.fullmatch(cell))]
+    commas = [match[0] for match in found if match[1] == ","]
+    # Between commas, a quoted "1,234" is more likely a thousand and more.
+    if dialect.delimiter == "," and all(map(_THOUSANDS.fullmatch, commas)):
+        return "."
+    return "," if 2 * len(commas) > len(found) else "."
+
+
+def _with_header(name: str, dialect: Dialect, rows: list[Row], comment: str) -> Dialect:
+    start = _below_title(dialect, [row for _, row in rows])
+    title, rows = rows[0][0] if start else 0, rows[start:]
+    (line, first), rest = rows[0], [row for _, row in rows[1:]]
+    if not _is_header(dialect, first, rest):
+        titles = _commented_titles(dialect, comment)
+        header = titles if len(titles) == len(first) else None
+        skipped = line - 1 - sum(cell.count("\n") for cell in first)
+        return dataclasses.replace(dialect, header=header, width=len(first), skipped=skipped)
+    has_numbers = [any(dialect.number(cell) is not None for cell in row) for row in rest]
+    if rest and not has_numbers[0] and has_numbers[-1] and len(first) > 1:
+        raise UqError(f"{name}: line {rows[1][0]} has no numbers. {ADVICE}")
+    if _could_be_sample(dialect, first, rest):
+        shown = ", ".join(first[:4]) + (", ..." if first[4:] else "")
+        warn(
+            f"{name}: the first row ({shown}) is taken as a header. If it is a sample, add a "
+            "header above it; if not, give the columns titles such as p0, p1."
+        )
+    if rest and all(len(row) == len(first) + 1 and row[-1] for row in rest):
+        first = ["", *first]  # R gives its row names no title.
+    return dataclasses.replace(dialect, header=first, width=len(first), skipped=line, title=title)
+
+
+def _below_title(dialect: Dialect, rows: list[list[str]]) -> int:
+    """How many rows are a title: they start with words, and fill few of the header's cells."""
+    widest = 0
+    for place, row in enumerate(rows[:_TITLE_ROWS]):
+        filled = sum(map(bool, row))
+        if 0 < 2 * widest <= filled and _is_header(dialect, row, rows[place + 1 :]):
+            return place
+        if not row[0] or dialect.number(row[0]) is not None or any(map(_DECIMAL.fullmatch, row)):
+            break
+        widest = max(widest, filled)
+    return 0
+
+
+def _commented_titles(dialect: Dialect, comment: str) -> list[str]:
+    """As np.savetxt writes a header."""
+    rows = _sample(dialect, [comment[1:]], 0)
+    titles = rows[0][1] if rows else []
+    # Between spaces, a remark may have as many words as there are columns.
+    is_remark = dialect.delimiter == " " and not re.search(r"[\d_]", comment)
+    return [] if is_remark and not any(map(has_other_role, titles)) else titles
+
+
+def _is_header(dialect: Dialect, first: list[str], rest: list[list[str]]) -> bool:
+    def is_fraction(cell: str) -> bool:
+        return dialect.number(cell) is not None and not _INTEGER.fullmatch(cell)
+
+    if any(map(has_other_role, first)) and not any(map(is_fraction, first)) and first not in rest:
+        return True
+    if not rest:
+        return all(dialect.number(cell) is None for cell in first)
+    last = zip(first, rest[-1][-len(first) :], strict=False)
+    over_numbers = [cell for cell, below in last if dialect.number(below) is not None]
+    if not over_numbers:  # Labels, perhaps: names come again, but a title does not.
+        below = [row[-1] for row in rest]
+        return first[-1] not in below and len(set(below)) <= len(below) // 10
+    if any(map(is_fraction, over_numbers)):
+        return False
+    if any(cell and not _INTEGER.fullmatch(cell) for cell in over_numbers):
+        return True
+    # pandas titles columns 0, 1, 2 unless told otherwise, and writes floats with a point.
+    titles = [cell for cell in over_numbers if cell]
+    numbers = list(map(float, titles))
+    is_sorted = numbers == sorted(set(numbers)) or titles == sorted(map(str, range(len(titles))))
+    all_integers = any(all(map(_INTEGER.fullmatch, row[-len(titles) :])) for row in rest)
+    return bool(titles) and is_sorted and not all_integers
+
+
+def _could_be_sample(dialect: Dialect, header: list[str], rest: list[list[str]]) -> bool:
+    """Whether a header of whole numbers might be values like those below it."""
+    below = [dialect.number(cell) for cell in rest[-1][-len(header) :]] if rest else []
+    titles = [cell for cell, value in zip(header, below, strict=False) if value is not None]
+    if not titles or not all(map(_INTEGER.fullmatch, titles)) or any(map(has_other_role, header)):
+        return False
+    if header == ["0", "1"]:
+        return True
+    are_probabilities = all(0 <= value <= 1 for value in below if value is not None)
+    if are_probabilities and len(titles) > 1 and max(map(float, titles)) > 1:
+        return False
+    return set(titles) != set(map(str, range(len(titles))))
