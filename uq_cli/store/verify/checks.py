@@ -6,13 +6,14 @@ import numpy as np
 
 from uq_cli.backend import Array, HostArray, is_tensor, to_host
 from uq_cli.spec import Header, UqError
+from uq_cli.store.verify import values as looks
 
 UNLABELLED = (-1, -100)
-SUM_TOLERANCE = 0.01
+SUM_TOLERANCE = looks.SUM_TOLERANCE
 MOST_CLASSES = 10_000_000
+_FEW_ROWS = 0.05  # As a share of a block.
 _MOST_MEMBERS = 1_000_000  # And as many groups.
 _MOST_SAMPLE_BYTES = 64_000_000_000  # All its members, tokens or pixels, and classes, as stored.
-_IF_LOGITS = "If these are logits, give --kind logits."
 
 
 def check_values(source: str, kind: str, values: Array, place: Callable[[int, int], str]) -> None:
@@ -55,13 +56,14 @@ def _one_unmasked(kind: str, values: HostArray, low: float, high: float) -> Faul
 
 def _not_negative(kind: str, values: HostArray, low: float, high: float) -> Faults:
     if not low >= 0:
-        advice = "Save it after its softplus." if kind == "tau" else _IF_LOGITS
+        advice = "Save it after its softplus." if kind == "tau" else _advice(values, values < 0)
         yield values < 0, lambda row: f"negative {kind} ({row.min():g})", advice
 
 
 def _positive(kind: str, values: HostArray, low: float, high: float) -> Faults:
     if not low > 0:
-        advice = "It must be above 0. If this is evidence, give --kind evidence."
+        advice = "If this is evidence, give --kind evidence."
+        advice = f"It must be above 0. {_advice(values, values < 0) if low < 0 else advice}"
         yield values <= 0, lambda row: f"{kind} of {row.min():g}", advice
 
 
@@ -72,14 +74,17 @@ def _finite_sum(kind: str, values: HostArray, low: float, high: float) -> Faults
 
 
 def _sum_of_one(kind: str, values: HostArray, low: float, high: float) -> Faults:
-    def sums(rows: HostArray) -> HostArray:
-        probs = rows if kind == "probs" else np.exp(rows, dtype=np.float64)
-        return np.asarray(probs.sum(axis=-1, dtype=np.float64))
+    # A row with a NaN is reported by `_finite`, which comes first.
+    if (off := ~looks.sums_to_one(kind, values)).any():
+        advice = f"They must sum to 1 within 1%. {_advice(values, off)}"
+        yield off, lambda row: f"probabilities that sum to {float(looks.sums(kind, row)):g}", advice
 
-    # The margin lets in rows such as (0.33, 0.33, 0.33), which round to just outside.
-    off = np.abs(sums(values) - 1) > SUM_TOLERANCE + 1e-6
-    advice = f"They must sum to 1 within 1%. Check --axes. {_IF_LOGITS}"
-    yield off, lambda row: f"probabilities that sum to {float(sums(row)):g}", advice
+
+def _advice(values: HostArray, bad: HostArray) -> str:
+    """A few bad rows among good ones are damage, which no other reading would mend."""
+    if np.atleast_3d(bad).any(axis=-1).mean() <= _FEW_ROWS:
+        return "Correct that row, or drop it."
+    return looks.advice_for(values)
 
 
 # By what an array holds. A mixture's three arrays are checked as alpha, probs and tau.
