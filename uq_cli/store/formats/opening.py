@@ -178,6 +178,10 @@ def _recognise(
 
 def _text(path: Path, name: str, scratch: Scratch, options: ReadOptions, start: bytes) -> Container:
     if start.startswith((b"[", b"{")):
+        from uq_cli.store.formats.logs.opening import open_log
+
+        if (log := open_log(path, name, scratch, options)) is not None:
+            return log
         from uq_cli.store.formats.tables.records import open_json
 
         return open_json(path, name, scratch, is_list=start.startswith(b"["))
