@@ -55,6 +55,7 @@ def test_one_column_of_decimal_commas(text, opened):
     ("text", "phrase"),
     [
         ("-1,2345\n0,5012\n0,7\n", "two whole numbers"),
+        ("-1,2345\n0,5012\n", "two whole numbers"),
         ("1,2,7\n0.5,-1.5,2.5\n", r"first row \(1, 2, 7\) is taken as a header"),
     ],
 )
@@ -134,6 +135,7 @@ def test_a_word_matters_only_if_its_column_is_used(text, phrase, opened):
         (PLAIN + '0.5,"1\n0.5,1\n', "line 5 cannot be read"),
         (PLAIN + '0.5,"1', "line 5 cannot be read"),
         ("1.5 2.5 3.5\n1.5  2.5\n1.5 2.5 3.5\n", "line 2 has 2 cells"),
+        ("logit,label\n-1,25,0\n0,5,1\n", "decimal comma"),
         ("a,b\nlogit,logit\n0.5,0.5\n", "line 2 has no numbers"),
     ],
 )

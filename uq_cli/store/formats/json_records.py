@@ -46,8 +46,9 @@ def is_json_lines(path: Path, name: str) -> bool:
     """Whether the first line is a whole value, and more follows."""
     with opened_text(path, name) as stream:
         lines = (line for line in iter(lambda: stream.readline(LONGEST_LINE), "") if line.strip())
-        first = next(lines, "").strip()
-        return len(first) > 1 and first[0] + first[-1] in ("{}", "[]") and any(lines)
+        first = next(lines, "")
+        ends = first.lstrip()[:1] + first.rstrip()[-1:]
+        return len(first) < LONGEST_LINE and ends in ("{}", "[]") and any(lines)
 
 
 def _lines(stream: TextIO, name: str) -> Iterator[Record]:

@@ -173,7 +173,8 @@ def _recognise(
     if b"\0" in start:
         found = "UTF-16 text" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "in no known format"
         raise UqError(f"{name}: the file is {found}. {_FORMATS}")
-    return _text(path, name, scratch, options, start.removeprefix(codecs.BOM_UTF8).lstrip())
+    with reading(name):
+        return _text(path, name, scratch, options, start.removeprefix(codecs.BOM_UTF8).lstrip())
 
 
 def _text(path: Path, name: str, scratch: Scratch, options: ReadOptions, start: bytes) -> Container:

@@ -36,6 +36,11 @@ def number(cell: str) -> float | None:
         return None
 
 
+def any_fraction(values: HostArray) -> HostArray:
+    """For each column, whether it has a number that is not whole. NaN does not count."""
+    return np.asarray((np.floor(values) < values).any(axis=0))
+
+
 class Table(Container):
     """A list column is a 2-D array, and a nested field is named by its path: response.scores."""
 

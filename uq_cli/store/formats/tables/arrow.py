@@ -14,6 +14,7 @@ from uq_cli.store.formats.tables.typed import BATCH_VALUES, PANDAS_INDEX, Typed
 from uq_cli.store.scratch import Scratch
 
 _PAGES = 3 << 20  # Bytes that one Parquet column holds while it is read: a page and a dictionary.
+_MOST_ROWS = 1 << 14  # In a batch. Repeated text is far larger than the file shows.
 _READING = 48 << 20  # Bytes for all the columns that are read together.
 
 
@@ -26,9 +27,9 @@ class Parquet(Typed):
         with reading(name):
             file = self._opened()
             super().__init__(name, file.schema_arrow, scratch)
+            self._set_rows(file.metadata.num_rows)
             groups = map(file.metadata.row_group, range(file.num_row_groups))
-            self._largest = max(groups, key=lambda group: group.num_rows, default=None)
-        self._set_rows(file.metadata.num_rows)
+            self._largest = max(groups, key=lambda group: group.num_rows)
 
     def _opened(self) -> pyarrow.parquet.ParquetFile:
         # With a buffer, a row group is read a page at a time, however large it is.
@@ -38,24 +39,24 @@ class Parquet(Typed):
         return self._file
 
     def close(self) -> None:
+        super().close()
         if self._file is not None:
             self._file.close()
             self._file = None
 
     def _columns_at_once(self) -> int:
-        rows = self._largest.num_rows if self._largest else 0
-        return int(_READING // min(_PAGES, (1 << 15) + 24 * rows))
+        return int(_READING // min(_PAGES, (1 << 15) + 24 * self._largest.num_rows))
 
     def _batches(self, titles: list[str], rows: int | None = None) -> Iterator[pa.RecordBatch]:
         paths = [".".join(self._paths[title]) for title in titles]
         size = len(titles) if titles[1:] else self._size(paths[0])
-        step = min(max(1, BATCH_VALUES // size), rows or 1 << 16)
+        step = min(max(1, BATCH_VALUES // size), rows or _MOST_ROWS)
         yield from self._opened().iter_batches(step, columns=paths, use_threads=False)
 
     def _size(self, path: str) -> int:
         """About how many values one row of this column has."""
         group = self._largest
-        for chunk in map(group.column, range(group.num_columns)) if group else ():
+        for chunk in map(group.column, range(group.num_columns)):
             if f"{chunk.path_in_schema}.".startswith(f"{path}."):
                 values = max(chunk.num_values, chunk.total_uncompressed_size // 8)
                 return int(1 + values // group.num_rows)

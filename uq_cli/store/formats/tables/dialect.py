@@ -110,10 +110,13 @@ def _is_one_column(name: str, rows: list[list[str]]) -> bool:
         return False
     wholes = [row[0] for row in pairs]
     if has_title:  # Unless they are R's row names, which have no title.
-        return wholes != [str(row + 1) for row in range(len(body))]
+        counted = [str(row) for row in range(len(body) + 1)]
+        return wholes != counted[1:] and (wholes != counted[:-1] or len(body) < 3)
     if len(pairs) < len(body) or any(re.match(r"-0,|.*,0\d", ",".join(row)) for row in pairs):
         return True
-    if len(set(wholes)) < len(wholes) and any(len(row[1]) > 1 for row in pairs):
+    # Beside a column of row numbers, labels of one or two digits leave no doubt.
+    plain_digits = 1 if len(set(wholes)) < len(wholes) else 2
+    if any(len(digits) > max(plain_digits, len(whole)) for whole, digits in pairs):
         warn(
             f"{name}: rows such as {','.join(pairs[0])} are read as two whole numbers. If the "
             "comma is a decimal mark, add a header with one title, and if not, one with two."
@@ -149,8 +152,19 @@ def _with_header(name: str, dialect: Dialect, rows: list[Row], comment: str) -> 
             "header above it; if not, give the columns titles such as p0, p1."
         )
     if rest and all(len(row) == len(first) + 1 and row[-1] for row in rest):
+        _check_row_names(name, dialect, [row[0] for row in rest])
         first = ["", *first]  # R gives its row names no title.
     return dataclasses.replace(dialect, header=first, width=len(first), skipped=line, title=title)
+
+
+def _check_row_names(name: str, dialect: Dialect, cells: list[str]) -> None:
+    """Under `logit,label`, the row -1,25,0 has a decimal comma and no name."""
+    are_names = 2 * len(set(cells)) > len(cells) and not any(cell[:1] == "-" for cell in cells)
+    if dialect.delimiter == "," and not are_names and all(map(_INTEGER.fullmatch, cells)):
+        raise UqError(
+            f"{name}: its rows have one more cell than its header, perhaps from a decimal comma. "
+            "Separate the cells with semicolons, or give every column a title."
+        )
 
 
 def _below_title(dialect: Dialect, rows: list[list[str]]) -> int:

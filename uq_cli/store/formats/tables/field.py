@@ -12,7 +12,7 @@ from pyarrow import types
 from uq_cli.backend import HostArray
 from uq_cli.store.column import PIECE, Column
 from uq_cli.store.formats.container import Stored, as_text
-from uq_cli.store.formats.table import GapKind
+from uq_cli.store.formats.table import GapKind, any_fraction
 from uq_cli.store.scratch import Scratch
 
 # What a column holds, as messages name it.
@@ -130,7 +130,7 @@ class Field(Stored):
         if not _is_list(array.type):
             values = to_numpy(array)
             if values.dtype.kind == "f":
-                self.has_fraction = self.has_fraction or bool((np.floor(values) < values).any())
+                self.has_fraction = self.has_fraction or bool(any_fraction(values))
                 if (missing := np.isnan(values)).any():
                     self._gaps.setdefault("nan", done + int(missing.argmax()))
             self._column.add(values)

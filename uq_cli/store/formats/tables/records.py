@@ -4,16 +4,13 @@ pyarrow's own JSON reader takes only JSON Lines, and stops at a field that chang
 uq's own "inf" among numbers. So the text is parsed by orjson, and pyarrow types each column.
 """
 
-import bisect
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError
@@ -21,15 +18,14 @@ from uq_cli.store.column import Column
 from uq_cli.store.formats.container import LONE, Container, EmptyError, Memory, Stored
 from uq_cli.store.formats.json_records import DEEPEST, Record, is_json_lines, records, too_deep
 from uq_cli.store.formats.table import GapKind, Picked, Table
-from uq_cli.store.formats.tables.field import NOTHING, NUMBERS, OTHER, TEXT, Field, describe
+from uq_cli.store.formats.tables.field import NOTHING, NUMBERS
+from uq_cli.store.formats.tables.json_field import JsonField
 from uq_cli.store.layout import names
 from uq_cli.store.scratch import Scratch
 
 _BATCH = 1 << 21  # Characters that are parsed at a time,
 _BATCH_ROWS, _LARGEST_BATCH = 64, 1 << 24  # or up to so many, to get so many rows.
 _MOST_RARE_KEYS = 1000  # An object with more keys that few rows have is a mapping, not columns.
-_NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "Infinity": math.inf, "-Infinity": -math.inf}
-_UNTYPED = (pa.ArrowException, OverflowError, UnicodeError)
 
 
 def open_json(path: Path, name: str, scratch: Scratch, *, is_list: bool) -> Container:
@@ -62,8 +58,8 @@ def _from_object(document: dict[str, Any], name: str, scratch: Scratch) -> Conta
     settings = {key: document.pop(key) for key in names.SETTINGS if key in document}
     if (rows := _rows_of(document)) is None:
         return _Arrays(document | settings, name)
-    size = 16 * len(document)
-    return Records((Record(0, row, size) for row in rows), name, scratch, settings=settings)
+    # The whole document is in memory already, so its rows make one batch.
+    return Records((Record(0, row, 0) for row in rows), name, scratch, settings=settings)
 
 
 def _rows_of(document: dict[str, Any]) -> Iterable[Any] | None:
@@ -112,10 +108,7 @@ class Records(Table):
         super().__init__(name)
         self._scratch, self._settings = scratch, settings or {}
         self._lines = Column(scratch) if by_line else None
-        self._fields: dict[str, Field] = {}
-        self._holds: dict[str, tuple[int, str]] = {}
-        self._faults: dict[str, str] = {}  # An error only if the column is used.
-        self._first_words: dict[str, str] = {}  # Among whole numbers, which ids and labels allow.
+        self._fields: dict[str, JsonField] = {}
         self.rows = 0
         for batch in _batches(rows):
             self._add_batch(batch)
@@ -125,11 +118,9 @@ class Records(Table):
             field.add_nulls(self.rows - len(field))
             field.finish()
         self._set_titles(list(self._fields))
-        numbers = {
-            title: depth for title, (depth, holds) in self._holds.items() if holds == NUMBERS
-        }
-        self.numeric = [title for title in self._titles if numbers.get(title) == 0]
-        self.lists = [title for title in self._titles if numbers.get(title)]
+        numbers = {t: field.depth for t, field in self._fields.items() if field.holds == NUMBERS}
+        self.numeric = [title for title, depth in numbers.items() if not depth]
+        self.lists = [title for title, depth in numbers.items() if depth]
 
     def _add_batch(self, batch: list[Record]) -> None:
         if self._lines is not None:
@@ -149,13 +140,13 @@ class Records(Table):
             raise too_deep(self.name)
         keys = dict.fromkeys(itertools.chain.from_iterable(objects))
         if len(keys) > _MOST_RARE_KEYS + 2 * max(map(len, objects)):
-            fault = (
-                f"{self.row_name(self.rows)} and those below it have {len(keys):,} different keys"
-            )
             if not prefix:
-                raise UqError(f"{self.name}: {fault}. Give every record the same fields.")
-            self._fields.setdefault(prefix[:-1], Field(self._scratch))
-            self._faults.setdefault(prefix[:-1], f"{fault} in column '{prefix[:-1]}'")
+                raise UqError(
+                    f"{self.name}: its records have {len(keys):,} different fields. Give every "
+                    "record the same ones."
+                )
+            field = self._field(prefix.removesuffix("."))
+            field.fault = field.fault or (self.rows, "an object whose keys vary")
             return
         for key in keys:
             values = [each.get(key) for each in objects]
@@ -165,81 +156,39 @@ class Records(Table):
                 self._add_objects(f"{prefix}{key}.", inner, depth + 1)
                 values = [None if isinstance(value, dict) else value for value in values]
             if found != {dict}:
-                self._add_values(prefix + key, values)
+                self._field(prefix + key).add_values(values)
 
-    def _add_values(self, title: str, values: list[Any]) -> None:
-        field = self._fields.setdefault(title, Field(self._scratch))
-        if title in self._faults:
-            return
+    def _field(self, title: str) -> JsonField:
+        """A column, filled up to the start of this batch."""
+        if title not in self._fields:
+            self._fields[title] = JsonField(self.name, self._scratch)
+        field = self._fields[title]
         if len(field) > self.rows:
             raise UqError(f"{self.name}: two columns are named '{title}'. Rename one.")
-        array = self._typed(title, values)
-        if array is None and self._is_mix_of_names(title, values):
-            array = pa.array([None if value is None else str(value) for value in values])
-        elif array is None:
-            good = bisect.bisect(
-                range(len(values)), False, key=lambda n: self._typed(title, values[: n + 1]) is None
-            )
-            self._typed(title, values[:good], remember=True)
-            self._faults[title] = self._found(title, good, values[good])
-            return
-        else:
-            self._typed(title, array, remember=True)
         field.add_nulls(self.rows - len(field))
-        field.add(array)
+        return field
 
-    def _typed(self, title: str, values: Any, *, remember: bool = False) -> pa.Array | None:
-        """The values as one array, or None if they are of another kind than those above."""
-        array = values if isinstance(values, pa.Array) else _to_arrow(values)
-        if array is None:
-            return None
-        new, old = describe(array.type), self._holds.get(title, (0, NOTHING))
-        if new[0] > DEEPEST:
-            raise too_deep(self.name)
-        if new[1] == NOTHING and new[0] <= old[0]:
-            return array
-        if new[1] == OTHER or (new != old and not (old[1] == NOTHING and old[0] <= new[0])):
-            return None
-        if remember:
-            self._holds[title] = new
-        return array
-
-    def _is_mix_of_names(self, title: str, values: list[Any]) -> bool:
-        """Whole numbers and text, as in ids and labels, are all kept as text."""
-        holds = self._holds.get(title, (0, NOTHING))
-        if holds not in ((0, NUMBERS), (0, TEXT), (0, NOTHING)) or self._fields[title].has_fraction:
-            return False
-        if not set(map(type, values)) <= {int, str, type(None)}:
-            return False
-        first = next(value for value in values if value is not None)
-        if holds[1] == NOTHING:
-            self._holds[title] = 0, TEXT if isinstance(first, str) else NUMBERS
-        row = next((i for i, value in enumerate(values) if isinstance(value, str)), 0)
-        self._first_words.setdefault(title, self._found(title, row, values[row]))
-        return True
-
-    def _found(self, title: str, row: int, value: Any) -> str:
-        depth, holds = self._holds.get(title, (0, NOTHING))
-        above = "" if holds == NOTHING else f", which holds {'lists of ' if depth else ''}{holds}"
-        return f"{self.row_name(self.rows + row)} has {value!r:.60} in column '{title}'{above}"
-
-    def _check(self, title: str, faults: Mapping[str, str]) -> None:
-        if title in faults:
-            raise UqError(f"{self.name}: {faults[title]}. Correct it, or choose another column.")
+    def _checked(self, title: str, *, as_numbers: bool = False) -> JsonField:
+        """A value of another type is an error only if its column is used."""
+        field = self._fields[title]
+        if fault := (field.word if as_numbers else None) or field.fault:
+            holds = f"lists of {field.holds}" if field.depth else field.holds
+            which = "" if field.holds == NOTHING else f", which holds {holds}"
+            raise UqError(
+                f"{self.name}: {self.row_name(fault[0])} has {fault[1]} in column '{title}'"
+                f"{which}. Correct it, or choose another column."
+            )
+        return field
 
     @cached_property
     def fractional(self) -> set[str]:
         return {title for title in self.numeric if self._fields[title].has_fraction}
 
     def _column(self, title: str) -> Stored:
-        self._check(title, self._faults)
-        return self._fields[title]
+        return self._checked(title)
 
     def _numbers(self, titles: list[str]) -> Stored:
-        for title in titles:
-            self._check(title, self._faults)
-            self._check(title, self._first_words)
-        return Picked([(self._fields[title], 0) for title in titles])
+        return Picked([(self._checked(title, as_numbers=True), 0) for title in titles])
 
     def first(self, title: str) -> HostArray:
         return self._fields[title][:256]
@@ -248,7 +197,7 @@ class Records(Table):
         rows = min(self.rows, self._head_rows())
         head = np.full((rows, len(titles)), np.nan)
         for place, title in enumerate(titles):
-            if title not in self._first_words:
+            if not self._fields[title].word:
                 head[:, place] = self._fields[title][:rows]
         return head
 
@@ -274,30 +223,3 @@ def _batches(rows: Iterable[Record]) -> Iterator[list[Record]]:
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _to_arrow(values: list[Any]) -> pa.Array | None:
-    """None if they have no one type."""
-    try:
-        array = pa.array(values)
-        if describe(array.type)[1] != TEXT or _holds_words(values):
-            return array
-    except _UNTYPED:
-        pass
-    try:
-        return pa.array(_with_infinities(values))
-    except (*_UNTYPED, RecursionError):
-        return None
-
-
-def _holds_words(value: Any) -> bool:
-    if isinstance(value, list):
-        return any(map(_holds_words, value))
-    return isinstance(value, str) and value not in _NOT_FINITE
-
-
-def _with_infinities(value: Any) -> Any:
-    """JSON has no infinity, so uq and others write it as text."""
-    if isinstance(value, list):
-        return list(map(_with_infinities, value))
-    return _NOT_FINITE.get(value, value) if isinstance(value, str) else value

@@ -13,7 +13,7 @@ from uq_cli.spec import UqError
 from uq_cli.store.column import Column
 from uq_cli.store.formats.container import EmptyError, Stored, as_text
 from uq_cli.store.formats.lines import LONGEST_LINE, opened_text
-from uq_cli.store.formats.table import GapKind, Picked, Single, Table
+from uq_cli.store.formats.table import GapKind, Picked, Single, Table, any_fraction
 from uq_cli.store.formats.tables.cells import Cells, blocks
 from uq_cli.store.formats.tables.dialect import sniff
 from uq_cli.store.layout import names
@@ -65,7 +65,7 @@ class Delimited(Table):
         text = cells.of(np.arange(width))
         values, empty, words = (array.reshape(-1, width) for array in self._parsed(text))
         filled, wordy = (~empty).sum(axis=0), words.sum(axis=0)
-        has_fractions = _is_fraction(values).any(axis=0)
+        has_fractions = any_fraction(values)
         has_codes = _flags(pc.match_substring_regex(text, _CODE)).reshape(-1, width).any(axis=0)
         self._texts: dict[str, tuple[int, Column]] = {}
         self._blank: list[str] = []  # So far, so they are kept both ways until the end.
@@ -114,7 +114,7 @@ class Delimited(Table):
     def _add_numbers(self, cells: Cells) -> None:
         text, width = cells.of(self._numeric), len(self._numeric)
         values, empty, words = (array.reshape(-1, width) for array in self._parsed(text))
-        self._has_fraction |= _is_fraction(values).any(axis=0)
+        self._has_fraction |= any_fraction(values)
         self._largest = np.fmax(self._largest, np.fmax.reduce(np.abs(values), axis=0))
         if (missing := np.isnan(values)).any():
             gaps: dict[GapKind, HostArray] = {"empty": empty, "nan": missing & ~empty}
@@ -183,10 +183,6 @@ class Delimited(Table):
 
     def row_name(self, row: int) -> str:
         return f"line {self._lines[row : row + 1][0]}"
-
-
-def _is_fraction(values: HostArray) -> HostArray:
-    return np.asarray(np.floor(values) < values)
 
 
 def _flags(array: pa.Array) -> HostArray:

@@ -3,6 +3,7 @@
 A column is decoded into scratch space when it is first asked for, so it can be read in any order.
 """
 
+import itertools
 import json
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -18,7 +19,7 @@ from uq_cli.spec import UqError
 from uq_cli.store.column import Column
 from uq_cli.store.formats.container import EmptyError, Stored
 from uq_cli.store.formats.json_records import DEEPEST, too_deep
-from uq_cli.store.formats.table import GapKind, Picked, Single, Table
+from uq_cli.store.formats.table import GapKind, Picked, Single, Table, any_fraction
 from uq_cli.store.formats.tables.field import NUMBERS, OTHER, Field, describe, to_numpy
 from uq_cli.store.layout import names
 from uq_cli.store.scratch import Scratch
@@ -142,13 +143,16 @@ class Typed(Table):
 
     @cached_property
     def _head(self) -> dict[str, HostArray]:
-        head = {}
+        head: dict[str, HostArray] = {}
         for group in self._groups(self.numeric):
             values = np.concatenate(
                 list(map(_side_by_side, self._arrays(group, self._head_rows())))
             )
             head |= dict(zip(group, values.T, strict=True))
         return head
+
+    def close(self) -> None:
+        vars(self).pop("_head", None)  # Thousands of parts may be open.
 
     def head(self, titles: list[str]) -> HostArray:
         return np.stack([self._head[title] for title in titles], axis=1)
@@ -163,12 +167,11 @@ class Typed(Table):
     @cached_property
     def fractional(self) -> set[str]:
         floats = [title for title in self.numeric if not pa.types.is_integer(self._types[title])]
-        found = {t for t in floats if (np.floor(self._head[t]) < self._head[t]).any()}
+        found = {t for t in floats if any_fraction(self._head[t])}
         if self.rows > self._head_rows():  # Whole numbers so far may be followed by others.
             for group in self._groups([title for title in floats if title not in found]):
                 for values in map(_side_by_side, self._arrays(group)):
-                    places = np.flatnonzero((np.floor(values) < values).any(axis=0))
-                    found.update(group[place] for place in places)
+                    found.update(itertools.compress(group, any_fraction(values)))
         return found
 
     def attribute(self, key: str, owner: str) -> object | None:
@@ -192,7 +195,7 @@ def _side_by_side(arrays: list[pa.Array]) -> HostArray:
     return to_numpy(pa.concat_arrays(arrays)).reshape(len(arrays), -1).T
 
 
-def _from_json(text: bytes) -> Any:
+def _from_json(text: bytes) -> object:
     """Metadata is bytes, in which lists and numbers are written as JSON."""
     try:
         return json.loads(text)
