@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from uq_cli.text import canonical, count
 
@@ -50,7 +50,9 @@ KINDS = {
     MIXTURE: Kind(
         ("alpha", "q", "tau"), is_dirichlet=True, ood_score="variance", mistake_score="msp"
     ),
+    ANSWERS: Kind((), ood_score="msp", mistake_score="msp"),
 }
+OUTPUT_KINDS = tuple(name for name, kind in KINDS.items() if kind.arrays)
 
 
 class UqError(Exception):
@@ -117,10 +119,18 @@ class Header:
     grouped: bool = False  # It has a group axis, even if of length 1.
     inner: tuple[tuple[str, int], ...] = ()  # Letter and length of token or pixel axes.
     prior: tuple[float, ...] = ()  # One per class, for evidence or alpha.
+    is_multilabel: bool = False  # Its one inner axis, l, has a yes-or-no problem per label.
+    default_score: str | None = None  # For answers: the first of the file's scores, if it has any.
 
     @property
     def traits(self) -> Kind:
+        if score := self.default_score:
+            return replace(KINDS[self.kind], ood_score=score, mistake_score=score)
         return KINDS[self.kind]
+
+    @property
+    def is_answers(self) -> bool:
+        return self.kind == ANSWERS
 
     @property
     def is_dirichlet(self) -> bool:
@@ -148,8 +158,11 @@ class Header:
         parts = [count(self.groups, "group")] if self.grouped else []
         parts += [count(self.members, "member")] if self.members > 1 else []
         parts += [count(self.samples, "sample")]
+        if self.is_multilabel:
+            return " x ".join([*parts, count(self.rows_per_sample, "label")])
         parts += [f"{size:,} ({letter})" for letter, size in self.inner]
-        return " x ".join([*parts, count(self.classes, "class")])
+        parts += [count(self.classes, "class")] if self.classes else []
+        return " x ".join(parts)
 
     def __str__(self) -> str:
         return f"{self.kind}, {self.dimensions}"
@@ -171,7 +184,7 @@ class Signature:
             fields["groups"] = header.groups
         if header.prior:
             fields["prior"] = ",".join(map(_shortest, short_prior(header.prior)))
-        if not header.is_dirichlet:
+        if not (header.is_dirichlet or header.is_answers):
             fields |= {"members": header.members, "temp": _shortest(self.temperature)}
         if self.reduce:
             fields["reduce"] = self.reduce

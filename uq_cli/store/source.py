@@ -52,7 +52,14 @@ def open_source(
 ) -> "Source":
     """Open and check one set. Shards are closed at once, since they may outnumber file handles."""
     sharded = reading.options.join == "samples"
-    opened = cache(partial(opener.open, scratch=reading.scratch, verify=not reading.checked))
+    opened = cache(
+        partial(
+            opener.open,
+            scratch=reading.scratch,
+            verify=not reading.checked,
+            options=reading.options,
+        )
+    )
     outputs: list[OutputArray] = []
     for file, key in inputs:
         outputs += find_outputs(container := opened(file), key, reading)
