@@ -55,6 +55,8 @@ __all__ += _MODULES
 
 
 def __getattr__(name: str) -> object:
+    if name == "nn":
+        return importlib.import_module("uq_cli.nn")
     if name not in _MODULES:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
