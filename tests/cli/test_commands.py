@@ -52,9 +52,14 @@ def test_the_overview_leads_with_the_most_uncertain(uq, save):
 
 
 def test_warnings_survive_quiet(uq, save):
+    save("a.h5", logits=[[[3, -1]], [[3, -1]]], axes="mnk")
+    assert uq("score", "a", "-q").stderr.startswith("warning: a.h5: the members are identical")
+
+
+def test_infinite_scores_are_only_a_note(uq, save):
     save("a.h5", logits=[[[0, -np.inf]], [[0, 0]]], axes="mnk")
-    result = uq("score", "a", "--measure", "epkl", "-q")
-    assert result.stderr.startswith("warning: a.h5: infinite scores in 1 row (epkl)")
+    result = uq("score", "a", "--measure", "epkl", "--strict")
+    assert "\na.h5: infinite scores in 1 row (epkl)" in result.stderr
 
 
 def test_eval_writes_every_format(uq, checkout, tmp_path):

@@ -1,6 +1,7 @@
 """Per-sample scores."""
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from uq_cli.options import SCORING, Options, PathLike, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.score_rows import ScoreRows
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
-from uq_cli.spec import UqError, collecting_warnings
+from uq_cli.spec import UqError, collecting_warnings, warn
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, write_scores
 from uq_cli.text import canonical, split
@@ -22,6 +23,9 @@ def score(
     *,
     out: PathLike | None = None,
     top: int | None = None,
+    random: int | None = None,
+    seed: int = 0,
+    names: bool = False,
     raw_text: bool = False,
     options: Options,
 ) -> dict[str, Array]:
@@ -30,12 +34,13 @@ def score(
     `source` is a path, a glob, a list of member files, a NumPy array, a torch tensor, or a dict
     with the keys of a file. The columns of a tensor are tensors on its device (for MPS, on the
     CPU). `out` also writes them to a file, and `raw_text` leaves a CSV's text as it is, even where
-    a spreadsheet would run it. `top` keeps only so many of the most uncertain.
+    a spreadsheet would run it. `top` keeps only so many of the most uncertain, and `random` so
+    many drawn with `seed`. `names` gives classes by name.
 
         >>> scores = uq_cli.score(logits, rule="log", approx="all")
         >>> scores["log_excess_12"]
     """
-    with open_scores(source, out, options, top) as table:
+    with open_scores(source, out, options, top, random, seed, names) as table:
         header = table.header
         columns = gather(table.chunks(), header.groups * header.samples)
         if out is not None:
@@ -58,9 +63,11 @@ def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
 
 
 @takes(SCORING)
-def iter_scores(source: Outputs, *, options: Options) -> Iterator[dict[str, Array]]:
+def iter_scores(
+    source: Outputs, *, names: bool = False, options: Options
+) -> Iterator[dict[str, Array]]:
     """As `score`, but a chunk of rows at a time, for data that does not fit in memory."""
-    with open_scores(source, None, options) as table:
+    with open_scores(source, None, options, names=names) as table:
         for chunk in table.chunks():
             # Copied, since equal columns may share their memory.
             yield _as_source_type(source, gather([chunk], len(chunk["index"])))
@@ -70,7 +77,18 @@ def _as_source_type(source: Outputs, columns: Chunk) -> dict[str, Array]:
     if not is_tensor(source):
         return columns
     xp, device = namespace(source), "cpu" if source.is_mps else source.device  # No float64 there.
-    return {name: xp.asarray(values, device=device) for name, values in columns.items()}
+    return {
+        name: c if not is_tensor(c) and c.dtype.kind in "UT" else xp.asarray(c, device=device)
+        for name, c in columns.items()
+    }
+
+
+def _has_gradient(source: Outputs) -> bool:
+    if isinstance(source, Mapping):
+        return any(map(_has_gradient, source.values()))
+    if isinstance(source, list | tuple):
+        return bool(source) and _has_gradient(source[0])
+    return is_tensor(source) and source.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
 def _gpu_of(source: Outputs) -> str | None:
@@ -79,8 +97,18 @@ def _gpu_of(source: Outputs) -> str | None:
 
 @contextmanager
 def open_scores(
-    source: Outputs, out: PathLike | None, options: Options, top: int | None = None
+    source: Outputs,
+    out: PathLike | None,
+    options: Options,
+    top: int | None = None,
+    random: int | None = None,
+    seed: int = 0,
+    names: bool = False,
 ) -> Iterator[ScoreRows]:
+    if random is not None and (random < 1 or seed < 0):
+        raise UqError("--random takes 1 or more samples, and --seed a number from 0 up.")
+    if random and top:
+        raise UqError("--top and --random each choose the rows. Leave one out.")
     if top is not None and top < 1:
         raise UqError(f"--top is {top}. Give the number of samples to list, such as 20.")
     rule, approx, named = (
@@ -90,6 +118,11 @@ def open_scores(
     )
     selection = Selection(rule, approx, named, SCORE_DEFAULTS)
     with collecting_warnings(strict=options.read.strict), ExitStack() as resources:
+        if _has_gradient(source):
+            warn(
+                "the scores have no gradient, though the tensor has. To train on a measure, use "
+                "uq_cli.nn.measure; otherwise give tensor.detach()."
+            )
         inputs = Inputs([source], options, resources)
         if out is not None:
             check_score_file(Path(out), inputs.paths)
@@ -103,7 +136,9 @@ def open_scores(
             check_varies(opened, named[0], columns[named[0]])
         scoring = ScoringPass(opened, columns, options)
         plan = plan_for([scoring], options, _gpu_of(source) if out is None and not top else None)
-        table = ScoreRows(scoring, plan, signed=out is not None)
+        table = ScoreRows(scoring, plan, signed=out is not None, names=names)
+        if random:
+            table.keep_random(random, seed)
         if top:
             table.keep_top(top, named[0])
         yield table

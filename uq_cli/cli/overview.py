@@ -117,7 +117,7 @@ def _is_score(name: str, values: HostArray) -> bool:
 
 def _texts(name: str, values: HostArray, class_names: HostArray | None) -> list[str]:
     items = values.tolist()
-    if class_names is not None and name in ("prediction", "label"):
+    if class_names is not None and name in ("prediction", "label") and values.dtype.kind == "i":
         items = [class_names[k] if k >= 0 else k for k in items]
     return [f"{item:.4g}" if _is_score(name, values) else printable(str(item)) for item in items]
 

@@ -26,6 +26,12 @@ def score(
             "for a Dirichlet).",
         ),
     ] = None,
+    random: Annotated[
+        int | None,
+        typer.Option("--random", metavar="N", help="Only N samples drawn at random, to label."),
+    ] = None,
+    seed: Annotated[int, typer.Option("--seed", metavar="N", help="Seed for --random.")] = 0,
+    names: rows.Names = False,
     raw_text: rows.RawText = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -37,6 +43,7 @@ def score(
       uq score logits.h5 --rule log --approx 1,2
       uq score 'member*.npz' --measure entropy,epkl -o scores.csv
       uq score cifar10 --top 20
+      uq score cifar10 --measure label_doubt --top 20
     """
     from uq_cli.api.score import open_scores
     from uq_cli.cli.overview import print_overview, print_samples
@@ -45,7 +52,7 @@ def score(
     with session(quiet) as monitor:
         path, form = rows.destination(out, format)
         shared = Options.of(options.keywords(context, monitor))
-        with open_scores(files, path, shared, top) as table:
+        with open_scores(files, path, shared, top, random, seed, names) as table:
             header, source = table.header, table.scoring.source
             measures = list(table.scoring.columns)
             if path:

@@ -1,45 +1,92 @@
-"""The rows that `score` writes: all of them in chunks, or only the most uncertain."""
+"""The rows that `score` writes: all of them in chunks, or only some."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from uq_cli.backend import Array
+from uq_cli.backend import Array, HostArray, to_host
 from uq_cli.engine.plan import Plan
 from uq_cli.pipeline.scoring import ScoringPass
-from uq_cli.spec import Signature
+from uq_cli.spec import ANSWERS, PADDING, Signature, UqError
 from uq_cli.store.source import Block, Source
 from uq_cli.store.write.rows import Chunk, flatten
 
+# A kept column with one of these names is written as kept/NAME.
+_WRITTEN = {"group", "index", "count", "prediction", "label", "id", "correct", "failed"}
+_WRITTEN |= {"score", "ood_score", "confidence", "decision", "reason", "set", "set_size", "slice"}
+_WRITTEN |= {"axes", "signature", "uq_format"}
+
 
 def leading_columns(
-    source: Source, block: Block, prediction: Array, reduced: bool = False
+    source: Source,
+    block: Block,
+    prediction: Array,
+    reduced: bool = False,
+    scores: Collection[str] = (),
 ) -> Chunk:
-    """The columns that start every row of scores or decisions: which sample, and its classes."""
-    index = np.arange(block.samples.start, block.samples.stop)
-    shape = (len(index), *source.header.inner_shape)
+    """The columns that start every row of scores or decisions: which sample, and its classes.
+
+    Those that --keep names come last, and take no name from `scores`.
+    """
+    header, index = source.header, np.arange(block.samples.start, block.samples.stop)
+    shape = (len(index), *header.inner_shape)
+    labels = None if source.labels is None else source.labels[block.rows].reshape(shape)
     columns = {"index": index}
     if reduced:
         columns["count"] = (prediction.reshape(len(index), -1) >= 0).sum(1)
-    else:
-        columns["prediction"] = prediction.reshape(shape)
-        if source.labels is not None:
-            columns["label"] = source.labels[block.rows].reshape(shape)
+    elif header.classes:
+        if header.kind != ANSWERS or source.prediction is not None:
+            columns["prediction"] = prediction.reshape(shape)
+        if labels is not None:
+            columns["label"] = labels
+    elif labels is not None:
+        columns["correct"] = np.where(labels < 0, -1, labels == prediction)
+    if getattr(source, "failed", None) is not None:
+        columns["failed"] = source.failed[block.rows].reshape(shape)
     if source.ids is not None:
         columns["id"] = source.ids[block.samples]
+    for name, column in getattr(source, "kept", {}).items():
+        values = column[block.samples]
+        is_taken = name in _WRITTEN or name in scores or name in dict(header.inner)
+        columns[f"kept/{name}" if is_taken else name] = (
+            np.datetime_as_string(values) if values.dtype.kind == "M" else values
+        )
     return columns
 
 
-class ScoreRows:
-    """`header` gives the shape of the rows, which reducing or keeping the top ones changes."""
+def names_of(source: Source) -> HostArray:
+    """The class names that --names asks for."""
+    if source.class_names is None:
+        raise UqError(
+            f"{source.name}: --names writes class names, but this has none. "
+            "Give them with --class-names."
+        )
+    return source.class_names
 
-    def __init__(self, scoring: ScoringPass, plan: Plan, *, signed: bool) -> None:
+
+def with_names(columns: Chunk, class_names: HostArray) -> Chunk:
+    """Predictions and labels as names. Padding, and a missing label, become empty text."""
+    names = np.append(class_names, ["(no answer)", ""])  # Found by NO_ANSWER and by PADDING.
+    named = {}
+    if "prediction" in columns:
+        named["prediction"] = names[to_host(columns["prediction"])]
+    if "label" in columns:
+        named["label"] = names[np.maximum(columns["label"], PADDING)]
+    return columns | named
+
+
+class ScoreRows:
+    """`header` gives the shape of the rows, which reducing or keeping only some changes."""
+
+    def __init__(self, scoring: ScoringPass, plan: Plan, *, signed: bool, names: bool) -> None:
         self.scoring, self._plan, self._signed = scoring, plan, signed
         self.header = scoring.header
         if scoring.reduce:
             self.header = dataclasses.replace(self.header, inner=())
+        self._names = names_of(scoring.source) if names else None
         self._top: Chunk | None = None
+        self._drawn: HostArray | None = None
 
     @property
     def signature(self) -> Signature:
@@ -53,16 +100,31 @@ class ScoreRows:
         rows = len(self._top[by])
         self.header = dataclasses.replace(self.header, samples=rows, groups=1, inner=())
 
+    def keep_random(self, size: int, seed: int) -> None:
+        """So many samples, each as likely as any other, in the order of the file."""
+        samples = self.header.samples
+        self._drawn = np.sort(
+            np.random.default_rng(seed).choice(samples, min(size, samples), False)
+        )
+        self.header = dataclasses.replace(self.header, samples=len(self._drawn))
+
     def chunks(self) -> Iterator[Chunk]:
         if self._top is not None:
             yield self._top
             return
         source, shape = self.scoring.source, (-1, *self.header.inner_shape)
+        reduced = bool(self.scoring.reduce)
         for block, scored in self.scoring.run(self._plan, signed=self._signed):
-            columns = leading_columns(source, block, scored.prediction, bool(self.scoring.reduce))
+            columns = leading_columns(source, block, scored.prediction, reduced, scored.scores)
             if source.header.grouped:
                 columns = {"group": np.full_like(columns["index"], block.group)} | columns
-            yield columns | {name: values.reshape(shape) for name, values in scored.scores.items()}
+            columns |= {name: values.reshape(shape) for name, values in scored.scores.items()}
+            if self._drawn is not None:
+                wanted = np.flatnonzero(np.isin(columns["index"], self._drawn))
+                if not len(wanted):
+                    continue
+                columns = {name: values[wanted] for name, values in columns.items()}
+            yield columns if self._names is None else with_names(columns, self._names)
 
 
 class TopRows:

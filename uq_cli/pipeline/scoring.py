@@ -3,9 +3,8 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from functools import partial
 
 import numpy as np
 
@@ -16,7 +15,8 @@ from uq_cli.engine.run import run
 from uq_cli.measures.compute import ChunkScores, Job, reduce
 from uq_cli.measures.registry import Measure
 from uq_cli.options import Options
-from uq_cli.spec import Signature, UqError, warn
+from uq_cli.spec import ANSWERS, NO_ANSWER, PADDING, Signature, UqError
+from uq_cli.store.column import PIECE
 from uq_cli.store.source import Block, Source
 from uq_cli.text import count, listed
 
@@ -50,7 +50,7 @@ class ScoringPass:
             if isinstance(c, Measure) or c in source.own_scores
         }
         temperature, self.reduce = options.measure.temperature, options.measure.reduce
-        if self.header.is_dirichlet and temperature != 1:
+        if temperature != 1 and (self.header.is_dirichlet or self.header.kind == ANSWERS):
             raise UqError(
                 f"{source.name}: --temperature scales logits, but this holds {self.header.kind}. "
                 "Leave it out."
@@ -82,16 +82,21 @@ class ScoringPass:
     def run(
         self, plan: Plan, *, signed: bool = False, outcome: bool = False, group: int | None = None
     ) -> Iterator[tuple[Block, ChunkScores]]:
-        """Each block and its scores, in the order of `columns`. Warnings come at the end.
+        """Each block and its scores, in the order of `columns`. Notes come at the end.
 
         `signed` hashes the values for the signature, `outcome` adds the losses against the labels,
-        and `group` scores that group alone. Padding has the prediction -1 and NaN scores. With
-        `reduce` there is one score per sample.
+        and `group` scores that group alone. Padding has the prediction -1, and a failed reply -2;
+        their scores are NaN. With `reduce` there is one score per sample.
         """
         source, header = self.source, self.header
         not_finite = _NotFinite()
-        runs = partial(run, group=group) if plan.scheduler is None else run_on_cluster
-        with closing(runs(self.job, plan, source, outcome=outcome, signed=signed)) as results:
+        if header.kind == ANSWERS:
+            results = _answers(source, outcome)
+        elif plan.scheduler is None:
+            results = run(self.job, plan, source, outcome=outcome, signed=signed, group=group)
+        else:
+            results = run_on_cluster(self.job, plan, source, outcome=outcome, signed=signed)
+        with closing(results):
             for block, scored in results:
                 if scored.fingerprints is not None:
                     self._hash.update(scored.fingerprints.data)
@@ -116,22 +121,40 @@ class ScoringPass:
             else:
                 sense = f"They are NaN: {'; '.join(sorted(set(map(self.why_undefined, names))))}"
             rows = count(not_finite.rows[what], "row")
-            warn(f"{source.name}: {what} scores in {rows} ({which}). {sense}.")
+            self.monitor.note(f"{source.name}: {what} scores in {rows} ({which}). {sense}.")
 
     def _finish(self, block: Block, scored: ChunkScores, not_finite: "_NotFinite") -> ChunkScores:
-        prediction, kept = scored.prediction, self.kept(block)
+        prediction, losses = scored.prediction, scored.outcome
         xp, device = namespace(prediction), prediction.device
         scores = {name: xp.asarray(c, device=device) for name, c in scored.scores.items()}
+        kept, failed = self.kept(block), getattr(self.source, "failed", None)
         keep = xp.asarray(np.ones(len(prediction), bool) if kept is None else kept, device=device)
-        not_finite.add(scores, keep)
         if kept is not None:
-            prediction = xp.where(keep, prediction, -1)
+            prediction = xp.where(keep, prediction, PADDING)
+        if failed is not None:
+            answered = xp.asarray(~failed[block.rows], device=device)
+            prediction, keep = xp.where(answered, prediction, NO_ANSWER), keep & answered
+            losses = {name: xp.where(answered, c, math.nan) for name, c in losses.items()}
+        not_finite.add(scores, keep)
+        if kept is not None or failed is not None:
             scores = {name: xp.where(keep, c, math.nan) for name, c in scores.items()}
         if how := self.reduce:
             keep = keep.reshape(-1, self.header.rows_per_sample)
             with np.errstate(all="ignore"):
                 scores = {n: reduce(how, c.reshape(keep.shape), keep) for n, c in scores.items()}
-        return ChunkScores(prediction, scores, scored.outcome)
+        return ChunkScores(prediction, scores, losses)
+
+
+def _answers(source: Source, outcome: bool) -> Generator[tuple[Block, ChunkScores]]:
+    """Answers have no outputs to compute from: all that they have was read with them."""
+    for block in source.blocks(PIECE):
+        rows, losses = block.rows, {}
+        prediction = np.zeros(rows.stop - rows.start, np.int64)
+        if source.prediction is not None:
+            prediction = source.prediction[rows]
+        if outcome and source.confidence is not None:
+            losses["confidence"] = source.confidence[rows]
+        yield block, ChunkScores(prediction, {}, losses)
 
 
 class _NotFinite:

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import Header
+from uq_cli.spec import PADDING, Header
 from uq_cli.text import csv_quoted, csv_text, json_number, printable
 
 Chunk = dict[str, HostArray]
@@ -30,9 +30,10 @@ def flatten(columns: Chunk, header: Header) -> Chunk:
                 letter: place.ravel()
                 for letter, place in zip(dict(header.inner), places, strict=True)
             }
-    if "prediction" in flat and not (kept := flat["prediction"] >= 0).all():
-        return {name: values[kept] for name, values in flat.items()}
-    return flat
+    if not header.inner or "prediction" not in flat:
+        return flat
+    kept = flat["prediction"] != (PADDING if flat["prediction"].dtype.kind == "i" else "")
+    return flat if kept.all() else {name: values[kept] for name, values in flat.items()}
 
 
 def write_csv(

@@ -67,9 +67,13 @@ def _write_npz(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, column in spool.columns.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                fields = {"descr": column.dtype.str, "shape": column.shape, "fortran_order": False}
+                fields = {
+                    "descr": column.fixed_dtype.str,
+                    "shape": column.shape,
+                    "fortran_order": False,
+                }
                 np.lib.format.write_array_header_1_0(member, fields)
-                member.writelines(piece.tobytes() for piece in column.pieces())
+                member.writelines(piece.tobytes() for piece in column.fixed_pieces())
         for name, value in _settings(table).items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, value)
@@ -82,7 +86,10 @@ def _write_parquet(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
     with ExitStack() as stack:
         file, writer = stack.enter_context(path.open("wb")), None
         for chunk in chunks:
-            rows = pyarrow.table(flatten(chunk, table.header))
+            flat = flatten(chunk, table.header).items()
+            rows = pyarrow.table(
+                {n: c.astype(object) if c.dtype.kind == "T" else c for n, c in flat}
+            )
             writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(file, rows.schema))
             writer.write_table(rows)
         assert writer is not None
