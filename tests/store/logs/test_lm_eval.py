@@ -86,6 +86,7 @@ def test_without_the_right_choice_the_logs_accuracy_judges(read, row):
     assert log.value("confidence") == pytest.approx([1 / (1 + math.exp(-1))])
     assert log.value("scores/entropy") == pytest.approx([entropy(softmax([1, 2]))])
     assert log.array("logits") is log.array("labels") is None
+    assert read([row], labels="doc.answer").value("logits").tolist() == [[-2, -1]]
 
 
 def test_a_log_that_disagrees_with_itself_is_refused(read):
@@ -129,6 +130,15 @@ def test_the_first_filter_gives_the_rows_and_the_others_are_fields(read):
     assert log.value("correct").tolist() == [1, 0, 0]
     assert "--correct flexible.exact_match" in log.notes[0]
     assert read(rows, correct="flexible.exact_match").value("correct").tolist() == [1, 1, 0]
+
+
+def test_unnamed_filters_are_told_from_joined_tasks_by_their_documents(read):
+    rows = [
+        generation(0, ["x"], "x", "x", doc=doc, exact_match=n % 2) for n, doc in enumerate("aa")
+    ]
+    assert read(rows, correct="filter2.exact_match").value("correct").tolist() == [1]
+    rows[1]["doc"] = "b"
+    assert read(rows, ids="doc").value("ids").tolist() == ["a", "b"]
 
 
 def test_repeats_are_samples(read):

@@ -53,6 +53,12 @@ def test_errors_are_counted_even_on_the_first_line(read, chat, error):
     assert "2 of 3 requests failed (error: 1, no answer: 1), the first on line 1" in log.notes[0]
 
 
+def test_an_error_with_no_id_cannot_be_joined_to_its_label(read, chat):
+    with pytest.warns(UqWarning, match="line 2 has no id.*custom_id"):
+        read([chat("yes", id="a"), {"error": "busy"}], class_names="yes,no", labels="y.csv")
+    assert read([chat("yes")], class_names="yes,no", labels="y.csv").array("ids") is None
+
+
 def test_the_completions_of_llama_cpp_have_the_tokens_of_a_chat(read, choice):
     logprobs = choice({"no": 0.8, "yes": 0.2})["logprobs"]
     log = read([{"choices": [{"text": "no", "logprobs": logprobs}]}], class_names="yes,no")
@@ -244,7 +250,7 @@ def test_each_refusal_names_the_line_and_what_to_change(read, chat, votes):
         (chat("yes"), {"answer_field": "a"}, "line 2 gives no answer.*Check --answer-after"),
         (chat("yes"), {"labels": "y.csv"}, "holds a reply as text.*--class-names"),
         (chat("yes"), {"class_names": "yes,YES"}, "differ only in case"),
-        (chat("yes"), {"ids": "nope"}, "unknown field 'nope'"),
+        (chat("yes"), {"ids": "nope"}, "no field 'nope'"),
         (chat({"yes": 20, "no": 3}), classes, "line 2 .*sum to 23.*not logits"),
         ({"choices": [{"delta": {}}]}, {}, 'line 2 .*"stream": false'),
         (lists(None), {}, 'line 2 repeats its prompt.*"echo"'),

@@ -1,5 +1,6 @@
 """The sample logs of lm-evaluation-harness (`--log_samples`): which kind of task, which filter."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,7 @@ class _Generation(msgspec.Struct, gc=False):
     doc_id: int
     resps: list[list[str]]
     filtered_resps: list[Any]
+    doc: msgspec.Raw = msgspec.Raw()
     filter: str | None = None
 
 
@@ -38,7 +40,13 @@ def read(log: Log, options: ReadOptions) -> None:
     is_scored = bool(results) and _is_likelihood(results[0])
     if is_scored and len(results) > 1:
         read_choices(log, _first_filter(log, Question), options)
-        return
+    else:
+        _read_answers(log, first, is_scored, options)
+    if options.ids:
+        log.arrays["ids"] = log.named_field(options.ids)
+
+
+def _read_answers(log: Log, first: dict[str, Any], is_scored: bool, options: ReadOptions) -> None:
     metric = next((name for name in _METRICS if first.get(name) in (0, 1)), None)
     if not (metric or options.correct or options.class_names):
         raise log.records.error(
@@ -84,9 +92,14 @@ def _replies(sample: _Generation) -> list[Reply]:
 
 def _first_filter(log: Log, shape: Any) -> Iterator[tuple[Lines, list[Any]]]:
     """The samples of the first filter, whose ids go into the log. Each filter repeats them all."""
-    filters: dict[str | None, int] = {}
+    filters: dict[str, int] = {}
     numbers, all_ids = [], []
+    seen: Counter[int] = Counter()
     for lines, samples in log.records.batches(shape):
+        for sample in samples:
+            if sample.filter is None:  # Earlier versions do not name it.
+                seen[key := hash((sample.doc_id, bytes(sample.doc)))] += 1
+                sample.filter = f"filter{seen[key]}"
         found = [filters.setdefault(sample.filter, len(filters)) for sample in samples]
         numbers.append(np.array(found, np.int32))
         all_ids.append(np.array([sample.doc_id for sample in samples]))
@@ -101,7 +114,7 @@ def _first_filter(log: Log, shape: Any) -> Iterator[tuple[Lines, list[Any]]]:
         log.rows = np.flatnonzero(which == 0)
         for name, number in filters.items():
             if np.array_equal(ids[which == number], first_ids):
-                log.other_rows[str(name)] = np.flatnonzero(which == number)
+                log.other_rows[name] = np.flatnonzero(which == number)
         first, *others = filters
         log.notes.append(
             f"{log.name}: it repeats each sample per filter, and the rows are those of '{first}'. "

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from uq_cli.backend import HostArray
+from uq_cli.spec import UqError
 from uq_cli.store.column import Column
 from uq_cli.store.formats.container import Container, InMemory, Stored, as_text
 from uq_cli.store.formats.logs.records import Records
@@ -48,9 +49,15 @@ class Log(Container):
     def array(self, key: str) -> Stored | None:
         if key in self.arrays:
             return self.arrays[key]
-        if key not in self._fields and (column := self.read_field(key)) is not None:
+        if key not in self._fields and (column := self._read_field(key)) is not None:
             self._fields[key] = column
         return self._fields.get(key)
+
+    def named_field(self, path: str) -> Column:
+        """A field that the user named, read for the present `rows`."""
+        if (column := self._read_field(path)) is None:
+            raise UqError(f"{self.name}: it has no field '{path}'; {self.contents()}. Name one.")
+        return column
 
     def row_name(self, row: int) -> str:
         return f"line {self.line_of(row):,}"
@@ -78,7 +85,7 @@ class Log(Container):
             advice = "Give --labels a file with one label per input, in the same order."
         return f"{self.name}: {self.row_name(0)} has no label, nor has any other. {advice}"
 
-    def read_field(self, path: str) -> Column | None:
+    def _read_field(self, path: str) -> Column | None:
         """One value per row, or None if no record of the first batch has the field."""
         rows = self.rows
         for name, others in self.other_rows.items():

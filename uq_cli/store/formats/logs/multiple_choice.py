@@ -27,6 +27,7 @@ class _Request(msgspec.Struct, gc=False):
 class Question(msgspec.Struct, gc=False):
     doc_id: int
     filtered_resps: list[_Likelihood]
+    doc: msgspec.Raw = msgspec.Raw()
     target: Any = None
     # Prompts and choices: by name, or in earlier versions as pairs, or in the first as one pair.
     arguments: dict[str, _Request] | list[Any] = []
@@ -88,6 +89,8 @@ def read_choices(
     rows = _padded(values, np.concatenate(sizes))
     if labels and not options.correct:
         _write_logits(log, rows, np.concatenate(next(iter(labels.values()))), shared or [], options)
+    elif options.labels is not None and not (options.correct or max(faults).metric):
+        log.arrays["logits"] = Column(log.scratch, rows)
     else:
         correct = np.concatenate(marks)
         if not options.correct:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from uq_cli.options import ReadOptions
-from uq_cli.spec import unknown
+from uq_cli.spec import warn
 from uq_cli.store.column import Column
 from uq_cli.store.formats.logs.log import Log
 from uq_cli.store.formats.logs.replies import Batch, Replies
@@ -96,23 +96,30 @@ def is_error(record: Any) -> bool:
 
 def read(log: Log, options: ReadOptions) -> None:
     log.is_unordered = _is_batch(next(log.records.first()))
-    is_judged = options.class_names or options.correct or options.prediction
-    if not is_judged and options.labels is not None and str(options.labels) != "none":
+    has_labels = options.labels is not None and str(options.labels) != "none"
+    if has_labels and not (options.class_names or options.correct or options.prediction):
         raise log.records.error(
             log.line_of(0),
             "holds a reply as text, which labels cannot judge. Name the classes that the prompt "
             "offers, as in --class-names yes,no. For free text, give --correct instead.",
         )
     ids = Column(log.scratch)
-    replies = Replies(log, _batches(log, ids, options), options)
-    if (chosen := log.read_field(options.ids) if options.ids else ids) is None:
-        raise unknown("field", str(options.ids), log.names())
-    replies.merge(chosen)
+    unnamed: list[int] = []
+    replies = Replies(log, _batches(log, ids, unnamed, options), options)
+    if options.ids:
+        replies.merge(log.named_field(options.ids))
+    elif len(unnamed) < len(ids):
+        replies.merge(ids)
+        if unnamed and has_labels and str(options.labels) not in log.names():
+            warn(
+                f"{log.name}: line {unnamed[0]:,} has no id, so labels that are joined on ids miss "
+                "it, and the accuracy leaves it out. Save a custom_id in every record."
+            )
     replies.write(needs_scores=not (options.confidence or options.uncertainty))
 
 
-def _batches(log: Log, ids: Column, options: ReadOptions) -> Iterator[Batch]:
-    """Each record's replies. Its id goes into `ids`; one with no id is named by its line."""
+def _batches(log: Log, ids: Column, unnamed: list[int], options: ReadOptions) -> Iterator[Batch]:
+    """Each record's replies. Its id goes into `ids`; without one, its line goes into `unnamed`."""
     for lines, records in log.records.batches(_Record):
         found, names = [], []
         for line, record in zip(lines, records, strict=True):
@@ -123,7 +130,10 @@ def _batches(log: Log, ids: Column, options: ReadOptions) -> Iterator[Batch]:
             name = record.id if record.custom_id is None else record.custom_id
             if name is None and isinstance(record.response, _Record):
                 name = record.response.id
-            names.append(f"line {line}" if name is None else name)
+            if name is None:
+                unnamed.append(line)
+                name = f"line {line}"
+            names.append(name)
         ids.add(np.array(names))
         yield lines, found
 
