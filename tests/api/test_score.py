@@ -12,6 +12,7 @@ from uq_cli.engine import plan
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
+@pytest.mark.filterwarnings("ignore:the scores have no gradient")
 def test_a_tensor_gives_tensors(rng, dtype):
     logits = torch.tensor(rng.normal(0, 3, (3, 10, 4)), dtype=dtype, requires_grad=True)
     expected = entropy(logits.detach().double().softmax(-1).mean(0), axis=-1)

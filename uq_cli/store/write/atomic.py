@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from uq_cli.spec import UqError
-from uq_cli.store.locate import STDIN, is_zarr
+from uq_cli.store.locate import STDIN
 
 
 def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[Path]) -> None:
@@ -34,7 +34,7 @@ def _is_read_through(path: Path, source: Path) -> bool:
     if str(source) == STDIN:
         with suppress(OSError, ValueError, AttributeError):  # It may be closed, or not a file.
             return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
-    if is_zarr(source):
+    if source.is_dir():
         return path.resolve().is_relative_to(source.resolve())
     files = {source}
     with suppress(OSError):
