@@ -44,7 +44,7 @@ def test_forms(form, opened):
 
 
 @pytest.mark.parametrize(
-    "text", ["logit\n-1,25\n0,5\n2\n", "logit\n-1,25\n0,5\n2,0\n", "-1,25\n0,5\n2\n"]
+    "text", ["logit\n-1,25\n0,5\n2\n", "logit\n-1,25\n0,5\n2,0\n", "-1,25\n \n0,5\n2\n"]
 )
 def test_one_column_of_decimal_commas(text, opened):
     table = opened(text=text)
@@ -136,6 +136,7 @@ def test_a_word_matters_only_if_its_column_is_used(text, phrase, opened):
         (PLAIN + '0.5,"1', "line 5 cannot be read"),
         ("1.5 2.5 3.5\n1.5  2.5\n1.5 2.5 3.5\n", "line 2 has 2 cells"),
         ("logit,label\n-1,25,0\n0,5,1\n", "decimal comma"),
+        ('# run 1\n{"a": 0.5, "b": 0.5}\n', "line 2 is JSON"),
         ("a,b\nlogit,logit\n0.5,0.5\n", "line 2 has no numbers"),
     ],
 )

@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from uq_cli.store.formats.container import reading
-from uq_cli.store.formats.tables.typed import BATCH_VALUES, PANDAS_INDEX, Typed
+from uq_cli.store.formats.tables.typed import BATCH_VALUES, MOST_ROWS, PANDAS_INDEX, Typed
 from uq_cli.store.scratch import Scratch
 
 _PAGES = 3 << 20  # Bytes that one Parquet column holds while it is read: a page and a dictionary.
-_MOST_ROWS = 1 << 14  # In a batch. Repeated text is far larger than the file shows.
 _READING = 48 << 20  # Bytes for all the columns that are read together.
 
 
@@ -50,7 +49,7 @@ class Parquet(Typed):
     def _batches(self, titles: list[str], rows: int | None = None) -> Iterator[pa.RecordBatch]:
         paths = [".".join(self._paths[title]) for title in titles]
         size = len(titles) if titles[1:] else self._size(paths[0])
-        step = min(max(1, BATCH_VALUES // size), rows or _MOST_ROWS)
+        step = min(max(1, BATCH_VALUES // size), rows or MOST_ROWS)
         yield from self._opened().iter_batches(step, columns=paths, use_threads=False)
 
     def _size(self, path: str) -> int:

@@ -125,7 +125,8 @@ def _irregular(
     try:
         for last, row in dialect.rows(itertools.chain(lines, further), above):
             is_empty = not "".join(row).strip()
-            if len(row) >= width and not "".join(row[width:]).strip():
+            fits = len(row) >= width and not "".join(row[width:]).strip()
+            if fits and not lines[done - above].isspace():
                 numbers.append(done + 1)
                 cells += row[:width]
             elif not is_empty:

@@ -47,6 +47,11 @@ class Dialect:
 def sniff(stream: TextIO, name: str) -> Dialect:
     """From the first lines of `stream`."""
     above, lines = _opening(stream, name)
+    for line, text in enumerate(lines[:2], len(above) + 1):
+        if line > 1 and text.startswith('{"'):
+            raise UqError(
+                f"{name}: line {line} is JSON, but line 1 is not. Delete what is above it."
+            )
     stated = next((line[4] for line in above if line.startswith("sep=")), None)
     dialect = Dialect(stated or _delimiter(lines))
     rows = _sample(dialect, lines, len(above))

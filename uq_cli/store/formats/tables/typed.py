@@ -25,6 +25,7 @@ from uq_cli.store.layout import names
 from uq_cli.store.scratch import Scratch
 
 BATCH_VALUES = 1 << 19  # Decoded at a time.
+MOST_ROWS = 1 << 14  # In a batch. Repeated text is far larger than its file shows.
 PANDAS_INDEX = "__index_level_0__"
 
 
@@ -77,8 +78,10 @@ class Typed(Table):
         with self.reading():
             for batch in self._batches(titles, rows):
                 arrays = [_leaf(batch, self._paths[title]) for title in titles]
-                size = len(titles) if titles[1:] else 1 + arrays[0].nbytes // (4 * len(batch) + 1)
-                step = max(64 if titles[1:] else 1, BATCH_VALUES // size)
+                step = max(64, BATCH_VALUES // len(titles))
+                if self._holds[titles[0]][0]:  # A list column is always read alone.
+                    step = 1 + 4 * BATCH_VALUES * len(batch) // (arrays[0].nbytes + 1)
+                step = min(step, MOST_ROWS)
                 for start in range(0, min(left, len(batch)), step):
                     yield [array.slice(start, min(step, left - start)) for array in arrays]
                 if (left := left - len(batch)) <= 0:
