@@ -1,0 +1,58 @@
+"""Any measure as a function of a tensor, with its gradient."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from uq_cli.backend import Backend
+from uq_cli.measures.compute import Job
+from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
+from uq_cli.nn.gamma import DifferentiableGamma
+from uq_cli.options import Options, choose
+from uq_cli.spec import KINDS, Header, UqError
+from uq_cli.store.verify.checks import check_prior
+
+_NAME = "uq_cli.nn.measure"
+_KINDS = [name for name, kind in KINDS.items() if len(kind.arrays) == 1]
+
+
+def measure(
+    logits: Tensor,
+    name: str,
+    *,
+    kind: str = "logits",
+    prior: float | Sequence[float] = 1,
+    temperature: float = 1,
+) -> Tensor:
+    """One score per sample, from the formulas of `uq_cli.score`, with the gradient kept.
+
+    `logits` is (samples, classes) or (members, samples, classes). With `kind` it can hold probs,
+    log_probs, evidence or alpha. The work is done in float64, and the result has the input's type.
+
+    >>> loss = cross_entropy(logits, labels) - 0.1 * measure(logits, "entropy").mean()
+    """
+    kind = choose("kind", kind, _KINDS)
+    is_dirichlet = KINDS[kind].is_dirichlet
+    if not isinstance(logits, Tensor) or not logits.is_floating_point():
+        raise UqError(f"{_NAME} takes a tensor of floats. For other arrays, use uq_cli.score.")
+    if logits.ndim not in ((2,) if is_dirichlet else (2, 3)) or 0 in logits.shape:
+        members = "" if is_dirichlet else " or (members, samples, classes)"
+        raise UqError(
+            f"{_NAME}: the shape is {tuple(logits.shape)}. Give (samples, classes){members}."
+        )
+    if is_dirichlet and temperature != 1:
+        raise UqError(f"{_NAME}: a temperature has no meaning for {kind}. Leave it out.")
+    temperature = Options.of({"temperature": temperature}).measure.temperature
+
+    values = logits[:, None] if logits.ndim == 2 else logits.transpose(0, 1)
+    samples, size, classes = values.shape
+    priors = check_prior(_NAME, prior, classes) if is_dirichlet else ()
+    header = Header(kind, samples, classes, size, prior=priors)
+    columns = Selection(None, None, name, SCORE_DEFAULTS).columns(_NAME, header, ())
+    if len(columns) != 1:
+        raise UqError(f"{_NAME}: '{name}' is {len(columns)} measures. Ask for one per call.")
+    job = Job(header, {n: m for n, m in columns.items() if not isinstance(m, str)}, temperature)
+    with DifferentiableGamma():
+        (scores,) = job.formulas(Backend(str(values.device)), values, None).scores.values()
+    return torch.as_tensor(scores).to(logits.dtype)
