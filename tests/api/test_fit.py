@@ -24,6 +24,8 @@ from uq_cli.train.network import Network
 
 ROOT = Path(__file__).parents[2]
 QUICK = {"epochs": 2, "device": "cpu", "threads": 1, "ood": []}
+# Two epochs can be too few to gather evidence.
+pytestmark = pytest.mark.filterwarnings("ignore:.*the evidence has collapsed")
 
 
 def stored(path, key="logits"):

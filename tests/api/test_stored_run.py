@@ -46,3 +46,13 @@ def test_its_checkpoint_resumes_to_the_same_end(uq, run):
     assert curves[0][:3] == curves[1][:3]
     # Another processor rounds otherwise, and Adam magnifies that where a gradient is near zero.
     assert_allclose(evidence(run / "digits.h5"), evidence(STORED / "digits.h5"), rtol=0.05)
+
+
+def test_natpn_with_its_first_flow_predicts_and_resumes(uq):
+    """Its record names no flow, as there was only the radial one."""
+    original = STORED.with_name("run-1-natpn")
+    run = shutil.copytree(original, Path("run"))
+    uq("predict", run, "--data", "digits", "--out", "again.h5")
+    uq("train", "edl", "--resume", "--out", run)
+    for path in ("again.h5", run / "digits.h5"):
+        assert_allclose(evidence(path), evidence(original / "digits.h5"), rtol=1e-3)

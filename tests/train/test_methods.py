@@ -8,9 +8,11 @@ from pytest import approx  # noqa: PT013
 from torch.distributions import Dirichlet, kl_divergence
 from torch.nn.functional import softplus
 
+from uq_cli import nn
 from uq_cli.train.choose import choose_objective
-from uq_cli.train.methods import METHODS, evidence, natpn
+from uq_cli.train.methods import METHODS, flows, natpn
 from uq_cli.train.options import TrainOptions
+from uq_cli.train.own_code import OwnCode
 
 
 def double(values):
@@ -22,7 +24,7 @@ Z, LABELS = double([[2, -1, 0.5], [-0.5, 0.25, 1.5]]), torch.tensor([0, 1])
 
 def method(name, features=2, **options):
     return METHODS[name](
-        features, 3, choose_objective(name, "", 3, 30, TrainOptions(**options))
+        features, 3, choose_objective(name, "", 3, 30, TrainOptions(**options), OwnCode())
     ).double()
 
 
@@ -32,12 +34,12 @@ def close(found, *expected, tolerance=1e-11):
 
 def test_terms():
     alpha = softplus(Z) + 1
-    error = evidence.error_of_mean(alpha, LABELS).sum(1)
+    error = nn.re_edl_loss(softplus(Z), LABELS, prior=1)
     assert close(error, 0.399297688122, 0.747012171601)
     assert close(
-        evidence.expected_error(alpha, LABELS).sum(1) - error, 0.084392800581, 0.092050677978
+        nn.expected_squared_error(alpha, LABELS).sum(1) - error, 0.084392800581, 0.092050677978
     )
-    assert close(evidence.kl(alpha, double([1, 1, 1])), 0.465361372283, 0.337563585320)
+    assert close(nn.dirichlet_kl(alpha, 1), 0.465361372283, 0.337563585320)
 
 
 @pytest.mark.parametrize(
@@ -75,11 +77,29 @@ def test_f_edl():
 def test_natpn():
     outputs = {"evidence": natpn.evidence(Z, double([-1, -3]), 2)}
     assert close(method("natpn").loss(outputs, LABELS, 1), 0.543034135346, 1.530849773399)
-    flow = natpn.RadialFlow(2, 1).double()
+    flow = flows.RadialFlow(2, 1).double()
     flow.load_state_dict(
         {"centres": double([[0.5, -0.5]]), "widths": double([0]), "pushes": double([1])}
     )
     assert close(flow(double([[1, 2]])), -5.293478177373)
+
+
+def test_the_autoregressive_flow_is_a_density():
+    torch.manual_seed(0)
+    flow, axis = (
+        flows.MaskedAutoregressiveFlow(2, 3).double(),
+        torch.linspace(-30, 30, 401).double(),
+    )
+    with torch.no_grad():
+        density = flow(torch.cartesian_prod(axis, axis)).exp()
+    assert float(density.sum()) * 0.15**2 == approx(1, abs=1e-3)
+
+
+def test_each_coordinate_of_a_flow_layer_sees_only_those_before_it():
+    torch.manual_seed(0)
+    (layer,) = flows.MaskedAutoregressiveFlow(5, 1).layers
+    for slopes in torch.autograd.functional.jacobian(layer, torch.randn(1, 5)):
+        assert torch.equal(slopes.squeeze() != 0, torch.ones(5, 5).tril(-1).bool())
 
 
 def test_the_gradient_passes_natpns_clamp():
@@ -102,7 +122,6 @@ def test_ensemble_losses():
 
 @pytest.mark.parametrize("size", [0.03, 1e6, 1e8])
 def test_the_kl_of_float32_evidence_keeps_its_digits(size):
-    model = method("vi-edl", beta=1)
-    alpha = model.alpha({"evidence": torch.tensor([[size, 0, 0]])})
+    alpha = method("vi-edl").alpha({"evidence": torch.tensor([[size, 0, 0]])})
     expected = kl_divergence(Dirichlet(double([[1 + size, 1, 1]])), Dirichlet(double([[1, 1, 1]])))
-    assert model.penalty(alpha, 20).item() == approx(expected.item(), rel=1e-6)
+    assert nn.dirichlet_kl(alpha, 1).item() == approx(expected.item(), rel=1e-6)

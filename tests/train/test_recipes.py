@@ -8,16 +8,17 @@ import torch
 from pytest import approx  # noqa: PT013
 
 from uq_cli.train.augment import augment
-from uq_cli.train.backbones import make_backbone
+from uq_cli.train.backbones import cnn, resnet18
 from uq_cli.train.choose import choose_objective, choose_recipe
 from uq_cli.train.loop import learning_rate
 from uq_cli.train.options import TrainOptions
+from uq_cli.train.own_code import OwnCode
 
 CIFAR = (3, 32, 32)
 
 
 def test_resnet18_has_the_usual_size():
-    backbone = make_backbone("resnet18", CIFAR)
+    backbone = resnet18(CIFAR)
     # The CIFAR ResNet-18 has 11,173,962 parameters with its head of 10 classes.
     assert sum(p.numel() for p in backbone.parameters()) == 11_173_962 - (512 * 10 + 10)
     assert backbone[:-2](torch.zeros(2, *CIFAR)).shape == (2, 512, 4, 4)
@@ -25,7 +26,7 @@ def test_resnet18_has_the_usual_size():
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 28, 28), (3, 17, 90)])
 def test_the_cnn_takes_any_size(shape):
-    assert make_backbone("cnn", shape)(torch.zeros(2, *shape)).shape == (2, 128)
+    assert cnn(shape)(torch.zeros(2, *shape)).shape == (2, 128)
 
 
 def test_crop_and_flip_give_every_window_of_the_padded_image(rng):
@@ -79,5 +80,5 @@ def test_the_papers_recipes():
     ],
 )
 def test_default_beta_and_warmup(family, classes, epochs, expected):
-    objective = choose_objective("vi-edl", family, classes, epochs, TrainOptions())
+    objective = choose_objective("vi-edl", family, classes, epochs, TrainOptions(), OwnCode())
     assert (objective.beta, objective.warmup) == expected

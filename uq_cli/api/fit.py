@@ -8,10 +8,12 @@ from pathlib import Path
 from uq_cli.options import PathLike, takes
 from uq_cli.pipeline.training import DEVICE, CallOptions, output_sets, parse_data, torch_session
 from uq_cli.spec import UqError, warn
+from uq_cli.text import listed
 from uq_cli.train.bound import write_diagnostics
 from uq_cli.train.choose import choose_data, choose_method, choose_settings
+from uq_cli.train.collapse import warn_if_collapsed
 from uq_cli.train.data.prepare import Loader
-from uq_cli.train.export import export
+from uq_cli.train.export import Exporter
 from uq_cli.train.folder import check_pretrained, choose_folder, new_folder
 from uq_cli.train.network import Network
 from uq_cli.train.options import TRAINING, TrainOptions
@@ -27,11 +29,13 @@ class Run:
     id: str
     val: str | None
     ood: tuple[str, ...]
+    reference: str | None = None  # The training rows, if their features were kept.
 
     @property
     def eval_command(self) -> str:
         oods = [word for name in self.ood for word in ("--ood", name)]
-        return shlex.join(["uq", "eval", "--dir", str(self.path), "--id", self.id, *oods])
+        words = ["uq", "eval", "--dir", str(self.path), "--id", self.id, *oods]
+        return shlex.join([*words, "--reference", self.reference] if self.reference else words)
 
 
 @takes(TRAINING | DEVICE, build=CallOptions.of)
@@ -49,47 +53,59 @@ def fit(
 
     `out` is the run's folder: `resume` continues the run there, and `overwrite` replaces it.
     `member` trains one member only. Data sets are looked for in `data_dir` before any download.
+    `data` can also be arrays, as `(x, y)` or a dict like a file's, and `ood` arrays or a dict of
+    them by title. `model`, `method` and `loss` can be the objects themselves.
 
     >>> run = uq_cli.fit("edl", beta=0.5)
     >>> uq_cli.evaluate(run.id, run.ood, dir=run.path)
     """
-    monitor, given = options.monitor, options.training
+    monitor, given, code = options.monitor, options.training, options.code
     folder = choose_folder(out, resume=resume, overwrite=overwrite, member=member)
     if folder and resume:
         given = folder.resumed_options(kind, given)
     chosen = TrainOptions(**given)
-    method = choose_method(kind, chosen, given)
+    method = choose_method(kind, chosen, given, code)
     members = chosen.members if method == ENSEMBLE else 1
     if member is not None and not 0 <= member < members:
         raise UqError(f"--member is {member}, but the members are numbered 0 to {members - 1}.")
 
     with ExitStack() as resources:
-        loader = Loader.of(data_dir, resources, monitor)
+        loader = Loader.of(data_dir, resources, monitor, options.arrays)
         name, oods = parse_data(chosen, loader.data_dir)
         device = resources.enter_context(torch_session(options.engine, name))
         data = loader.training_data(choose_data(name, chosen))
-        settings = choose_settings(method, name, oods, data.input_spec, chosen)
-        sets, val_title, ood_titles = output_sets(name, oods, data, settings, loader)
-        Network(settings, device)  # An unsuitable model fails before a folder is made.
+        settings = choose_settings(method, name, oods, data.input_spec, chosen, code)
+        sets = output_sets(oods, data, settings, loader, chosen.keep or ())
+        network = Network(settings, device, code)  # Faulty code fails before a folder is made.
+        if code.objects:
+            network.try_out(data.train, device)
         check_pretrained(settings, folder)
 
         folder = folder or new_folder()
         inputs = [Path(each.base) for each in (name, *oods) if not each.family]
-        folder.claim(settings, given, sets, inputs, resume, overwrite, member)
+        folder.claim(settings, given, sets.by_title, inputs, resume, overwrite, member)
         to_train = range(members) if member is None else [member]
         for number in to_train:
             resources.enter_context(folder.lock(number))
-        run = TrainingRun(folder, settings, device, monitor, chosen.batch_size)
+        run = TrainingRun(folder, settings, device, monitor, chosen.batch_size, code)
         run.train(data, to_train)
 
         # Each job of an array writes the outputs of all the members that are finished by then.
         with folder.lock():
             finished = folder.finished_members(settings)
-            for title, samples in sets.items():
-                export(run, finished, folder.outputs(title), title, samples)
+            exporter = Exporter(run, finished, chosen.keep or ())
+            for title, samples in sets.by_title.items():
+                exporter.save(folder.outputs(title), title, samples)
             write_diagnostics(run, data)
             run.write_curves(finished)
-    monitor.note(f"wrote {folder.path}: {', '.join(f'{title}.h5' for title in sets)}")
+            outdated = [path.name for path in folder.outputs_with_fewer(len(finished))]
+        warn_if_collapsed(run, data.train)
+    monitor.note(f"wrote {folder.path}: {', '.join(f'{title}.h5' for title in sets.by_title)}")
     if len(finished) < members:
         warn(f"{folder.path}: its outputs hold {len(finished)} of {members} members so far.")
-    return Run(folder.path, name.title, val_title, ood_titles)
+    if outdated:
+        warn(
+            f"{folder.path}: the new members are not in {listed(outdated)}. "
+            "Run `uq predict` again, with --overwrite."
+        )
+    return Run(folder.path, name.title, sets.val, sets.ood, sets.reference)

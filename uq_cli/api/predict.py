@@ -1,53 +1,62 @@
 """`predict`: save a finished run's outputs on more data."""
 
 import dataclasses
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
+import torch
 
 from uq_cli.options import PathLike, choose, takes
-from uq_cli.pipeline.training import DEVICE, CallOptions, distinct, torch_session
-from uq_cli.spec import UqError
+from uq_cli.pipeline.training import DEVICE, CallOptions, check_keepable, distinct, torch_session
+from uq_cli.spec import KINDS, UqError
 from uq_cli.store.write.atomic import check_output, writing
 from uq_cli.text import count
-from uq_cli.text import split as split_names
+from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader
-from uq_cli.train.export import KEEPABLE, export
+from uq_cli.train.data.samples import Samples
+from uq_cli.train.export import Exporter
 from uq_cli.train.folder import Folder
-from uq_cli.train.options import PREDICTING, TrainOptions, as_list
+from uq_cli.train.methods.method import kind_of
+from uq_cli.train.options import PREDICTING, TrainOptions
+from uq_cli.train.own_code import OwnCode, is_own_code, name_of
 from uq_cli.train.run import TrainingRun
+from uq_cli.train.settings import Settings
 
 
 @takes(PREDICTING | DEVICE, build=CallOptions.of)
 def predict(
     run: PathLike,
-    data: PathLike | Sequence[PathLike],
+    data: Any = None,
     *,
     out: PathLike | None = None,
     split: str = "test",
-    keep: str | Sequence[str] | None = None,
+    mc_samples: int | None = None,
+    seed: int = 0,
     overwrite: bool = False,
-    model: str | None = None,
+    model: Any = None,
+    method: Any = None,
     data_dir: PathLike | None = None,
     options: CallOptions,
 ) -> list[Path]:
     """Save a run's outputs on each data set, as `uq predict` does. Returns the files.
 
-    They go into the run's folder, or into `out`: another folder, or for one set an `.h5` file.
-    `keep` adds the backbone's `features`, or the `inputs` before normalisation.
+    `data` is a name, a path, arrays as `x` or `(x, y)`, a list of those, or a dict of arrays by
+    title. The default is the run's own test and OOD sets. The files go into the run's folder, or
+    into `out`: another folder, or for one set an `.h5` file. `mc_samples` keeps dropout on for that
+    many passes, drawn from `seed`. A run on your own `model` or `method` needs it again.
     """
     monitor, folder = options.monitor, Folder(Path(run))
     settings, trained_with = folder.read_record()
-    batch_size = TrainOptions(**options.training).batch_size or trained_with.get("batch_size")
-    folder.check_model_is_named(settings, model)
-    if model:
-        recipe = dataclasses.replace(settings.recipe, model=model)
-        settings = msgspec.structs.replace(settings, recipe=recipe)
+    chosen = TrainOptions(**options.training, seed=seed)
+    batch_size = chosen.batch_size or trained_with.get("batch_size")
+    settings, code = _with_code(folder, settings, model, method)
     split = choose("split", split, ("test", "val", "train"))
-    kept = [choose("array to keep", key, KEEPABLE) for key in split_names(keep or ())]
+    if mc_samples is not None and mc_samples < 1:
+        raise UqError(f"--mc-samples is {mc_samples}. Give 1 or more, such as 20.")
     members = folder.finished_members(settings)
     if len(members) < settings.members:
         raise UqError(
@@ -55,8 +64,11 @@ def predict(
             "Finish it with `uq train` and --resume."
         )
     with ExitStack() as resources:
-        loader = Loader.of(data_dir, resources, monitor)
-        trained, texts = settings.data.name, as_list(data)
+        trained = settings.data.name
+        loader = Loader.of(data_dir, resources, monitor, ArraySets(trained))
+        texts = (
+            _own_sets(folder, settings) if data is None else loader.arrays.add_all(data, "arrays")
+        )
         names = [name for text in texts for name in parse_sets(text, trained, loader.data_dir)]
         suffix = "" if split == "test" else f"_{split}"
         titles = distinct(name.title + suffix for name in names)
@@ -67,15 +79,57 @@ def predict(
                 raise UqError(f"{path} exists already. Give --overwrite, or choose another --out.")
         device = resources.enter_context(torch_session(options.engine, SetName(trained)))
         sets = [loader.other_set(name, settings.data, settings.input_spec, split) for name in names]
-        if "inputs" in kept and any(samples.array is None for samples in sets):
-            raise UqError("--keep inputs: a set is over 2 GiB. Leave it out, or split the set.")
-        trained_run = TrainingRun(folder, settings, device, monitor, batch_size)
+        check_keepable(chosen.keep or (), sets)
+        trained_run = TrainingRun(folder, settings, device, monitor, batch_size, code)
+        if mc_samples and sets:
+            _check_dropout(trained_run, sets[0])
+        exporter = Exporter(trained_run, members, chosen.keep or (), mc_samples, seed)
         for path, title, samples in zip(paths, titles, sets, strict=True):
             with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
-            export(trained_run, members, path, title, samples, *kept)
+            exporter.save(path, title, samples)
             monitor.note(f"{title}: {count(samples.count, 'row')}")
     return paths
+
+
+def _with_code(
+    folder: Folder, settings: Settings, model: Any, method: Any
+) -> tuple[Settings, OwnCode]:
+    """The settings with the caller's model and method, whose names may have changed."""
+    given = {name: v for name, v in (("model", model), ("method", method)) if v is not None}
+    folder.check_code_is_named(settings, given, ("model", "method"))
+    recipe, objective = settings.recipe, settings.objective
+    if model is not None:
+        recipe = dataclasses.replace(recipe, model=name_of(model))
+    if method is not None and is_own_code(objective.method):
+        objective = dataclasses.replace(objective, method=name_of(method))
+    elif method is not None and name_of(method) != objective.method:
+        raise UqError(f"{folder.path}: the run there is {objective.method}. Leave out --method.")
+    settings = msgspec.structs.replace(settings, recipe=recipe, objective=objective)
+    return settings, OwnCode.load(given)
+
+
+def _own_sets(folder: Folder, settings: Settings) -> list[str]:
+    held_out = SetName(settings.data.name, held_out=True)
+    if folder.outputs(held_out.title).exists():
+        return [settings.data.name, str(held_out), *settings.ood]
+    return [settings.data.name, *settings.ood]
+
+
+def _check_dropout(run: TrainingRun, samples: Samples) -> None:
+    network = run.trained(0, 0)
+    with torch.no_grad():
+        outputs = network(torch.tensor(samples.read(np.arange(1)), device=run.device))
+    if KINDS[str(kind_of(outputs))].is_dirichlet:
+        raise UqError(
+            f"--mc-samples: {run.folder.path} gives a Dirichlet, which has no members. "
+            "Leave it out, or use `uq train ensemble --members 1 --dropout 0.2`."
+        )
+    if not network.dropout_layers:
+        raise UqError(
+            f"--mc-samples: {run.folder.path} has no dropout, so every pass would be the same. "
+            "Train it with --dropout."
+        )
 
 
 def _paths(out: Path, titles: list[str]) -> list[Path]:

@@ -15,16 +15,25 @@ def predict(
     context: typer.Context,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A folder that `uq train` made.")],
     data: Annotated[
-        list[str],
-        option("Data", "--data", "NAME", "A data set, file, image folder or shift. Repeatable."),
-    ],
+        list[str] | None,
+        option(
+            "Data",
+            "--data",
+            "NAME",
+            "A data set, file, image folder, shift, or held-out. Repeatable. "
+            "Default: the run's test and OOD sets.",
+        ),
+    ] = None,
     split: Annotated[
         str, option("Data", "--split", "SPLIT", "test (default), val or train.")
     ] = "test",
-    keep: Annotated[
-        list[str] | None,
-        option("Data", "--keep", "ARRAY", "Also save features (the backbone's) or inputs."),
+    mc_samples: Annotated[
+        int | None,
+        option("MC dropout", "--mc-samples", "N", "Keep dropout on, and save N passes as members."),
     ] = None,
+    seed: Annotated[
+        int, option("MC dropout", "--seed", "N", "Seed for every random draw. Default: 0.")
+    ] = 0,
     data_dir: options.DataDir = None,
     out: Annotated[
         str | None,
@@ -35,6 +44,10 @@ def predict(
         str | None,
         typer.Option("--model", metavar="MODEL", help="Needed again if it was your own code."),
     ] = None,
+    method: Annotated[
+        str | None,
+        typer.Option("--method", metavar="NAME", help="Needed again if it was your own code."),
+    ] = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Save a trained run's outputs on more data.
@@ -43,6 +56,7 @@ def predict(
 
     Example:
       uq predict runs/1 --data fog:3 --data my_images/
+      uq predict runs/1 --mc-samples 20 --out mc
     """
     import uq_cli
 

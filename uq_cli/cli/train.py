@@ -74,6 +74,7 @@ def ensemble(context: typer.Context, member: Member = None) -> None:
 
     Example:
       uq train ensemble --members 5
+      uq train ensemble --members 1 --keep features
       uq train ensemble --data my_data.npz --ood other.npz
     """
     _train("ensemble", context)

@@ -1,7 +1,7 @@
 """The steps of `fit` and `predict` that come before any network runs."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +13,12 @@ from uq_cli.engine.plan import choose_gpu
 from uq_cli.options import EngineOptions, Options, fields_of
 from uq_cli.spec import Monitor, UqError
 from uq_cli.train.checkpoint import is_out_of_memory
+from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader, TrainingData
 from uq_cli.train.data.samples import Samples
 from uq_cli.train.options import TrainOptions, given_options
+from uq_cli.train.own_code import OwnCode
 from uq_cli.train.settings import Settings
 
 DEVICE = fields_of(EngineOptions, without=["fuse", "scheduler"])
@@ -26,13 +28,21 @@ _DIGITS_OOD = ("photos", "noise:5")
 @dataclass(frozen=True)
 class CallOptions:
     training: dict[str, Any]  # Only those that were given: a resumed run supplies the others.
+    arrays: ArraySets
+    code: OwnCode
     engine: EngineOptions
     monitor: Monitor
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> "CallOptions":
         shared = Options.of({name: keywords.get(name) for name in (*DEVICE, "monitor")})
-        return CallOptions(given_options(keywords), shared.engine, shared.monitor)
+        arrays, named = ArraySets(), dict(keywords)
+        if keywords.get("data") is not None:
+            named["data"] = arrays.add(keywords["data"], "data")
+        if keywords.get("ood") is not None:
+            named["ood"] = arrays.add_all(keywords["ood"], "ood")
+        given, code = given_options(named), OwnCode.load(keywords)
+        return CallOptions(given, arrays, code, shared.engine, shared.monitor)
 
 
 @contextmanager
@@ -75,25 +85,47 @@ def parse_data(options: TrainOptions, data_dir: Path | None) -> tuple[SetName, l
     default = _DIGITS_OOD if name.base == "digits" else ()
     texts = default if options.ood is None else options.ood
     oods = [ood for text in texts for ood in parse_sets(text, name.base, data_dir)]
-    return name, list(dict.fromkeys(oods))
+    always = SetName(name.base, held_out=True) if options.classes else None
+    return name, [ood for ood in dict.fromkeys(oods) if ood != always]
+
+
+@dataclass(frozen=True)
+class OutputSets:
+    """The sets that a run saves outputs on."""
+
+    by_title: dict[str, Samples]
+    val: str | None
+    ood: tuple[str, ...]
+    reference: str | None  # The training rows, if their features are kept.
 
 
 def output_sets(
-    name: SetName, oods: list[SetName], data: TrainingData, settings: Settings, loader: Loader
-) -> tuple[dict[str, Samples], str | None, tuple[str, ...]]:
-    """The sets to save outputs on, by title; the validation set's title; and the OOD sets'."""
-    val = f"{name.title}_val"
+    oods: list[SetName],
+    data: TrainingData,
+    settings: Settings,
+    loader: Loader,
+    keep: Collection[str],
+) -> OutputSets:
+    title = SetName(settings.data.name).title
     candidates = [
-        (name.title, False, data.test),
-        (val, False, data.val),
-        (f"{name.title}_held_out", True, data.held_out),
-        (f"{name.title}_held_out_val", False, data.held_out_val),
-        *((o.title, True, loader.other_set(o, settings.data, data.input_spec)) for o in oods),
+        (title, "id", data.test),
+        (f"{title}_val", "val", data.val),
+        (f"{title}_held_out", "ood", data.held_out),
+        (f"{title}_held_out_val", "other", data.held_out_val),
+        *((o.title, "ood", loader.other_set(o, settings.data, data.input_spec)) for o in oods),
+        (f"{title}_train", "reference", data.train if "features" in keep else None),
     ]
-    titles, is_ood, samples = zip(*(each for each in candidates if each[2]), strict=True)
+    titles, roles, samples = zip(*(each for each in candidates if each[2]), strict=True)
+    check_keepable(keep, samples)
     sets = dict(zip(distinct(titles), samples, strict=True))
-    ood_titles = tuple(title for title, ood in zip(sets, is_ood, strict=True) if ood)
-    return sets, val if data.val else None, ood_titles
+    ood = tuple(title for title, role in zip(sets, roles, strict=True) if role == "ood")
+    by_role = dict(zip(roles, sets, strict=True))
+    return OutputSets(sets, by_role.get("val"), ood, by_role.get("reference"))
+
+
+def check_keepable(keep: Collection[str], sets: Iterable[Samples]) -> None:
+    if "inputs" in keep and any(samples.array is None for samples in sets):
+        raise UqError("--keep inputs: a set is over 2 GiB. Leave it out, or split the set.")
 
 
 def distinct(titles: Iterable[str]) -> list[str]:

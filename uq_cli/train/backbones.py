@@ -1,16 +1,16 @@
 """Backbones: from a batch of inputs to one feature vector each."""
 
-import importlib
+import copy
 import inspect
 import math
-import os
-import sys
 from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor, nn
 
 from uq_cli.spec import UqError, unknown
-from uq_cli.train.settings import is_custom_model
+from uq_cli.train.own_code import OwnCode
+from uq_cli.train.settings import Recipe
 
 Shape = tuple[int, ...]
 
@@ -66,33 +66,36 @@ def resnet18(shape: Shape) -> nn.Module:
 BACKBONES: dict[str, Callable[[Shape], nn.Module]] = {"mlp": mlp, "cnn": cnn, "resnet18": resnet18}
 
 
-def make_backbone(model: str, shape: Shape) -> nn.Module:
-    if is_custom_model(model):
-        return _from_factory(model, shape)
-    if model not in BACKBONES:
+def make_backbone(recipe: Recipe, shape: Shape, code: OwnCode) -> nn.Module:
+    if "model" in code.objects:
+        advice = "Give an nn.Module, or a function that makes one from the input shape or nothing."
+        with code.running("model", advice):
+            return _own_backbone(code.objects["model"], shape)
+    if (model := recipe.model) not in BACKBONES:
         advice = f"Choose from {', '.join(BACKBONES)}, or give package.module:factory."
         raise unknown("model", model, BACKBONES, advice)
     if model != "mlp" and len(shape) != 3:
         raise UqError(f"--model {model} needs images, but the data is feature vectors. Use mlp.")
-    return BACKBONES[model](shape)
-
-
-def _from_factory(model: str, shape: Shape) -> nn.Module:
-    module, _, name = model.partition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        factory = getattr(importlib.import_module(module), name)
-        parameters = inspect.signature(factory).parameters.values()
-        needs_shape = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
-        backbone = factory(shape) if needs_shape else factory()
-    except Exception as error:  # The user's code may raise anything.
-        raise UqError(
-            f"--model {model}: {type(error).__name__}: {error}. Name a function that can be "
-            "imported from here, and that takes the input shape or nothing."
-        ) from error
-    if not isinstance(backbone, nn.Module):
-        raise UqError(
-            f"--model {model}: it returned a {type(backbone).__name__}. Return an nn.Module."
-        )
+    backbone = BACKBONES[model](shape)
+    if recipe.dropout:
+        _add_dropout(backbone, recipe.dropout)
     return backbone
+
+
+def _add_dropout(module: nn.Module, share: float) -> None:
+    """After every ReLU layer. The weights keep their names, so --pretrained still fits."""
+    for name, child in module.named_children():
+        if isinstance(child, nn.ReLU):
+            setattr(module, name, nn.Sequential(child, nn.Dropout(share)))
+        else:
+            _add_dropout(child, share)
+
+
+def _own_backbone(model: Any, shape: Shape) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        parameters = inspect.signature(model).parameters.values()
+        needs_shape = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
+        model = model(shape) if needs_shape else model()
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"it returned a {type(model).__name__}")
+    return copy.deepcopy(model).cpu()  # The caller's own module is left as it was.

@@ -6,22 +6,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uq_cli.train import checkpoint
+from uq_cli.nn import CosineHead, expected_squared_error
 from uq_cli.train.batches import Batches
+from uq_cli.train.choose import method_class
 from uq_cli.train.data.prepare import TrainingData
-from uq_cli.train.methods.evidence import CosineHead, Evidential, expected_error
+from uq_cli.train.methods.evidence import Evidential
 from uq_cli.train.network import Network
 from uq_cli.train.run import TrainingRun
 
 
 def write_diagnostics(run: TrainingRun, data: TrainingData) -> None:
     """Write one record per run. The bound applies only to methods with softplus evidence."""
-    network = Network(run.settings, run.device).eval()
-    if not isinstance(network.method, Evidential):
+    if not issubclass(method_class(run.settings.objective.method, run.code), Evidential):
         return
     train, test, runs = run.batches(data.train), run.batches(data.test), []
     for number in range(run.settings.runs):
-        checkpoint.load(run.folder.weights(number, 0), network)
+        network = run.trained(number, 0)
+        assert isinstance(network.method, Evidential)
         with torch.no_grad():
             figures = _figures(network, network.method, train, test)
         runs.append({name: x if math.isfinite(x) else None for name, x in figures.items()})
@@ -62,12 +63,13 @@ def _measure(network: Network, method: Evidential, batches: Batches) -> tuple[Te
     largest, losses = [], []
     for rows, batch in batches.in_order():
         features, labels = network.features(batch), batches.labels[rows]
-        outputs, known = method(features), labels >= 0
+        outputs, known = network.outputs(features), labels >= 0
         sizes = (
             network.normalised(batch).flatten(1).double().norm(dim=1),
             features.double().norm(dim=1),
             outputs["evidence"].double().sum(1),
         )
         largest.append(torch.stack(sizes).amax(1))
-        losses.append(expected_error(method.alpha(outputs)[known], labels[known]).sum(1))
+        errors = expected_squared_error(method.alpha(outputs)[known], labels[known])
+        losses.append(errors.sum(1))
     return *torch.stack(largest).amax(0), torch.cat(losses).mean()

@@ -10,11 +10,13 @@ from uq_cli.store.verify.checks import check_prior
 from uq_cli.text import canonical
 from uq_cli.train.data.catalogue import NAMED
 from uq_cli.train.data.names import SetName
-from uq_cli.train.methods import METHODS
+from uq_cli.train.methods import METHODS, Method
 from uq_cli.train.methods.evidence import HEADS
+from uq_cli.train.methods.natpn import FLOWS
 from uq_cli.train.methods.softmax import LOSSES
 from uq_cli.train.methods.vi_edl import COLLAPSE_LIMIT, ViEdl
 from uq_cli.train.options import EDL_ONLY, ENSEMBLE_ONLY, TrainOptions
+from uq_cli.train.own_code import CODE_OPTIONS, OwnCode, is_own_code
 from uq_cli.train.settings import (
     ENSEMBLE,
     DataChoice,
@@ -22,11 +24,11 @@ from uq_cli.train.settings import (
     Objective,
     Recipe,
     Settings,
-    is_custom_model,
 )
 
 _KINDS = (ENSEMBLE, "edl")
 _COSINE_ONLY = ("scale", "margin")
+_CONSTANTS = ("head", "beta", "prior", "warmup", "fisher", "flow")  # Those that a method can use.
 _SMALL_MLP = Recipe("mlp", batch_size=64)
 # On digits, VI-EDL's vacuity fails on photos for some seeds with the MLP or with fewer steps.
 _TINY_IMAGES = Recipe("cnn", batch_size=32)
@@ -36,17 +38,37 @@ _CROP_AND_FLIP = ("crop", "flip")
 _RISK_PAPER = Recipe("resnet18", 200, 128, 0.1, "sgd", 5e-4, "cosine", _CROP_AND_FLIP)
 
 
-def choose_method(kind: str, options: TrainOptions, given: Collection[str]) -> str:
+def method_class(name: str, code: OwnCode) -> type[Method]:
+    if "method" not in code.objects:
+        if name not in METHODS:
+            raise unknown("method", name, METHODS)
+        return METHODS[name]
+    own = code.objects["method"]
+    if not (isinstance(own, type) and issubclass(own, Method)):
+        raise UqError(f"--method {name}: give a subclass of uq_cli.train.methods.Method.")
+    if unknown_names := own.defaults.keys() - _CONSTANTS:
+        raise UqError(
+            f"--method {name}: its defaults have '{min(unknown_names)}'. They can have "
+            f"{', '.join(_CONSTANTS)}; make any other constant an attribute of the class."
+        )
+    return own
+
+
+def choose_method(kind: str, options: TrainOptions, given: Collection[str], code: OwnCode) -> str:
     """The method's name. Unknown names, and `given` options that it does not use, are refused."""
     if kind not in _KINDS:
         raise unknown("kind of model", kind, _KINDS)
     evidential = [name for name in METHODS if name != ENSEMBLE]
-    choices = {"loss": [*LOSSES], "head": HEADS, "method": evidential, "recipe": _KINDS}
+    choices = {"loss": LOSSES, "head": HEADS, "method": evidential, "flow": FLOWS, "recipe": _KINDS}
     for name, known in choices.items():
-        if name in given and _hyphenated(getattr(options, name)) not in known:
-            raise unknown(name, getattr(options, name), known)
+        value = getattr(options, name)
+        if name in given and name not in code.objects and _hyphenated(value) not in known:
+            more = ", or give package.module:name" if name in CODE_OPTIONS else ""
+            raise unknown(name, value, known, f"Choose from {', '.join(known)}{more}.")
+    if kind == ENSEMBLE and "method" in given:
+        raise UqError("--method has no meaning for ensemble. Leave it out.")
     method = ENSEMBLE if kind == ENSEMBLE else _hyphenated(options.method)
-    defaults = METHODS[method].defaults
+    defaults = method_class(method, code).defaults
     usable = {*defaults, "members" if kind == ENSEMBLE else "method"}
     if _hyphenated(options.head or str(defaults.get("head"))) == "cosine":
         usable.update(_COSINE_ONLY)
@@ -58,7 +80,7 @@ def choose_method(kind: str, options: TrainOptions, given: Collection[str]) -> s
 
 
 def _hyphenated(name: str) -> str:
-    return canonical(name).replace("_", "-")
+    return name if is_own_code(name) else canonical(name).replace("_", "-")
 
 
 def _given(options: TrainOptions, names: Iterable[str]) -> dict[str, Any]:
@@ -72,10 +94,17 @@ def choose_data(name: SetName, options: TrainOptions) -> DataChoice:
 
 
 def choose_settings(
-    method: str, name: SetName, oods: list[SetName], spec: InputSpec, options: TrainOptions
+    method: str,
+    name: SetName,
+    oods: list[SetName],
+    spec: InputSpec,
+    options: TrainOptions,
+    code: OwnCode,
 ) -> Settings:
     recipe = choose_recipe(method, name.family, spec.shape, options)
-    objective = choose_objective(method, name.family, len(spec.class_names), recipe.epochs, options)
+    objective = choose_objective(
+        method, name.family, len(spec.class_names), recipe.epochs, options, code
+    )
     data, ood = choose_data(name, options), tuple(map(str, oods))
     members = options.members if method == ENSEMBLE else 1
     return Settings(data, objective, recipe, spec, ood, members, options.runs, options.seed)
@@ -102,23 +131,26 @@ def choose_recipe(
         recipe = replace(_RISK_PAPER, schedule="steps", augment=(*_CROP_AND_FLIP, "rotate"))
     else:
         recipe = _RISK_PAPER
-    given = _given(options, ("model", "epochs", "batch_size", "lr", "pretrained"))
-    if "model" in given and not is_custom_model(given["model"]):
+    given = _given(options, ("model", "epochs", "batch_size", "pretrained", "freeze"))
+    given |= {n: float(x) for n, x in _given(options, ("lr", "weight_decay", "dropout")).items()}
+    if "model" in given and not is_own_code(given["model"]):
         given["model"] = canonical(given["model"]).replace("_", "")
     return replace(recipe, **given)
 
 
 def choose_objective(
-    method: str, family: str, classes: int, epochs: int, options: TrainOptions
+    method: str, family: str, classes: int, epochs: int, options: TrainOptions, code: OwnCode
 ) -> Objective:
-    chosen = METHODS[method]
+    chosen = method_class(method, code)
     values: dict[str, Any] = {**chosen.defaults, **chosen.defaults_by_dataset.get(family, {})}
     if "warmup" in values:  # A short run must still reach the full penalty.
         values["warmup"] = min(values["warmup"], math.ceil(2 * epochs / 3))
-    if chosen is ViEdl and values["beta"] * classes > COLLAPSE_LIMIT:
+    if issubclass(chosen, ViEdl) and values["beta"] * classes > COLLAPSE_LIMIT:
         values["beta"] = 1 / classes
     values |= _given(options, chosen.defaults)
-    values |= {name: _hyphenated(values[name]) for name in ("head", "loss") if name in values}
+    values |= {
+        name: _hyphenated(values[name]) for name in ("head", "loss", "flow") if name in values
+    }
     if values.get("head") == "cosine":
         values |= _given(options, _COSINE_ONLY)
     values |= {n: float(values[n]) for n in ("beta", "fisher", *_COSINE_ONLY) if n in values}

@@ -2,61 +2,102 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import torch
 
+from uq_cli.backend import HostArray
 from uq_cli.spec import VERSION
 from uq_cli.store.write.outputs import Piece, write_outputs
-from uq_cli.train import checkpoint
 from uq_cli.train.data.samples import Samples
-from uq_cli.train.network import Network
+from uq_cli.train.folder import derive_seed
+from uq_cli.train.loop import seed_torch
 from uq_cli.train.run import TrainingRun
 from uq_cli.train.settings import ENSEMBLE
 
-KEEPABLE = ("features", "inputs")
 
+@dataclass(frozen=True)
+class Exporter:
+    run: TrainingRun
+    members: Sequence[int]
+    keep: Collection[str] = ()  # Any of features and inputs.
+    mc_samples: int | None = None  # Passes per network with dropout on. Each becomes a member.
+    seed: int = 0
 
-def export(
-    run: TrainingRun, members: list[int], path: Path, name: str, samples: Samples, *keep: str
-) -> None:
-    """Save the outputs of these members, and the arrays of `KEEPABLE` that `keep` names."""
-    settings = run.settings
-    sizes = {"g": settings.runs} if settings.runs > 1 else {}
-    sizes |= {"m": len(members)} if settings.objective.method == ENSEMBLE else {}
-    arrays = {
-        "class_names": np.array(settings.input_spec.class_names),
-        "prior": settings.objective.prior,
-        "labels": samples.labels,
-        "ids": samples.ids,
-        "inputs": samples.array if "inputs" in keep else None,
-    }
-    described = msgspec.to_builtins(settings) | {"intake": settings.input_spec.digest}
-    attributes = {
-        "axes": "".join(sizes) + "nk",
-        "set": name,
-        "members": members,
-        "settings": json.dumps(described),
-        "uq": VERSION,
-    }
+    def save(self, path: Path, name: str, samples: Samples) -> None:
+        settings = self.run.settings
+        arrays = {
+            "class_names": np.array(settings.input_spec.class_names),
+            "prior": settings.objective.prior,
+            "labels": samples.labels,
+            "ids": samples.ids,
+            "inputs": samples.array if "inputs" in self.keep else None,
+            **(self._heads() if "features" in self.keep else {}),
+        }
+        described = msgspec.to_builtins(settings) | {"intake": settings.input_spec.digest}
+        attributes: dict[str, object] = {
+            "axes": "".join(self._sizes) + "nk",
+            "set": name,
+            "members": list(self.members),
+            "settings": json.dumps(described),
+            "uq": VERSION,
+        }
+        if self.mc_samples:
+            attributes |= {"mc_samples": self.mc_samples, "seed": self.seed}
+        if samples.shift:
+            attributes["shift"], attributes["strength"] = samples.shift
+        present = {key: np.asarray(value) for key, value in arrays.items() if value is not None}
+        shape = (*self._sizes.values(), samples.count)
+        write_outputs(path, shape, self._pieces(name, samples), present, attributes)
 
-    def pieces() -> Iterator[Piece]:
-        network, batches = Network(settings, run.device).eval(), run.batches(samples)
-        done, total = 0, settings.runs * len(members) * samples.count
-        for group, (number, member) in itertools.product(range(settings.runs), enumerate(members)):
-            checkpoint.load(run.folder.weights(group, member), network)
-            place = tuple({"g": group, "m": number}[axis] for axis in sizes)
-            for rows, inputs in batches.in_order():
-                with torch.no_grad():
-                    features = network.features(inputs)
-                    outputs = network.method(features)
-                outputs |= {"features": features} if "features" in keep else {}
-                yield place, int(rows[0]), {k: v.cpu().numpy() for k, v in outputs.items()}
-                done += len(rows)
-                run.monitor.progress(f"predicting {name}", done, total)
+    @property
+    def _passes(self) -> int:
+        return self.mc_samples or 1
 
-    present = {key: np.asarray(value) for key, value in arrays.items() if value is not None}
-    write_outputs(path, (*sizes.values(), samples.count), pieces(), present, attributes)
+    @property
+    def _sizes(self) -> dict[str, int]:
+        """The length of each axis that comes before the samples."""
+        settings = self.run.settings
+        sizes = {"g": settings.runs} if settings.runs > 1 else {}
+        if settings.objective.method == ENSEMBLE or self.mc_samples:
+            sizes["m"] = len(self.members) * self._passes
+        return sizes
+
+    def _pieces(self, name: str, samples: Samples) -> Iterator[Piece]:
+        run, batches, runs = self.run, self.run.batches(samples), self.run.settings.runs
+        done, total = 0, runs * len(self.members) * self._passes * samples.count
+        for group, (number, member) in itertools.product(range(runs), enumerate(self.members)):
+            network = run.trained(group, member)
+            if self.mc_samples:
+                network.enable_dropout()
+            for draw in range(self._passes):
+                seed_torch(derive_seed(self.seed, group, member, draw), run.device)
+                indices = {"g": group, "m": number * self._passes + draw}
+                place = tuple(indices[axis] for axis in self._sizes)
+                for rows, inputs in batches.in_order():
+                    with torch.no_grad():
+                        features = network.features(inputs)
+                        outputs = network.outputs(features)
+                    if "features" in self.keep:
+                        outputs = {**outputs, "features": features}
+                    yield place, int(rows[0]), {k: v.numpy(force=True) for k, v in outputs.items()}
+                    done += len(rows)
+                    run.monitor.progress(f"predicting {name}", done, total)
+
+    def _heads(self) -> dict[str, HostArray]:
+        """The networks' last layers, if they are linear, with the outputs' leading axes."""
+        heads = []
+        for group, member in itertools.product(range(self.run.settings.runs), self.members):
+            if (head := self.run.trained(group, member).linear_head) is None:
+                return {}
+            heads += [head.state_dict()] * self._passes
+        return {
+            f"head/{key}": torch.stack([head[key] for head in heads])
+            .reshape(*self._sizes.values(), *heads[0][key].shape)
+            .numpy(force=True)
+            for key in ("weight", "bias")
+        }

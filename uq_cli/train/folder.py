@@ -17,7 +17,8 @@ from uq_cli.options import PathLike
 from uq_cli.spec import FILE_FORMAT, VERSION, UqError
 from uq_cli.store.write.atomic import check_output, replacing, writing
 from uq_cli.train.options import TRAINING, TrainOptions
-from uq_cli.train.settings import ENSEMBLE, InputSpec, Settings, is_custom_model
+from uq_cli.train.own_code import CODE_OPTIONS, is_own_code
+from uq_cli.train.settings import ENSEMBLE, InputSpec, Settings
 
 _RUNS = Path("runs")
 Record = TypeVar("Record")
@@ -113,6 +114,11 @@ class Folder:
                 self._check_same(settings)
                 if member is not None and not resume and self._has_started(member):
                     raise UqError(f"{self.path}: member {member} has been started. Add --resume.")
+                # The run can gain members, and arrays to keep.
+                before, earlier = self.read_record()
+                changes = {name: given[name] for name in ("members", "keep") if name in given}
+                if settings.members > before.members or earlier | changes != earlier:
+                    self._write_record(settings, earlier | changes)
                 return
             if (old := self._files_to_replace(sets)) and not overwrite:
                 raise UqError(
@@ -124,27 +130,34 @@ class Folder:
                     locks.enter_context(self.lock(number))
                 for path in old:
                     path.unlink()
-            runs, members = range(settings.runs), range(settings.members)
-            seeds = [[derive_seed(settings.seed, r, m) for m in members] for r in runs]
-            given = given | {"data": settings.data.name, "ood": settings.ood}
-            _write_json(self.record, _RunRecord(FILE_FORMAT, VERSION, given, seeds, settings))
+            self._write_record(settings, given | {"data": settings.data.name, "ood": settings.ood})
+
+    def _write_record(self, settings: Settings, given: dict[str, Any]) -> None:
+        runs, members = range(settings.runs), range(settings.members)
+        seeds = [[derive_seed(settings.seed, r, m) for m in members] for r in runs]
+        _write_json(self.record, _RunRecord(FILE_FORMAT, VERSION, given, seeds, settings))
 
     def resumed_options(self, kind: str, given: dict[str, Any]) -> dict[str, Any]:
         """`given`, completed by the options that the run here was started with."""
         if not self.record.exists():
             return given
         settings, earlier = self.read_record()
-        self.check_model_is_named(settings, given.get("model"))
         if ((method := settings.objective.method) == ENSEMBLE) != (kind == ENSEMBLE):
             raise UqError(f"{self.path}: the run there is {method}. Choose another --out.")
+        self.check_code_is_named(settings, given, CODE_OPTIONS)
+        if settings.objective.flow and given.get("method", method) == method:
+            earlier = {"flow": settings.objective.flow} | earlier  # Its default has changed.
         return {name: value for name, value in earlier.items() if name in TRAINING} | given
 
-    def check_model_is_named(self, settings: Settings, model: str | None) -> None:
+    def check_code_is_named(
+        self, settings: Settings, given: Collection[str], needed: Iterable[str]
+    ) -> None:
         """A run may come from anywhere, so uq imports only a module that the user names."""
-        if is_custom_model(saved := settings.recipe.model) and model is None:
+        saved = _flat(settings)
+        for name in (name for name in needed if is_own_code(saved[name]) and name not in given):
             raise UqError(
-                f"{self.path}: its model is the code {saved}, which uq runs only when you name it. "
-                "If you trust it, repeat it with --model."
+                f"{self.path}: its {name} is the code {saved[name]}, which uq runs only when you "
+                f"name it. If you trust it, repeat it with --{name}."
             )
 
     def read_record(self) -> tuple[Settings, dict[str, Any]]:
@@ -160,11 +173,21 @@ class Folder:
     def write_diagnostics(self, train_samples: int, runs: list[dict[str, float | None]]) -> None:
         _write_json(self.diagnostics, Diagnostics(FILE_FORMAT, train_samples, runs))
 
+    def outputs_with_fewer(self, members: int) -> list[Path]:
+        """Files that `uq predict` wrote here before the run gained members."""
+        found = []
+        for path in sorted(filter(_is_run_output, self.path.glob("*.h5"))):
+            with h5py.File(path) as file:
+                if len(file.attrs.get("members", range(members))) < members:
+                    found.append(path)
+        return found
+
     def _has_started(self, member: int) -> bool:
         return self.weights(0, member).exists() or self.checkpoint(0, member).exists()
 
     def _check_same(self, settings: Settings) -> None:
         before, now = _flat(self.read_record()[0]), _flat(settings)
+        before["members"] = max(before["members"], now["members"])  # More can be added.
         for name in (name for name in now if before[name] != now[name]):
             what = f"has {name.replace('_', '-')} {before[name]}, not {now[name]}"
             if name in {field.name for field in dataclasses.fields(InputSpec)}:
@@ -189,9 +212,10 @@ def _is_run_output(path: Path) -> bool:
     return False
 
 
-def _flat(settings: Settings) -> dict[str, object]:
-    fields = msgspec.to_builtins(settings)
-    parts = [fields.pop(name) for name in ("data", "objective", "recipe", "intake")]
+def _flat(settings: Settings) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(settings)
+    names = ("data", "objective", "recipe", "input_spec")
+    parts = [dataclasses.asdict(fields.pop(name)) for name in names]
     flat = {"data": parts[0].pop("name"), **fields}
     return flat | {name: value for part in parts for name, value in part.items()}
 

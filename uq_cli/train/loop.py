@@ -79,13 +79,13 @@ class Trainer:
             self.optimizer.param_groups[0]["lr"] = learning_rate(recipe, epoch, seen / len(labels))
             truth = labels.index_select(0, rows)
             outputs = network(augment(inputs, recipe.augment) if recipe.augment else inputs)
-            loss = network.method.loss(outputs, truth, epoch)
+            loss = network.loss(outputs, truth, epoch)
             self.optimizer.zero_grad()
-            loss.mean().backward()  # type: ignore[no-untyped-call]
+            network.backward(loss)
             self.optimizer.step()
             with torch.no_grad():
                 losses.append(loss.detach())
-                hits.append(network.method.predict(outputs) == truth)
+                hits.append(network.predict(outputs) == truth)
             if time.monotonic() - reported > _REPORT_EVERY:
                 losses, hits, reported = [torch.cat(losses)], [torch.cat(hits)], time.monotonic()
                 report(seen, Epoch(_mean(losses), _mean(hits), None))
@@ -93,15 +93,14 @@ class Trainer:
 
     def finish(self) -> None:
         seed_torch(derive_seed(self.seed, 0), self.train.device)
-        network = self.network.eval()
-        network.method.finish(network.features(x) for _, x in self.train.in_order())
+        self.network.eval().finish(inputs for _, inputs in self.train.in_order())
 
     def _val_accuracy(self) -> float | None:
         if self.val is None or self.val.labels is None:
             return None
         network, labels = self.network.eval(), self.val.labels
         with torch.no_grad():
-            hits = [network.method.predict(network(x)) == labels[i] for i, x in self.val.in_order()]
+            hits = [network.predict(network(x)) == labels[i] for i, x in self.val.in_order()]
         return _mean(hits)
 
 

@@ -1,44 +1,81 @@
-"""A whole network: normalisation, backbone and method."""
+"""A whole network: normalisation, backbone and method. It checks what the user's code returns."""
 
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uq_cli.spec import UqError
 from uq_cli.train.backbones import make_backbone
-from uq_cli.train.data.samples import as_float
-from uq_cli.train.methods import METHODS
-from uq_cli.train.methods.method import Outputs
-from uq_cli.train.settings import Settings, is_custom_model
+from uq_cli.train.batches import Batches
+from uq_cli.train.choose import method_class
+from uq_cli.train.data.samples import Samples, as_float
+from uq_cli.train.methods import Evidential
+from uq_cli.train.methods.method import Outputs, check_outputs
+from uq_cli.train.methods.softmax import Softmax
+from uq_cli.train.own_code import CODE_OPTIONS, OwnCode
+from uq_cli.train.settings import Settings
+
+_DROPOUT = nn.modules.dropout._DropoutNd
+_TRIAL_ROWS = 16
 
 
 class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, settings: Settings, device: torch.device) -> None:
+    def __init__(self, settings: Settings, device: torch.device, code: OwnCode) -> None:
         super().__init__()
-        spec, model = settings.input_spec, settings.recipe.model
-        is_image = len(spec.shape) == 3
+        spec, recipe, objective = settings.input_spec, settings.recipe, settings.objective
+        self._code, self._frozen, self._classes = code, recipe.freeze, len(spec.class_names)
+        is_image, is_own_model = len(spec.shape) == 3, "model" in code.objects
         for name, values in (("mean", spec.mean), ("std", spec.std)):
             # Feature vectors need float64: their mean can be far larger than their spread.
             tensor = torch.tensor(values, dtype=torch.float32 if is_image else torch.float64)
             tensor = tensor[:, None, None] if is_image else tensor
             self.register_buffer(name, tensor, persistent=False)
-        self.backbone = make_backbone(model, spec.shape)
-        features = _feature_count(self.backbone, spec.shape, model)
-        objective = settings.objective
-        self.method = METHODS[objective.method](features, len(spec.class_names), objective)
+        self.backbone = make_backbone(recipe, spec.shape, code)
+        features = _feature_count(self.backbone, spec.shape, code)
+        if recipe.freeze:
+            self.backbone.requires_grad_(False)
+        # uq's backbones have their dropout inside. The user's gets it on its features.
+        self.dropout = nn.Dropout(recipe.dropout) if is_own_model and recipe.dropout else None
+        method = method_class(objective.method, code)
+        with code.running("method", "It is made with (features, classes, objective)."):
+            self.method = method(features, self._classes, objective)
         self.to(device)
 
         # The user's backbone may call `view`, which channels-last breaks.
-        self._channels_last = is_image and model != "mlp" and not is_custom_model(model)
+        self._channels_last = is_image and recipe.model != "mlp" and not is_own_model
         if self._channels_last:
             self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.mixed_precision = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
 
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if mode and self._frozen:
+            self.backbone.eval()  # Or batch norm would go on updating its statistics.
+            self.enable_dropout()
+        return self
+
+    @property
+    def dropout_layers(self) -> list[nn.Module]:
+        return [layer for layer in self.modules() if isinstance(layer, _DROPOUT) and layer.p]
+
+    def enable_dropout(self) -> None:
+        for layer in self.dropout_layers:
+            layer.train()
+
+    @property
+    def linear_head(self) -> nn.Linear | None:
+        """The head, if it is linear. It gives logits, or evidence before its softplus."""
+        if "method" in self._code.objects or not isinstance(self.method, Softmax | Evidential):
+            return None
+        return self.method.head if isinstance(self.method.head, nn.Linear) else None
+
     def forward(self, batch: Tensor) -> Outputs:
-        outputs: Outputs = self.method(self.features(batch))
-        return outputs
+        return self.outputs(self.features(batch))
 
     def normalised(self, batch: Tensor) -> Tensor:
         return ((as_float(batch) - self.mean) / self.std).float()
@@ -47,22 +84,78 @@ class Network(nn.Module):
         x = self.normalised(batch)
         if self._channels_last:
             x = x.contiguous(memory_format=torch.channels_last)
-        # Saved outputs stay in float32, whose low digits the scores need.
-        if self.mixed_precision and self.training:
-            with torch.autocast(x.device.type, torch.bfloat16):
-                features: Tensor = self.backbone(x).float()
-        else:
-            features = self.backbone(x)
-        return features.flatten(1)
+        with self._code.running("model"):
+            # Saved outputs stay in float32, whose low digits the scores need.
+            if self.mixed_precision and self.training:
+                with torch.autocast(x.device.type, torch.bfloat16):
+                    features: Tensor = self.backbone(x).float()
+            else:
+                features = self.backbone(x)
+            features = _rows(features, len(x))
+        return self.dropout(features) if self.dropout else features
+
+    def outputs(self, features: Tensor) -> Outputs:
+        with self._code.running("method"):
+            outputs: Outputs = self.method(features)
+            if "method" in self._code.objects:
+                check_outputs(outputs, len(features), self._classes)
+        return outputs
+
+    def predict(self, outputs: Outputs) -> Tensor:
+        with self._code.running("method"):
+            return self.method.predict(outputs)
+
+    def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
+        """One value per sample."""
+        if own := self._code.objects.get("loss"):
+            with self._code.running("loss"):
+                return _per_sample(own(outputs["logits"], labels), len(labels))
+        with self._code.running("method"):
+            return _per_sample(self.method.loss(outputs, labels, epoch), len(labels))
+
+    def backward(self, loss: Tensor) -> None:
+        # A failure here cannot be traced to one part, so the user's last part is named.
+        own = [option for option in CODE_OPTIONS if option in self._code.objects]
+        with self._code.running(own[-1] if own else "", "Check that your code is differentiable."):
+            loss.mean().backward()  # type: ignore[no-untyped-call]
+
+    def finish(self, batches: Iterable[Tensor]) -> None:
+        with self._code.running("method"):
+            self.method.finish(map(self.features, batches))
+
+    def try_out(self, samples: Samples, device: torch.device) -> None:
+        """Take a few rows as training does, so that faulty code fails at once."""
+        few = Batches(samples.take(np.arange(min(samples.count, _TRIAL_ROWS))), device, _TRIAL_ROWS)
+        (_, batch), labels = next(few.in_order()), few.labels
+        assert labels is not None
+        outputs = self.train()(batch)
+        self.backward(self.loss(outputs, labels, 1))
+        self.predict(outputs)
 
 
-def _feature_count(backbone: nn.Module, shape: tuple[int, ...], model: str) -> int:
-    try:
-        with torch.no_grad():
-            features = backbone.eval()(torch.zeros(2, *shape))
-        return int(features.reshape(2, -1).shape[1])
-    except Exception as error:  # The user's code may raise anything.
-        raise UqError(
-            f"--model {model} fails on a batch of shape {(2, *shape)} ({error}). "
-            "It must return one tensor, with one row of features per sample."
-        ) from error
+def _feature_count(backbone: nn.Module, shape: tuple[int, ...], code: OwnCode) -> int:
+    advice = (
+        f"It fails on a batch of shape {(2, *shape)}, for which it must return one tensor, "
+        "with one row of features per sample."
+    )
+    with code.running("model", advice), torch.no_grad():
+        return _rows(backbone.eval()(torch.zeros(2, *shape)), 2).shape[1]
+
+
+def _rows(features: object, rows: int) -> Tensor:
+    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != rows:
+        raise ValueError(f"it returned {_describe(features)} for {rows} samples")
+    return features.flatten(1)
+
+
+def _per_sample(loss: object, rows: int) -> Tensor:
+    """torch's own losses give the batch's mean, which is as good."""
+    if not isinstance(loss, Tensor) or loss.shape not in ((), (rows,)):
+        raise ValueError(f"the loss of {rows} samples is {_describe(loss)}")
+    return loss if loss.ndim else loss.expand(rows)
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"a tensor of shape {tuple(value.shape)}"
+    return f"a {type(value).__name__}"

@@ -1,15 +1,16 @@
 """The options of a training run. Each field is both a flag of `uq train` and a keyword of `fit`."""
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from uq_cli.options import PathLike, fields_of, flag
+from uq_cli.options import choose, fields_of, flag
 from uq_cli.spec import UqError
+from uq_cli.text import split
+from uq_cli.train.own_code import CODE_OPTIONS, name_of
 
 
 def _flag(panel: str, metavar: str, help: str, parsed_as: Any = str, default: Any = None) -> Any:
@@ -19,8 +20,9 @@ def _flag(panel: str, metavar: str, help: str, parsed_as: Any = str, default: An
 
 _data, _training, _method = (partial(_flag, panel) for panel in ("Data", "Training", "Method"))
 
+_KEEPABLE = ("features", "inputs")
 _MINIMUM = {"members": 1, "runs": 1, "epochs": 1, "batch_size": 2, "image_size": 1, "margin": -1}
-_MINIMUM |= dict.fromkeys(("seed", "val_size", "beta", "warmup", "fisher"), 0)
+_MINIMUM |= dict.fromkeys(("seed", "val_size", "beta", "warmup", "fisher", "weight_decay"), 0)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class TrainOptions:
     label_noise: str | None = _data("PAIRS", "Swap paired labels half the time, such as 1-7,3-8.")
     val_size: int | None = _data("N", "Validation rows. Default: 10%, at most 5,000.", int)
     image_size: int | None = _data("N", "Resize images to N x N.", int)
+    keep: Sequence[str] | None = _data(
+        "ARRAY",
+        "Also save features (the backbone's, which detectors need) or inputs. Repeatable.",
+        list[str],
+    )
 
     recipe: str | None = _training("KIND", "Use the training defaults of edl or of ensemble.")
     model: str | None = _training("MODEL", "mlp, cnn, resnet18, or package.module:factory.")
@@ -51,13 +58,25 @@ class TrainOptions:
     epochs: int | None = _training("N", "Passes over the data. Default: set by --data.", int)
     batch_size: int | None = _training("N", "Rows per batch. Lower it to save memory.", int)
     lr: float | None = _training("RATE", "Learning rate. Default: set by --data.", float)
+    weight_decay: float | None = _training("W", "L2 penalty. Default: set by --data.", float)
+    dropout: float | None = _training("P", "Share of units to drop, as for MC dropout.", float)
+    freeze: bool = flag(
+        "", "Train only the head. Batch norm stays as it is, too.", False, bool, panel="Training"
+    )
     seed: int = _training("N", "Seed for the weights, batches and augmentation.", int, 0)
     runs: int = _training("R", "Repeat with R seeds, for a mean and deviation.", int, 1)
 
     members: int = _method("M", "Networks in an ensemble; 1 is the softmax baseline.", int, 5)
-    loss: str | None = _method("LOSS", "An ensemble's loss: log (default), brier or spherical.")
+    loss: str | None = _method(
+        "LOSS", "An ensemble's loss: log (default), brier, spherical, or package.module:function."
+    )
 
-    method: str = _method("NAME", "vi-edl, edl, i-edl, r-edl, re-edl, f-edl, natpn.", str, "vi-edl")
+    method: str = _method(
+        "NAME",
+        "vi-edl, edl, i-edl, r-edl, re-edl, f-edl, natpn, or package.module:Class.",
+        str,
+        "vi-edl",
+    )
     beta: float | None = _method("B", "Weight of the KL term. VI-EDL's default: 0.5.", float)
     prior: float | str | Sequence[float] | None = _method(
         "P", "The Dirichlet's prior: one number, or one per class. VI-EDL's default: 1."
@@ -67,6 +86,7 @@ class TrainOptions:
     scale: float = _method("S", "The cosine head's starting scale.", float, 10)
     margin: float = _method("M", "The cosine head's starting margin.", float, 0.5)
     fisher: float | None = _method("C", "Weight of I-EDL's log determinant. Default: 0.05.", float)
+    flow: str | None = _method("FLOW", "NatPN's density: maf (default) or radial.")
 
     def __post_init__(self) -> None:
         for name, least in _MINIMUM.items():
@@ -76,25 +96,25 @@ class TrainOptions:
         for name in ("lr", "scale"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise UqError(f"--{name} is {value}. Give a finite number above 0.")
+        if self.dropout is not None and not 0 <= self.dropout < 1:
+            raise UqError(f"--dropout is {self.dropout}. Give a share from 0 to below 1.")
 
 
 TRAINING = fields_of(TrainOptions)
-PREDICTING = {"batch_size": TRAINING["batch_size"]}
+PREDICTING = {name: TRAINING[name] for name in ("keep", "batch_size")}
 ENSEMBLE_ONLY = ("members", "loss")
-EDL_ONLY = ("method", "beta", "prior", "warmup", "head", "scale", "margin", "fisher")
+EDL_ONLY = ("method", "beta", "prior", "warmup", "head", "scale", "margin", "fisher", "flow")
 
 
 def given_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The training options that the caller set, in the form that run.json keeps."""
+    """The training options that the caller set, in the form that run.json keeps.
+
+    `data` and `ood` must be names by now.
+    """
     given = {name: v for name, v in keywords.items() if name in TRAINING and v is not None}
-    if "data" in given:
-        given["data"] = os.fspath(given["data"])
+    given |= {name: name_of(given[name]) for name in CODE_OPTIONS if name in given}
     if "pretrained" in given:
         given["pretrained"] = str(Path(given["pretrained"]).expanduser().resolve())
-    if "ood" in given:
-        given["ood"] = as_list(given["ood"])
+    if "keep" in given:
+        given["keep"] = [choose("array to keep", key, _KEEPABLE) for key in split(given["keep"])]
     return {name: v.tolist() if hasattr(v, "tolist") else v for name, v in given.items()}
-
-
-def as_list(names: PathLike | Sequence[PathLike]) -> list[str]:
-    return [os.fspath(n) for n in ([names] if isinstance(names, str | os.PathLike) else names)]

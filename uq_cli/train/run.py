@@ -10,18 +10,19 @@ from pathlib import Path
 
 import torch
 
-from uq_cli.spec import Monitor, UqError
+from uq_cli.spec import Monitor, UqError, warn
 from uq_cli.store.write.atomic import replacing
 from uq_cli.text import count
 from uq_cli.train import checkpoint
 from uq_cli.train.batches import Batches
+from uq_cli.train.choose import method_class
 from uq_cli.train.data.names import SetName
 from uq_cli.train.data.prepare import TrainingData
 from uq_cli.train.data.samples import Samples
 from uq_cli.train.folder import Folder, derive_seed
 from uq_cli.train.loop import Epoch, Trainer, make_optimizer, seed_torch
-from uq_cli.train.methods import METHODS
 from uq_cli.train.network import Network
+from uq_cli.train.own_code import OwnCode
 from uq_cli.train.settings import ENSEMBLE, Settings
 
 _EVAL_BATCH = 256  # Rows per batch outside training, unless a smaller --batch-size is given.
@@ -36,9 +37,18 @@ class TrainingRun:
     device: torch.device
     monitor: Monitor
     batch_size: int | None  # --batch-size, if it was given.
+    code: OwnCode
 
     def batches(self, samples: Samples) -> Batches:
         return Batches(samples, self.device, min(self.batch_size or _EVAL_BATCH, _EVAL_BATCH))
+
+    def trained(self, run: int, member: int) -> Network:
+        """A finished network, ready to predict."""
+        # A backbone may draw what its weights do not hold, so it is made as it was for training.
+        seed_torch(derive_seed(self.settings.seed, run, member), self.device)
+        network = Network(self.settings, self.device, self.code)
+        checkpoint.load(self.folder.weights(run, member), network)
+        return network.eval()
 
     def train(self, data: TrainingData, members: Sequence[int]) -> None:
         """Train these members' networks, except those that are finished."""
@@ -50,7 +60,7 @@ class TrainingRun:
         for done, (run, member) in enumerate(unfinished):
             seed = derive_seed(settings.seed, run, member)
             seed_torch(seed, self.device)
-            network = Network(settings, self.device)
+            network = Network(settings, self.device, self.code)
             optimizer = make_optimizer(network, settings.recipe)
             trainer = Trainer(network, optimizer, settings.recipe, train, val, data.partners, seed)
             self._fit(trainer, run, member, done, len(unfinished))
@@ -82,8 +92,11 @@ class TrainingRun:
             f"{what}{beta}: {recipe.model}, {count(recipe.epochs, 'epoch')} of batch "
             f"{recipe.batch_size}, {recipe.optimizer} at {recipe.lr:g}, on {self.device}"
         )
-        if advice := METHODS[method].advice(objective, classes):
-            note(advice)
+        with self.code.running("method"):
+            if advice := method_class(method, self.code).advice(objective, classes):
+                note(advice)
+        if recipe.freeze and not recipe.pretrained and "model" not in self.code.objects:
+            warn("--freeze keeps this backbone at its random start. Add --pretrained RUN.")
 
     def _fit(self, trainer: Trainer, run: int, member: int, done: int, total: int) -> None:
         """Train one network. For the progress bar, `done` of `total` networks came before it."""

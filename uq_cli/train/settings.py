@@ -21,6 +21,8 @@ class Recipe:
     schedule: Literal["constant", "cosine", "steps"] = "constant"
     augment: tuple[str, ...] = ()  # Any of crop, flip and rotate.
     pretrained: str | None = None  # The absolute path of the run whose backbones it starts from.
+    dropout: float = 0.0
+    freeze: bool = False  # Only the head is trained.
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Objective:
     scale: float | None = None
     margin: float | None = None
     fisher: float | None = None
+    flow: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.method == "natpn" and self.flow is None:  # uq 0.1.0 had this flow alone.
+            object.__setattr__(self, "flow", "radial")
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,3 @@ class Settings(msgspec.Struct, frozen=True, rename={"input_spec": "intake"}):
     members: int
     runs: int
     seed: int
-
-
-def is_custom_model(model: str) -> bool:
-    """Whether --model names the user's code, as package.module:factory."""
-    return ":" in model

@@ -16,16 +16,22 @@ from uq_cli.train.data.readers import SEVERITIES
 from uq_cli.train.data.shifts import SHIFTS
 
 _BY_SPELLING = {plain_spelling(name): name for name in NAMED} | ALIASES
+_HELD_OUT = "held-out"
 _SHIFT = re.compile(rf"(?:(.+)\+)?({'|'.join(SHIFTS)})(?::(.*))?")
 
 
 @dataclass(frozen=True)
 class SetName:
-    base: str  # A named set, or the absolute path of the user's own.
+    base: str  # A named set, the absolute path of the user's own, or <title> for arrays.
     corruption: str | None = None  # These two are for CIFAR-10-C.
     severity: int = 0
     shift: str | None = None
     strength: int = 0
+    held_out: bool = False  # Its rows of the classes that the run leaves out.
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.base.startswith("<") and self.base.endswith(">")
 
     @property
     def family(self) -> str:
@@ -36,14 +42,17 @@ class SetName:
     def title(self) -> str:
         """The name of its output file, which is safe in a shell and as a glob."""
         path = Path(self.base)
-        stem = self.base if self.family else path.name if path.is_dir() else path.stem
+        stem = path.name if path.is_dir() else path.stem
+        stem = self.base if self.family or self.is_in_memory else stem
         parts = [re.sub(r"[^\w-]+", "_", stem).strip("_-") or "data"]
+        parts += ["held_out"] if self.held_out else []
         parts += [f"{self.corruption or ''}{self.severity}"] if self.severity else []
         return "_".join([*parts, f"{self.shift}{self.strength}"] if self.shift else parts)
 
     def __str__(self) -> str:
         variant = "".join(f":{part}" for part in (self.corruption, self.severity) if part)
-        return self.base + variant + (f"+{self.shift}:{self.strength}" if self.shift else "")
+        base = _HELD_OUT if self.held_out else self.base
+        return base + variant + (f"+{self.shift}:{self.strength}" if self.shift else "")
 
 
 def parse_sets(text: str, trained: str | None, data_dir: Path | None) -> list[SetName]:
@@ -55,9 +64,13 @@ def parse_sets(text: str, trained: str | None, data_dir: Path | None) -> list[Se
     ):
         return [
             dataclasses.replace(name, shift=shift[2], strength=strength)
-            for name in parse_sets(base, None, data_dir)
+            for name in _unshifted(base, trained, data_dir)
             for strength in _levels(text, shift[3])
         ]
+    return _unshifted(text, trained, data_dir)
+
+
+def _unshifted(text: str, trained: str | None, data_dir: Path | None) -> list[SetName]:
     name, *variant = text.split(":")
     if _BY_SPELLING.get(plain_spelling(name)) == "cifar10-c":
         corruption = variant.pop(0) if variant and not variant[0].isdigit() else None
@@ -68,6 +81,12 @@ def parse_sets(text: str, trained: str | None, data_dir: Path | None) -> list[Se
     for folder in filter(None, (Path(), data_dir)):
         if text and (path := folder / Path(text).expanduser()).exists():
             return [SetName(str(path.resolve()))]
+    if SetName(text).is_in_memory:
+        return [SetName(text)]
+    if trained:
+        held_out = SetName(trained, held_out=True)
+        if plain_spelling(text) in map(plain_spelling, (_HELD_OUT, held_out.title)):
+            return [held_out]
     advice = f"No file or folder has that name either. The names are {', '.join(NAMED)}."
     if "+" in text:
         advice = f"The shifts are {', '.join(SHIFTS)}, as in digits+fog:3."

@@ -16,6 +16,7 @@ from uq_cli.train.data.catalogue import NAMED, Request
 from uq_cli.train.data.conform import conform, input_spec_of, load, split_by_class
 from uq_cli.train.data.download import DatasetFiles
 from uq_cli.train.data.images import Size, folder_splits
+from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_classes, parse_pairs
 from uq_cli.train.data.partition import partition
 from uq_cli.train.data.samples import Samples, Splits
@@ -39,19 +40,24 @@ class Loader:
     data_dir: Path | None
     resources: ExitStack
     monitor: Monitor
+    arrays: ArraySets = dataclasses.field(default_factory=ArraySets)
 
     @staticmethod
-    def of(data_dir: PathLike | None, resources: ExitStack, monitor: Monitor) -> "Loader":
+    def of(
+        data_dir: PathLike | None, resources: ExitStack, monitor: Monitor, arrays: ArraySets
+    ) -> "Loader":
         folder = None if data_dir is None else Path(data_dir).expanduser()
         if folder and not folder.is_dir():
             raise UqError(f"{data_dir}: no such folder. Check --data-dir.")
-        return Loader(folder, resources, monitor)
+        return Loader(folder, resources, monitor, arrays)
 
     def splits(self, name: SetName, size: Size | None) -> Splits:
         if name.family:
             files = DatasetFiles(name.family, self.data_dir, self.monitor)
             request = Request(files, size, self.resources, name.corruption, name.severity)
             return NAMED[name.base].splits(request)
+        if name.is_in_memory:
+            return array_splits(self.arrays.open(name.base))
         path = Path(name.base)
         if path.is_dir():
             return folder_splits(path, size)
@@ -107,7 +113,11 @@ class Loader:
         samples = conform(name.base, samples, spec.shape, spec.is_pixels)
 
         shares_classes = is_same or (name.family, trained.family) == ("cifar10-c", "cifar10")
-        if shares_classes or (
+        if name.held_out:
+            _, samples = split_by_class(samples, spec.class_names)
+            if not samples.count:
+                raise UqError(f"{name.title}: the run left no class out. Train with --classes.")
+        elif shares_classes or (
             not name.family and set(samples.class_names) <= set(spec.class_names)
         ):
             samples, _ = split_by_class(samples, spec.class_names)
@@ -117,8 +127,14 @@ class Loader:
             raise UqError(f"{name.base}: its {split} split has no rows of the classes trained on.")
         if name.shift and not spec.is_pixels:
             raise UqError(f"{name}: a shift needs images of plain pixels, from 0 to 1 or to 255.")
+        if name.severity:
+            shift = f"{name.base}:{name.corruption}" if name.corruption else name.base
+            samples = dataclasses.replace(samples, shift=(shift, name.severity))
         if name.shift:
+            unshifted = dataclasses.replace(name, shift=None).title
+            shift = name.shift if is_same and not name.held_out else f"{unshifted}+{name.shift}"
             samples = shifted(samples, name.shift, name.strength)
+            samples = dataclasses.replace(samples, shift=(shift, name.strength))
         return load(name.title, samples, self.monitor)
 
 

@@ -24,6 +24,7 @@ class Samples:
     ids: HostArray | None = None
     is_pixels: bool = True  # uint8, or floats in [0, 1].
     array: HostArray | None = None  # Every row, if they are in memory.
+    shift: tuple[str, int] | None = None  # Its name and strength, if the rows are a shifted copy.
 
     @staticmethod
     def of(

@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uq_cli.train.methods.method import Method, Outputs, squared_error
+from uq_cli.nn import f_edl_loss
+from uq_cli.train.methods.method import Method, Outputs
 from uq_cli.train.settings import Objective
 
 _HIDDEN = 256
@@ -35,15 +36,7 @@ class FEdl(Method):
         }
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
-        alpha, q, tau = (outputs[key].double() for key in ("alpha", "q", "tau"))
-        tau = tau[:, None]
-        strength = alpha.sum(1, keepdim=True) + tau
-        mean = (alpha + tau * q) / strength
-        variance = (mean * (1 - mean) + tau.square() * q * (1 - q) / strength) / (strength + 1)
-        return (squared_error(mean, labels) + variance + squared_error(q, labels)).sum(1)
-
-    def predict(self, outputs: Outputs) -> Tensor:
-        return (outputs["alpha"] + outputs["tau"][:, None] * outputs["q"]).argmax(1)
+        return f_edl_loss(outputs["alpha"], outputs["q"], outputs["tau"], labels)
 
 
 METHOD = FEdl

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from uq_cli.train.methods.evidence import Evidential, expected_error
+from uq_cli.nn import i_edl_loss
+from uq_cli.train.methods.evidence import Evidential
 from uq_cli.train.methods.method import Outputs
 
 
@@ -12,12 +13,8 @@ class IEdl(Evidential):
     defaults_by_dataset = {"mnist": {"fisher": 0.005}}
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
-        alpha = self.alpha(outputs)
-        own, whole = alpha.polygamma(1), alpha.sum(1).polygamma(1)
-        log_determinant = own.log().sum(1) + (-whole * own.reciprocal().sum(1)).log1p()
-        error = (own * expected_error(alpha, labels)).sum(1)
-        penalty = self.penalty(self.without_true_class(alpha, labels), epoch)
-        return error - (self.objective.fisher or 0.0) * log_determinant + penalty
+        beta, fisher = self.beta(epoch), self.objective.fisher or 0.0
+        return i_edl_loss(outputs["evidence"], labels, beta=beta, prior=self.prior, fisher=fisher)
 
 
 METHOD = IEdl

@@ -5,14 +5,18 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
+from uq_cli.spec import KINDS, MIXTURE, OWN
 from uq_cli.train.settings import Objective
 
 # A network's outputs, under the keys that they have in an output file.
 Outputs = dict[str, Tensor]
+OUTPUT_KINDS = ("logits", "probs", "log_probs", "evidence", "alpha", MIXTURE)
 
 
 class Method(nn.Module):
-    name: ClassVar[str]
+    """A subclass makes its layers in `__init__`, and defines `forward` and `loss`."""
+
+    name: ClassVar[str]  # For --method. A plug-in needs none.
     # The constants of `Objective` that it uses, with their defaults.
     defaults: ClassVar[Mapping[str, object]] = {}
     defaults_by_dataset: ClassVar[Mapping[str, Mapping[str, object]]] = {}
@@ -38,9 +42,36 @@ class Method(nn.Module):
         """Anything left to fit after the last epoch, given batches of the training features."""
 
     def predict(self, outputs: Outputs) -> Tensor:
-        raise NotImplementedError
+        """The predicted classes, for the learning curves."""
+        return class_weights(outputs).argmax(1)
 
 
-def squared_error(probs: Tensor, labels: Tensor) -> Tensor:
-    """(y - p)^2 for each class, with y one-hot."""
-    return (probs - probs.new_zeros(probs.shape).scatter_(1, labels[:, None], 1.0)).square()
+def kind_of(outputs: Outputs) -> str | None:
+    """The kind of output that has these keys. With q and tau, alpha is a mixture's."""
+    kinds = [name for name in OUTPUT_KINDS if outputs.keys() >= set(KINDS[name].arrays)]
+    return MIXTURE if MIXTURE in kinds else kinds[0] if len(kinds) == 1 else None
+
+
+def check_outputs(outputs: object, rows: int, classes: int) -> None:
+    """Raise ValueError unless a plug-in's outputs can be saved and scored."""
+    if not isinstance(outputs, dict) or (kind := kind_of(outputs)) is None:
+        found = list(outputs) if isinstance(outputs, dict) else f"a {type(outputs).__name__}"
+        keys = ", ".join(kind for kind in OUTPUT_KINDS if kind != MIXTURE)
+        raise ValueError(f"`forward` returned {found}, not a dict with one of {keys}")
+    for key, value in outputs.items():
+        if not isinstance(value, Tensor):
+            raise ValueError(f"'{key}' is a {type(value).__name__}, not a tensor")
+        wanted = (rows, *value.shape[1:])
+        if key == "tau" or key.startswith(OWN):
+            wanted = (rows,)
+        elif key in KINDS[kind].arrays:
+            wanted = (rows, classes)
+        if value.shape != wanted:
+            raise ValueError(f"'{key}' has the shape {tuple(value.shape)}, not {wanted}")
+
+
+def class_weights(outputs: Outputs) -> Tensor:
+    """The array of the outputs' kind. For a mixture, its mean alpha."""
+    if (kind := kind_of(outputs)) == MIXTURE:
+        return outputs["alpha"] + outputs["tau"][:, None] * outputs["q"]
+    return outputs[str(kind)]

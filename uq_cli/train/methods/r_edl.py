@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from uq_cli.train.methods.evidence import Evidential, error_of_mean
+from uq_cli.nn import r_edl_loss
+from uq_cli.train.methods.evidence import Evidential
 from uq_cli.train.methods.method import Outputs
 
 
@@ -11,9 +12,7 @@ class REdl(Evidential):
     defaults = {"head": "linear", "beta": 1.0, "prior": 0.1, "warmup": 10}
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
-        alpha = self.alpha(outputs)
-        penalty = self.penalty(self.without_true_class(alpha, labels), epoch)
-        return error_of_mean(alpha, labels).sum(1) + penalty
+        return r_edl_loss(outputs["evidence"], labels, beta=self.beta(epoch), prior=self.prior)
 
 
 METHOD = REdl

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from uq_cli.train.methods.evidence import Evidential, error_of_mean
+from uq_cli.nn import re_edl_loss
+from uq_cli.train.methods.evidence import Evidential
 from uq_cli.train.methods.method import Outputs
 
 
@@ -12,7 +13,7 @@ class ReEdl(Evidential):
     defaults_by_dataset = {"mnist": {"prior": 0.1}}
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
-        return error_of_mean(self.alpha(outputs), labels).sum(1)
+        return re_edl_loss(outputs["evidence"], labels, prior=self.prior)
 
 
 METHOD = ReEdl

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uq_cli.train.methods.method import Method, Outputs, squared_error
+from uq_cli.nn.losses import squared_error
+from uq_cli.train.methods.method import Method, Outputs
 from uq_cli.train.settings import ENSEMBLE, Objective
 
 
@@ -33,9 +34,6 @@ class Softmax(Method):
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
         return LOSSES[str(self.objective.loss)](outputs["logits"], labels)
-
-    def predict(self, outputs: Outputs) -> Tensor:
-        return outputs["logits"].argmax(1)
 
 
 METHOD = Softmax

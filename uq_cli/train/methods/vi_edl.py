@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
+from uq_cli.nn import vi_edl_loss
 from uq_cli.spec import warn
-from uq_cli.train.methods.evidence import Evidential, expected_error
+from uq_cli.train.methods.evidence import Evidential
 from uq_cli.train.methods.method import Outputs
 from uq_cli.train.settings import Objective
 
@@ -29,8 +30,7 @@ class ViEdl(Evidential):
         return None
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
-        alpha = self.alpha(outputs)
-        return expected_error(alpha, labels).sum(1) + self.penalty(alpha, epoch)
+        return vi_edl_loss(outputs["evidence"], labels, beta=self.beta(epoch), prior=self.prior)
 
 
 METHOD = ViEdl
