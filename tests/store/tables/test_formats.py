@@ -63,6 +63,7 @@ TYPED = {
     "json wrapped": as_json(lambda frame: {"model": "a", "predictions": records(frame)}),
     "json arrays": as_json(lambda frame: frame.to_dict("list")),
     "json columns": as_json(lambda frame: frame.to_dict()),
+    "json index": as_json(lambda frame: frame.to_dict("index")),
     "json split": as_json(lambda frame: frame.to_dict("split")),
 }
 ALL = TYPED | {

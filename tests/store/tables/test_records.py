@@ -93,6 +93,7 @@ def test_one_record_is_one_row(name, text, opened):
         ('[\n{"a": 1}\n{"a": 2}]', "line 3 .* valid"),
         ("[[0.1 0.9]\n [0.2 0.8]]", "line 1 .* not valid JSON"),
         ("{'a': 1}\n{'a': 2}\n", "line 1 .* double quotes"),
+        ('{"p0": {"x": 0.5}, "p1": {"x": 0.5}}', "rows or columns"),
         ('{"a.b": 1, "a": {"b": 2}}\n' * 2, r"two columns are named 'a\.b'"),
         (lines("x", *["[" * 70 + "]" * 70] * 2), "nested over 64"),
         (lines("x", *['{"a":' * 70 + "1" + "}" * 70] * 2), "nested over 64"),

@@ -56,13 +56,13 @@ def _is_one_sample(document: dict[str, Any], name: str) -> bool:
 
 def _from_object(document: dict[str, Any], name: str, scratch: Scratch) -> Container:
     settings = {key: document.pop(key) for key in names.SETTINGS if key in document}
-    if (rows := _rows_of(document)) is None:
+    if (rows := _rows_of(document, name)) is None:
         return _Arrays(document | settings, name)
     # The whole document is in memory already, so its rows make one batch.
     return Records((Record(0, row, 0) for row in rows), name, scratch, settings=settings)
 
 
-def _rows_of(document: dict[str, Any]) -> Iterable[Any] | None:
+def _rows_of(document: dict[str, Any], name: str) -> Iterable[Any] | None:
     """The records in an object, if it is a table in one of the forms that pandas writes."""
     match document:
         case {"columns": list(titles), "data": [list(), *_] as rows} if all(
@@ -74,15 +74,26 @@ def _rows_of(document: dict[str, Any]) -> Iterable[Any] | None:
     if len(wrapped) == len(lists) == 1:
         return wrapped[0]
     if document and all(isinstance(value, dict) for value in document.values()):
-        index = dict.fromkeys(key for column in document.values() for key in column)
-        if all(key.isdecimal() for key in index):  # Each column maps row numbers to values.
-            return ({title: column.get(key) for title, column in document.items()} for key in index)
-        return ({"": key} | row for key, row in document.items())
+        return _numbered_rows(document, name)
     # Three axes may start with the members, as they do in other files of arrays.
     is_flat = [not (value and isinstance(value[0], list)) for value in lists.values()]
     if len(set(map(len, lists.values()))) == 1 and any(is_flat):
         return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
     return None
+
+
+def _numbered_rows(document: dict[str, dict[str, Any]], name: str) -> Iterable[Any]:
+    """In an object of objects, the keys that are numbers are the rows."""
+    inner = dict.fromkeys(key for each in document.values() for key in each)
+    outer_numbered, inner_numbered = (all(map(str.isdecimal, keys)) for keys in (document, inner))
+    if inner_numbered and (not outer_numbered or len(inner) > len(document)):
+        return ({title: column.get(row) for title, column in document.items()} for row in inner)
+    if outer_numbered and not inner_numbered:
+        return document.values()
+    raise UqError(
+        f"{name}: it is an object of objects, whose keys could be rows or columns. Save a list "
+        "with one object per sample, as pandas does with orient='records'."
+    )
 
 
 class _Arrays(Memory):

@@ -85,8 +85,10 @@ class Typed(Table):
                 for start in range(0, min(left, len(batch)), step):
                     yield [array.slice(start, min(step, left - start)) for array in arrays]
                 if (left := left - len(batch)) <= 0:
-                    return
-            raise EOFError("it has fewer rows than it claims")
+                    break
+            else:
+                raise EOFError("it has fewer rows than it claims")
+        pa.default_memory_pool().release_unused()  # Scoring needs it next.
 
     def _groups(self, titles: list[str]) -> Iterator[list[str]]:
         """Numeric columns of one type, as many as can be decoded together."""
