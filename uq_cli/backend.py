@@ -103,6 +103,13 @@ def special(xp: Namespace) -> Any:
     return torch.special
 
 
+def safe_log(xp: Namespace, x: Array) -> Array:
+    """log(x), which at 0 is -inf with a gradient of 0, not NaN."""
+    if xp is np:
+        return np.log(x)
+    return xp.where(x == 0, -math.inf, xp.log(xp.where(x == 0, 1.0, x)))
+
+
 def logsumexp(xp: Namespace, x: Array, axis: int) -> Array:
     peak = xp.max(x, axis=axis, keepdims=True)
     shift = xp.where(xp.isfinite(peak), peak, 0.0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uq_cli.backend import Array, Backend, HostArray, namespace
+from uq_cli.backend import Array, Backend, HostArray, namespace, safe_log
 from uq_cli.measures.beliefs import Belief
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
@@ -78,7 +78,7 @@ class Job:
         if self.header.traits.takes_prior:
             prior = backend.put(np.array(self.header.prior, dtype=np.float64))
             return Dirichlet(xp, values, prior, is_alpha=kind == "alpha")
-        logits = xp.log(values) if kind == "probs" else values
+        logits = safe_log(xp, values) if kind == "probs" else values
         return Ensemble(TemperedPoint(xp, logits, self.temperature))
 
 

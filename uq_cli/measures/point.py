@@ -103,6 +103,8 @@ class Point:
         xp = self.xp
         product = self.probs * values
         if possibly(xp.any(xp.isnan(product))):
+            # Multiplied again without the infinities, which would make the gradient NaN.
+            product = self.probs * xp.where(self.probs == 0, 0.0, values)
             return xp.where(self.probs == 0, xp.where(values == math.inf, values, 0.0), product)
         return product
 

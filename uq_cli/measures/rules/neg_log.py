@@ -2,7 +2,7 @@
 
 import math
 
-from uq_cli.backend import Array, Namespace, logsumexp
+from uq_cli.backend import Array, Namespace, logsumexp, safe_log
 from uq_cli.measures.beliefs import DirichletForms, Rule
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
@@ -33,7 +33,7 @@ def centre(belief: Ensemble) -> Point:
 def _harmonic_centre(xp: Namespace, log_inverse: Array) -> Point:
     """1 / (E[1/p] + mu), from log E[1/p], with the mu that makes it sum to 1."""
     least = xp.min(log_inverse, axis=-1, keepdims=True)
-    log_surplus = log_inverse + xp.log(-xp.expm1(least - log_inverse))
+    log_surplus = log_inverse + safe_log(xp, -xp.expm1(least - log_inverse))
     surplus = xp.exp(log_surplus)
     mu = xp.ones_like(least)
     while True:

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uq_cli.backend import Array, HostArray, Namespace, shared
+from uq_cli.backend import Array, HostArray, Namespace, safe_log, shared
 from uq_cli.measures.beliefs import DirichletForms, Rule
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
@@ -66,7 +66,7 @@ def centre(belief: Ensemble) -> Point:
     # norm(E unit p) is the mean cosine between the members and g.
     slack = belief.average(_squared_chord(belief.members, g)) / 2
     lift = _lift(xp, scale * g.weights, slack * (2 - slack))
-    return Point(xp, xp.logaddexp(g.gaps, xp.log(lift / scale)))
+    return Point(xp, xp.logaddexp(g.gaps, safe_log(xp, lift / scale)))
 
 
 def dirichlet_bayes(belief: Dirichlet) -> Array:
@@ -119,13 +119,15 @@ def _expand(belief: Dirichlet) -> Norm:
 
 
 def _integrate(belief: Dirichlet) -> Norm:
-    xp, mean, alpha, largest = belief.xp, belief.mean, belief.alpha, belief.largest
+    xp, mean = belief.xp, belief.mean
+    # Larger ones are left to `_expand`, and would overflow here, which makes the gradient NaN.
+    alpha, largest = (xp.clip(a, None, _EXPAND_FROM) for a in (belief.alpha, belief.largest))
     table = xp.asarray(_table(), device=alpha.device)
     decay, next_decay = _interpolator(xp, alpha), _interpolator(xp, alpha + 1)
 
     def beyond(rate: Array) -> Array:
         """The sum of the nodes past an end, over the last, where the integrand is tau^-rate."""
-        return 1 / xp.expm1(_TAU_STEP * rate)
+        return 1 / xp.expm1(xp.clip(_TAU_STEP * rate, None, 300.0))
 
     lead, top_deficit, direction = 0.0, 0.0, 0.0
     for node, log_tau in enumerate(_LOG_TAUS):
