@@ -106,9 +106,8 @@ def measure(plan):
         samples, members, classes = values.shape
         priors = (prior,) * classes if kind in ("evidence", "alpha") else ()
         header = Header(kind, samples, classes, members, prior=priors)
-        chosen = {
-            n: m for n, m in MEASURES.items() if n.startswith(only) and not m.obstacle(header)
-        }
+        plain = {n: m for n, m in MEASURES.items() if m.is_plain and n.startswith(only)}
+        chosen = {n: m for n, m in plain.items() if not m.obstacle(header)}
         if plan.fused and header.is_dirichlet:
             pytest.skip("the kernel is for ensembles")
         return runner_for(Job(header, chosen, temperature), plan)(values, None).scores

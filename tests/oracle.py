@@ -108,9 +108,16 @@ def baselines(p):
     }
 
 
+def pnorm(logits):
+    if not all(map(mp.isfinite, logits)):
+        return mp.nan
+    centred = [z - mean(logits) for z in logits]
+    return -max(centred) / norm(centred) if len(set(logits)) > 1 else 0
+
+
 def floats(values):
     # What is left of an exact zero after subtracting at 160 digits.
-    return {name: float(v) if abs(v) > 1e-105 else 0.0 for name, v in values.items()}
+    return {name: 0.0 if abs(v) <= 1e-105 else float(v) for name, v in values.items()}
 
 
 @mp.workdps(DIGITS)
@@ -128,6 +135,7 @@ def ensemble(logits, temperature=1, rules=RULES):
         "energy_of_mean": energy(class_means(logits)),
         "mean_energy": mean(map(energy, logits)),
         "max_logit": -max(class_means(logits)),
+        "pnorm_logit": pnorm(class_means(logits)),
     }
     if len(members) > 1:
         found["variation_ratio"] = 1 - mp.mpf(max(map(votes.count, votes))) / len(members)

@@ -116,6 +116,13 @@ def logsumexp(xp: Namespace, x: Array, axis: int) -> Array:
     return xp.log(xp.sum(xp.exp(x - shift), axis=axis)) + xp.squeeze(shift, axis=axis)
 
 
+def kth_largest(values: Array, k: int) -> Array:
+    """Of each row, counting from 1."""
+    if is_tensor(values):
+        return values.topk(k, dim=1).values[:, -1]
+    return np.partition(values, -k, axis=1)[:, -k].copy()
+
+
 # From here up, six terms of either asymptotic series are exact in float64.
 _SERIES_FROM = 16.0
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730}

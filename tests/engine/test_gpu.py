@@ -63,7 +63,6 @@ def test_chunks_are_halved_until_they_fit(monkeypatch, follow, device, logits, r
 
 @pytest.mark.slow
 @pytest.mark.real_gpu("the pretend one cannot be traced or compiled for")
-@pytest.mark.filterwarnings("ignore:.*scores in")
 def test_a_graph_traced_on_easy_rows_serves_hard_ones(monkeypatch, follow, device, logits):
     if device == "cpu":  # Compiling for the CPU takes minutes; the traced graph is run as it is.
         monkeypatch.setattr(torch, "compile", lambda traced, **_: traced)

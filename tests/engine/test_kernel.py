@@ -51,7 +51,6 @@ def test_the_kernel_alone_matches_the_oracle(rng, redone, shape, scale):
             assert not np.signbit(scores[name]).any()
 
 
-@pytest.mark.filterwarnings("ignore:.*scores in")
 def test_hard_rows_go_to_the_formulas(rng, redone):
     logits = rng.normal(0, 3, (3, 20, 4))
     logits[:, 3] = logits[0, 3]

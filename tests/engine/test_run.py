@@ -26,7 +26,6 @@ def outputs(rng, kind):
     return logits
 
 
-@pytest.mark.filterwarnings("ignore:.*scores in")
 @pytest.mark.parametrize(("kind", "fuse"), [("logits", 0), ("logits", 1), ("evidence", 0)])
 @pytest.mark.parametrize(("chunk", "threads"), [(1, 1), (50, 3), (500, 2)])
 def test_chunks_and_threads_change_nothing(monkeypatch, rng, kind, fuse, chunk, threads):

@@ -148,7 +148,8 @@ def test_members_that_share_no_class(measure):
     for name in ("log_excess_11", "log_excess_21", "log_total_11", "energy_of_mean", "max_logit"):
         assert scores[name] == INF
     undefined = {name for name, value in scores.items() if np.isnan(value)}
-    assert undefined == {n for n in scores if n.startswith(("log", "neg_log")) and "3" in n}
+    centres = {n for n in scores if n.startswith(("log", "neg_log")) and "3" in n}
+    assert undefined == centres | {"pnorm_logit"}
 
 
 def test_a_probability_that_underflows_is_not_zero(measure):

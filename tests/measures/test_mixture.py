@@ -24,8 +24,7 @@ def test_matches_the_oracle(follow, plan, rng):
     alpha = np.exp(spreads * rng.uniform(-1, 1, (18, 4))) + np.arange(18)[:, None] % 2
     q, tau = softmax(spreads * rng.normal(size=(18, 4)), axis=1), rng.gamma(1, 5, 18)
     q[0], tau[1] = [0, 1, 0, 0], 0
-    with pytest.warns(uq_cli.UqWarning, match="scores in"):
-        scores = uq_cli.score({"alpha": alpha, "q": q, "tau": tau}, measure="all", device="cpu")
+    scores = uq_cli.score({"alpha": alpha, "q": q, "tau": tau}, measure="all", device="cpu")
     for row, sample in enumerate(zip(alpha, q, tau, strict=True)):
         exact = oracle.mixture(*sample)
         for name, value in exact.items():

@@ -39,6 +39,7 @@ def test_all_leaves_out_what_does_not_exist():
         "energy_of_mean",
         "mean_energy",
         "max_logit",
+        "pnorm_logit",
         "variation_ratio",
     }
 

@@ -5,16 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from uq_cli.backend import Array, is_tensor, namespace
-from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, default_score
+from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, default_score, items
 from uq_cli.options import SCORING, Options, PathLike, takes
+from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.score_rows import ScoreRows
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.spec import UqError, collecting_warnings, warn
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, write_scores
-from uq_cli.text import canonical, split
+from uq_cli.text import canonical
 
 
 @takes(SCORING)
@@ -59,7 +62,14 @@ def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
                 columns[name] = xp.empty(shape, dtype=values.dtype, device=values.device)
             columns[name][start : start + len(values)] = values
         start += len(values)
-    return columns
+    return {name: _with_fixed_width(values) for name, values in columns.items()}
+
+
+def _with_fixed_width(column: Array) -> Array:
+    """Text of any length as NumPy's usual strings, which `np.save` need not pickle."""
+    if is_tensor(column) or column.dtype.kind != "T":
+        return column
+    return column.astype(f"U{np.strings.str_len(column).max(initial=1)}")
 
 
 @takes(SCORING)
@@ -111,11 +121,8 @@ def open_scores(
         raise UqError("--top and --random each choose the rows. Leave one out.")
     if top is not None and top < 1:
         raise UqError(f"--top is {top}. Give the number of samples to list, such as 20.")
-    rule, approx, named = (
-        options.measure.rule,
-        options.measure.approx,
-        split(options.measure.measure),
-    )
+    rule, approx = items(options.measure.rule), options.measure.approx
+    named = items(options.measure.measure)
     selection = Selection(rule, approx, named, SCORE_DEFAULTS)
     with collecting_warnings(strict=options.read.strict), ExitStack() as resources:
         if _has_gradient(source):
@@ -127,18 +134,22 @@ def open_scores(
         if out is not None:
             check_score_file(Path(out), inputs.paths)
         opened = inputs.open(source)
-        if top and (not named or canonical(named[0]) == "all"):
+        reference = open_reference(opened, options, resources)
+        if out is not None and reference:
+            check_score_file(Path(out), reference.paths)
+        if top and (not named or canonical(selection.named[0]) == "all"):
             named = [default_score(opened.header, ood=True), *named]
             selection = Selection(rule, approx, named, SCORE_DEFAULTS)
-        columns = selection.columns(opened.name, opened.header, opened.own_scores)
+        columns = selection.columns(opened.name, opened.header, opened.own_scores, reference)
         if top:
-            columns = {named[0]: columns[named[0]]} | columns
-            check_varies(opened, named[0], columns[named[0]])
+            first = selection.named[0]
+            columns = {first: columns[first]} | columns
+            check_varies(opened, first, columns[first])
         scoring = ScoringPass(opened, columns, options)
         plan = plan_for([scoring], options, _gpu_of(source) if out is None and not top else None)
         table = ScoreRows(scoring, plan, signed=out is not None, names=names)
         if random:
             table.keep_random(random, seed)
         if top:
-            table.keep_top(top, named[0])
+            table.keep_top(top, first)
         yield table

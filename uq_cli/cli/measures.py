@@ -11,7 +11,7 @@ from uq_cli.cli import options
 from uq_cli.cli.session import session
 from uq_cli.options import choose
 
-_NEEDS = {"any": "", "logits": "logits", "members": "2+ members", "dirichlet": "Dirichlet"}
+_NEEDS = {"any": "", "members": "2+ members", "dirichlet": "Dirichlet", "reference": "--reference"}
 
 
 def measures(
@@ -48,7 +48,7 @@ def measures(
             table.add_column()
             for measure in (m for m in listed if m["rule"] == rule):
                 text = measure["summary"]
-                if needs := _NEEDS[measure["needs"]]:
+                if needs := _NEEDS.get(measure["needs"], measure["needs"]):
                     text += f" [dim]({needs})[/]"
                 if measure["aliases"]:
                     text += f" = [cyan]{', '.join(measure['aliases'])}[/]"

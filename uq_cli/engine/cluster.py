@@ -56,6 +56,13 @@ def run_on_cluster(
             f"{source.name}: workers cannot each read a part of this. Save it as HDF5 on storage "
             "that they share (uq convert FILE -o FILE.h5), or leave out --scheduler."
         )
+    for column, measure in job.measures.items():
+        if measure.is_plugin or measure.fitted:
+            what = "a plug-in" if measure.is_plugin else "a fitted detector"
+            raise UqError(
+                f"'{column}' is {what}, which a cluster's workers do not have. "
+                "Leave out --scheduler."
+            )
     names = {column: measure.name for column, measure in job.measures.items()}
     request = _Request(
         uuid.uuid4().hex, source.reopen, _identity(source),

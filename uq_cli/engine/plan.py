@@ -34,6 +34,7 @@ _GRAPH_FROM = 1 << 39
 # Rough costs in seconds, which only have to tell short jobs from long ones.
 _CPU_PER_VALUE_AND_RULE = 4e-8
 _KERNEL_PER_VALUE = 6e-9
+_CPU_PER_PRODUCT = 5e-11
 _IMPORT_TORCH = 3.0
 _START_CUDA = 2.0
 
@@ -127,9 +128,14 @@ def available_cores() -> int:
 def _cpu_seconds(job: Job, kernel: bool) -> float:
     slow = [measure for measure in job.measures.values() if not (kernel and part_for(measure))]
     rules = {measure.rule for measure in slow if measure.rule}
-    passes = sum(rule.dirichlet.cost if job.header.is_dirichlet else 1 for rule in rules)
+    passes = sum(r.dirichlet.cost if job.header.is_dirichlet and r.dirichlet else 1 for r in rules)
     formulas = max(passes, bool(slow)) * _CPU_PER_VALUE_AND_RULE
-    return job.header.size * (formulas + kernel * _KERNEL_PER_VALUE)
+    # A row meets each number of a detector's state about once.
+    states = [state for m in slow if m.fitted for group in m.fitted.states for state in group]
+    products: int = job.header.rows * sum(
+        values.size for state in states for values in state.values()
+    )
+    return job.header.size * (formulas + kernel * _KERNEL_PER_VALUE) + products * _CPU_PER_PRODUCT
 
 
 def _gpu_is_faster(cpu_seconds: float) -> bool:

@@ -11,8 +11,11 @@ import numpy as np
 from uq_cli.backend import Array, HostArray, widened
 from uq_cli.engine.plan import Plan
 from uq_cli.measures.compute import ChunkScores, Job
+from uq_cli.spec import UqError
 from uq_cli.store.digest import fingerprints
 from uq_cli.store.source import Block, Source
+
+_FEATURE_CHUNK = 1 << 18  # Features per chunk.
 
 
 def runner_for(job: Job, plan: Plan) -> Callable[[Array, HostArray | None], ChunkScores]:
@@ -28,31 +31,77 @@ def runner_for(job: Job, plan: Plan) -> Callable[[Array, HostArray | None], Chun
     return partial(job.run, plan.backend)
 
 
+def read_features(source: Source, group: int, start: int, stop: int) -> HostArray:
+    """The checked features of those samples, shaped (samples, members or 1, width)."""
+    assert source.features is not None
+    features: HostArray = source.features.read(group, start, stop)
+    features = features.astype(np.result_type(features.dtype, np.float32), copy=False)
+    if not (finite := np.isfinite(features)).all():
+        row = int(finite.all(axis=(1, 2)).argmin())
+        raise UqError(
+            f"{source.name}: the features of sample {start + row:,} hold "
+            f"{features[row][~finite[row]][0]}. Save them again, in float32 if they overflowed."
+        )
+    return features
+
+
 class ChunkScorer:
     """Checks and scores one chunk of a block. `run` explains the arguments."""
 
     def __init__(
         self, job: Job, plan: Plan, source: Source, outcome: bool, signed: bool, group: int | None
     ) -> None:
-        self._runner, self._rows = runner_for(job, plan), plan.chunk_rows(job.header)
-        self._source, self._signed, self._group = source, signed, group
-        self._labels = source.labels if outcome else None
-        self._as_stored = bool(plan.backend.torch_device)
+        plain = {name: m for name, m in job.measures.items() if m.is_plain}
+        others = {name: m for name, m in job.measures.items() if not m.is_plain}
+        self._runner = runner_for(dataclasses.replace(job, measures=plain), plan)
+        # The formulas compute what needs labels, features or a plug-in, whatever the runner.
+        self._others, self._backend = dataclasses.replace(job, measures=others), plan.backend
+        self._source, self._outcome, self._signed, self._group = source, outcome, signed, group
+        self._rows, self.block_rows = plan.chunk_rows(job.header), plan.block_rows(job.header)
+        if others and not plan.backend.torch_device:
+            self._rows = min(self._rows, Plan.for_cpu(1, fused=False).chunk_rows(job.header))
+        if job.feature_values:
+            most = max(1, max(_FEATURE_CHUNK, plan.chunk_values) // job.feature_values)
+            self._rows, self.block_rows = min(self._rows, most), min(self.block_rows, most)
+
+    def features(self, block: Block) -> HostArray | None:
+        """The block's features, if they are needed. Only the thread that reads may call this."""
+        if not self._others.feature_values:
+            return None
+        return read_features(self._source, block.group, block.samples.start, block.samples.stop)
 
     def starts(self, block: Block) -> range:
         return range(0, len(block.values), self._rows)
 
-    def __call__(self, block: Block, start: int) -> ChunkScores:
+    def __call__(self, block: Block, start: int, features: HostArray | None = None) -> ChunkScores:
         stored = block.values[start : start + self._rows]
+        features = None if features is None else features[start : start + self._rows]
         values, first = widened(stored), block.rows.start + start
         self._source.check(values, block.group, first)
         if self._group in (None, block.group):
-            truth = None if self._labels is None else self._labels[first : first + len(values)]
-            scored = self._runner(stored if self._as_stored else values, truth)
+            given = stored if self._backend.torch_device else values
+            scored = self._score(given, features, block.group, first)
         else:
             scored = ChunkScores(np.empty(0, np.int64), {}, {})
-        if self._signed:
-            return dataclasses.replace(scored, fingerprints=fingerprints(values))
+        if not self._signed:
+            return scored
+        hashes = fingerprints(values)
+        if features is not None:
+            hashes ^= fingerprints(features)
+        return dataclasses.replace(scored, fingerprints=hashes)
+
+    def _score(
+        self, values: Array, features: HostArray | None, group: int, first: int
+    ) -> ChunkScores:
+        def labels(needed: bool) -> HostArray | None:
+            column = self._source.labels
+            return column[first : first + len(values)] if needed and column is not None else None
+
+        scored = self._runner(values, labels(self._outcome))
+        if others := self._others.measures:
+            truth = labels(any(measure.uses_label for measure in others.values()))
+            more = self._others.run(self._backend, values, truth, features, group)
+            scored.scores.update(more.scores)
         return scored
 
 
@@ -68,12 +117,14 @@ def run(
     # glibc returns each chunk's memory to the system, until a larger allocation has been freed.
     # Allocating and freeing this one saves four page faults in five.
     np.empty(31 << 20, np.uint8)
-    blocks = source.blocks(plan.block_rows(job.header), resident=plan.backend.resident)
+    blocks = source.blocks(scorer.block_rows, resident=plan.backend.resident)
     if group is not None and not signed:
         blocks = (block for block in blocks if block.group == group)
     if plan.threads == 1:
         for block in blocks:
-            yield block, ChunkScores.join([scorer(block, i) for i in scorer.starts(block)])
+            features = scorer.features(block)
+            chunks = [scorer(block, start, features) for start in scorer.starts(block)]
+            yield block, ChunkScores.join(chunks)
         return
 
     waiting: deque[tuple[Block, list[Future[ChunkScores]]]] = deque()
@@ -85,8 +136,8 @@ def run(
     pool = ThreadPoolExecutor(plan.threads, thread_name_prefix="uq")
     try:
         for block in blocks:
-            starts = scorer.starts(block)
-            waiting.append((block, [pool.submit(scorer, block, start) for start in starts]))
+            starts, features = scorer.starts(block), scorer.features(block)
+            waiting.append((block, [pool.submit(scorer, block, i, features) for i in starts]))
             if (len(waiting) - 1) * len(starts) > plan.threads:
                 yield oldest()
         while waiting:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uq_cli.backend import Array, Backend, HostArray, namespace, safe_log
-from uq_cli.measures.beliefs import Belief
+from uq_cli.measures.beliefs import Belief, Given
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.beliefs.mixture import Mixture
@@ -53,16 +53,40 @@ class Job:
     measures: Mapping[str, Measure]
     temperature: float
 
-    def run(self, backend: Backend, values: Array, labels: HostArray | None = None) -> ChunkScores:
-        """Score `values`, shaped (rows, members, classes) and of any real type."""
-        truth = None if labels is None else backend.put(labels)
-        return self.formulas(backend, backend.put(values), truth).fetch(backend)
+    @property
+    def feature_values(self) -> int:
+        """How many features of each row the measures need."""
+        fitted = (m.fitted for m in self.measures.values() if m.fitted)
+        return max((f.feature_members * f.width for f in fitted), default=0)
 
-    def formulas(self, backend: Backend, values: Array, labels: Array | None) -> ChunkScores:
+    def run(
+        self,
+        backend: Backend,
+        values: Array,
+        labels: HostArray | None = None,
+        features: Array | None = None,
+        group: int = 0,
+    ) -> ChunkScores:
+        """Score `values`, shaped (rows, members, classes) and of any real type.
+
+        Detectors need `features`, shaped (rows, members or 1, width), and the rows' `group`.
+        """
+        truth, features = (None if a is None else backend.put(a) for a in (labels, features))
+        return self.formulas(backend, backend.put(values), truth, features, group).fetch(backend)
+
+    def formulas(
+        self,
+        backend: Backend,
+        values: Array,
+        labels: Array | None,
+        features: Array | None = None,
+        group: int = 0,
+    ) -> ChunkScores:
         """As `run`, but the values and the results are on the back end's device."""
         # The formulas meet infinities on purpose, and compute both sides of each `where`.
         with np.errstate(all="ignore"):
             belief = self._belief(backend, values)
+            belief.given = Given(backend, labels, features, group)
             # Adding zero turns -0.0 into 0.0.
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in self.measures.items()}
             losses = {} if labels is None else _outcome(belief, labels)

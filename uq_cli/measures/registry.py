@@ -1,18 +1,20 @@
 """Every measure by name: what it is, what it needs, and how to compute it."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from uq_cli.backend import Array
+from uq_cli.backend import Array, HostArray
 from uq_cli.measures import grid, scores
 from uq_cli.measures.beliefs import Rule
+from uq_cli.measures.detectors import DETECTORS
+from uq_cli.measures.detectors.detector import Fitted
 from uq_cli.measures.rules import RULES
 from uq_cli.spec import MIXTURE, Header
 
-Needs = Literal["any", "logits", "members", "dirichlet"]
+Needs = Literal["any", "logits", "members", "dirichlet", "labels", "reference"]
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,31 @@ class Measure:
     undefined: str = "the value is undefined"  # Why a score can be NaN.
     of_mean: bool = False  # A risk that needs only the belief's mean.
     pair: tuple[int, int] | None = None  # The indices i and j, if this is an Excess risk.
+    is_plugin: bool = False
+
+    @property
+    def uses_label(self) -> bool:
+        """Such a measure finds wrong labels. It knows the answer, so it must not judge a model."""
+        return self.needs == "labels"
+
+    @property
+    def fitted(self) -> Fitted | None:
+        """A detector's state. That of one in `MEASURES` is still empty."""
+        return self.compute if isinstance(self.compute, Fitted) else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is uq's own formula of the outputs alone, and so can be compiled."""
+        return not (self.uses_label or self.fitted or self.is_plugin)
 
     @property
     def aliases(self) -> list[str]:
         return [alias for alias, name in ALIASES.items() if name == self.name]
 
     def is_constant(self, header: Header) -> bool:
-        """Whether every sample of such outputs scores 0, so that the measure ranks nothing."""
+        """Whether every sample of such outputs scores alike, so that the measure ranks nothing."""
+        if self.compute is scores.pnorm_logit:
+            return header.classes == 2
         if self.rule is None or self.pair is None:
             return False
         if header.members == 1 and not header.is_dirichlet:
@@ -45,8 +65,13 @@ class Measure:
             return f"needs raw logits, but this holds {header.kind}"
         if self.needs == "dirichlet" and not header.prior:
             return f"needs evidence or alpha, but this holds {header.kind}"
-        if header.kind == MIXTURE and self.rule and not (self.rule.mixture or self.of_mean):
-            return "has no closed form for a mixture"
+        if self.rule and header.is_dirichlet and not self.of_mean:
+            if header.kind == MIXTURE and not self.rule.mixture:
+                return "has no closed form for a mixture"
+            if header.kind != MIXTURE and not self.rule.dirichlet:
+                return "has no closed form for a Dirichlet"
+        if self.fitted and not self.fitted.states:
+            return "must be fitted on other rows: add --reference SET, usually the training set"
         if self.needs == "members" and header.members < 2:
             return "needs an ensemble of two or more members, but this holds one model"
         return None
@@ -69,7 +94,7 @@ ALIASES = {
 _STAND_INS = {1: "draw", 2: "mean", 3: "centre"}
 
 
-def _risks(rule: Rule) -> Iterator[Measure]:
+def risks_of(rule: Rule) -> Iterator[Measure]:
     risk = partial(Measure, rule=rule, undefined="there is no central prediction")
     for i in rule.indices:
         compute = partial(grid.bayes, rule=rule, i=i)
@@ -89,6 +114,7 @@ def _named(compute: Callable[[Any], Array], summary: str, needs: Needs, nan: str
 
 
 _LOW_ALPHA = "alpha is below the prior (set it with --prior)"
+_MASKED = "a class is masked"
 _OTHERS = [
     _named(scores.energy_of_mean, "energy of the mean logits", "logits"),
     _named(scores.mean_energy, "mean of the members' energies", "logits"),
@@ -99,6 +125,14 @@ _OTHERS = [
     _named(scores.vacuity, "the prior's share of alpha", "dirichlet"),
     _named(scores.dissonance, "conflict between evidence for classes", "dirichlet", _LOW_ALPHA),
     _named(scores.differential_entropy, "entropy of the Dirichlet density", "dirichlet"),
+    _named(scores.pnorm_logit, "minus the top centred logit, over their norm", "logits", _MASKED),
+    _named(scores.label_doubt, "1 - the label's probability", "labels", "the row has no label"),
+    *(Measure(name, d.summary, Fitted(d), "reference") for name, d in DETECTORS.items()),
 ]
 
-MEASURES = {m.name: m for m in [*(m for rule in RULES.values() for m in _risks(rule)), *_OTHERS]}
+MEASURES = {m.name: m for m in [*(m for rule in RULES.values() for m in risks_of(rule)), *_OTHERS]}
+
+
+def restored(name: str, arrays: Mapping[str, HostArray]) -> Measure:
+    """The detector of that name, with the state that `Fitted.arrays` gave."""
+    return replace(MEASURES[name], compute=Fitted.restore(DETECTORS[name], arrays))

@@ -7,6 +7,7 @@ from uq_cli.measures.beliefs import Belief
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.point import TemperedPoint
+from uq_cli.spec import UqError
 
 _GEN_CLASSES = 100
 _GEN_POWER = 0.1
@@ -32,6 +33,28 @@ def mean_energy(belief: Ensemble) -> Array:
 
 def max_logit(belief: Ensemble) -> Array:
     return -_mean_logits(belief).peak
+
+
+def pnorm_logit(belief: Ensemble) -> Array:
+    """-max(d) / norm(d) for the centred mean logits d. 0 if they are equal, NaN with a -inf."""
+    xp, logits = belief.xp, belief.average(belief.members.logits)
+    # Halved and rescaled, so that neither the gaps nor their squares overflow or underflow.
+    gaps = logits / 2 - xp.max(logits, axis=-1, keepdims=True) / 2
+    widest = -xp.min(gaps, axis=-1, keepdims=True)
+    gaps = gaps / xp.where(widest == 0, 1.0, widest)
+    mean = xp.mean(gaps, axis=-1, keepdims=True)
+    squares = xp.sum((gaps - mean) ** 2, axis=-1, keepdims=True)
+    return mean / xp.sqrt(xp.where(widest == 0, 1.0, squares))
+
+
+def label_doubt(belief: Belief) -> Array:
+    """1 - the mean probability of the label, or NaN without one."""
+    xp, given = belief.xp, belief.given.labels
+    if given is None:
+        raise UqError("label_doubt needs labels, but none were given.")
+    labels = xp.astype(given, xp.int64)[:, None, None]
+    doubt = xp.take_along_axis(belief.mean.complements, xp.clip(labels, 0, None), axis=-1)
+    return xp.where(labels < 0, math.nan, doubt)
 
 
 def margin(belief: Belief) -> Array:

@@ -1,14 +1,21 @@
 """From `--rule`, `--approx` and `--measure` to the columns that a run computes."""
 
+import copy
 import re
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from uq_cli.measures.custom import measure_from, risks_from
+from uq_cli.measures.detectors.reference import Unfit
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure
 from uq_cli.measures.rules import DEFAULT_RULE, RULES
 from uq_cli.options import Pairs
+from uq_cli.plugins import is_plugin
 from uq_cli.spec import MIXTURE, OWN, Header, UqError, unknown
-from uq_cli.text import Names, canonical, split
+from uq_cli.text import canonical, listed, split
+
+# Column name -> its measure, or the name of the user's own score that fills it.
+Columns: TypeAlias = dict[str, Measure | str]
 
 
 class Defaults(NamedTuple):
@@ -21,50 +28,182 @@ EVAL_DEFAULTS = Defaults("all", ("vacuity", "msp", "energy_of_mean", "mean_energ
 
 # A file's own score with one of these names is written as `scores/NAME`. They are the names in
 # uq 0.1.0, and must not grow: a score keeps its bare name against any measure or alias added later.
-_RESERVED = re.compile(
+_FIRST_MEASURES = re.compile(
     "(log|brier|neg_log|spherical)_(bayes_[123]|(excess|total)_[123][123])"
     "|zero_one_(bayes_[12]|(excess|total)_[12][12])"
     "|energy_of_mean|mean_energy|max_logit|margin|gen|variation_ratio"
     "|vacuity|dissonance|differential_entropy"
     "|entropy|expected_entropy|mutual_information|bald|epkl|rmi|variance|msp|energy"
-    "|all|index|group|prediction|label|id|count|axes|signature|uq_format"
 )
+_OTHER_NAMES = re.compile("all|index|group|prediction|label|id|count|axes|signature|uq_format")
+
+
+class Detectors(Protocol):
+    """Fits detectors on a reference set."""
+
+    def measure(self, name: str) -> Measure: ...
+
+    def applicable(self) -> dict[str, Measure]: ...
+
+
+def items(given: Any) -> list[Any]:
+    """The names in `--measure` or `--rule`, and any functions or rules that stand among them."""
+    if given is None:
+        return []
+    if isinstance(given, str):
+        return split(given)
+    return (
+        [item for part in given for item in items(part)] if isinstance(given, Iterable) else [given]
+    )
 
 
 class Selection:
-    """The user's choice of measures. Bad rules and pairs fail here, before a file is opened."""
+    """The user's choice of measures. Bad rules and pairs fail here, before a file is opened.
 
-    def __init__(self, rule: Names, approx: Pairs, measure: Names, defaults: Defaults) -> None:
-        rules, pairs = split(rule), _pairs_as_text(approx)
-        self._named = split(measure)
-        self._with_defaults = bool(rules or pairs or not self._named)
-        risks = _grid(rules or [DEFAULT_RULE], pairs or [defaults.approx])
+    A name such as `package.module:name` is imported, so it must be one that the user typed.
+    """
+
+    def __init__(self, rule: Any, approx: Pairs, measure: Any, defaults: Defaults) -> None:
+        rules, pairs = items(rule), _pairs_as_text(approx)
+        self._known = dict(MEASURES)  # With the plug-ins' risks and functions.
+        self._functions: set[str] = set()
+        self._asks_risks = bool(rules or pairs)
+        risks = self._grid(rules or [DEFAULT_RULE], pairs or [defaults.approx])
         self._defaults = [*risks, *defaults.extras]
+        self.named = [self._name(item) for item in items(measure)]
+        self._with_defaults = self._asks_risks or not self.named
+
+    def only(self, measures: Any) -> "Selection":
+        """A selection of just these, which may be among this one's plug-ins."""
+        other = copy.copy(self)
+        other._known, other._functions = dict(self._known), set(self._functions)
+        other.named = [other._name(item) for item in items(measures)]
+        other._with_defaults = other._asks_risks = False
+        return other
 
     def columns(
-        self, source: str, header: Header, own: Collection[str]
-    ) -> dict[str, Measure | str]:
-        """Column name -> its measure, or the name of the user's own score that fills it."""
+        self, source: str, header: Header, own: Collection[str], reference: Detectors | None = None
+    ) -> Columns:
+        """With a `reference`, the defaults and `all` include the detectors that it can fit."""
         own_columns = {_own_column(name, header): name for name in own}
+        if header.is_answers:
+            return self._of_answers(source, own_columns)
 
-        def available(names: Iterable[str]) -> dict[str, Measure | str]:
-            measures = {name: MEASURES[ALIASES.get(name, name)] for name in names}
-            return {n: m for n, m in measures.items() if not m.obstacle(header)} | own_columns
+        def available(names: Iterable[str]) -> Columns:
+            measures = {name: self._known[ALIASES.get(name, name)] for name in names}
+            return {n: m for n, m in measures.items() if not (m.obstacle(header) or m.uses_label)}
 
         defaults = [*self._defaults, "variance"] if header.kind == MIXTURE else self._defaults
-        columns = available(defaults) if self._with_defaults else {}
-        for name in self._named:
+        columns = available(defaults) | own_columns if self._with_defaults else {}
+        for name in self.named:
             if canonical(name) == "all":
-                columns |= available(MEASURES)
-            elif name in own_columns:
-                columns[name] = own_columns[name]
-            elif name.startswith(OWN) and name.removeprefix(OWN) in own:
-                columns[name] = name.removeprefix(OWN)
+                columns |= available(filter(_FIRST_MEASURES.fullmatch, MEASURES)) | own_columns
+            elif name in self._functions and name in own_columns:
+                raise UqError(f"{source}: it has a score '{name}' too. Rename the function.")
             else:
-                columns[name] = measure = _find(name, own_columns)
-                if obstacle := measure.obstacle(header):
-                    raise UqError(f"{source}: '{name}' {obstacle}. See `uq measures`.")
+                columns[name] = _own_score(name, own_columns) or self._measure(
+                    name, source, header, own_columns, reference
+                )
+        # Later measures come last, so that every column of uq 0.1.0 keeps its position.
+        wants_all = "all" in map(canonical, self.named)
+        later = available(self._known) if wants_all else {}
+        if reference and (wants_all or self._with_defaults):
+            later |= reference.applicable()
+        return columns | {name: measure for name, measure in later.items() if name not in columns}
+
+    def _of_answers(self, source: str, own: dict[str, str]) -> Columns:
+        has = (
+            f"Its scores are {listed(list(own))}."
+            if own
+            else ("It has no scores either: name one with --confidence or --uncertainty.")
+        )
+        lacks = "needs a model's outputs, but this holds only its answers"
+        if self._asks_risks:
+            raise UqError(f"{source}: --rule or --approx {lacks}. {has}")
+        columns: Columns = dict(own) if self._with_defaults else {}
+        for name in self.named:
+            if canonical(name) == "all":
+                columns |= own
+            elif score := _own_score(name, own) or own.get(canonical(name)):
+                columns[name] = score
+            elif is_plugin(name) or self._lookup(name):
+                raise UqError(f"{source}: '{name}' {lacks}. {has}")
+            else:
+                raise unknown("score", name, own, has)
         return columns
+
+    def _lookup(self, name: str) -> Measure | None:
+        key = canonical(name)
+        return self._known.get(name) or self._known.get(ALIASES.get(key, key))
+
+    def _measure(
+        self,
+        name: str,
+        source: str,
+        header: Header,
+        own: Iterable[str],
+        reference: Detectors | None,
+    ) -> Measure:
+        measure = self._lookup(name) or (measure_from(name) if is_plugin(name) else None)
+        if measure is None:
+            risk = re.fullmatch(r"(\w+)_(bayes_3|(excess|total)_([123]3|3[12]))", canonical(name))
+            if risk and f"{risk[1]}_bayes_1" in self._known:
+                raise _no_centre(risk[1])
+            known = [*ALIASES, *self._known, *own]
+            raise unknown("measure", name, known, "`uq measures` lists them.")
+        if measure.fitted and reference:
+            try:
+                return reference.measure(measure.name)
+            except Unfit as why:
+                raise UqError(f"--reference: '{name}' {why}.") from None
+        if obstacle := measure.obstacle(header):
+            raise UqError(f"{source}: '{name}' {obstacle}. See `uq measures`.")
+        return measure
+
+    def _name(self, item: object) -> str:
+        """A function's column has its own name, or `module:name` if that is taken."""
+        if isinstance(item, str):
+            return item
+        measure = measure_from(item)
+        for name in (measure.name.partition(":")[2], measure.name):
+            if self._lookup(name) in (None, measure) and not _OTHER_NAMES.fullmatch(name):
+                self._known[name] = measure
+                self._functions.add(name)
+                return name
+        raise UqError(f"several measures are named '{measure.name}'. Give each its own name.")
+
+    def _grid(self, rules: list[Any], pairs: list[str]) -> list[str]:
+        names: list[str] = []
+        for given in rules:
+            is_all = isinstance(given, str) and canonical(given) == "all"
+            for rule in RULES if is_all else [self._rule(given)]:
+                for pair in pairs:
+                    risks = self._risks(rule, pair)
+                    names += [name for name in risks if name in self._known]
+                    if not is_all and any(name not in self._known for name in risks):
+                        raise _no_centre(rule)
+        return names
+
+    def _rule(self, given: object) -> str:
+        if isinstance(given, str) and not is_plugin(given):
+            if canonical(given) not in RULES:
+                raise unknown("rule", given, [*RULES, "all"])
+            return canonical(given)
+        name, risks = risks_from(given)
+        if any(self._known.setdefault(key, risk) != risk for key, risk in risks.items()):
+            raise UqError(f"--rule: two plug-ins are named '{name}'. Give each its own name.")
+        return name
+
+    def _risks(self, rule: str, pair: str) -> list[str]:
+        if canonical(pair) == "all":
+            return [name for name, m in self._known.items() if m.rule and m.rule.name == rule]
+        if not (match := re.fullmatch(r"\s*([123])\s*,\s*([123])\s*", pair)):
+            raise UqError(
+                f"--approx {pair} is not a pair I,J with each of I and J 1, 2 or 3. "
+                "Write --approx 1,2, repeat the option for more pairs, or give --approx all."
+            )
+        i, j = match.groups()
+        return [f"{rule}_bayes_{i}", f"{rule}_excess_{i}{j}", f"{rule}_total_{i}{j}"]
 
 
 def default_score(header: Header, *, ood: bool) -> str:
@@ -73,18 +212,19 @@ def default_score(header: Header, *, ood: bool) -> str:
 
 
 def _own_column(name: str, header: Header) -> str:
-    taken = _RESERVED.fullmatch(canonical(name)) or canonical(name) in dict(header.inner)
-    return OWN + name if taken else name
-
-
-def _find(name: str, own: Iterable[str]) -> Measure:
     key = canonical(name)
-    if measure := MEASURES.get(ALIASES.get(key, key)):
-        return measure
-    risk = re.fullmatch(r"(\w+)_(bayes_3|(excess|total)_([123]3|3[12]))", key)
-    if risk and risk[1] in RULES:
-        raise _no_centre(risk[1])
-    raise unknown("measure", name, [*ALIASES, *MEASURES, *own], "`uq measures` lists them.")
+    if header.is_answers:  # They have no measures, and may have a column `correct`.
+        taken = key == "correct"
+    else:
+        taken = bool(_FIRST_MEASURES.fullmatch(key)) or key in dict(header.inner)
+    return OWN + name if taken or _OTHER_NAMES.fullmatch(key) else name
+
+
+def _own_score(name: str, own_columns: dict[str, str]) -> str | None:
+    """The file's score that `name` means: by its column's name, or as `scores/NAME`."""
+    if name in own_columns:
+        return own_columns[name]
+    return next((score for score in own_columns.values() if OWN + score == name), None)
 
 
 def _no_centre(rule: str) -> UqError:
@@ -102,29 +242,3 @@ def _pairs_as_text(approx: Pairs) -> list[str]:
     if all(isinstance(item, int) for item in approx):
         return [",".join(map(str, approx))]
     return [str(p) if isinstance(p, str | int) else ",".join(map(str, p)) for p in approx]
-
-
-def _grid(rules: list[str], pairs: list[str]) -> list[str]:
-    names: list[str] = []
-    for typed in rules:
-        if canonical(typed) != "all" and canonical(typed) not in RULES:
-            raise unknown("rule", typed, [*RULES, "all"])
-        for rule in RULES if canonical(typed) == "all" else [canonical(typed)]:
-            for pair in pairs:
-                risks = _risks(rule, pair)
-                names += [name for name in risks if name in MEASURES]
-                if canonical(typed) != "all" and any(name not in MEASURES for name in risks):
-                    raise _no_centre(rule)
-    return names
-
-
-def _risks(rule: str, pair: str) -> list[str]:
-    if canonical(pair) == "all":
-        return [name for name, measure in MEASURES.items() if measure.rule is RULES[rule]]
-    if not (match := re.fullmatch(r"\s*([123])\s*,\s*([123])\s*", pair)):
-        raise UqError(
-            f"--approx {pair} is not a pair I,J with each of I and J 1, 2 or 3. "
-            "Write --approx 1,2, repeat the option for more pairs, or give --approx all."
-        )
-    i, j = match.groups()
-    return [f"{rule}_bayes_{i}", f"{rule}_excess_{i}{j}", f"{rule}_total_{i}{j}"]

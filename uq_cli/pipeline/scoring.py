@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from uq_cli.engine.run import run
 from uq_cli.measures.compute import ChunkScores, Job, reduce
 from uq_cli.measures.registry import Measure
 from uq_cli.options import Options
+from uq_cli.pipeline.detectors import check_features
 from uq_cli.spec import ANSWERS, NO_ANSWER, PADDING, Signature, UqError
 from uq_cli.store.column import PIECE
 from uq_cli.store.source import Block, Source
@@ -29,7 +31,9 @@ def check_varies(source: Source, name: str, column: Measure | str) -> None:
     """Refuse to rank or threshold by a score that is the same for every sample."""
     if isinstance(column, str) or not column.is_constant(source.header):
         return
-    if source.header.is_dirichlet or source.header.members > 1:
+    if column.rule is None:
+        why = "is the same for every sample with two classes"
+    elif source.header.is_dirichlet or source.header.members > 1:
         why = "is zero for every sample"
     else:
         why = "needs two or more members, and is zero for this one network"
@@ -61,6 +65,14 @@ class ScoringPass:
                 f"({self.header}). Leave it out, or name them with --axes, as in ntk or mnkhw."
             )
         measures = {name: c for name, c in columns.items() if isinstance(c, Measure)}
+        for name, measure in measures.items():
+            if measure.uses_label and source.labels is None:
+                raise UqError(
+                    f"{source.name}: it has no labels, which '{name}' needs. Save them as "
+                    "'labels', or give --labels FILE."
+                )
+            if measure.fitted:
+                check_features(source, name, measure.fitted)
         self.job = Job(self.header, measures, temperature)
         self._hash = hashlib.sha256()
         self.monitor.note(f"{source.name}: {self.header}")
@@ -69,7 +81,11 @@ class ScoringPass:
     def signature(self) -> Signature:
         """Known once a signed run has ended."""
         data = self.source.digest(self._hash)
-        return Signature(self.header, data, self.job.temperature, self.reduce)
+        signature = Signature(self.header, data, self.job.temperature, self.reduce)
+        for measure in self.job.measures.values():
+            if measure.fitted and measure.fitted.digest:
+                return replace(signature, reference=measure.fitted.digest)
+        return signature
 
     def why_undefined(self, name: str) -> str:
         column = self.columns[name]

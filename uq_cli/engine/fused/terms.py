@@ -19,6 +19,8 @@ MEAN, OUTCOME, LOG, BRIER, SPHERICAL, ZERO_ONE = FIRST_ROW.values()
 
 def part_for(measure: Measure) -> str | None:
     """The part that a measure is made from, or None if the kernel does not give it."""
+    if not measure.is_plain:
+        return None
     if measure.rule is None:
         return "log" if measure.name in PARTS["log"] else None
     if measure.rule.name == "zero_one" and measure.of_mean:

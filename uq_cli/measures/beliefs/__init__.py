@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from uq_cli.backend import Array, Namespace, shared
+from uq_cli.backend import Array, Backend, Namespace, shared
 from uq_cli.measures.point import Point
 
 if TYPE_CHECKING:
@@ -33,8 +33,9 @@ class Rule:
     summary: str
     bayes: Callable[[Point], Array]
     divergence: Callable[[Point, Point], Array]
-    dirichlet: DirichletForms
-    mixture: DirichletForms | None = None  # Without them, a mixture has only its mean's risks.
+    # Without these, a Dirichlet or a mixture has only the risks of its mean.
+    dirichlet: DirichletForms | None = None
+    mixture: DirichletForms | None = None
     # An ensemble's central prediction. None if it is the mean, or if the rule has none.
     centre: Callable[["Ensemble"], Point] | None = None
     # D(p, q) = D(q, p), which makes the mean the central prediction.
@@ -45,6 +46,16 @@ class Rule:
     @property
     def indices(self) -> tuple[int, ...]:
         return (1, 2, 3) if self.centre or self.symmetric else (1, 2)
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a measure may need to know of a chunk, besides its outputs."""
+
+    backend: Backend
+    labels: Array | None = None
+    features: Array | None = None  # (rows, members or 1, width)
+    group: int = 0
 
 
 class Terms(ABC):
@@ -72,6 +83,7 @@ class Belief(Terms):
     """Points are shaped (samples, 1, classes) and risks (samples, 1, 1)."""
 
     mean: Point
+    given: Given
 
     @shared
     def bayes_risk(self, rule: Rule, i: int) -> Array:

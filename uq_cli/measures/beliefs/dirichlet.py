@@ -52,6 +52,7 @@ class Dirichlet(Belief):
         return self.xp.where(less_one > 0, self.mean.complements / less_one, math.nan)
 
     def forms(self, rule: Rule) -> DirichletForms:
+        assert rule.dirichlet, "the registry offers only the measures that a Dirichlet has"
         return rule.dirichlet
 
     @shared

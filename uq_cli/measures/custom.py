@@ -1,0 +1,106 @@
+"""The user's own measures and rules, given as `package.module:name` or as the object itself."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from uq_cli import plugins
+from uq_cli.backend import Array, to_host
+from uq_cli.measures.beliefs import Belief, Rule
+from uq_cli.measures.beliefs.ensemble import Ensemble
+from uq_cli.measures.point import Point
+from uq_cli.measures.registry import Measure, risks_of
+from uq_cli.measures.rules import RULES
+from uq_cli.spec import UqError
+
+_MEASURE_ADVICE = (
+    "A measure is a function from probabilities (members x samples x classes) to one number per "
+    "sample."
+)
+_RULE_ADVICE = "A rule is a uq_cli.Rule, whose functions give one value per Point, as p.sum does."
+
+
+def measure_from(given: object) -> Measure:
+    """The measure that a function, or the name of one, defines. A name is imported."""
+    function = plugins.load("--measure", given) if isinstance(given, str) else given
+    name = given if isinstance(given, str) else _name_of(function)
+    if not callable(function):
+        raise UqError(f"--measure {name}: it is a {type(function).__name__}. {_MEASURE_ADVICE}")
+    compute = _OfProbabilities(name, function)
+    return Measure(name, "a plug-in", compute, undefined="the plug-in gave NaN", is_plugin=True)
+
+
+def _name_of(function: object) -> str:
+    named: Any = function if hasattr(function, "__name__") else type(function)
+    return f"{getattr(named, '__module__', None)}:{named.__name__.strip('<>')}"
+
+
+@dataclasses.dataclass(frozen=True)
+class _OfProbabilities:
+    name: str
+    function: Callable[..., Any]
+
+    def __call__(self, belief: Belief) -> Array:
+        point = belief.members if isinstance(belief, Ensemble) else belief.mean
+        probs = to_host(point.probs).swapaxes(0, 1).copy()  # The function may write to it.
+        with plugins.running("--measure", self.name, _MEASURE_ADVICE):
+            result = self.function(probs)
+            scores = to_host(result)
+        if scores.shape != probs.shape[1:2] or scores.dtype.kind not in "biuf":
+            found = "None" if result is None else f"{scores.dtype} of shape {scores.shape}"
+            raise UqError(
+                f"--measure {self.name}: it returned {found} for probabilities of shape "
+                f"{probs.shape}. {_MEASURE_ADVICE}"
+            )
+        return belief.given.backend.put(scores.astype(np.float64))
+
+
+def risks_from(given: object) -> tuple[str, dict[str, Measure]]:
+    """The name and the risks of a `Rule`, or of the one that a name stands for."""
+    rule = plugins.load("--rule", given) if isinstance(given, str) else given
+    if not isinstance(rule, Rule):
+        name = given if isinstance(given, str) else _name_of(given)
+        raise UqError(f"--rule {name}: it is a {type(rule).__name__}. {_RULE_ADVICE}")
+    if rule in RULES.values():
+        return rule.name, {}
+    if rule.name in RULES or not re.fullmatch("[a-z][a-z0-9_]*", str(rule.name)):
+        raise UqError(
+            f"--rule: a plug-in is named '{rule.name}'. Give it a name in lower-case letters, "
+            f"digits and _, other than {', '.join(RULES)}."
+        )
+    return rule.name, _checked_risks(rule)
+
+
+@functools.lru_cache(maxsize=32)  # So that one rule gives equal measures each time.
+def _checked_risks(rule: Rule) -> dict[str, Measure]:
+    def per_point(what: str) -> Callable[..., Array]:
+        def call(*points: Point) -> Array:
+            values = getattr(rule, what)(*points)
+            shape = np.broadcast_shapes(*(tuple(point.peak.shape) for point in points))
+            return _of_shape(shape, values, f"--rule {rule.name}: its {what}")
+
+        return call
+
+    def guarded(measure: Measure) -> Measure:
+        def compute(belief: Belief) -> Array:
+            with plugins.running("--rule", rule.name, _RULE_ADVICE):
+                values = measure.compute(belief)
+            shape = tuple(belief.mean.peak.shape)
+            return _of_shape(shape, values, f"--rule {rule.name}: {measure.name}")
+
+        return dataclasses.replace(measure, compute=compute, is_plugin=True)
+
+    checked = dataclasses.replace(
+        rule, bayes=per_point("bayes"), divergence=per_point("divergence")
+    )
+    return {measure.name: guarded(measure) for measure in risks_of(checked)}
+
+
+def _of_shape(shape: tuple[int, ...], values: Array, whose: str) -> Array:
+    if (found := tuple(getattr(values, "shape", ()))) != shape:
+        raise UqError(f"{whose} has the shape {found}, not {shape}. {_RULE_ADVICE}")
+    return values

@@ -1,0 +1,62 @@
+"""The last layer, `logits = weight @ features + bias`: as it was saved, or by least squares."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from uq_cli.backend import HostArray, shared
+from uq_cli.measures.detectors.reference import ReferenceRows, Unfit
+
+# Dead units or a final LayerNorm leave directions that hold only rounding noise.
+LEAST_SINGULAR_VALUE = 1e-4  # Of the largest.
+_MOST_RESIDUAL = 0.05  # Of the logits' standard deviation. bfloat16 leaves about 0.01.
+
+
+class Head(NamedTuple):
+    weight: HostArray  # (classes, width)
+    bias: HostArray
+    mean_top_logit: float
+
+
+def head_of(rows: ReferenceRows) -> Head:
+    if isinstance(head := _head_or_obstacle(rows), str):
+        raise Unfit(f"needs the last layer, but {head}")
+    return head
+
+
+@shared
+def _head_or_obstacle(rows: ReferenceRows) -> Head | str:
+    (size,), (centre,), covariance = rows.overall()
+    origin = next(rows.logits())[0]  # Taken from every row, so that a large mean cancels nothing.
+    cross = np.zeros((rows.classes, rows.width))
+    sums, squares, tops = np.zeros(rows.classes), 0.0, 0.0
+    for features, logits in zip(rows.features(), rows.logits(), strict=True):
+        if not np.isfinite(logits).all():
+            return "some of the logits are masked"
+        shifted = logits - origin
+        cross += shifted.T @ (features - centre) / size
+        sums += shifted.sum(axis=0) / size
+        squares += np.vdot(shifted, shifted) / size
+        tops += logits.max(axis=1).sum() / size
+    mean, variance = origin + sums, squares - sums @ sums
+    if not variance > 0:
+        return "the logits are the same in every row"
+    if rows.head is not None:
+        weight, bias = (np.array(values, np.float64, order="C") for values in rows.head)
+    elif size <= rows.width + 1:
+        return (
+            f"{size:,} rows cannot determine it from {rows.width:,} features. "
+            "Save it as head/weight and head/bias"
+        )
+    else:
+        weight = cross @ np.linalg.pinv(covariance, LEAST_SINGULAR_VALUE**2, hermitian=True)
+        bias = mean - weight @ centre
+    offset = mean - weight @ centre - bias
+    missed = variance + np.vdot(weight, weight @ covariance - 2 * cross) + offset @ offset
+    if not missed <= _MOST_RESIDUAL**2 * variance:
+        which = "the best linear layer" if rows.head is None else "the saved head"
+        return (
+            f"these features are not its inputs: {which} misses the logits by "
+            f"{np.sqrt(missed / variance):.0%} of their spread"
+        )
+    return Head(weight, bias, float(tops))

@@ -1,0 +1,59 @@
+"""The distance to the k-th nearest reference row, at unit length (Sun et al. 2022)."""
+
+import numpy as np
+
+from uq_cli.backend import Array, Namespace, kth_largest
+from uq_cli.measures.detectors.detector import Detector, State
+from uq_cli.measures.detectors.reference import ReferenceRows, Unfit, lengths, unit_length
+
+_MOST_BY_DEFAULT = 50
+_PAIRS = 1 << 23  # Pairs of rows that are compared at a time.
+_LEAST_QUERIES = 64  # With fewer, the product waits for memory.
+_EXACT_VALUES = 1 << 18
+
+
+def fit(rows: ReferenceRows) -> State:
+    size = sum(map(len, rows.labels()))
+    k = rows.neighbours or int(np.clip(size // (4 * rows.classes), 1, _MOST_BY_DEFAULT))
+    if k > size:
+        raise Unfit(f"cannot find {k:,} neighbours among {size:,} rows. Lower --neighbours")
+    kept, half_squares = np.empty((size, rows.width), np.float32), np.empty(size, np.float32)
+    start = 0
+    for features in rows.features():
+        span = slice(start, start := start + len(features))
+        kept[span] = unit_length(features)
+        half_squares[span] = kept[span].any(axis=1) / 2
+    return {"rows": kept, "half_squares": half_squares, "neighbours": np.array([k])}
+
+
+def score(xp: Namespace, state: State, features: Array, _: Array) -> Array:
+    queries, rows, k = unit_length(features, xp), state["rows"], int(state["neighbours"][0])
+    if xp is not np:  # torch can be set to multiply float32 with fewer bits than it has.
+        rows = xp.astype(rows, xp.float64)
+    step = max(_PAIRS // len(rows), _LEAST_QUERIES)
+    pieces = (queries[start : start + step] for start in range(0, len(queries), step))
+    return xp.concat([_kth_distance(xp, p, rows, state["half_squares"], k) for p in pieces])
+
+
+def _kth_distance(xp: Namespace, queries: Array, rows: Array, half_squares: Array, k: int) -> Array:
+    """float32 ranks the rows, twice as fast. Those that it cannot tell apart are measured again."""
+    closeness = xp.astype(queries, rows.dtype) @ rows.T
+    closeness -= half_squares
+    kth = kth_largest(closeness, k)
+    rounding = (rows.shape[1] + 8) * 2.0**-23  # Twice the most that a closeness can be off.
+    (pairs,) = xp.nonzero((closeness >= kth[:, None] - rounding).ravel())
+    query, row = pairs // len(rows), pairs % len(rows)
+    (doubtful,) = xp.nonzero(closeness.ravel()[pairs] <= kth[query] + rounding)
+    # The other pairs are surely nearer than the k-th, so 0 can stand for their distance.
+    distances = xp.zeros(len(pairs), dtype=xp.float64, device=queries.device)
+    step = max(1, _EXACT_VALUES // rows.shape[1])
+    for start in range(0, len(doubtful), step):
+        some = doubtful[start : start + step]
+        distances[some] = lengths(queries[query[some]] - rows[row[some]], xp)
+    order = xp.argsort(distances)
+    order = order[xp.argsort(query[order], stable=True)]
+    firsts = xp.searchsorted(query, xp.arange(len(queries), device=queries.device))
+    return distances[order[firsts + k - 1]]
+
+
+DETECTORS = [Detector("knn", "distance to the k-th nearest reference row", fit, score)]
