@@ -103,7 +103,7 @@ def sorted_set(rng):
 
 @pytest.mark.parametrize("tried", [20_000, 10**6])
 def test_sorted_rows_raise_no_alarm(sorted_set, monkeypatch, tried):
-    monkeypatch.setattr("uq_cli.store.verify.doubts._VALUES_TRIED", tried)
+    monkeypatch.setattr("uq_cli.store.verify.sample._VALUES_TRIED", tried)
     np.save("a.npy", sorted_set[0])
     np.save("b.npy", sorted_set[1])
     assert opened(["a.npy", "b.npy"], labels="y.npy").header.members == 2

@@ -53,8 +53,8 @@ def first_difference(ours: Any, theirs: Any, *, labels: bool = False) -> str | N
         a, b = ours[start : start + PIECE], theirs[start : start + PIECE]
         if labels:  # -1 and -100 both mean unlabelled.
             a, b = np.maximum(a, -1), np.maximum(b, -1)
-        elif (a.dtype.kind == "U") != (b.dtype.kind == "U"):
-            a, b = a.astype(str), b.astype(str)
+        elif (a.dtype.kind in "UT") != (b.dtype.kind in "UT"):
+            a, b = a.astype("T"), b.astype("T")
         both_nan = (a != a) & (b != b)
         if (rows := np.flatnonzero((a != b) & ~both_nan)).size:
             where = f"in row {start + rows[0]} " if len(ours) > 1 else ""

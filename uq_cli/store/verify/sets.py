@@ -2,20 +2,56 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from uq_cli.spec import UqError, warn
+from uq_cli.store.verify import members
 from uq_cli.store.verify.agreement import check_agree, differences
+from uq_cli.store.verify.sample import Sample
+from uq_cli.store.verify.values import sums_to_one
 from uq_cli.text import count
 
 if TYPE_CHECKING:
     from uq_cli.store.source import Source
 
+_ROWS_TRIED = 256
+_ADVICE = "Export the ID and OOD sets from the same model, in the same way."
+
 
 def check_sets(id: "Source", ood: "Source") -> None:
-    advice = "Export the ID and OOD sets from the same model, in the same way."
-    check_agree(ood, id, ["kind", "classes", "groups"], advice)
+    check_agree(ood, id, ["kind", "groups"], _ADVICE)
+    if id.header.is_answers:  # Their classes are only those that happen to occur.
+        return
+    check_agree(ood, id, ["classes"], _ADVICE)
     _check_members(id, ood)
     for found in differences(ood, id, ["members", "prior", "class_names"]):
         warn(f"{found}. Unless both come from one model, the report measures that difference too.")
+    with np.errstate(all="ignore"):
+        ours, theirs = Sample(id, most=_ROWS_TRIED), Sample(ood, most=_ROWS_TRIED)
+        for check in (_one_is_normalised, _shuffled) if len(ours) and len(theirs) else ():
+            if finding := check(ours, theirs):
+                warn(finding)
+
+
+def _one_is_normalised(id: Sample, ood: Sample) -> str | None:
+    if id.header.kind != "logits" or id.is_binary or id.is_log:
+        return None
+    ours, theirs = (
+        s.members.max() <= 0 and sums_to_one("log_probs", s.members).all() for s in (id, ood)
+    )
+    if ours == theirs:
+        return None
+    normalised, raw = (id, ood) if ours else (ood, id)
+    return (
+        f"{normalised.name} holds log-probabilities, but {raw.name} holds raw logits, so that "
+        f"energy and max_logit tell them apart by that alone. {_ADVICE}"
+    )
+
+
+def _shuffled(id: Sample, ood: Sample) -> str | None:
+    """The case that looks like random numbers, until the ID set shows a real ensemble."""
+    finding = members.shuffled(ood, is_model=True)
+    return finding if finding and members.some_agree(id) and not members.shuffled(ood) else None
 
 
 def _check_members(id: "Source", ood: "Source") -> None:

@@ -1,0 +1,160 @@
+"""Doubts that the labels are the truth for these rows, with the classes numbered as the model's."""
+
+import math
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.store.verify import chance
+from uq_cli.store.verify.sample import LEAST_ROWS, Sample
+from uq_cli.text import count
+
+_WEAKEST = 0.3  # The correlation with the labels that a model is expected to reach.
+
+
+def _pairs(sample: Sample, least: int) -> tuple[HostArray, HostArray, HostArray] | None:
+    """Which rows have a prediction and a label, and those two, unless there are too few."""
+    if sample.labels is None or not sample.header.classes or sample.predictions is None:
+        return None
+    known = (sample.labels >= 0) & (sample.predictions >= 0)
+    if np.count_nonzero(known) < least:
+        return None
+    return known, sample.predictions[known], sample.labels[known]
+
+
+def _untrusted(sample: Sample, least: int) -> tuple[HostArray, HostArray, HostArray] | None:
+    return None if sample.labels is None or sample.labels_are_trusted else _pairs(sample, least)
+
+
+def _accuracy(sample: Sample, votes: HostArray, labels: HostArray) -> str:
+    tried = count(len(labels), "row")
+    return f"{sample.name}: accuracy is {np.mean(votes == labels):.1%} in the {tried} tried"
+
+
+def are_predictions(sample: Sample) -> str | None:
+    """A column named `label` may be the model's answer, with the truth under another name."""
+    if sample.is_log or not (pairs := _pairs(sample, 2)):
+        return None
+    known, votes, labels = pairs
+    if (votes != labels).any():
+        return None
+    for name, values in sample.unused():
+        if _could_be_truth(values[known], votes, sample):
+            return (
+                f"{sample.name}: the labels in '{sample.labels_key}' equal the prediction in every "
+                f"row tried, and '{name}' also holds classes. If that is the truth, give --labels "
+                f"'{name}'."
+            )
+    return None
+
+
+def _could_be_truth(values: HostArray, votes: HostArray, sample: Sample) -> bool:
+    """Whether a column mostly follows the predictions, however it spells the classes."""
+    texts = np.strings.lower(values.astype("T"))
+    given = ~np.isin(texts, ["", "nan"])
+    spelt, codes = np.unique(texts[given], return_inverse=True)
+    votes, classes = votes[given], sample.header.classes
+    if not 0 < len(spelt) <= classes + 1:  # One more may mark the unlabelled rows.
+        return False
+    if sample.class_names is not None and not spelt[0].isdecimal():
+        names = np.strings.lower(sample.class_names.astype("T"))
+        if set(spelt.tolist()) <= set(names.tolist()):
+            return bool((names[votes] != texts[given]).any())
+    cells, counts = np.unique(votes * len(spelt) + codes, return_counts=True)
+    best = np.zeros(classes, int)
+    np.maximum.at(best, cells // len(spelt), counts)
+    if (following := best.sum() / len(votes)) == 1:
+        return False
+    if len(votes) < LEAST_ROWS:  # Too few for a test, so class numbers that mostly agree will do.
+        return values.dtype.kind in "biuf" and bool(np.mean(values[given] == votes) >= 0.5)
+    # A chi-squared test of independence, which also serves where one class is rare.
+    margins = np.bincount(votes)[cells // len(spelt)] * np.bincount(codes)[cells % len(spelt)]
+    statistic = len(votes) * (np.sum(counts**2 / margins) - 1)
+    freedom = (np.count_nonzero(best) - 1) * (len(spelt) - 1)
+    return following > 1 / len(spelt) and bool(statistic > freedom + 6 * math.sqrt(2 * freedom) + 1)
+
+
+def from_one(sample: Sample) -> str | None:
+    if sample.header.is_multilabel or not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+        return None
+    _, votes, labels = pairs
+    seen, shifted = np.mean(votes == labels), np.mean(votes == labels - 1)
+    if labels.min() == 0 or shifted <= max(2 * seen, 0.5) or (shifted - seen) ** 2 * len(votes) < 6:
+        return None
+    return (
+        f"{_accuracy(sample, votes, labels)}, but {shifted:.1%} if the labels count from 1. "
+        "If so, give --first-label 1."
+    )
+
+
+def in_another_order(sample: Sample) -> str | None:
+    """Classes that have changed places: each is mostly predicted as one other, and by no other."""
+    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+        return None
+    _, votes, labels = pairs
+    classes, wrong = sample.header.classes, votes != labels
+    cells, counts = np.unique(labels[wrong] * classes + votes[wrong], return_counts=True)
+    true, predicted = np.divmod(cells, classes)
+    totals = np.maximum(np.bincount(labels)[true], np.bincount(votes)[predicted])
+    moved = (2 * counts > totals) & (counts >= 3)
+    if np.count_nonzero(moved) < 2:
+        return None
+    gained = counts[moved].sum()
+    lost = np.count_nonzero(~wrong & np.isin(labels, true[moved]))
+    if gained - lost < 3.5 * math.sqrt(gained + lost):
+        return None
+    worst, names = np.argmax(counts * moved), sample.class_names
+    a, b = (k if names is None else f"'{names[k]}'" for k in (true[worst], predicted[worst]))
+    return (
+        f"{_accuracy(sample, votes, labels)}, and rows labelled {a} are mostly predicted as {b}. "
+        "Check that the labels, and any --class-names, order the classes as the model does."
+    )
+
+
+def unrelated(sample: Sample) -> str | None:
+    if not (pairs := _untrusted(sample, LEAST_ROWS)):
+        return None
+    known, votes, labels = pairs
+    classes, guess = sample.header.classes, chance.by_chance(votes, labels)
+    if chance.clearly_agree(votes, labels):
+        return None
+    if labels.min() == labels.max():  # Shuffling would change nothing.
+        guess = 1 / classes
+        is_doubtful = np.mean(votes == labels) + 2 * chance.error(guess, len(votes)) < guess
+    else:
+        # Only the classes that occur, since there may be very many.
+        present = np.unique(labels)
+        truth = (labels[:, None] == present).astype(np.float64)
+        if sample.header.is_answers:
+            probs, claimed = (votes[:, None] == present).astype(np.float64), 0.0
+        else:
+            probs = sample.probabilities[known].mean(axis=1)[:, present]
+            # The correlation that it would have, if its probabilities were true.
+            claimed = math.sqrt(probs.var(axis=0).sum() / truth.var(axis=0).sum())
+        is_doubtful = chance.are_unrelated(probs, truth, min(1, max(claimed, _WEAKEST)))
+    if not is_doubtful:
+        return None
+    return (
+        f"{_accuracy(sample, votes, labels)}, and chance gives {guess:.1%}. Check that the labels "
+        "belong to these rows, in this order, and number the classes as the model does."
+    )
+
+
+def reversed_score(sample: Sample) -> str | None:
+    """Of answers: a confidence that is really an uncertainty, or the other way round."""
+    if sample.labels is None or sample.predictions is None or sample.is_log:
+        return None
+    if (score := sample.default_score()) is None:
+        return None
+    known = (sample.labels >= 0) & ~np.isnan(score)
+    wrong, score = (sample.labels != sample.predictions)[known], score[known]
+    if len(score) < LEAST_ROWS or wrong.all() or not wrong.any():
+        return None
+    ranks = np.searchsorted(np.sort(score), score)
+    if not np.corrcoef(ranks, wrong)[0, 1] * math.sqrt(len(score)) < -3.5:
+        return None
+    return (
+        f"{sample.name}: by '{sample.header.default_score}', the model is surer of its mistakes "
+        "than of its right answers. --confidence takes a column that is higher where it is surer, "
+        "and --uncertainty one that is lower."
+    )
