@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from uq_cli.store.source import Source
 
 _ROWS_TRIED = 256
+_LEAST_SHUFFLED = 200
 _ADVICE = "Export the ID and OOD sets from the same model, in the same way."
 
 
@@ -50,7 +51,7 @@ def _one_is_normalised(id: Sample, ood: Sample) -> str | None:
 
 def _shuffled(id: Sample, ood: Sample) -> str | None:
     """The case that looks like random numbers, until the ID set shows a real ensemble."""
-    finding = members.shuffled(ood, is_model=True)
+    finding = members.shuffled(ood, is_model=True) if len(ood) >= _LEAST_SHUFFLED else None
     return finding if finding and members.some_agree(id) and not members.shuffled(ood) else None
 
 

@@ -39,7 +39,7 @@ def _rounding_explains(rows: HostArray, excess: HostArray) -> HostArray:
 
 
 def _most(found: HostArray) -> bool:
-    return 2 * np.count_nonzero(found) > found.size
+    return bool(2 * np.count_nonzero(found) > found.size)
 
 
 def are_probabilities(rows: HostArray) -> bool:
