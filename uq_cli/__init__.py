@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from uq_cli.api.samples import samples as samples
     from uq_cli.api.score import iter_scores as iter_scores
     from uq_cli.api.score import score as score
+    from uq_cli.measures.beliefs import DirichletForms as DirichletForms
+    from uq_cli.measures.beliefs import Rule as Rule
+    from uq_cli.measures.point import Point as Point
     from uq_cli.policy.fit import NotCertified as NotCertified
     from uq_cli.policy.record import Policy as Policy
     from uq_cli.report.comparison import Comparison as Comparison
@@ -31,9 +34,12 @@ __version__ = VERSION
 # Loaded on first use, so that `uq --help` and shell completion need not wait for NumPy.
 _MODULES = {
     "Comparison": "report.comparison",
+    "DirichletForms": "measures.beliefs",
     "NotCertified": "policy.fit",
+    "Point": "measures.point",
     "Policy": "policy.record",
     "Report": "report.evaluation",
+    "Rule": "measures.beliefs",
     "Run": "api.fit",
     "apply": "api.apply",
     "calibrate": "api.calibrate",

@@ -131,13 +131,14 @@ class MeasureOptions:
 
     measure: Names = flag(
         "NAME",
-        "A name from `uq measures`, or all. Repeatable. Without --rule or --approx, it replaces "
-        "the defaults.",
+        "A name from `uq measures`, all, or your own package.module:name. Repeatable. Without "
+        "--rule or --approx, it replaces the defaults.",
         parsed_as=list[str],
     )
     rule: Names = flag(
         "RULE",
-        "The scoring rule: log (default), brier, spherical, zero-one, neg-log or all. Repeatable.",
+        "The scoring rule: log (default), brier, spherical, zero-one, neg-log, all, or your own "
+        "package.module:name. Repeatable.",
         parsed_as=list[str],
     )
     approx: Pairs = flag(
