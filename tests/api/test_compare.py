@@ -96,7 +96,7 @@ def test_json_and_csv_hold_the_same_results(run):
     comparison = uq_cli.compare(list("abc"), "val", "far", measure="msp,energy", bootstrap=40)
     results = json.loads(comparison.render("json"))["results"]
     rows = list(csv.DictReader(io.StringIO(comparison.render("csv"))))
-    assert len(results) == 3 * (4 + 2 * (6 + 8))
+    assert len(results) == 3 * (6 + 2 * (6 + 8))
     for result, row in zip(results, rows, strict=True):
         assert all(row[name] == str(value) for name, value in result.items())
         assert ("difference_low" in result) == (row["run"] != "a" and row["metric"] != "shift")

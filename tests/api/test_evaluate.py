@@ -84,11 +84,9 @@ def test_undefined_metrics_are_null_with_a_reason(labels, reason, aurc):
 
 
 def test_nan_scores_give_null_and_infinite_ones_rank_last(rng):
-    id, ood = rng.normal(size=(2, 5, 2)), np.log([[[2, 1]] * 2, [[1, 2]] * 2])
+    id, ood = rng.normal(size=(2, 5, 2)), np.log([[[4, 2]] * 2, [[2, 4]] * 2])
     ood[0, :, 0] = ood[1, :, 1] = -np.inf
-    with pytest.warns(uq_cli.UqWarning, match="(infinite|undefined) scores in 2 rows") as caught:
-        report = uq_cli.evaluate(id, ood, measure="epkl,log_bayes_3")
-    assert len(caught) == 2
+    report = uq_cli.evaluate(id, ood, measure="epkl,log_bayes_3")
     assert report.value("epkl", "auroc", "ood") == 1
     assert nulls(report)["ood", "auroc"] == "there is no central prediction for 2 rows of ood"
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -36,7 +37,11 @@ def test_json_and_csv_hold_the_same_results(report):
     results = json.loads(report.render("json"))["results"]
     rows = list(csv.DictReader(io.StringIO(report.render("csv"))))
     assert len(results) == 25 * (5 * len(NAMES) + 8)
-    assert [row["metric"] for row in rows[len(results) :]] == ["accuracy", "nll", "brier", "ece"]
+    quality = ["accuracy", "nll", "brier", "ece", "macro_f1", "balanced_accuracy"]
+    assert [row["metric"] for row in rows[len(results) :]] == [
+        *quality,
+        *["spearman"] * (len(NAMES) + 1),
+    ]
     for result, row in zip(results, rows, strict=False):
         assert (float(row["value"]), float(row["std"])) == (result["value"], result["std"])
         assert row["set"] == ("'=1+1" if result["set"] == "=1+1" else result["set"])
@@ -62,8 +67,9 @@ def test_latex_keeps_text(report):
     latex = report.render("latex")
     assert r"a\_b\&c\textbar{}d" in latex
     assert r"50\% \#1 \$x\textasciicircum{}2\textasciitilde{}\{y\}\textbackslash{}" in latex
-    body = latex.split(r"\midrule")[1].split(r"\bottomrule")[0].strip().splitlines()
-    assert {line.count(" & ") for line in body} == {len(NAMES) + 1}
+    parts = re.findall(r"\\midrule\n(.*?)\\bottomrule", latex, re.DOTALL)
+    widths = [{line.count(" & ") for line in part.splitlines()} for part in parts]
+    assert sum(width for [width] in widths) == len(NAMES) + 1
 
 
 def test_the_table_is_ordered_folded_and_without_constants():

@@ -142,5 +142,5 @@ def test_a_plain_report_loads_nothing_that_draws(checkout):
     loaded = {line.rpartition(b"|")[2].strip().decode() for line in run.stderr.splitlines()}
     assert loaded & {"numpy", "matplotlib", "jinja2", "scipy", "sklearn", "torch"} == {"numpy"}
     lines = run.stdout.decode().splitlines()
-    assert (len(lines) <= 35, max(map(len, lines)) <= 80) == (True, True)
+    assert (len(lines) <= 36, max(map(len, lines)) <= 80) == (True, True)
     assert lines[-1] in Path("docs/metrics.md").read_text("utf-8")  # The signature.

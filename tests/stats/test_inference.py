@@ -99,11 +99,14 @@ def test_without_variance_there_is_no_interval():
     assert report_of(a=([1, 3, 5], [4])).result("a", "auroc", "ood").low is None
 
 
-def test_groups_get_students_interval(rng):
+def test_groups_add_students_interval_to_that_of_the_rows(rng):
     logits, labels = rng.normal(size=(4, 60, 3)), rng.integers(0, 3, 60)
     found = uq_cli.evaluate(logits, labels=labels, axes="gnk", measure="msp").quality["accuracy"]
-    expected = stats.ttest_1samp((logits.argmax(-1) == labels).mean(1), 0).confidence_interval()
-    assert (found.low, found.high) == approx(expected)
+    right = logits.argmax(-1) == labels
+    over_groups = stats.ttest_1samp(right.mean(1), 0).confidence_interval().high - right.mean()
+    reach = np.hypot(over_groups, stats.norm.ppf(0.975) * stats.sem(right.mean(0)))
+    assert (found.low, found.high) == approx((right.mean() - reach, right.mean() + reach))
+    assert found.values == approx(right.mean(1))
     with pytest.warns(uq_cli.UqWarning, match="--bootstrap is not used"):
         uq_cli.evaluate(logits, labels=labels, axes="gnk", measure="msp", bootstrap=50)
 

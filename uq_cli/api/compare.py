@@ -4,9 +4,9 @@ from contextlib import ExitStack
 
 from uq_cli.options import takes
 from uq_cli.pipeline.inputs import Outputs
+from uq_cli.pipeline.ood_sets import OodSets
 from uq_cli.pipeline.outputs import Destinations, Paths
-from uq_cli.pipeline.runs import Folders, choose_measures, open_runs
-from uq_cli.pipeline.sets import OodSets
+from uq_cli.pipeline.runs import Folders, choose_measures, open_runs, parse_runs
 from uq_cli.report.build import build_comparison
 from uq_cli.report.comparison import Comparison
 from uq_cli.report.options import REPORTING, ReportOptions
@@ -18,9 +18,10 @@ from uq_cli.stats.metrics import METRICS, choose_metrics
 @takes(REPORTING, ReportOptions.of)
 def compare(
     dirs: Folders,
-    id: Outputs,
+    id: Outputs = None,
     ood: OodSets = None,
     *,
+    shifted: OodSets = None,
     out: Paths = None,
     fail_on_regression: bool = False,
     margin: float = 0.01,
@@ -28,9 +29,10 @@ def compare(
 ) -> Comparison:
     """Each run tested against the first, as `uq compare` reports it.
 
-    `dirs` is a list of folders, or {name: folder}. `id` and `ood` name files that each folder
-    holds. A regression raises nothing: see the result's `passed` and `gates`. `out` names files
-    to write.
+    `dirs` is a list of "[NAME=]FOLDER[@SCORE]", or {name: folder}. `id`, `ood` and `shifted` name
+    files that each folder holds, as for `evaluate`. A file in place of a folder is that run's ID
+    set. A regression raises nothing: see the result's `passed` and `gates`. `out` names files to
+    write.
 
         >>> comparison = uq_cli.compare(["runs/1", "runs/2"], id="cifar10", ood=["svhn"])
         >>> comparison.result("runs/2", "auroc", "svhn").difference
@@ -40,13 +42,21 @@ def compare(
     scoring, resampling = options.scoring, Bootstrap(options.bootstrap or 0, options.seed)
     destinations = Destinations(out, choose_metrics(options.metric, tuple(METRICS)), options)
     with ExitStack() as resources:
-        models = open_runs(dirs, id, ood, scoring, resources)
-        destinations.check(list(models.values()))
-        chosen = choose_measures(list(models.values()), scoring)
+        given = parse_runs(dirs, id, scoring)
+        models = open_runs(given, id, ood, shifted, scoring, resources)
+        base, *others = every = list(models.values())
+        destinations.check(every)
+        for by in options.slicings:
+            base.slice_by(by)
+        for model in others:  # Their rows are the baseline's, so only it needs the column.
+            model.slices = base.slices
+        chosen = choose_measures(list(given.values()), every, scoring)
         runs = {
             name: (model.score(columns | destinations.needs(model), resampling), measures)
             for (name, model), (columns, measures) in zip(models.items(), chosen, strict=True)
         }
-        comparison = build_comparison(runs, float(margin), fail_on_regression, scoring.monitor)
+        comparison = build_comparison(
+            runs, float(margin), fail_on_regression, scoring.monitor, strict=scoring.read.strict
+        )
         destinations.write(comparison, {name: (models[name], runs[name][0]) for name in runs})
     return comparison

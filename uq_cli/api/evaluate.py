@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from uq_cli.engine.plan import choose_threads
-from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
 from uq_cli.options import takes
 from uq_cli.pipeline.inputs import Outputs
+from uq_cli.pipeline.ood_sets import OodSets, ood_sets
 from uq_cli.pipeline.outputs import Destinations, Paths
-from uq_cli.pipeline.sets import ModelSets, OodSets
+from uq_cli.pipeline.sets import ModelSets
 from uq_cli.report.build import build_report
 from uq_cli.report.evaluation import Report
 from uq_cli.report.gates import Gate
@@ -23,28 +23,30 @@ def evaluate(
     id: Outputs,
     ood: OodSets = None,
     *,
+    shifted: OodSets = None,
     out: Paths = None,
     require: str | Sequence[str] | None = None,
     options: ReportOptions,
 ) -> Report:
     """How well each measure detects mistakes on `id`, and each `ood` set, as `uq eval` reports it.
 
-    A set is anything that `score` takes. `ood` is one set, a list of sets, or {name: set}. `out`
-    names files to write. A gate in `require` that fails raises nothing: see the report's `passed`
-    and `gates`.
+    A set is anything that `score` takes. `ood` is one set, a list of sets, or {name: set}; in a
+    list, "near=cifar100,tinyimagenet" is a family. `shifted` is the same, for sets whose labels
+    also give accuracy and ECE. `out` names files to write. A gate in `require` that fails raises
+    nothing: see the report's `passed` and `gates`.
 
         >>> report = uq_cli.evaluate(id="cifar10.h5", ood=["svhn.h5"], require="auroc>=0.9")
         >>> report.passed, report.value("entropy", "auroc", "svhn")
     """
-    chosen = options.scoring.measure
-    selection = Selection(chosen.rule, chosen.approx, chosen.measure, EVAL_DEFAULTS)
     gates = list(map(Gate.parse, [require] if isinstance(require, str) else require or ()))
     scoring, resampling = options.scoring, Bootstrap(options.bootstrap or 0, options.seed)
     destinations = Destinations(out, choose_metrics(options.metric), options)
     with ExitStack() as resources:
-        model = ModelSets(id, ood, scoring, resources)
+        model = ModelSets(id, ood_sets(ood, shifted, id, scoring.read), scoring, resources)
         destinations.check([model])
-        columns = model.columns(selection)
+        for by in options.slicings:
+            model.slice_by(by)
+        columns = model.columns(model.selection)
         resolved = [model.resolve(gate, columns) for gate in gates]
         estimator = model.score(columns | destinations.needs(model), resampling)
         threads = choose_threads(scoring.engine.threads)

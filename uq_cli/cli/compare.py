@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from uq_cli.cli import options
-from uq_cli.cli.reporting import main_option, report, reporting
+from uq_cli.cli.reporting import Ood, Shifted, main_option, report, reporting
 from uq_cli.report.options import REPORTING
 
 
@@ -15,21 +15,23 @@ def compare(
     dirs: Annotated[
         list[str],
         typer.Argument(
-            metavar="DIR DIR...",
-            help="Folders with one file per set, as uq train writes. The first is the baseline.",
+            metavar="RUN RUN...",
+            help="Each is NAME=FOLDER@SCORE, or just a folder with one file per set, as uq train "
+            "writes. A file is a run's ID set. The first run is the baseline.",
             show_default=False,
         ),
     ],
-    id: Annotated[str, main_option("--id", "SET", "The in-distribution set in each folder.")],
-    ood: Annotated[
-        list[str] | None, main_option("--ood", "SET", "An out-of-distribution set. Repeatable.")
+    id: Annotated[
+        str | None, main_option("--id", "SET", "The in-distribution set in each folder.")
     ] = None,
+    ood: Ood = None,
+    shifted: Shifted = None,
     fail_on_regression: Annotated[
         bool,
         options.switch(
             "--fail-on-regression",
             help="Exit with 1 if a run's accuracy, or its AUROC on an OOD set, is worse than the "
-            "baseline's by significantly more than the margin.",
+            "baseline's by significantly more than the margin. With --by, also if a slice is.",
         ),
     ] = False,
     margin: Annotated[
@@ -38,11 +40,13 @@ def compare(
 ) -> None:
     """Test whether runs are better or worse than a baseline.
 
-    Each run is judged by its default score, unless measures are selected.
+    Each run is judged by its default score, unless it names one or measures
+    are selected.
 
     Example:
       uq compare sample_data sample_data/vi_edl --id cifar10 --ood svhn
       uq compare released candidate --id val --ood far --fail-on-regression
+      uq compare MSP=softmax@msp EDL=edl --id test --ood near=a,b --ood far=c
     """
     from uq_cli.api.compare import compare
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from uq_cli.cli import options
-from uq_cli.cli.reporting import main_option, report, reporting
+from uq_cli.cli.reporting import Ood, Shifted, main_option, report, reporting
 from uq_cli.report.options import REPORTING
 
 
@@ -18,15 +18,14 @@ def evaluate(
             "--id", "SET", "In-distribution outputs: a path, a bare name, or a quoted glob."
         ),
     ],
-    ood: Annotated[
-        list[str] | None, main_option("--ood", "SET", "Out-of-distribution outputs. Repeatable.")
-    ] = None,
+    ood: Ood = None,
+    shifted: Shifted = None,
     require: Annotated[
         list[str] | None,
         main_option(
             "--require",
             "GATE",
-            "Exit with 1 unless '[SET/][MEASURE/]METRIC>=X' (or <=X) holds. Repeatable.",
+            "Exit with 1 unless '[SLICE/][SET/][MEASURE/]METRIC>=X' (or <=X) holds. Repeatable.",
         ),
     ] = None,
 ) -> None:
@@ -38,6 +37,7 @@ def evaluate(
       uq eval --id cifar10 --ood svhn
       uq eval --id cifar10 --ood svhn --rule all -o report.html
       uq eval --id cifar10 --ood svhn --require 'svhn/auroc>=0.95'
+      uq eval --dir sample_data/intents --id test --by domain
     """
     import uq_cli
 

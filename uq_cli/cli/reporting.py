@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,12 +12,27 @@ from rich.console import Console
 from uq_cli.cli import options
 from uq_cli.cli.options import option
 from uq_cli.cli.session import session
-from uq_cli.spec import warn
 
 if TYPE_CHECKING:
     from uq_cli.report.base import Record
 
 main_option = partial(option, "Options")  # In the help's first panel.
+
+Ood = Annotated[
+    list[str] | None,
+    main_option(
+        "--ood",
+        "SET",
+        "Out-of-distribution outputs, a family to average as in near=cifar100,tinyimagenet, or a "
+        "shift such as noise, for all its strengths. Repeatable.",
+    ),
+]
+Shifted = Annotated[
+    list[str] | None,
+    main_option(
+        "--shifted", "SET", "As --ood, for a set of the same classes: its labels give its accuracy."
+    ),
+]
 
 
 def reporting(
@@ -52,13 +68,17 @@ def report(context: typer.Context, workflow: Callable[..., "Record"]) -> None:
         for path in given["out"]:
             monitor.note(f"wrote {path}")
         if record.caveat and form not in ("table", "md"):  # Those two show it themselves.
-            warn(record.caveat)
-        if form == "table" and (console := Console()).is_terminal:
+            monitor.say("caveat", "bold yellow", record.caveat)
+        console = Console()
+        if sys.stdout.isatty() and sys.stderr.isatty() and form != "json":
+            record = replace(record, warnings=())  # They are on the screen already.
+        if form == "table" and console.is_terminal:
             print_summary(console, record.summary(metric))
         else:
             sys.stdout.write(record.render(form, metric))
     # Outside the session, so that a closed pipe cannot turn a failure into exit code 0.
     for verdict in record.gates:
-        if not verdict.passed:
-            monitor.say("failed", "bold red", f"{verdict.gate}: {verdict.message}")
+        if verdict.outcome != "passed":
+            style = "bold yellow" if verdict.passed else "bold red"
+            monitor.say(verdict.outcome, style, f"{verdict.gate}: {verdict.message}")
     raise typer.Exit(0 if record.passed else 1)

@@ -99,8 +99,9 @@ class Destinations:
         from uq_cli.report.figures.plot_data import PlotData
         from uq_cli.report.render.page import to_page
 
+        whole = [result for result in record.table if not result.slice]
         runs = [
-            PlotData(name, estimator, model.sources, [r for r in record.table if r.run == name])
+            PlotData(name, estimator, model.sources, [r for r in whole if r.run == name])
             for name, (model, estimator) in models.items()
         ]
         gallery = Gallery(summary := record.summary(self._metrics), runs)

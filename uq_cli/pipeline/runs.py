@@ -1,63 +1,130 @@
-"""The runs of a comparison: their folders, their pairing, and the measures to compare."""
+"""The runs of a comparison: their files, their pairing, and the measures to compare."""
 
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from uq_cli.measures.registry import Measure
-from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
+from uq_cli.measures.registry import ALIASES, MEASURES, Measure
+from uq_cli.measures.selection import items
 from uq_cli.options import Options, PathLike
 from uq_cli.pipeline.inputs import Outputs, names_in
-from uq_cli.pipeline.sets import ModelSets, OodSets, ScoreColumns, ood_sets
+from uq_cli.pipeline.ood_sets import OodSets, as_listed, exists, ood_sets
+from uq_cli.pipeline.sets import ModelSets, ScoreColumns
 from uq_cli.report.comparison import MeasurePair
 from uq_cli.spec import UqError, warn
-from uq_cli.store.locate import STDIN, root_folder
+from uq_cli.store.locate import STDIN, is_zarr, root_folder
 from uq_cli.store.source import Source
 from uq_cli.store.verify.agreement import check_agree, differences
-from uq_cli.text import count, listed
+from uq_cli.text import canonical, count, listed, split
 
 Folders: TypeAlias = Sequence[PathLike] | Mapping[str, PathLike]
 
 _ADVICE = "Paired tests need the same samples in the same order; export every run from one split."
 
 
+@dataclass(frozen=True)
+class Run:
+    """One row of a comparison, from [NAME=]PATH[@SCORE]."""
+
+    folder: Path
+    file: str | None  # The ID set, if the path named that and not its folder.
+    scores: list[str]  # Empty, one for both tasks, or one for OOD data and one for mistakes.
+
+
+def parse_runs(dirs: Folders, id: Outputs, options: Options) -> dict[str, Run]:
+    root = root_folder(options.read.dir)
+    if isinstance(dirs, Mapping):
+        parts = [(str(name), *_split(path, root)[1:]) for name, path in dirs.items()]
+    else:
+        typed = [dirs] if isinstance(dirs, str | os.PathLike) else dirs
+        parts = [_split(text, root) for text in typed]
+    if len(parts) < 2:
+        raise UqError(
+            f"found {count(len(parts), 'folder')} to compare. Give the baseline and at least one "
+            "more, or use `uq eval --dir DIR` for one."
+        )
+    runs = (_run(path, score, id, root) for _, path, score in parts)
+    return dict(zip(_names(parts), runs, strict=True))
+
+
 def open_runs(
-    dirs: Folders, id: Outputs, ood: OodSets, options: Options, resources: ExitStack
+    runs: Mapping[str, Run],
+    id: Outputs,
+    ood: OodSets,
+    shifted: OodSets,
+    options: Options,
+    resources: ExitStack,
 ) -> dict[str, ModelSets]:
     """Each run's sets by the run's name, checked to hold the same samples as the first's."""
-    for outputs in (id, *(outputs for _, outputs in ood_sets(ood))):
+    given = [outputs for sets in (ood, shifted) for _, outputs in as_listed(sets, options.read)]
+    first = next(iter(runs.values()))
+    for outputs in given if id is None else [id, *given]:
         _check_name(outputs)
-    root, runs = root_folder(options.read.dir), {}
-    labels = _shared_labels(options.read.labels, root)
-    for name, folder in _folders(dirs, root).items():
-        read = replace(options.read, dir=folder, labels=labels)
-        runs[name] = ModelSets(id, ood, replace(options, read=read), resources)
-    base, *others = runs.values()
-    for run in others:
-        for ours, theirs in zip(base.sources, run.sources, strict=True):
-            _check_paired(ours, theirs)
-        run.names = base.names
-    return runs
+    others = ood_sets(ood, shifted, first.file or id, replace(options.read, dir=first.folder))
+    if others:
+        for each in others:
+            _check_name(each.outputs)
+        _check_folders_differ(runs)
+    labels = _shared_labels(options.read.labels, root_folder(options.read.dir))
+    needing = [name for name, run in runs.items() if _needs_reference(run, options)]
+    if options.measure.reference is not None and not needing:
+        warn("--reference is not used, since no run's score needs it. Write one as in DIR@knn.")
+    models: dict[str, ModelSets] = {}
+    for name, run in runs.items():
+        read = replace(options.read, dir=run.folder, labels=labels)
+        measure = options.measure if name in needing else replace(options.measure, reference=None)
+        like = next((model.id for model in models.values()), None)
+        own = replace(options, read=read, measure=measure)
+        models[name] = ModelSets(run.file or id, others, own, resources, like)
+    _pair(list(models.values()))
+    return models
 
 
 def choose_measures(
-    runs: list[ModelSets], options: Options
+    runs: Sequence[Run], models: Sequence[ModelSets], options: Options
 ) -> list[tuple[ScoreColumns, list[MeasurePair]]]:
-    """Per run: its default scores, or else the selected measures that all the runs have."""
-    selected = options.measure.rule, options.measure.approx, options.measure.measure
-    if not any(selected):
-        kinds = [run.id.header.traits for run in runs]
-        pairs = [MeasurePair(kind.ood_score, kind.mistake_score) for kind in kinds]
-        return [(run.columns_named(pair), [pair]) for run, pair in zip(runs, pairs, strict=True)]
-    found = [run.columns(Selection(*selected, EVAL_DEFAULTS)) for run in runs]
-    common = [name for name in found[0] if all(name in columns for columns in found)]
-    chosen = [{name: columns[name] for name in common} for columns in found]
-    for run, columns in zip(runs, chosen, strict=True):
-        _warn_of_constants(run.id, columns)
-    return [(columns, [MeasurePair(name, name) for name in common]) for columns in chosen]
+    """Per run: its own score, or else the selected measures that all have, or else its default."""
+    selected = any((options.measure.rule, options.measure.approx, options.measure.measure))
+    if unscored := [m.id for m in models if m.id.header.is_answers and not m.id.own_scores]:
+        if len(unscored) < len(models):
+            warn(f"{unscored[0].name} has no score, so only predictions are compared.")
+        if not selected and not any(run.scores for run in runs):
+            return [({}, []) for _ in models]
+    rest = [model for run, model in zip(runs, models, strict=True) if not run.scores]
+    found = {model: model.columns(model.selection) for model in rest if selected}
+    common = [n for n in next(iter(found.values()), {}) if all(n in c for c in found.values())]
+    if selected and len(rest) < len(models) and (not rest or len(common) != 1):
+        raise UqError(
+            "a run with @SCORE has one row, so --measure can only name one score for the other "
+            "runs. For more rows, give a folder again with another score."
+        )
+    chosen = []
+    for run, model in zip(runs, models, strict=True):
+        if model in found:
+            columns = {name: found[model][name] for name in common}
+            pairs = [MeasurePair(name, name) for name in common]
+        else:
+            kind = model.id.header.traits
+            scores = run.scores or [kind.ood_score, kind.mistake_score]
+            columns, pairs = model.columns_named(scores), [MeasurePair(scores[0], scores[-1])]
+            if len(scores) > 2 or set(columns) != set(scores):
+                raise UqError(
+                    f"@{','.join(scores)}: give one score, or one for OOD data and one for "
+                    "mistakes, as in edl@vacuity,msp."
+                )
+        _warn_of_constants(model.id, columns)
+        chosen.append((columns, pairs))
+    return chosen
+
+
+def _needs_reference(run: Run, options: Options) -> bool:
+    named = run.scores or items(options.measure.measure)
+    keys = [canonical(name) for name in named if isinstance(name, str)]
+    measures = (MEASURES.get(ALIASES.get(key, key)) for key in keys)
+    return "all" in keys or any(measure and measure.needs == "reference" for measure in measures)
 
 
 def _warn_of_constants(source: Source, columns: ScoreColumns) -> None:
@@ -70,13 +137,48 @@ def _warn_of_constants(source: Source, columns: ScoreColumns) -> None:
         )
 
 
+def _pair(models: list[ModelSets]) -> None:
+    """Check that the runs hold the same samples, and give their sets the same names."""
+    base, *others = models
+    for run in others:
+        if base.labelled[0] != run.labelled[0]:
+            both = f"{base.id.name} and {run.id.name}"
+            raise UqError(f"{both}: only one has labels. Give both the same with --labels FILE.")
+        if len(base.sources) != len(run.sources):
+            raise UqError(
+                f"--ood-where matches rows in only one of {base.id.name} and {run.id.name}."
+            )
+        for ours, theirs in zip(base.sources, run.sources, strict=True):
+            _check_paired(ours, theirs)
+    names = base.names
+    if any(run.names[0] != names[0] for run in others) and not base.id.set_name:
+        names = ["id", *names[1:]] if "id" not in names else names  # Not one run's file name.
+    labelled = [all(each) for each in zip(*(run.labelled for run in models), strict=True)]
+    for run in models:
+        run.names, run.labelled = names, labelled
+
+
 def _check_paired(base: Source, run: Source) -> None:
-    check_agree(base, run, ["samples", "inner", "classes", "labels", "ids", "padding"], _ADVICE)
-    if (base.labels is None) != (run.labels is None):
-        both = f"{base.name} and {run.name}"
-        raise UqError(f"{both}: only one has labels. Give both the same with --labels FILE.")
-    for found in differences(base, run, ["set_name", "class_names"]):
+    fields = ["samples", "inner", "classes", "labels", "ids", "padding"]
+    doubts = ["set_name", "class_names"]
+    if base.header.is_answers or run.header.is_answers:
+        fields.remove("classes")  # Answers have those that occur in them.
+        doubts.remove("class_names")
+        if not (base.header.classes and run.header.classes):
+            fields.remove("labels")  # They stand for right and wrong.
+    check_agree(base, run, fields, _ADVICE)
+    for found in differences(base, run, doubts):
         warn(f"{found}, but are paired row by row as the same samples.")
+
+
+def _check_folders_differ(runs: Mapping[str, Run]) -> None:
+    files: dict[Path, str | None] = {}
+    for run in runs.values():
+        if files.setdefault(run.folder.resolve(), run.file) != run.file:
+            raise UqError(
+                f"{run.folder}: two runs are in this folder, so --ood would be the same for both. "
+                "Give each run a folder, or keep its OOD rows in its file and use --ood-where."
+            )
 
 
 def _check_name(outputs: Outputs) -> None:
@@ -98,24 +200,44 @@ def _shared_labels(labels: object, root: Path) -> object:
     return labels
 
 
-def _folders(dirs: Folders, root: Path) -> dict[str, Path]:
-    if isinstance(dirs, Mapping):
-        named = {str(name): Path(folder) for name, folder in dirs.items()}
-    else:
-        typed = [Path(folder) for folder in ([dirs] if isinstance(dirs, str | Path) else dirs)]
-        # A long path is shortened to its last part, if that tells the runs apart.
-        names = [str(folder) for folder in typed]
-        if max(map(len, names), default=0) > 16 and len({f.name for f in typed}) == len(typed):
-            names = [folder.name or str(folder) for folder in typed]
-        names = [f"{n} ({i})" if n in names[:i] else n for i, n in enumerate(names)]
-        named = dict(zip(names, typed, strict=True))
-    if len(named) < 2:
-        raise UqError(
-            f"found {count(len(named), 'folder')} to compare. Give the baseline and at least one "
-            "more, or use `uq eval --dir DIR` for one."
-        )
-    folders = {name: root / folder.expanduser() for name, folder in named.items()}
-    for folder in folders.values():
-        if not folder.is_dir():
-            raise UqError(f"{folder}: no such folder. Give folders that hold one file per set.")
-    return folders
+def _split(typed: PathLike, root: Path) -> tuple[str, str, str]:
+    """The name, path and score. Of the ways to cut them apart, the longest existing path wins."""
+    text = os.fspath(typed)
+    starts = [0, *(at + 1 for at, letter in enumerate(text) if letter == "=")]
+    ends = [len(text), *(at for at, letter in enumerate(text) if letter == "@")]
+    spans = [(start, end) for start in starts for end in ends if start < end] or [(0, 0)]
+    spans.sort(key=lambda span: span[0] - span[1])
+    found = (span for span in spans if _is_run(text[span[0] : span[1]], root))
+    start, end = next(found, spans[-1])
+    return text[: max(0, start - 1)], text[start:end], text[end + 1 :]
+
+
+def _is_run(path: str, root: Path) -> bool:
+    if os.path.exists(root / Path(path).expanduser()):
+        return True
+    return "@" not in path.rpartition(":")[2] and exists(path, root)
+
+
+def _names(parts: Sequence[tuple[str, str, str]]) -> list[str]:
+    """Each run's given name, or else its path and score."""
+    paths = {path: Path(path) for name, path, _ in parts if not name}
+    shown = {text: str(path) for text, path in paths.items()}
+    # A long path is shortened to its last part, if that tells the runs apart.
+    is_long = max(map(len, shown.values()), default=0) > 16
+    if is_long and len({path.name for path in paths.values()}) == len(paths):
+        shown = {text: path.name or str(path) for text, path in paths.items()}
+    names = [name or shown[path] + (f"@{score}" if score else "") for name, path, score in parts]
+    return [f"{n} ({i})" if n in names[:i] else n for i, n in enumerate(names)]
+
+
+def _run(text: str, score: str, id: Outputs, root: Path) -> Run:
+    path, scores = root / Path(text).expanduser(), split(score or None)
+    if os.path.isdir(path) and id is not None and not is_zarr(path):
+        return Run(path, None, scores)
+    if not exists(text, root):
+        if os.path.isdir(path):
+            raise UqError(f"{path} is a folder. Name the ID set in it with --id, or give a file.")
+        what = "file" if id is None else "folder"
+        raise UqError(f"{path}: no such {what}. Give files, or folders that hold one file per set.")
+    folder = next(parent for parent in path.parents if parent.is_dir())  # A glob may span several.
+    return Run(folder, str(path.relative_to(folder)), scores)

@@ -4,6 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 from uq_cli.report.render import choose_format, render
@@ -14,6 +15,7 @@ from uq_cli.stats.inference import Estimate
 from uq_cli.text import Names, csv_text
 
 REPORT_FORMAT = 1
+_CSV_EXTRAS = ("values", "slice", "rows", "warnings")  # Last, and only where they hold something.
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -27,6 +29,7 @@ class Record(ABC):
     bootstrap: int = 0  # The number of resamples.
     seed: int = 0
     caveat: str = ""  # Why the intervals cannot be trusted, if they cannot.
+    warnings: tuple[str, ...] = ()
 
     @abstractmethod
     def summary(self, metric: Names = None) -> Summary:
@@ -39,6 +42,11 @@ class Record(ABC):
     def _signatures(self) -> Mapping[str, Signature]:
         """One per run, by its name."""
 
+    @cached_property
+    def slices(self) -> tuple[Result, ...]:
+        """The results on the slices that --by made."""
+        return tuple(result for result in self.table if result.slice)
+
     @property
     def passed(self) -> bool:
         """Whether every gate passed."""
@@ -49,6 +57,7 @@ class Record(ABC):
         found: dict[str, Any] = {"format": REPORT_FORMAT} | self._json_fields()
         found |= {"bootstrap": self.bootstrap, "seed": self.seed} if self.bootstrap else {}
         found |= {"caveat": self.caveat} if self.caveat else {}
+        found["warnings"] = list(self.warnings)
         gates = [verdict.to_dict() for verdict in self.gates]
         return found | ({"passed": self.passed, "gates": gates} if gates else {})
 
@@ -61,14 +70,17 @@ class Record(ABC):
 
     def _to_csv(self) -> str:
         signatures = {run: str(signature) for run, signature in self._signatures().items()}
-        lines, names = [self._CSV_HEADER], self._CSV_HEADER.split(",")
+        rows = []
         for result in self.table:
             change = result.difference or Estimate(None)
             fields = vars(result) | {"signature": signatures[result.run]}
             fields |= {"difference_low": change.low, "difference_high": change.high}
-            fields["difference"] = change.value
-            lines.append(",".join(_csv_field(fields[name]) for name in names))
-        return "\n".join(lines) + "\n"
+            fields |= {"difference": change.value, "values": result.values}
+            rows.append(fields | {"warnings": "" if rows else " ".join(self.warnings)})
+        names = self._CSV_HEADER.split(",")
+        names += [name for name in _CSV_EXTRAS if any(row[name] for row in rows)]
+        lines = [",".join(_csv_field(row[name]) for name in names) for row in rows]
+        return "\n".join([",".join(names), *lines]) + "\n"
 
     def __repr__(self) -> str:
         return self.render()
@@ -77,4 +89,6 @@ class Record(ABC):
 def _csv_field(value: object) -> str:
     if value is None:
         return ""
+    if isinstance(value, tuple):
+        return " ".join(map(repr, value))
     return csv_text(value) if isinstance(value, str) else repr(value)

@@ -4,11 +4,12 @@ import itertools
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.stats.inference import Difference, GroupEstimate, Groups, difference, holm_p_values
+from uq_cli.stats.inference import Difference, GroupEstimate, Groups, difference, holm_verdicts
 from uq_cli.store.column import Spool
 from uq_cli.store.scratch import Scratch
 
@@ -27,28 +28,27 @@ class BestMeasureTest:
         defined = [auroc for auroc in aurocs if not isinstance(auroc, str)]
         if len(defined) < len(aurocs):
             return
-        influence = defined[0].influence
-        if influence is not None:
+        if (influence := defined[0].influence) is not None:
             self._influences.add({measure: influence})
         if influence is not None or len(defined) > 1:
             self._aurocs[measure] = [GroupEstimate(auroc.value) for auroc in defined]
 
-    def p_values(self, measures: Sequence[str]) -> dict[str, float | None]:
-        """Each one against the best. The data chose the best, so Holm corrects for every pair."""
+    def verdicts(self, measures: Sequence[str]) -> dict[str, tuple[float | None, bool]]:
+        """Each one's `holm_verdicts` against the best. The data chose it, so every pair counts."""
         names = [name for name in measures if name in self._aurocs]
         if len(names) < 2:
             return {}
         means = {name: statistics.mean(a.value for a in self._aurocs[name]) for name in names}
         names.sort(key=lambda name: -means[name])
-        pairs = list(itertools.combinations(range(len(names)), 2))
-        if self._influences:
-            errors = self._errors(names)
-            tests: list[Difference | None] = [
-                Difference(means[names[a]] - means[names[b]], float(errors[a, b])) for a, b in pairs
-            ]
-        else:
-            tests = [difference(self._aurocs[names[a]], self._aurocs[names[b]]) for a, b in pairs]
-        return dict(zip(names, [1.0, *holm_p_values(tests)], strict=False))  # Its pairs come first.
+        has_errors = all(name in self._influences for name in names)
+        errors = self._errors(names) if has_errors else np.zeros((len(names), len(names)))
+        tests = []
+        for (a, ours), (b, theirs) in itertools.combinations(enumerate(names), 2):
+            test = difference(self._aurocs[ours], self._aurocs[theirs])  # Over groups, if any.
+            test = test or Difference(means[ours] - means[theirs], 0)
+            tests.append(replace(test, error=float(errors[a, b])))
+        # The best's pairs come first.
+        return dict(zip(names, [(1.0, False), *holm_verdicts(tests)], strict=False))
 
     def _errors(self, names: list[str]) -> HostArray:
         """The standard error of every difference."""

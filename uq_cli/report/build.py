@@ -3,40 +3,43 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from uq_cli.report.best import BestMeasureTest
 from uq_cli.report.comparison import ComparedRun, Comparison, MeasurePair
-from uq_cli.report.estimator import Estimates, Estimator, ScoredSet
+from uq_cli.report.estimator import Estimates, Estimator
 from uq_cli.report.evaluation import Report
-from uq_cli.report.gates import judge_regressions
+from uq_cli.report.regressions import judge_regressions, judge_slices
 from uq_cli.report.results import OOD, Result
-from uq_cli.spec import Monitor
+from uq_cli.report.scored_set import ScoredSet
+from uq_cli.report.slices import slice_detection, slice_p_values, slice_quality
+from uq_cli.spec import Monitor, warnings_so_far
 from uq_cli.stats.inference import (
     Difference,
     Estimate,
     difference,
     estimate,
     estimate_difference,
-    holm_p_values,
+    holm,
+    holm_verdicts,
 )
 from uq_cli.stats.metrics import SHIFT
 
 _ROW_BYTES = 80  # The memory per row that a thread needs to rank one column.
+_GROUP_BYTES = 100  # What each group adds to that, if there are several.
 _SAMPLED_ROWS = 256
 
 
 def to_results(found: Estimates, run: str = "", baseline: Estimates | None = None) -> list[Result]:
     """One row of the table per metric, with its difference from the baseline if there is one."""
+    about = {name: v for name, v in vars(found).items() if name not in ("metrics", "constant")}
     results = []
     for metric, groups in found.metrics.items():
-        fields: dict[str, Any] = {"task": found.task, "set": found.set, "measure": found.measure}
-        fields |= vars(estimate(metric, groups))
+        fields = about | vars(estimate(metric, groups))
         if baseline and metric != SHIFT:
             fields["difference"] = estimate_difference(metric, groups, baseline.metrics[metric])
-        results.append(Result(**fields, run=run, metric=metric, definition=found.definition))
+        results.append(Result(**fields, run=run, metric=metric))
     return results
 
 
@@ -44,38 +47,50 @@ def build_report(
     run: Estimator, measures: Sequence[str], threads: int, memory: int, monitor: Monitor
 ) -> Report:
     """Measures whose scores are equal are ranked only once."""
-    id, sets = run.id, [scored.data.name for scored in run.tasks]
+    id = run.id
     equal, constant = _group_equal([id, *run.ood], measures)
     varying = [names[0] for names in equal if names[0] not in constant]
-    rows = id.prediction.size + max((ood.prediction.size for ood in run.ood), default=0)
+    rows = id.score_rows + max((ood.score_rows for ood in run.ood), default=0)
+    row_bytes = _ROW_BYTES + (_GROUP_BYTES * run.groups if run.groups > 1 else 0)
+    sets = [*(scored.data.name for scored in run.tasks), *run.families]
     tests = {name: BestMeasureTest() for name in sets}
 
-    def rank(measure: str) -> dict[str, list[Result]]:
-        by_set = {}
+    def rank(measure: str) -> dict[tuple[str, str], list[Result]]:
+        by_task = {}
         for found in run.detection(measure, run.tasks):
-            by_set[found.set] = to_results(found)
+            by_task["", found.set] = to_results(found)
             if len(varying) > 1 and measure in varying:
                 tests[found.set].add(measure, found.metrics["auroc"])
-        return by_set
+        slices = slice_detection(run, measure, run.tasks)
+        return by_task | {(found.slice, found.set): to_results(found) for found in slices}
 
-    results: dict[str, dict[str, list[Result]]] = {}  # By measure, then by set.
-    pool = ThreadPoolExecutor(max(1, min(threads, memory // (_ROW_BYTES * rows))))
+    # By measure, then by slice and set.
+    results: dict[str, dict[tuple[str, str], list[Result]]] = {}
+    pool = ThreadPoolExecutor(max(1, min(threads, memory // (row_bytes * rows))))
     try:
         ranked = pool.map(rank, [names[0] for names in equal])
-        for done, (names, by_set) in enumerate(zip(equal, ranked, strict=True), 1):
-            results |= dict.fromkeys(names, by_set)
+        for done, (names, by_task) in enumerate(zip(equal, ranked, strict=True), 1):
+            results |= dict.fromkeys(names, by_task)
             monitor.progress("metrics", done, len(equal))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the rest.
-    p_values = {name: test.p_values(varying) for name, test in tests.items()}
+    against_best = {name: test.verdicts(varying) for name, test in tests.items()}
 
     def row(result: Result, measure: str) -> Result:
-        p = p_values[result.set].get(result.measure) if result.metric == "auroc" else None
-        return replace(result, measure=measure, definition=run.definition(measure), p_vs_best=p)
+        if result.metric == "auroc" and not result.slice:
+            p, needs_groups = against_best[result.set].get(result.measure, (None, False))
+            result = replace(result, p_vs_best=p, needs_groups=needs_groups)
+        if measure == result.measure:
+            return result
+        return replace(result, measure=measure, definition=run.definition(measure))
 
-    detection = [row(r, measure) for s in sets for measure in measures for r in results[measure][s]]
+    tasks = next(iter(results.values()), {})
+    table = [row(r, name) for task in tasks for name in measures for r in results[name][task]]
+    for found in (run.quality(), *run.shifted_quality(), *run.correlations(measures)):
+        table += to_results(found)
+    table += [result for found in slice_quality(run) for result in to_results(found)]
     return Report(
-        table=(*detection, *to_results(run.quality())),
+        table=tuple(sorted(table, key=lambda result: bool(result.slice))),
         signature=run.signature,
         id=id.data,
         ood=tuple(scored.data for scored in run.ood),
@@ -85,6 +100,7 @@ def build_report(
         bootstrap=run.resamples,
         seed=run.bootstrap.seed,
         caveat=run.caveat,
+        warnings=warnings_so_far(),
     )
 
 
@@ -93,53 +109,86 @@ def build_comparison(
     margin: float,
     gated: bool,
     monitor: Monitor,
+    *,
+    strict: bool = False,
 ) -> Comparison:
-    names = list(runs)
-    base, base_measures = runs[names[0]]
-    table: list[Result] = []
-    tests: dict[int, Difference | None] = {}  # By index in `table`.
-    # The runs advance together, so that each holds only one task's estimates at a time.
-    steps = zip(*(_each_task(*run) for run in runs.values()), strict=True)
-    for done, (baseline, *others) in enumerate(steps, 1):
-        table += to_results(baseline, names[0])
-        for name, found in zip(names[1:], others, strict=True):
-            for result in to_results(found, name, baseline):
-                metric = result.metric
-                if result.difference and found.constant != baseline.constant:
-                    which = name if found.constant else names[0]
-                    reason = f"{found.measure} needs two or more members, but {which} has one"
-                    result = replace(result, difference=Estimate(None, reason=reason))
-                    if result.is_tested and found.constant:  # Losing a score is a regression.
-                        tests[len(table)] = None
-                elif result.is_tested and (result.task == OOD or base.id.labels is not None):
-                    tests[len(table)] = difference(found.metrics[metric], baseline.metrics[metric])
-                table.append(result)
-        monitor.progress("metrics", done, 1 + len(base.tasks) * len(base_measures))
+    """With `strict`, an inconclusive gate fails."""
+    table, tests = _paired_results(runs, monitor)
+    for index, (p, few) in zip(tests, holm_verdicts(list(tests.values())), strict=True):
+        table[index] = replace(table[index], p_vs_baseline=p, needs_groups=few)
+    gates = judge_regressions([(table[i], test) for i, test in tests.items()], margin, strict)
 
-    for index, p in zip(tests, holm_p_values(list(tests.values())), strict=True):
+    # Slices have a correction of their own, so that they do not weaken the tests above.
+    base, *_ = estimators = [run for run, _ in runs.values()]
+    others = list(runs.items())[1:]
+    by_run = {name: slice_p_values(run, base) for name, (run, _) in others}
+    sided = {
+        index: both
+        for index, result in enumerate(table)
+        if result.is_tested and (both := by_run.get(result.run, {}).get(result.slice))
+    }
+    for index, p in zip(sided, holm([min(1, 2 * min(p)) for p in sided.values()]), strict=True):
         table[index] = replace(table[index], p_vs_baseline=p)
-    tested = [(table[index], test) for index, test in tests.items()]
+    gates += judge_slices([(table[index], worse) for index, (worse, _) in sided.items()], margin)
+
+    order = {name: place for place, name in enumerate(runs)}
     return Comparison(
-        table=tuple(sorted(table, key=lambda result: names.index(result.run))),
+        table=tuple(sorted(table, key=lambda result: (bool(result.slice), order[result.run]))),
         runs=tuple(
             ComparedRun(name, r.signature, r.id.data, tuple(s.data for s in r.ood), tuple(pairs))
             for name, (r, pairs) in runs.items()
         ),
         margin=margin,
-        gates=judge_regressions(tested, margin) if gated else (),
-        bootstrap=max(run.resamples for run, _ in runs.values()),
+        gates=gates if gated else (),
+        bootstrap=max(run.resamples for run in estimators),
         seed=base.bootstrap.seed,
-        caveat=max(run.caveat for run, _ in runs.values()),
+        caveat=max(run.caveat for run in estimators),
+        warnings=warnings_so_far(),
     )
+
+
+def _paired_results(
+    runs: Mapping[str, tuple[Estimator, Sequence[MeasurePair]]], monitor: Monitor
+) -> tuple[list[Result], dict[int, Difference | None]]:
+    """Every run's results, and the tests on whole sets by their index among those."""
+    names = list(runs)
+    base, base_measures = runs[names[0]]
+    grouped = any(run.groups > 1 for run, _ in runs.values())
+    table: list[Result] = []
+    tests: dict[int, Difference | None] = {}
+    # The runs advance together, so that each holds only one task's estimates at a time.
+    each = (_each_task(replace(run, beside_groups=grouped), pairs) for run, pairs in runs.values())
+    done, total = 0, (1 + len(base.tasks) * len(base_measures)) * (1 + len(base.slices))
+    for baseline, *others in zip(*each, strict=True):
+        table += to_results(baseline, names[0])
+        for name, found in zip(names[1:], others, strict=True):
+            for result in to_results(found, name, baseline):
+                metric, is_tested = result.metric, result.is_tested and not result.slice
+                if result.difference and found.constant != baseline.constant:
+                    which = name if found.constant else names[0]
+                    measure = found.measure if found.constant else baseline.measure
+                    reason = f"{measure} needs two or more members, but {which} has one"
+                    result = replace(result, difference=Estimate(None, reason=reason))
+                    if is_tested and found.constant:  # Losing a score is a regression.
+                        tests[len(table)] = None
+                elif is_tested and (result.task == OOD or base.id.labels is not None):
+                    tests[len(table)] = difference(found.metrics[metric], baseline.metrics[metric])
+                table.append(result)
+        monitor.progress("metrics", done := min(done + 1, total), total)
+    monitor.progress("metrics", total, total)
+    return table, tests
 
 
 def _each_task(run: Estimator, pairs: Sequence[MeasurePair]) -> Iterator[Estimates]:
     yield run.quality()
-    for for_ood, for_mistakes in pairs:
-        for scored, found in zip(run.ood, run.detection(for_ood, run.ood), strict=True):
-            yield replace(found, metrics=found.metrics | {SHIFT: run.shift(for_ood, scored)})
-        if run.id.labels is not None:
-            yield from run.detection(for_mistakes, [run.id])
+    yield from run.shifted_quality()
+    yield from slice_quality(run)
+    mistakes = run.tasks[len(run.ood) :]
+    for pair in pairs:
+        for measure, tasks in zip(pair, (run.ood, mistakes), strict=True):
+            if tasks:
+                yield from run.detection(measure, tasks, shift=True)
+                yield from slice_detection(run, measure, tasks)
 
 
 def _group_equal(
@@ -159,6 +208,8 @@ def _group_equal(
         sample, varies, first = [], False, None
         for number, scored in enumerate(sets):
             if name in scored.scores and (scores := scored.scores[name]).size:
+                if scored.data.failed:  # Their scores are NaN, which equals nothing.
+                    scores = np.where(np.isnan(scores), np.fmax.reduce(scores, axis=None), scores)
                 first = scores[:, :1].copy() if first is None else first
                 varies = varies or bool(np.any(scores != first))
                 step = 1 + scores.size // _SAMPLED_ROWS

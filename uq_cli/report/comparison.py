@@ -1,19 +1,45 @@
 """The record that `uq compare` makes, and what it says to a reader."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from uq_cli.report.base import Record
-from uq_cli.report.results import MISCLASSIFICATION, OOD, PREDICTION, DataSet, Result, find
-from uq_cli.report.summary import Cell, Summary, Table, interval_method, pivot, value_cell
+from uq_cli.report.results import (
+    MISCLASSIFICATION,
+    NO_LABELS,
+    OOD,
+    PREDICTION,
+    SHIFTED,
+    DataSet,
+    Result,
+    find,
+)
+from uq_cli.report.slice_tables import slice_change_tables
+from uq_cli.report.summary import (
+    Summary,
+    Table,
+    apart_from_families,
+    difference_cell,
+    failed_notes,
+    families_legend,
+    families_of,
+    interval_method,
+    pivot,
+    value_cell,
+)
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.metrics import METRICS, SHIFT, choose_metrics
-from uq_cli.text import Names
+from uq_cli.text import Names, listed
 
 _USUAL = {PREDICTION: ("accuracy",), OOD: ("auroc", "fpr95", SHIFT), MISCLASSIFICATION: ("auroc",)}
+_BRIEF = _USUAL | {OOD: ("auroc",)}
+_SHIFTED = ("accuracy", "ece")
 _TONES = {"bad": "worse", "good": "better"}
+_TOO_FEW_GROUPS = "there are too few groups to tell if that would last after retraining"
 _LONGEST_HEADLINE = 160
+_MOST_NAMED = 4  # The most differences that one clause of a finding names.
 
 
 class MeasurePair(NamedTuple):
@@ -44,16 +70,17 @@ class Comparison(Record):
     runs: tuple[ComparedRun, ...]  # The baseline first.
     margin: float
 
-    @property
+    @cached_property
     def results(self) -> tuple[Result, ...]:
-        return self.table
+        """The results on whole sets."""
+        return tuple(result for result in self.table if not result.slice)
 
     def result(
         self, run: str, metric: str = "auroc", set: str | None = None, measure: str | None = None
     ) -> Result:
         """On the OOD `set`, or else the ID set. `measure`, by any of its names, picks one."""
         set = set or self.runs[0].id.name
-        if found := find(self.table, set, measure, metric, run):
+        if found := find(self.results, set, measure, metric, run):
             return found
         by = f" by '{measure}'" if measure else ""
         raise UqError(f"the comparison has no {metric} of '{run}' on '{set}'{by}.")
@@ -69,6 +96,8 @@ class Comparison(Record):
 
     def _json_fields(self) -> dict[str, Any]:
         grouped = any(run.id.header.grouped for run in self.runs)
+        families = {name: list(sets) for name, sets in families_of(self.results).items()}
+        slices = [{"run": result.run} | result.to_dict(grouped) for result in self.slices]
         return {
             "baseline": self.runs[0].name,
             "runs": [
@@ -80,37 +109,25 @@ class Comparison(Record):
                 }
                 for run in self.runs
             ],
-            "results": [{"run": r.run} | r.to_dict(grouped) for r in self.table],
+            **({"families": families} if families else {}),
+            "results": [{"run": r.run} | r.to_dict(grouped) for r in self.results],
+            **({"slices": slices} if slices else {}),
         } | ({"margin": self.margin} if self.gates else {})
 
     def summary(self, metric: Names = None) -> Summary:
-        """One row per run and pair of measures, and a second table of the differences."""
-        base, chosen = self.runs[0], choose_metrics(metric, tuple(METRICS))
-        metrics: dict[str, Sequence[str]] = {t: chosen or usual for t, usual in _USUAL.items()}
-        if not any(result.task == MISCLASSIFICATION for result in self.table):  # No labels.
-            metrics[PREDICTION] = chosen
-        pairs = [(run.name, pair) for run in self.runs for pair in run.measures]
-        names, rows = [name for name, _ in pairs], [self._row(*each) for each in pairs]
-        scores = [", ".join(dict.fromkeys(r.measure for r in row if r.measure)) for row in rows]
-        columns = pivot(rows, metrics, value_cell)
-        tables = [Table("run", names, "score", scores, columns, needs_subnames=True)]
-
-        others = slice(len(base.measures), None)
-        compared = {task: [m for m in shown if m != SHIFT] for task, shown in metrics.items()}
-        if changes := pivot(rows[others], compared, _difference_cell):
-            title = f"Difference from {base.name}, with its 95% interval"
-            tables.append(
-                Table("run", names[others], "score", scores[others], changes, True, title)
-            )
-
+        """One row per run and pair of measures, and further tables of the differences."""
+        base, families = self.runs[0], families_of(self.results)
+        tables = self._tables(choose_metrics(metric, tuple(METRICS)), families)
+        main = tables[0]
         groups = sorted({run.id.header.groups for run in self.runs})
         methods = dict.fromkeys(interval_method(number, self.bootstrap) for number in groups)
         spread = "; ± is the deviation over groups" if groups[-1] > 1 else ""
-        legend = [f"Shares are in percent{spread}."]
-        if any(column.metric is METRICS[SHIFT] for column in columns):
+        legend = [f"Shares are in percent{spread}.", *families_legend(families)]
+        if any(column.metric is METRICS[SHIFT] for column in main.columns):
             legend.append("shift is the mean score on that set minus the mean on the ID set.")
-        if any(", " in score for score in scores):
+        if any(", " in score for score in main.subnames):
             legend.append("Of two scores, the first detects OOD data and the second mistakes.")
+        notes = [n for run in self.runs for n in failed_notes([run.id, *run.ood], run.name)]
         findings = [_finding(self, run.name) for run in self.runs[1:]]
         headline = _headline(self, findings)
         return Summary(
@@ -123,31 +140,48 @@ class Comparison(Record):
             tables=tables,
             legend=legend,
             full_legend=f"In brackets: 95% intervals ({'; '.join(methods)}).",
-            notes=tables[0].null_notes() + _uncompared_notes(self),
+            notes=notes + main.null_notes() + _uncompared_notes(self),
             caveat=self.caveat,
+            warnings=self.warnings,
             runs=self._signatures(),
             gates=self.gates,
             margin=self.margin if self.gates else None,
         )
 
+    def _tables(self, chosen: list[str], families: Mapping[str, Sequence[str]]) -> list[Table]:
+        base = self.runs[0]
+        usual = _BRIEF if families else _USUAL  # AUROC alone keeps a paper's table narrow.
+        metrics: dict[str, Sequence[str]] = {t: chosen or shown for t, shown in usual.items()}
+        if self.result(base.name, "accuracy").reason == NO_LABELS:
+            metrics[PREDICTION] = chosen
+        pairs = [(r.name, pair) for r in self.runs for pair in r.measures or [MeasurePair("", "")]]
+        names, whole = [name for name, _ in pairs], [self._row(*each) for each in pairs]
+        scores = [", ".join(dict.fromkeys(r.measure for r in row if r.measure)) for row in whole]
+        rows, each_set = apart_from_families(whole, families)
+        main = Table("run", names, "score", scores, pivot(rows, metrics, value_cell), any(scores))
+        tables = [main]
+        if columns := pivot(each_set, {OOD: metrics[OOD]}, value_cell):
+            tables.append(replace(main, columns=columns, title="Each set"))
+        if columns := pivot(rows, {SHIFTED: chosen or _SHIFTED}, value_cell):
+            tables.append(replace(main, columns=columns, title="Under shift"))
+
+        others = slice(max(1, len(base.measures)), None)
+        compared = {task: [m for m in shown if m != SHIFT] for task, shown in metrics.items()}
+        if changes := pivot(rows[others], compared, difference_cell):
+            title = f"Difference from {base.name}, with its 95% interval"
+            shown = replace(main, names=names[others], subnames=scores[others])
+            tables.append(replace(shown, columns=changes, title=title))
+        return tables + slice_change_tables(self.slices, base.name)
+
     def _row(self, run: str, pair: MeasurePair) -> list[Result]:
-        measures = {PREDICTION: "", OOD: pair.for_ood, MISCLASSIFICATION: pair.for_mistakes}
-        return [r for r in self.table if r.run == run and r.measure == measures[r.task]]
-
-
-def _difference_cell(result: Result, _is_best: bool = False) -> Cell:
-    change = result.difference
-    if not change or change.value is None:
-        return Cell("null")
-    interval = METRICS[result.metric].interval(change.low, change.high, "+")
-    text = METRICS[result.metric].text(change.value, "+")
-    return Cell(text, change.value, interval, f" {interval}".rstrip(), tone=result.tone())
+        measures = {OOD: pair.for_ood, MISCLASSIFICATION: pair.for_mistakes}
+        return [r for r in self.results if r.run == run and r.measure == measures.get(r.task, "")]
 
 
 def _uncompared_notes(comparison: Comparison) -> list[str]:
     """Why differences are null, where no null value explains it."""
-    explained = {result.reason for result in comparison.table}
-    reasons = dict.fromkeys(r.difference.reason for r in comparison.table if r.difference)
+    explained = {result.reason for result in comparison.results}
+    reasons = dict.fromkeys(r.difference.reason for r in comparison.results if r.difference)
     return [f"null: {reason}" for reason in reasons if reason and reason not in explained]
 
 
@@ -160,6 +194,8 @@ def _headline(comparison: Comparison, findings: list[str]) -> str:
             who = " and ".join(runs) if len(runs) <= 2 else f"{len(runs)} of {len(findings)} runs"
             verb = "is" if len(runs) == 1 else "are"
             clauses.append(f"{who} {verb} {word} than {base} in at least one test")
+    if not clauses and any(result.needs_groups for result in comparison.results):
+        return f"Some runs differ from {base} on these rows, but {_TOO_FEW_GROUPS}."
     return f"{'; '.join(clauses) or f'No test tells another run from {base}'}."
 
 
@@ -168,25 +204,37 @@ def _finding(comparison: Comparison, run: str) -> str:
     tested = [r for r in comparison.table if r.run == run and r.is_tested]
     clauses: list[str] = []
     for tone, word in _TONES.items():
-        if parts := [_describe(comparison, r) for r in tested if r.tone() == tone]:
+        if found := [result for result in tested if result.tone() == tone]:
             than = "" if clauses else f" than {base}"
-            clauses.append(f"{word}{than} in {' and '.join(parts)}")
-    if clauses:
-        return f"{run} is {', but '.join(clauses)}"
+            clauses.append(f"{word}{than} in {_listed(comparison, found)}")
+    text = f"{run} is {', but '.join(clauses)}" if clauses else ""
+    if unsure := [result for result in tested if result.needs_groups]:
+        start = f"{text}. It also differs" if text else f"{run} differs from {base}"
+        return f"{start} in {_listed(comparison, unsure)}, but {_TOO_FEW_GROUPS}"
+    if text:
+        return text
+    tested = [result for result in tested if not result.slice]
     untested = any(not r.difference or r.difference.low is None for r in tested if r.measure)
     if untested or all(r.value is None for r in tested):
         return f"{run} cannot be fully tested against {base}"
     return f"{run} cannot be told from {base}"
 
 
+def _listed(comparison: Comparison, results: list[Result]) -> str:
+    parts = [_describe(comparison, result) for result in results]
+    return " and ".join(parts) if len(parts) <= _MOST_NAMED else listed(parts, 3, quote="")
+
+
 def _describe(comparison: Comparison, result: Result) -> str:
-    """A significant difference, and why its gate passed if it is a loss."""
-    what = f"AUROC on {result.title()}" if result.measure else "accuracy"
+    """A difference, and why its gate did not fail if it is a loss."""
+    what = f"AUROC on {result.title()}" if result.measure else result.metric
+    if result.slice:
+        what += f" on {result.slice}"
     if result.measure and len(comparison.runs[0].measures) > 1:
         what += f" by {result.measure}"
-    change, remark = _difference_cell(result), ""
-    passed = any(v.passed and v.subject == result.subject() for v in comparison.gates)
-    if passed and change.value and change.value < 0:
-        within = change.value >= -comparison.margin
-        remark = ", within the margin" if within else ", not significantly past the margin"
+    change, remark = difference_cell(result), ""
+    outcomes = [v.outcome for v in comparison.gates if v.subject == result.subject()]
+    if change.value and change.value < 0:
+        remarks = {"passed": ", within the margin", "inconclusive": ", inconclusive at the margin"}
+        remark = remarks.get(outcomes[0], "") if outcomes else ""
     return f"{what} ({change.text} points{remark})"

@@ -2,22 +2,48 @@
 
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from uq_cli.measures.registry import ALIASES, MEASURES
 from uq_cli.report.base import Record
-from uq_cli.report.results import MISCLASSIFICATION, OOD, PREDICTION, DataSet, Result, find
-from uq_cli.report.summary import Cell, Summary, Table, interval_method, pivot, value_cell
+from uq_cli.report.results import (
+    CLASS_SLICE,
+    CORRELATION,
+    MISCLASSIFICATION,
+    OOD,
+    PREDICTION,
+    SHIFTED,
+    DataSet,
+    Result,
+    find,
+)
+from uq_cli.report.slice_tables import slice_tables, worst_slice
+from uq_cli.report.summary import (
+    Cell,
+    Summary,
+    Table,
+    apart_from_families,
+    failed_notes,
+    families_legend,
+    families_of,
+    interval_method,
+    pivot,
+    value_cell,
+)
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.inference import ALPHA
-from uq_cli.stats.metrics import METRICS, choose_metrics
-from uq_cli.text import Names, count
+from uq_cli.stats.metrics import MACRO_METRICS, METRICS, QUALITY_METRICS, choose_metrics
+from uq_cli.text import Names, count, listed
 
 _USUAL = {OOD: ("auroc", "fpr95"), MISCLASSIFICATION: ("auroc", "aurc")}
 _AUROC = {OOD: ("auroc",), MISCLASSIFICATION: ("auroc",)}
+_MARKS = {
+    "*": "* The best, or cannot be told from it (paired test, Holm, 5%).",
+    "?": "? Below the best on these rows, but there are too few groups to tell if that would last.",
+}
 # For a single network, all the measures that match a pattern are one well-known score.
 _COMMON_NAMES = {
     "entropy": r"log_(bayes|total)_\d+",
@@ -42,12 +68,22 @@ class Report(Record):
     @cached_property
     def results(self) -> tuple[Result, ...]:
         """The detection metrics of every measure."""
-        return tuple(result for result in self.table if result.task != PREDICTION)
+        return tuple(r for r in self.table if r.task in (OOD, MISCLASSIFICATION) and not r.slice)
 
     @cached_property
     def quality(self) -> Mapping[str, Result]:
-        """The model's accuracy, nll, brier and ece."""
-        return {result.metric: result for result in self.table if result.task == PREDICTION}
+        """The model's accuracy, nll, brier, ece, macro_f1 and balanced_accuracy."""
+        return {r.metric: r for r in self.table if r.task == PREDICTION and not r.slice}
+
+    @cached_property
+    def shifted(self) -> tuple[Result, ...]:
+        """The same metrics on each shifted set that has labels."""
+        return tuple(result for result in self.table if result.task == SHIFTED)
+
+    @cached_property
+    def correlations(self) -> tuple[Result, ...]:
+        """The rank correlation of Bayes and Excess risk on each set, if both were selected."""
+        return tuple(result for result in self.table if result.task == CORRELATION)
 
     def result(self, measure: str, metric: str = "auroc", set: str | None = None) -> Result:
         """How well `measure`, by any of its names, detects the OOD `set`, or else mistakes."""
@@ -65,61 +101,119 @@ class Report(Record):
 
     def _json_fields(self) -> dict[str, Any]:
         grouped = self.id.header.grouped
-        model = self.id.to_dict() | {"ignored": self.ignored}
-        for metric, result in self.quality.items():
-            model |= result.to_fields(std=grouped, interval=False, prefix=metric)
+
+        def described(data: DataSet, quality: Iterable[Result]) -> dict[str, Any]:
+            found = data.to_dict()
+            for result in (result for result in quality if result.set == data.name):
+                fields = result.to_fields(std=grouped, interval=False, prefix=result.metric)
+                if reason := fields.pop("reason", None):
+                    fields |= {f"{result.metric}_reason": reason}
+                    found.setdefault("reason", reason)
+                found |= fields
+            return found
+
+        optional = {"slices": self.slices, "shifted": self.shifted}
+        optional["correlations"] = self.correlations
+        families = {name: list(sets) for name, sets in families_of(self.table).items()}
         return {
             "signature": str(self.signature),
-            "id": model,
-            "ood": [data.to_dict() for data in self.ood],
+            "id": described(self.id, self.quality.values()) | {"ignored": self.ignored},
+            "ood": [described(data, self.shifted) for data in self.ood],
+            **({"families": families} if families else {}),
             "results": [result.to_dict(grouped) for result in self.results],
+            **{name: [r.to_dict(grouped) for r in some] for name, some in optional.items() if some},
         }
 
     def summary(self, metric: Names = None) -> Summary:
         """One row per distinct measure, the best first."""
         equal, constant = _shown_names(self)
+        families, chosen = families_of(self.table), choose_metrics(metric)
         ranked = _ranked(self, list(equal))
         names = [equal[measure][0] for measure in ranked]
         rows = [[r for r in self.results if r.measure == measure] for measure in ranked]
-        tasks = list(dict.fromkeys(result.title() for result in self.results))
+        rows, each_set = apart_from_families(rows, families)
+        tasks = {result.title(): result.task for result in _main_results(self)}
         # With many sets, AUROC alone keeps the table short.
-        usual = _USUAL if len(tasks) <= 3 else _AUROC
-        columns = pivot(rows, {t: choose_metrics(metric) or usual[t] for t in usual}, _cell)
+        usual = _USUAL if len(tasks) <= 3 and not families else _AUROC
+        columns = pivot(rows, {task: chosen or usual[task] for task in usual}, _cell)
         aliases = [_alias(equal[measure]) for measure in ranked]
-        table = Table("measure", names, "also called", aliases, columns)
+        tables = [Table("measure", names, "also called", aliases, columns)] if self.results else []
+        if more := pivot(each_set, {OOD: chosen or _AUROC[OOD]}, _cell):
+            tables.append(replace(tables[0], columns=more, title="Each set"))
+        cells = [cell for table in tables for column in table.columns for cell in column.cells]
 
         aurocs = [c.results for c in pivot(rows, _AUROC, _cell)]
         findings = {column[0].title(): _finding(names, column) for column in aurocs}
-        ranked_by = tasks[: len(self.ood) or 1]  # The OOD sets, or else mistakes.
+        ranked_by = [title for title, task in tasks.items() if task == OOD] or list(tasks)
+        headline = _headline(names, aurocs[: len(ranked_by)])
+        best = dict(zip(ranked[:1], names, strict=False))
+        sliced = slice_tables(self.slices, best, [rows[0][0]] if rows else [])
+        worst = list(filter(None, map(worst_slice, sliced)))
+        tables += [*_shifted_tables(self), *sliced]
 
-        notes = table.null_notes()
+        notes = failed_notes([self.id, *self.ood]) + _null_quality_notes(self)
+        notes += dict.fromkeys(note for table in tables for note in table.null_notes())
         if skipped := max((r.skipped for column in columns for r in column.results), default=0):
             notes.append(f"Up to {count(skipped, 'resample')} had no such metric and were skipped.")
+        notes += _correlation_notes(self)
         notes += [" = ".join(equal[measure]) for measure in ranked if len(equal[measure]) > 1]
-        cells = [cell for column in columns for cell in column.cells]
-        legend = [_legend(self.id.header.groups, ranked_by)]
-        if any(cell.mark for cell in cells):
-            legend.append("* The best, or cannot be told from it (paired test, Holm, 5%).")
+        legend = [_legend(self.id.header.groups, ranked_by), *families_legend(families)]
+        legend += [text for mark, text in _MARKS.items() if any(c.mark == mark for c in cells)]
         method = interval_method(self.id.header.groups, self.bootstrap)
         brief = f"± reaches the far end of the 95% interval ({method})."
-        full = f"In brackets: 95% intervals ({method})."
+        exact = "; exact for a slice's rates" if sliced and self.id.header.groups == 1 else ""
+        full = f"In brackets: 95% intervals ({method}{exact})."
+        details = [text for name, text in findings.items() if text and [name] != ranked_by]
         return Summary(
             command="uq eval",
             sets=[data.name for data in (self.id, *self.ood)],
-            headline=_headline(names, aurocs[: len(ranked_by)]),
-            details=[text for name, text in findings.items() if text and [name] != ranked_by],
+            headline=headline if self.results else "There is no score to rank.",
+            details=details + worst,
             model=_model_line(self),
-            findings=[text for text in findings.values() if text],
-            tables=[table],
-            legend=legend,
+            findings=[text for text in findings.values() if text] + worst,
+            tables=tables,
+            legend=legend if tables else [],
             brief_legend=brief if any(cell.brief for cell in cells) else "",
-            full_legend=full if any(cell.interval for cell in cells) else "",
+            full_legend=full if sliced or any(cell.interval for cell in cells) else "",
             notes=notes + constant,
             caveat=self.caveat,
+            warnings=self.warnings,
             runs=self._signatures(),
             gates=self.gates,
             measures=dict(zip(ranked, names, strict=True)),
         )
+
+
+def _main_results(report: Report) -> list[Result]:
+    return apart_from_families([report.results], families_of(report.table))[0][0]
+
+
+def _shifted_tables(report: Report) -> list[Table]:
+    """The model's own metrics, with a row for the ID set and for each shifted set."""
+    sets: dict[str, list[Result]] = {}
+    for result in (*report.quality.values(), *report.shifted):
+        if len(result.sets) != 1:
+            sets.setdefault(result.set, []).append(replace(result, task=SHIFTED, set=""))
+    columns = pivot(
+        list(sets.values()), {SHIFTED: QUALITY_METRICS}, lambda r, _: value_cell(r, False)
+    )
+    table = Table("set", list(sets), "", [""] * len(sets), columns, title="Under shift")
+    return [table] if report.shifted else []
+
+
+def _correlation_notes(report: Report) -> list[str]:
+    found = [f"{r.value:.2f} on {r.set}" for r in report.correlations if r.value is not None]
+    text = f"Rank correlation of Bayes and Excess risk: {listed(found, 4, quote='')}."
+    return [text] if found else []
+
+
+def _null_quality_notes(report: Report) -> list[str]:
+    """Why the model has an accuracy but not the other metrics."""
+    titles: dict[str, list[str]] = {}
+    for name in QUALITY_METRICS:
+        if (reason := report.quality[name].reason) and not report.quality["accuracy"].reason:
+            titles.setdefault(reason, []).append(METRICS[name].title)
+    return [f"No {' or '.join(names)}: {reason}." for reason, names in titles.items()]
 
 
 def _shown_names(report: Report) -> tuple[dict[str, Sequence[str]], list[str]]:
@@ -130,7 +224,9 @@ def _shown_names(report: Report) -> tuple[dict[str, Sequence[str]], list[str]]:
     equal: dict[str, Sequence[str]] = {n[0]: n for n in report.equal if n[0] not in report.constant}
     header, constant, notes = report.id.header, list(report.constant), []
     if header.members == 1 and not header.is_dirichlet:
-        measures = {r.measure: MEASURES[r.definition] for r in report.results if r.definition}
+        measures = {
+            r.measure: MEASURES[r.definition] for r in report.results if r.definition in MEASURES
+        }
         risks = {name for name, measure in measures.items() if measure.rule and name in MEASURES}
 
         def common(names: Sequence[str]) -> list[str]:
@@ -157,10 +253,11 @@ def _common_name(name: str) -> str:
 
 def _ranked(report: Report, measures: list[str]) -> list[str]:
     """Best first by mean AUROC on the OOD sets, or else on mistakes."""
-    aurocs = {(r.set, r.measure): r.value for r in report.results if r.metric == "auroc"}
+    aurocs = [r for r in _main_results(report) if r.metric == "auroc"]
+    aurocs = [r for r in aurocs if r.task == OOD] or aurocs
 
     def rank(measure: str) -> tuple[int, float]:
-        values = [aurocs[data.name, measure] for data in report.ood or [report.id]]
+        values = [result.value for result in aurocs if result.measure == measure]
         known = [value for value in values if value is not None]
         return -len(known), -statistics.fmean(known or [0])
 
@@ -174,7 +271,7 @@ def _alias(names: Sequence[str]) -> str:
 
 
 def _is_like_best(result: Result) -> bool:
-    return result.p_vs_best is not None and result.p_vs_best > ALPHA
+    return result.p_vs_best is not None and result.p_vs_best > ALPHA and not result.needs_groups
 
 
 def _count_like_best(aurocs: list[Result]) -> int:
@@ -187,7 +284,7 @@ def _cell(result: Result, is_best: bool) -> Cell:
     value, low, high, brief = result.value, result.low, result.high, ""
     if result.std is None and value is not None and low is not None and high is not None:
         brief = f"±{METRICS[result.metric].text(max(value - low, high - value))}"
-    mark = "*" if _is_like_best(result) else ""
+    mark = "*" if _is_like_best(result) else "?" if result.needs_groups else ""
     return replace(value_cell(result, is_best), brief=brief, mark=mark)
 
 
@@ -197,7 +294,12 @@ def _finding(names: list[str], aurocs: list[Result]) -> str:
     if best.value is None:
         return ""
     name, task = names[aurocs.index(best)], best.title()
-    others = f" (level with {count(level, 'other')})" if (level := _count_like_best(aurocs)) else ""
+    remarks = []
+    if level := _count_like_best(aurocs):
+        remarks.append(f"level with {count(level, 'other')}")
+    if unsure := sum(result.needs_groups for result in aurocs):
+        remarks.append(f"too few groups to tell it from {count(unsure, 'other')}")
+    others = f" ({'; '.join(remarks)})" if remarks else ""
     return f"Best at detecting {task}: {name}, AUROC {best.text()}{others}"
 
 
@@ -216,6 +318,8 @@ def _headline(names: list[str], aurocs: list[list[Result]]) -> str:
         area = f"an AUROC of {mean}%"
         if level := _count_like_best(aurocs[0]):
             area += f", though {count(level, 'other')} cannot be told from it"
+        elif unsure := sum(result.needs_groups for result in aurocs[0]):
+            area += f", though there are too few groups to tell it from {count(unsure, 'other')}"
     verb = f"is best at detecting {task}," if len(names) > 1 else f"detects {task}"
     return f"{names[0]} {verb} with {area}."
 
@@ -224,15 +328,22 @@ def _model_line(report: Report) -> str:
     if report.quality["accuracy"].value is None:
         return f"{report.id.name}: {report.quality['accuracy'].reason}"
     parts = []
+    by_class = any(result.slice.startswith(CLASS_SLICE) for result in report.slices)
     for name, result in report.quality.items():
+        if result.reason or (name in MACRO_METRICS and not by_class):
+            continue
         unit = "%" if METRICS[name].in_percent else ""
         interval = METRICS[name].interval(result.low, result.high) if report.bootstrap else ""
         parts.append(f"{METRICS[name].title} {result.text()}{unit} {interval}".rstrip())
+    if report.id.failed:
+        parts.append(f"no answer in {count(report.id.failed, 'row')}")
     ignored = f" ({count(report.ignored, 'unlabelled row')} ignored)" if report.ignored else ""
     return f"{report.id.name}: {', '.join(parts)}{ignored}"
 
 
 def _legend(groups: int, tasks: list[str]) -> str:
     spread = f", mean ± deviation over {groups} groups" if groups > 1 else ""
+    if not tasks:
+        return f"In percent{spread}."
     order = f"on {tasks[0]}" if len(tasks) == 1 else "over the OOD sets"
     return f"In percent{spread}; best first by AUROC {order}."

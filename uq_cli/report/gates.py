@@ -1,17 +1,26 @@
-"""Gates: the bounds of `--require`, and the tests of `--fail-on-regression`."""
+"""The bounds of `--require`."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from uq_cli.report.results import MISTAKES, OOD, Result, Verdict, find, ood_title
+from uq_cli.report.results import CLASS_SLICE, MISTAKES, OOD, Result, Verdict, find, ood_title
 from uq_cli.spec import OWN, UqError, unknown, warn
-from uq_cli.stats.inference import ALPHA, Difference, holm
-from uq_cli.stats.metrics import METRICS, QUALITY_METRICS, SELECTIVE_METRICS, SHIFT
-from uq_cli.text import canonical
+from uq_cli.stats.metrics import (
+    CLASS_METRICS,
+    MACRO_METRICS,
+    METRICS,
+    QUALITY_METRICS,
+    SELECTIVE_METRICS,
+    SHIFT,
+    SPEARMAN,
+)
+from uq_cli.text import canonical, listed
 
+_METRICS = [metric for metric in METRICS if metric not in (SHIFT, SPEARMAN)]
+_EVERY = "*"
 _FORM = re.compile(
     r"(?:(?P<scope>.+)/)?\s*(?P<metric>[\w-]+)\s*(?P<sign>[<>])=\s*"
     r"(?P<bound>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(?P<percent>%?)",
@@ -28,17 +37,18 @@ class Gate:
     bound: float
     percent: bool
     targets: tuple[tuple[str, str], ...] = ()  # Each set and measure to test; see `with_targets`.
+    slice: str = ""  # As in domain=home, or domain=* for every one. `scope` is then what follows.
 
     @staticmethod
     def parse(text: str) -> "Gate":
         if not (match := _FORM.fullmatch(text := text.strip())):
             raise UqError(
-                f"--require '{text}' is not a gate. Write [SET/][MEASURE/]METRIC>=X or <=X, in "
-                "quotes so that the shell leaves it alone: --require 'svhn/auroc>=0.95'."
+                f"--require '{text}' is not a gate. Write [SLICE/][SET/][MEASURE/]METRIC>=X or "
+                "<=X, in quotes so that the shell leaves it alone: --require 'svhn/auroc>=0.95'."
             )
         metric = canonical(match["metric"])
-        if metric not in METRICS or metric == SHIFT:
-            error = unknown("metric", match["metric"], [m for m in METRICS if m != SHIFT])
+        if metric not in _METRICS:
+            error = unknown("metric", match["metric"], _METRICS)
             raise UqError(f"--require '{text}': {error}")
         percent, at_least, most = bool(match["percent"]), match["sign"] == ">", METRICS[metric].most
         bound = float(Decimal(match["bound"]) / (100 if percent else 1))  # Rounded only once.
@@ -53,9 +63,36 @@ class Gate:
             warn(f"--require '{text}' holds for every value: {limits}")
         return Gate(text, match["scope"] or "", metric, at_least, bound, percent)
 
-    def with_targets(self, id: str, defaults: Mapping[str, str]) -> "Gate":
-        """`id` names the ID set. `defaults` maps each set that has results to its default score."""
-        names = {MISTAKES: id} | {name: name for name in (id, *defaults)}
+    def by(self, names: Collection[str]) -> str | None:
+        """The --by that it implies. A set or score among `names` is no slice, even with an `=`."""
+        by, equals, _ = self.scope.partition("=")
+        is_named = any(f"/{name}/" in f"/{self.scope}/" for name in names if "=" in name)
+        starts_so = any(f"{self.scope}/".startswith(f"{name}/") for name in names if "=" in name)
+        return by.strip() if equals and not starts_so and not (is_named and "/" in by) else None
+
+    def on_slice(self, column: str, values: Collection[str]) -> "Gate":
+        """The gate with its slice taken out of its scope. A value may hold a slash."""
+        rest = self.scope.partition("=")[2].strip()
+        starts = (value for value in values if f"{rest}/".startswith(f"{value}/"))
+        value = max(starts, key=len, default=rest.partition("/")[0])
+        return replace(self, slice=f"{column}={value}", scope=rest[len(value) + 1 :])
+
+    def with_targets(
+        self,
+        id: str,
+        defaults: Mapping[str, str],
+        families: Mapping[str, Sequence[str]],
+        shifted: Collection[str],
+    ) -> "Gate":
+        """`id` names the ID set. `defaults` maps each set that has results to its default score.
+
+        `shifted` names the OOD sets and families that have an accuracy.
+        """
+        if self.metric in CLASS_METRICS and not self.slice.startswith(CLASS_SLICE):
+            raise self.refusal(f"{self.metric} is per class. Write 'class=*/{self.metric}'.")
+        if self.metric in MACRO_METRICS and self.slice:
+            raise self.refusal(f"{self.metric} is for the whole set. Name no slice.")
+        names = {MISTAKES: id} | {name: name for name in (id, *defaults, *families)}
         if names[MISTAKES] != id:  # An OOD set has that name, so it goes by its title.
             names[title := ood_title(MISTAKES)] = MISTAKES
             if id in defaults and f"{self.scope}/".startswith(f"{MISTAKES}/"):
@@ -67,7 +104,10 @@ class Gate:
         if typed is None and "/" in measure.removeprefix(OWN):
             raise self.refusal(f"{unknown('set', measure.rpartition('/')[0], [id, *defaults])}")
         sets = list(defaults) if typed is None else [names[typed]]
-        is_quality, on_ood = self.metric in QUALITY_METRICS, typed is not None and sets != [id]
+        is_quality = self.metric in (*QUALITY_METRICS, *MACRO_METRICS, *CLASS_METRICS)
+        on_ood = typed is not None and sets != [id]
+        if is_quality and on_ood and sets[0] in shifted and not (measure or self.slice):
+            return replace(self, targets=((sets[0], ""),))
         if is_quality and (measure or on_ood):
             why = f"{self.metric} is the model's own, on {id}. Name no other set or measure."
             raise self.refusal(why)
@@ -77,18 +117,31 @@ class Gate:
             sets = [id]
         if id in sets and id not in defaults:
             raise self.refusal(f"{id} has no labels to find its mistakes by. Add --labels FILE.")
-        targets = [(id, "")] if is_quality else [(s, measure or defaults[s]) for s in sets]
+        scores = {name: defaults[members[0]] for name, members in families.items()} | {**defaults}
+        targets = [(id, "")] if is_quality else [(s, measure or scores[s]) for s in sets]
         return replace(self, targets=tuple(targets))
 
     def refusal(self, why: str) -> UqError:
         return UqError(f"--require '{self.text}' matches nothing: {why}")
 
     def judge(self, table: Sequence[Result], columns: Mapping[str, str]) -> Iterator[Verdict]:
-        """One verdict per target. `columns` gives the table's name for each target's measure."""
-        for set, measure in self.targets:
-            result = find(table, set, columns.get(measure), self.metric)
-            assert result
-            yield self._verdict(replace(result, measure=measure))
+        """One verdict per slice and target. `columns` gives the table's name for each measure."""
+        column, _, value = self.slice.partition("=")
+        slices: dict[str, list[Result]] = {}
+        for result in table:
+            if result.metric == self.metric and result.slice.partition("=")[0] == column:
+                slices.setdefault(result.slice, []).append(result)
+        present = [name for name, results in slices.items() if results[0].rows != 0]
+        if self.slice not in present and not (value == _EVERY and present):
+            others = listed([name.partition("=")[2] for name in present], 6)
+            message = f"no row has {self.slice}" + (f"; the values are {others}" if others else "")
+            yield Verdict(self.text, f"{self.slice}/{self.metric}", False, None, message)
+            return
+        for slice in [self.slice] if self.slice in present else present:
+            for set, measure in self.targets:
+                found = find(slices[slice], set, columns.get(measure), self.metric, slice=slice)
+                assert found
+                yield self._verdict(replace(found, measure=measure))
 
     def _verdict(self, result: Result) -> Verdict:
         subject = shown = result.subject()
@@ -109,25 +162,3 @@ class Gate:
         if self.percent:
             return f"{percent} ({fraction})"
         return f"{fraction} ({percent})" if METRICS[self.metric].in_percent else fraction
-
-
-def judge_regressions(
-    tested: Sequence[tuple[Result, Difference | None]], margin: float
-) -> tuple[Verdict, ...]:
-    """Each result fails if it is significantly more than `margin` below the baseline."""
-    gate, verdicts = f"no regression beyond {margin:g}", []
-    p_values = holm([test.p_below(-margin) if test else 1 for _, test in tested])
-    for (result, test), p in zip(tested, p_values, strict=True):
-        assert result.difference
-        subject, value = result.subject(), result.difference.value
-        if test is None or value is None:
-            passed, found = False, f"cannot be tested: {result.difference.reason or 'too few rows'}"
-        else:
-            passed, side = p > ALPHA, "below" if value < 0 else "above"
-            remark = "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
-            if passed and value < -margin:
-                remark += ": past the margin, but not significantly"
-            points = METRICS[result.metric].text(abs(value))
-            found = f"is {points} points {side} the baseline ({remark})"
-        verdicts.append(Verdict(gate, subject, passed, value, f"{subject} {found}"))
-    return tuple(verdicts)

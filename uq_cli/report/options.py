@@ -16,6 +16,11 @@ _flag = partial(flag, parsed_as=list[str], panel="Report")
 @dataclass(frozen=True)
 class ReportOptions:
     scoring: Options
+    by: Names = _flag(
+        "COLUMN",
+        "Also report on each slice of the ID set: by a column, by class, by a time column as in "
+        "time:day, or by rows:1000. Repeatable.",
+    )
     metric: Names = _flag(
         "NAME",
         "A table's columns: auroc, aupr_in, aupr_out, fpr95, fpr95_openood, aurc, eaurc, augrc or "
@@ -34,6 +39,11 @@ class ReportOptions:
         "Draw this sample's Dirichlet. Repeatable. Default: a typical one of each set, and the "
         "most confident mistake.",
     )
+
+    @property
+    def slicings(self) -> list[str]:
+        """A column's name may hold a comma, so these are not split."""
+        return list(dict.fromkeys([self.by] if isinstance(self.by, str) else self.by or ()))
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> "ReportOptions":

@@ -12,6 +12,10 @@ from uq_cli.text import canonical, json_number
 
 # The tasks: detecting mistakes, detecting an OOD set, and predicting (accuracy, nll, brier, ece).
 MISCLASSIFICATION, OOD, PREDICTION = "misclassification", "ood", "prediction"
+SHIFTED = "shifted"  # Predicting on an OOD set that has labels of the ID set's classes.
+CORRELATION = "correlation"  # How alike Bayes and Excess risk rank a set's rows.
+CLASS_SLICE = "class="  # How the name of a class's slice starts.
+NO_LABELS = "no labels"  # Why a set has no accuracy.
 MISTAKES = "mistakes"  # What tables and gates call the misclassification task.
 
 
@@ -22,18 +26,27 @@ class Result(Estimate):
     run: str = ""  # Empty outside a comparison.
     task: str
     set: str
-    slice: str = ""  # Empty for the whole set.
+    sets: tuple[str, ...] = ()  # If `set` is a family, the sets that this is the mean of.
+    slice: str = ""  # Such as domain=home, a part of the ID set. Empty for all of it.
+    rows: int | None = None  # The size of the slice.
     measure: str  # As it was selected, which may be by an alias. Empty for a model's own metrics.
     metric: str
     definition: str = ""  # The measure's name in the registry. Empty for a file's own score.
     p_vs_best: float | None = None  # Of an AUROC against the task's best, after Holm's correction.
     difference: Estimate | None = None  # This run minus the baseline.
     p_vs_baseline: float | None = None  # Two-sided, after Holm's correction.
+    # Its test is significant over the rows, but not once the spread over groups is added.
+    needs_groups: bool = False
 
     @property
     def is_tested(self) -> bool:
         """Whether a comparison tests it. The AUROC on mistakes can fall as a model improves."""
-        return self.metric == ("auroc" if self.task == OOD else "accuracy")
+        if self.slice:
+            return self.metric == ("recall" if self.slice.startswith(CLASS_SLICE) else "accuracy")
+        return not self.sets and (self.task, self.metric) in (
+            (OOD, "auroc"),
+            (PREDICTION, "accuracy"),
+        )
 
     def title(self) -> str:
         """What people are shown for its task and set."""
@@ -41,7 +54,7 @@ class Result(Estimate):
 
     def subject(self) -> str:
         """How a gate's verdict names it."""
-        return "/".join(filter(None, (self.run, self.set, self.measure, self.metric)))
+        return "/".join(filter(None, (self.run, self.set, self.slice, self.measure, self.metric)))
 
     def text(self) -> str:
         if self.value is None:
@@ -60,7 +73,10 @@ class Result(Estimate):
 
     def to_dict(self, grouped: bool) -> dict[str, Any]:
         found = {"task": self.task, "set": self.set, "measure": self.measure, "metric": self.metric}
-        fields = self.to_fields(std=grouped, interval=self.metric == "auroc")
+        fields = self.to_fields(std=grouped, interval=self.metric == "auroc" or bool(self.slice))
+        if self.slice:
+            found = {"slice": self.slice} | {name: text for name, text in found.items() if text}
+            fields["rows"] = self.rows
         if self.difference:
             change = self.difference.to_fields(std=False, interval=True, prefix="difference")
             fields |= {name: value for name, value in change.items() if name != "reason"}
@@ -73,10 +89,15 @@ class Verdict:
     """The outcome of one gate on one result."""
 
     gate: str
-    subject: str  # RUN/SET/MEASURE/METRIC, or as much of it as applies.
+    subject: str  # RUN/SET/SLICE/MEASURE/METRIC, or as much of it as applies.
     passed: bool
     value: float | None
     message: str
+    inconclusive: bool = False  # Past the margin, but not significantly. Only --strict fails it.
+
+    @property
+    def outcome(self) -> str:
+        return "inconclusive" if self.inconclusive else "passed" if self.passed else "failed"
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"value": json_number(self.value)}
@@ -86,10 +107,12 @@ class Verdict:
 class DataSet:
     name: str
     header: Header
+    shift: tuple[str, int] | None = None  # The name and strength of what changed its samples.
+    failed: int = 0  # The rows in which the model gave no answer.
 
     def to_dict(self) -> dict[str, Any]:
         header = self.header
-        return {
+        found = {
             "name": self.name,
             "kind": header.kind,
             "samples": header.rows,
@@ -97,13 +120,21 @@ class DataSet:
             "classes": header.classes,
             "groups": header.groups,
         }
+        if self.shift:
+            found |= {"shift": self.shift[0], "strength": self.shift[1]}
+        return found | ({"failed": self.failed} if self.failed else {})
 
 
 def find(
-    results: Iterable[Result], set: str, measure: str | None, metric: str, run: str = ""
+    results: Iterable[Result],
+    set: str,
+    measure: str | None,
+    metric: str,
+    run: str = "",
+    slice: str = "",
 ) -> Result | None:
     """A result by its measure's name or else by any alias. With no measure, the first."""
-    rows = [r for r in results if (r.run, r.set, r.slice, r.metric) == (run, set, "", metric)]
+    rows = [r for r in results if (r.run, r.set, r.slice, r.metric) == (run, set, slice, metric)]
     if measure:
         definition = ALIASES.get(canonical(measure), canonical(measure))
         exact = [r for r in rows if r.measure in ("", measure)]

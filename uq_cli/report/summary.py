@@ -1,12 +1,15 @@
 """What a record says to a reader, before any format lays it out, and the pivot into its tables."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from uq_cli.report.results import Result, Verdict
+from uq_cli.report.results import DataSet, Result, Verdict
 from uq_cli.spec import Signature
 from uq_cli.stats.metrics import METRICS, Metric
-from uq_cli.text import count
+from uq_cli.text import count, listed
+
+_LONGEST, _SHORT = 15, 10  # The most rows of a long table that text shows whole, and else.
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,17 @@ class Table:
     columns: list[Column]
     needs_subnames: bool = False  # Show them even where room is short.
     title: str = ""
+    is_long: bool = False  # Text shows only its first rows, and a page lets it scroll.
+
+    def shortened(self) -> "Table":
+        if not self.is_long or len(self.names) <= _LONGEST:
+            return self
+        columns = [
+            replace(c, cells=c.cells[:_SHORT], results=c.results[:_SHORT]) for c in self.columns
+        ]
+        title = f"{self.title} ({_SHORT} of {len(self.names):,})"
+        names, subnames = self.names[:_SHORT], self.subnames[:_SHORT]
+        return replace(self, names=names, subnames=subnames, columns=columns, title=title)
 
     def null_notes(self) -> list[str]:
         """Why cells are null, and in which rows unless it is all of them."""
@@ -44,8 +58,10 @@ class Table:
             for name, result in zip(self.names, column.results, strict=True):
                 if result.reason:
                     found.setdefault(result.reason, {})[name] = None
+        most = 3 if self.is_long else len(self.names)
         return [
-            f"null: {reason}" + ("" if set(rows) == set(self.names) else f" ({', '.join(rows)})")
+            f"null: {reason}"
+            + ("" if set(rows) == set(self.names) else f" ({listed(list(rows), most, quote='')})")
             for reason, rows in found.items()
         ]
 
@@ -64,6 +80,7 @@ class Summary:
     full_legend: str = ""  # Explains `Cell.interval`.
     notes: list[str]
     caveat: str
+    warnings: Sequence[str] = ()
     runs: Mapping[str, Signature]  # By name, which is empty for a single run.
     gates: tuple[Verdict, ...]
     margin: float | None = None  # The loss that the gates allow.
@@ -79,8 +96,11 @@ class Summary:
 
     @property
     def gate_count(self) -> str:
-        failed = sum(not verdict.passed for verdict in self.gates)
-        return f"Gates: {len(self.gates) - failed} passed, {failed} failed" if self.gates else ""
+        found = Counter(verdict.outcome for verdict in self.gates)
+        text = f"Gates: {found['passed']} passed, {found['failed']} failed"
+        if found["inconclusive"]:
+            text += f", {found['inconclusive']} inconclusive"
+        return text if self.gates else ""
 
 
 def pivot(
@@ -88,16 +108,16 @@ def pivot(
     metrics: Mapping[str, Sequence[str]],
     cell: Callable[[Result, bool], Cell],
 ) -> list[Column]:
-    """One column per set, slice and metric, from the results that belong to each row of a table.
+    """One column per set and metric, from the results that belong to each row of a table.
 
     `metrics` lists those to show for each task. `cell` is told if a result is its column's best.
     """
-    indexed = [{(r.task, r.set, r.slice, r.metric): r for r in row} for row in rows]
+    indexed = [{(r.task, r.set, r.metric): r for r in row} for row in rows]
     columns = []
-    for task, set, slice in dict.fromkeys(key[:3] for row in indexed for key in row):
-        for metric in metrics[task]:
-            if (task, set, slice, metric) in indexed[0]:
-                results = [row[task, set, slice, metric] for row in indexed]
+    for task, set in dict.fromkeys(key[:2] for row in indexed for key in row):
+        for metric in metrics.get(task, ()):
+            if (task, set, metric) in indexed[0]:
+                results = [row[task, set, metric] for row in indexed]
                 best = _best_value(metric, results)
                 cells = [cell(r, best is not None and r.value == best) for r in results]
                 columns.append(Column(results[0].title(), METRICS[metric], cells, results))
@@ -115,7 +135,49 @@ def value_cell(result: Result, is_best: bool) -> Cell:
     return Cell(result.text(), result.value, interval, tone="good" if is_best else "")
 
 
+def difference_cell(result: Result, _is_best: bool = False) -> Cell:
+    change = result.difference
+    if not change or change.value is None:
+        return Cell("null")
+    interval = METRICS[result.metric].interval(change.low, change.high, "+")
+    text = METRICS[result.metric].text(change.value, "+")
+    return Cell(text, change.value, interval, f" {interval}".rstrip(), tone=result.tone())
+
+
 def interval_method(groups: int, resamples: int) -> str:
     if groups > 1:
-        return "Student's t over groups"
+        return "over rows and groups"
     return f"DeLong, or {count(resamples, 'resample')}" if resamples else "DeLong"
+
+
+def families_of(results: Iterable[Result]) -> dict[str, tuple[str, ...]]:
+    return {result.set: result.sets for result in results if result.sets}
+
+
+def apart_from_families(
+    rows: Sequence[Sequence[Result]], families: Mapping[str, Sequence[str]]
+) -> tuple[list[list[Result]], list[list[Result]]]:
+    """The rows of a main table, where a family stands for its sets, and those of the sets."""
+    inside = {name for sets in families.values() for name in sets}
+    main = [[r for r in row if r.set not in inside] for row in rows]
+    if all(len(sets) == 1 for sets in families.values()):
+        return main, []
+    return main, [[r for r in row if r.set in inside] for row in rows]
+
+
+def families_legend(families: Mapping[str, Sequence[str]]) -> list[str]:
+    parts = [
+        f"{name} is {'the mean of ' if sets[1:] else ''}{listed(sets, 5, quote='')}"
+        for name, sets in families.items()
+    ]
+    return [f"{'; '.join(parts)}."] if parts else []
+
+
+def failed_notes(sets: Iterable[DataSet], run: str = "") -> list[str]:
+    of = f" of {run}" if run else ""
+    return [
+        f"No answer in {count(data.failed, 'row')}{of} on {data.name}: wrong for accuracy, and "
+        "left out of the metrics that need a score."
+        for data in sets
+        if data.failed
+    ]

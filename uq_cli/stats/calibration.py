@@ -10,13 +10,23 @@ _BINS = 15
 
 
 def quality(correct: HostArray, outcome: Mapping[str, HostArray]) -> dict[str, float]:
-    """From labelled rows: whether each is right, and its confidence, nll and brier."""
-    return {
-        "accuracy": float(np.mean(correct)),
-        "nll": float(np.sum(outcome["nll"] / len(correct))),
-        "brier": float(np.mean(outcome["brier"])),
-        "ece": ece(outcome["confidence"], correct),
-    }
+    """Those of nll, brier and ece that `outcome` allows. `correct` says which rows are right."""
+    found = {}
+    if "nll" in outcome:  # Divided first, so that huge losses do not overflow.
+        found["nll"] = float(np.sum(outcome["nll"] / len(correct)))
+        found["brier"] = float(np.mean(outcome["brier"]))
+    if "confidence" in outcome:
+        found["ece"] = ece(outcome["confidence"], correct)
+    return found
+
+
+def quality_terms(correct: HostArray, outcome: Mapping[str, HostArray]) -> dict[str, HostArray]:
+    """For each metric of `quality`, the values per row whose mean it is."""
+    found = {name: outcome[name] for name in ("nll", "brier") if name in outcome}
+    if "confidence" in outcome:
+        bins, gaps = _bins(outcome["confidence"]), correct - outcome["confidence"]
+        found["ece"] = gaps * np.sign(np.bincount(bins, gaps))[bins]
+    return found
 
 
 def ece(confidence: HostArray, correct: HostArray) -> float:

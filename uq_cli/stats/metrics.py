@@ -9,6 +9,9 @@ from uq_cli.text import Names, canonical, split
 RANKING_METRICS = ("auroc", "aupr_in", "aupr_out", "fpr95", "fpr95_openood")
 SELECTIVE_METRICS = ("aurc", "eaurc", "augrc")
 QUALITY_METRICS = ("accuracy", "nll", "brier", "ece")
+MACRO_METRICS = ("macro_f1", "balanced_accuracy")  # Means over the classes.
+CLASS_METRICS = ("recall", "precision", "f1")
+SPEARMAN = "spearman"  # The rank correlation of Bayes and Excess risk.
 SHIFT = "shift"  # The mean score of an OOD set minus that of the ID set.
 
 
@@ -25,7 +28,7 @@ class Metric:
 
     @property
     def in_percent(self) -> bool:
-        return self.most <= 1
+        return self.least == 0 and self.most <= 1
 
     def text(self, value: float, sign: str = "") -> str:
         if self.in_percent:
@@ -51,7 +54,13 @@ METRICS = {
     "nll": Metric("NLL", -1, math.inf),
     "brier": Metric("Brier", -1, 2),
     "ece": Metric("ECE", -1),
+    "macro_f1": Metric("macro F1", 1),
+    "balanced_accuracy": Metric("balanced accuracy", 1),
+    "recall": Metric("recall", 1),
+    "precision": Metric("precision", 1),
+    "f1": Metric("F1", 1),
     SHIFT: Metric("shift", 0, math.inf, -math.inf),
+    SPEARMAN: Metric("rank correlation", 0, 1, -1),
 }
 
 

@@ -54,6 +54,22 @@ class Sorted:
         return len(self.scores) - int(np.searchsorted(self.scores, np.nan))
 
 
+def spearman(a: HostArray, b: HostArray) -> float:
+    """The rank correlation, or NaN if either has a NaN or only one value."""
+    if np.isnan(a).any() or np.isnan(b).any():
+        return math.nan
+    x, y = _centred_ranks(a), _centred_ranks(b)
+    scale = math.sqrt(np.sum(x * x) * np.sum(y * y))
+    return float(np.sum(x * y) / scale) if scale else math.nan
+
+
+def _centred_ranks(scores: HostArray) -> HostArray:
+    ordered, ranks = Sorted.of(scores), np.empty(len(scores))
+    ends = np.flatnonzero(np.r_[True, ordered.scores[1:] != ordered.scores[:-1], True])
+    ranks[ordered.rows] = np.repeat((ends[:-1] + ends[1:] - len(scores)) / 2, np.diff(ends))
+    return ranks
+
+
 class Ranking:
     """How many negatives and positives score at most as high as each group of tied scores.
 
@@ -92,10 +108,13 @@ class Ranking:
             block = slice(start, start + _BLOCK + 1)
             yield self._neg_up_to[block], self._pos_up_to[block]
 
-    def influence(self, negatives: HostArray, positives: HostArray) -> HostArray:
-        """DeLong's placements, as `GroupEstimate.influence`. The arguments are row numbers."""
+    def influence(self, negatives: HostArray, positives: HostArray, rows: int = 0) -> HostArray:
+        """DeLong's placements, as `GroupEstimate.influence`, from each side's row numbers.
+
+        `rows` is the number of all rows, if some are on neither side.
+        """
         q, p, total = self.negatives, self.positives, self._twice_wins
-        influence = np.empty(q + p)
+        influence = np.zeros(rows or q + p)
         for neg, pos in self._blocks():
             # Twice the number of pairs that each row gets right, so that a tie is a whole number.
             wins = np.repeat(2 * p - pos[:-1] - pos[1:], np.diff(neg)) - total / q
@@ -103,6 +122,11 @@ class Ranking:
             wins = np.repeat(neg[:-1] + neg[1:], np.diff(pos)) - total / p
             influence[positives[pos[0] : pos[-1]]] = wins / (2 * q * math.sqrt(p * (p - 1)))
         return influence
+
+    @property
+    def ties(self) -> tuple[HostArray, HostArray]:
+        """The number of negatives and of positives in each group of tied scores."""
+        return np.diff(self._neg_up_to), np.diff(self._pos_up_to)
 
     def roc_curve(self) -> tuple[HostArray, HostArray]:
         """The shares of negatives and of positives rejected, as the threshold rises."""

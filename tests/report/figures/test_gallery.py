@@ -109,7 +109,7 @@ def test_a_chosen_sequence_shows_its_weakest_token(drawn, reduce):
 
 def test_runs_share_curves_and_samples(drawn, rng, save):
     labels, values = np.arange(30) % 3, rng.random((30, 3))
-    save("soft/val.npz", logits=values, labels=labels)
+    save("soft/val.npz", logits=values - 0.5, labels=labels)
     save("edl/val.npz", alpha=1 + np.stack([values, values[::-1]]), labels=labels)
     save("mix/val.npz", alpha=1 + values, q=softmax(values, 1), tau=np.full(30, 5), labels=labels)
     figures = drawn(uq_cli.compare, ["soft", "edl", "mix"], "val", sample="val/7")

@@ -1,14 +1,15 @@
-"""Runs' differences from the baseline, with their intervals."""
+"""Named values with their intervals: differences from the baseline, or slices' metrics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uq_cli.report.figures.canvas import GREY, INK, canvas, literal
+from uq_cli.report.figures.canvas import COLOURS, GREY, INK, canvas, literal
 
-_TONES = {"good": "#00795a", "bad": "#c2410c", "": GREY}
+_TONES = {"good": "#00795a", "bad": "#c2410c"}
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,27 @@ class Change:
 
 
 def plot_differences(title: str, changes: Sequence[Change], margin: float | None) -> Figure:
-    height = 1.1 + 0.34 * len(changes)
+    height = 1.1 + (0.34 if len(changes) <= 10 else 0.22) * len(changes)
     figure, axes = canvas(title, "difference, in points", height=height)
     axes.axvline(0, color=INK, linewidth=0.9)
     if margin is not None:
         axes.axvline(-100 * margin, color=_TONES["bad"], linestyle="--", linewidth=0.9)
+    _draw(axes, changes, GREY)
+    return figure
+
+
+def plot_slices(title: str, rows: Sequence[Change], label: str, overall: float | None) -> Figure:
+    note = "" if overall is None else "; the line is the whole set's"
+    figure, axes = canvas(title, f"{label}, in percent{note}", height=1.1 + 0.22 * len(rows))
+    if overall is not None:
+        axes.axvline(100 * overall, color=INK, linewidth=0.9)
+    _draw(axes, rows, COLOURS[0])
+    return figure
+
+
+def _draw(axes: Axes, changes: Sequence[Change], plain: str) -> None:
     for row, change in enumerate(changes):
-        colour = _TONES[change.tone]
+        colour = _TONES.get(change.tone, plain)
         axes.plot([100 * change.low, 100 * change.high], [row, row], color=colour, linewidth=2)
         axes.plot(100 * change.value, row, "o", color=colour, markersize=5)
     axes.set_yticks(range(len(changes)), [literal(change.name, 26) for change in changes])
@@ -35,4 +50,3 @@ def plot_differences(title: str, changes: Sequence[Change], margin: float | None
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    return figure

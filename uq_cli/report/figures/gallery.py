@@ -14,11 +14,12 @@ from uq_cli.measures.rules import RULES
 from uq_cli.report.figures import ALEATORIC, EPISTEMIC, dirichlets, has_epistemic, has_simplex
 from uq_cli.report.figures.canvas import COLOURS
 from uq_cli.report.figures.curves import Line, plot_reliability, plot_risk, plot_roc, thinned
-from uq_cli.report.figures.differences import Change, plot_differences
+from uq_cli.report.figures.differences import Change, plot_differences, plot_slices
 from uq_cli.report.figures.grid import plot_grids
 from uq_cli.report.figures.plot_data import PlotData
 from uq_cli.report.figures.spread import Scores, plot_histograms, plot_scatter
-from uq_cli.report.results import MISTAKES, ood_title
+from uq_cli.report.figures.strength import against_strength, plot_strength
+from uq_cli.report.results import MISTAKES, find, ood_title
 from uq_cli.report.summary import Summary
 from uq_cli.stats.calibration import ece, reliability
 from uq_cli.stats.metrics import METRICS
@@ -27,6 +28,7 @@ from uq_cli.stats.ranking import Ranking
 _DETAILED = 4  # How many runs get figures of their own. Few keep a page small.
 _DRAWN = len(COLOURS)  # How many runs get a curve.
 _CHANGES = 40  # The most differences in one figure.
+_SLICES = 20  # The most slices in one figure.
 _CURVES = 4  # The most curves in one figure of a report.
 _DOTS = 1500  # The most dots per set in a scatter plot.
 _FAMILIAR = {"entropy", "log_bayes_2", "vacuity", "msp", "zero_one_bayes_2", "log_excess_12"}
@@ -89,6 +91,17 @@ class Gallery:
                 list(self._differences()),
             ),
             Section(
+                "Slices",
+                "The worst come first. Bars are 95% intervals, so a long one means few rows.",
+                list(self._slices()),
+            ),
+            Section(
+                "Against strength",
+                "Strength 0 is the ID set. As a shift grows, a good model loses accuracy slowly, "
+                "stays calibrated and notices the shift. Bands are 95% intervals.",
+                list(self._strengths()),
+            ),
+            Section(
                 "The grid of risks",
                 "AUROC in percent; darker is better. A row is the stand-in for the truth and a "
                 "column that for the forecast: 1 a draw from the belief, 2 its mean, 3 its "
@@ -138,7 +151,7 @@ class Gallery:
 
         aurocs = [run.aurocs(index) for run in self._drawn]
         order = sorted(aurocs[0], key=lambda measure: -(aurocs[0][measure] or 0))
-        if len(self._runs) == 1:
+        if len(self._runs) == 1 or not order:
             run, shown = self._runs[0], self._summary.measures
             order = [m for m in order if m in shown and aurocs[0][m] is not None]
             familiar = {m for m in order if _FAMILIAR & {shown[m], run.estimator.definition(m)}}
@@ -168,6 +181,49 @@ class Gallery:
                 changes = sorted(changes, key=lambda change: change.value)[:_CHANGES]
             draw = partial(plot_differences, changes=changes, margin=self._summary.margin)
             yield Plot(("difference", name), title, draw)
+
+    def _slices(self) -> Iterator[Plot]:
+        for table in (table for table in self._summary.tables if table.is_long):
+            is_change = len(self._runs) > 1
+            column, rows = table.columns[-1 if is_change else 0], []
+            for name, result in zip(table.names[:_SLICES], column.results, strict=False):
+                found = result.difference if is_change else result
+                if found and found.value is not None:
+                    low, high = (found.value if e is None else e for e in (found.low, found.high))
+                    rows.append(Change(name, found.value, low, high, result.tone()))
+            first = column.results[0]
+            title = f"{column.metric.title} by {table.heading}"
+            if len(table.names) > _SLICES:
+                title += f": the worst {_SLICES}"
+            if is_change:
+                draw = partial(plot_differences, changes=rows, margin=self._summary.margin)
+            else:
+                metric = "accuracy" if first.metric == "recall" else first.metric
+                whole = find(self._runs[0].results, first.set, first.measure, metric)
+                overall = whole.value if whole else None
+                draw = partial(plot_slices, rows=rows, label=column.metric.title, overall=overall)
+            title = f"{first.run}: {title}" if is_change else title[0].upper() + title[1:]
+            yield Plot(("slices", first.run, table.heading), title, draw)
+
+    def _strengths(self) -> Iterator[Plot]:
+        runs = zip(self._drawn, COLOURS, strict=False)
+        models = [_Curve(run.name, colour, run, "") for run, colour in runs]
+        shifts: dict[str, list[int]] = {}
+        for index, scored in enumerate(self._runs[0].sets):
+            if scored.data.shift:
+                shifts.setdefault(scored.data.shift[0], []).append(index)
+        for shift, indices in shifts.items():
+            by_metric = {"accuracy": models, "ece": models, "auroc": self._curves[indices[-1]]}
+            for metric, curves in by_metric.items() if indices[1:] else ():
+                found = (
+                    against_strength(e.name, e.colour, e.run, e.measure, metric, indices)
+                    for e in curves
+                )
+                if lines := [line for line in found if len(line.strengths) > 1]:
+                    name = METRICS[metric].title
+                    draw = partial(plot_strength, shift=shift, metric=name, lines=lines)
+                    title = f"{name[0].upper()}{name[1:]} under {shift}"
+                    yield Plot(("strength", shift, metric), title, draw)
 
     def _grids(self) -> Iterator[Plot]:
         for (index, task), run in itertools.product(self._tasks.items(), self._detailed):
@@ -208,17 +264,23 @@ class Gallery:
     def _reliabilities(self) -> Iterator[Plot]:
         def draw(title: str) -> Figure:
             lines, sizes = [], []
-            for run, colour in zip(self._drawn, COLOURS, strict=False):
+            for run, colour in runs:
                 known, right = (id := run.estimator.id).labelled(0)
                 confidence = id.outcome["confidence"][0][known]
+                confidence, right = (each[~np.isnan(confidence)] for each in (confidence, right))
                 rows, x, y = reliability(confidence, right)
                 error = _metric_text("ece", ece(confidence, right))
                 lines.append(Line(run.name or "mean prediction", error, colour, x, y))
                 sizes.append(rows)
             return plot_reliability(title, lines, sizes)
 
-        labels = self._runs[0].estimator.id.labels
-        if labels is not None and np.any(labels >= 0):
+        runs = [
+            (run, colour)
+            for run, colour in zip(self._drawn, COLOURS, strict=False)
+            if (found := find(run.results, self._summary.sets[0], None, "ece", run.name))
+            and found.value is not None
+        ]
+        if runs:
             yield Plot(("reliability",), f"Reliability on {self._names[0]}", draw, self._drawn)
 
     def _histograms(self) -> Iterator[Plot]:

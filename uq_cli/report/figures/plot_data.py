@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from uq_cli.backend import HostArray, widened
-from uq_cli.measures.registry import MEASURES
-from uq_cli.report.estimator import Estimator, ScoredSet
+from uq_cli.report.estimator import Estimator
 from uq_cli.report.render.page import Mistake
 from uq_cli.report.results import Result
+from uq_cli.report.scored_set import ScoredSet
+from uq_cli.spec import NO_ANSWER
 from uq_cli.stats.ranking import Sorted
 from uq_cli.store.source import Source
 
@@ -22,7 +23,7 @@ class PlotData:
     name: str  # The run's name, or empty if it is the only one.
     estimator: Estimator
     sources: Sequence[Source]
-    results: Sequence[Result]
+    results: Sequence[Result]  # On whole sets.
 
     @property
     def sets(self) -> list[ScoredSet]:
@@ -33,10 +34,10 @@ class PlotData:
 
     def sides(self, measure: str, index: int) -> tuple[Sorted, Sorted]:
         """The scores of a task's negatives and of its positives."""
-        inside = Sorted.of(self.estimator.id.scores[measure][0])
+        inside = self.estimator.id.sorted(measure)[0]
         if index == 0:
             return self.estimator.right_and_wrong(inside, 0)
-        return inside, Sorted.of(self.sets[index].scores[measure][0])
+        return inside, self.sets[index].sorted(measure)[0]
 
     def aurocs(self, index: int) -> dict[str, float | None]:
         """By measure, on one task."""
@@ -47,23 +48,27 @@ class PlotData:
         """The AUROC of each risk by its name in the registry, or None if it is constant."""
         found = {}
         for measure, value in self.aurocs(index).items():
-            if (name := self.estimator.definition(measure)) and MEASURES[name].rule:
+            if (risk := self.estimator.measures.get(measure)) and risk.rule:
                 scores = self.estimator.id.scores[measure][0]
-                found[name] = None if value == 0.5 and np.all(scores == scores[0]) else value
+                found[risk.name] = None if value == 0.5 and np.all(scores == scores[0]) else value
         return found
 
     def mistakes(self, most: int) -> list[Mistake]:
         """The most confident first. They are tokens or pixels even if scores are reduced."""
         id = dataclasses.replace(self.estimator.id, starts=None)
-        if id.labels is None:
+        if id.labels is None or "confidence" not in id.outcome:
             return []
         known, right = id.labelled(0)
         rows = np.flatnonzero(known)[~right]
-        confidence, nll = id.outcome["confidence"][0], id.outcome["nll"][0]
+        rows = rows[id.prediction[0][rows] != NO_ANSWER]
+        confidence = id.outcome["confidence"][0]
+        nll = id.outcome["nll"][0] if "nll" in id.outcome else np.full_like(confidence, np.nan)
         # Confidences round to 1 long before the losses stop differing.
         rows = rows[np.lexsort((-nll[rows], -confidence[rows]))[:most]]
 
         def named(index: int) -> str:
+            if not id.data.header.classes:  # Only right and wrong are known.
+                return ""
             return str(index if id.class_names is None else id.class_names[index])
 
         return [

@@ -4,7 +4,8 @@ import io
 
 from rich.console import Console
 
-from uq_cli.report.render.markup import to_junit, to_latex, to_markdown
+from uq_cli.report.render.latex import to_latex
+from uq_cli.report.render.markup import to_junit, to_markdown
 from uq_cli.report.render.terminal import print_summary
 from uq_cli.report.summary import Summary
 from uq_cli.spec import UqError, unknown

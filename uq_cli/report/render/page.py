@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -22,7 +23,7 @@ class Mistake:
     label: str
     prediction: str
     confidence: float
-    chance: float  # The probability that the model gave to the label.
+    chance: float  # The probability that the model gave to the label, or NaN for answers.
 
 
 def to_page(
@@ -58,6 +59,8 @@ def to_page(
 
 def _chance(value: float) -> str:
     """In percent, never rounded to exactly 0 or 100."""
+    if math.isnan(value):
+        return ""
     if 0 < value < 1e-5 or 1 - 1e-5 < value < 1:
         return "< 0.001%" if value < 0.5 else "> 99.999%"
     return f"{100 * value:.3f}%"

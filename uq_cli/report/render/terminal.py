@@ -21,7 +21,9 @@ def print_summary(console: Console, summary: Summary) -> None:
     if summary.gates:
         passed = all(verdict.passed for verdict in summary.gates)
         console.print(Text(summary.gate_count, style=_STYLES["good" if passed else "bad"]))
-    for table in summary.tables:
+    for warning in summary.warnings:
+        console.print(Text(f"Warning: {printable(warning)}", style="yellow"))
+    for table in map(Table.shortened, summary.tables):
         if table.title:
             console.print(Text(f"\n{printable(table.title)}", style="bold"), end="")
         _print_table(console, table)

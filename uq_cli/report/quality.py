@@ -1,0 +1,111 @@
+"""How good a model's predictions are on one set: accuracy, losses, calibration and macro F1."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.report.results import NO_LABELS
+from uq_cli.report.scored_set import ScoredSet
+from uq_cli.spec import NO_ANSWER
+from uq_cli.stats.calibration import quality, quality_terms
+from uq_cli.stats.classes import ClassCounts
+from uq_cli.stats.inference import Bootstrap, GroupEstimate, GroupMetrics, group_metrics
+from uq_cli.stats.metrics import MACRO_METRICS, QUALITY_METRICS
+
+
+def estimate_quality(
+    scored: ScoredSet, group: int, bootstrap: Bootstrap, all_influences: bool, is_slice: bool
+) -> GroupMetrics:
+    """Only accuracy gets an influence, unless `all_influences`. A slice has no macro metrics."""
+    names = QUALITY_METRICS if is_slice else QUALITY_METRICS + MACRO_METRICS
+    if scored.labels is None:
+        return dict.fromkeys(names, NO_LABELS)
+    rows = _Labelled(scored, group, has_classes=not is_slice and bool(scored.data.header.classes))
+    if not len(rows.right):
+        return dict.fromkeys(names, "no labelled rows")
+    draws = map(rows.metrics, rows.resamples(bootstrap))
+    found = group_metrics(rows.metrics(), draws, rows.influences(all_influences))
+    if is_slice and scored.starts is None and isinstance(rate := found["accuracy"], GroupEstimate):
+        found["accuracy"] = replace(rate, trials=len(rows.right))
+    return {name: found.get(name) or _why_missing(name, scored) for name in names}
+
+
+def _why_missing(metric: str, scored: ScoredSet) -> str:
+    if metric in MACRO_METRICS:
+        if not scored.data.header.is_multilabel:
+            return "there are no classes"
+        return "no label is ever on" if metric == "macro_f1" else "a sample has no single class"
+    if metric == "ece" and "confidence" not in scored.outcome:
+        return "there is no confidence between 0 and 1"
+    if metric != "ece" and metric not in scored.outcome:
+        return "answers do not give each class's probability"
+    return "no labelled row has an answer"
+
+
+class _Labelled:
+    """One group's labelled rows. One with no answer is wrong, and has no loss or confidence."""
+
+    def __init__(self, scored: ScoredSet, group: int, *, has_classes: bool) -> None:
+        assert scored.labels is not None
+        self._header, self._has_classes = scored.data.header, has_classes
+        known, self.right = scored.labelled(group)
+        self._outcome = {name: values[group][known] for name, values in scored.outcome.items()}
+        self._labels, self._prediction = scored.labels[known], scored.prediction[group][known]
+        self._answered = self._prediction != NO_ANSWER if scored.data.failed else None
+        if self._header.is_multilabel:  # Each label is a class here, which a row is in or not.
+            places = np.flatnonzero(known) if scored.places is None else scored.places[known]
+            self._labels, self._prediction = (
+                np.where(each == 1, places % self._header.rows_per_sample, -1)
+                for each in (self._labels, self._prediction)
+            )
+        # With reduced scores these metrics stay per token or pixel, but samples are the units.
+        self._firsts = None
+        if scored.starts is not None:
+            firsts = np.unique(np.append(0, np.cumsum(known))[scored.starts])
+            self._firsts = firsts[firsts < len(self.right)]
+
+    def metrics(self, pick: HostArray | slice = slice(None)) -> dict[str, float]:
+        found = {"accuracy": float(np.mean(self.right[pick]))}
+        if self._has_classes:
+            found |= self._counts(pick).means()
+            if self._header.is_multilabel:
+                found.pop("balanced_accuracy", None)
+        right, outcome = self._with_answers(pick)
+        return found | quality(right, outcome) if len(right) else found
+
+    def resamples(self, bootstrap: Bootstrap) -> Iterator[HostArray]:
+        rows = len(self.right)
+        if self._firsts is None:
+            return bootstrap.picks(rows)
+        sizes = np.diff(self._firsts, append=rows)
+        times = (np.bincount(pick, minlength=len(sizes)) for pick in bootstrap.picks(len(sizes)))
+        return (np.repeat(np.arange(rows), np.repeat(each, sizes)) for each in times)
+
+    def influences(self, every: bool) -> dict[str, HostArray]:
+        rows = len(self.right)
+        effects = {"accuracy": (self.right - self.right.mean()) / rows}
+        if every:
+            effects |= self._counts(slice(None)).influences() if self._has_classes else {}
+            answered = slice(None) if self._answered is None else self._answered
+            for metric, terms in quality_terms(*self._with_answers(slice(None))).items():
+                if len(terms) and np.isfinite(terms).all():
+                    effects[metric] = np.zeros(rows)
+                    effects[metric][answered] = (terms - terms.mean()) / len(terms)
+        if self._firsts is not None:
+            effects = {m: np.add.reduceat(effect, self._firsts) for m, effect in effects.items()}
+        if (units := len(effects["accuracy"])) < 2:
+            return {}
+        return {m: effect * math.sqrt(units / (units - 1)) for m, effect in effects.items()}
+
+    def _counts(self, pick: HostArray | slice) -> ClassCounts:
+        header = self._header
+        classes = header.rows_per_sample if header.is_multilabel else header.classes
+        return ClassCounts(self._labels[pick], self._prediction[pick], classes)
+
+    def _with_answers(self, pick: HostArray | slice) -> tuple[HostArray, dict[str, HostArray]]:
+        if self._answered is not None:
+            pick = np.arange(len(self.right))[pick][self._answered[pick]]
+        return self.right[pick], {name: values[pick] for name, values in self._outcome.items()}

@@ -1,0 +1,92 @@
+"""The tables of slices, one for each column that they were made by, with the worst first."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from uq_cli.report.results import CLASS_SLICE, PREDICTION, Result
+from uq_cli.report.summary import Cell, Column, Table, difference_cell, pivot, value_cell
+from uq_cli.stats.metrics import CLASS_METRICS, METRICS
+from uq_cli.text import count
+
+
+def slice_tables(
+    results: Iterable[Result], measures: Mapping[str, str], tasks: Sequence[Result]
+) -> list[Table]:
+    """With the AUROC of `measures` (each by its name to show) on the sets of `tasks`."""
+    sets, tables = {task.set for task in tasks}, []
+    wanted = (r for r in results if not r.measure or (r.measure in measures and r.set in sets))
+    for by, slices in _by_column(wanted).items():
+        own = CLASS_METRICS if f"{by}=" == CLASS_SLICE else ("accuracy", "ece")
+        metrics = {PREDICTION: own} | {task.task: ("auroc",) for task in tasks}
+        # The model's own metrics come first, and the first column with values sets the order.
+        rows = [sorted(row, key=lambda result: bool(result.measure)) for row in slices]
+        columns = [
+            c for c in pivot(rows, metrics, _cell) if any(c.value is not None for c in c.cells)
+        ]
+        if not columns:
+            continue
+        values = [math.inf if cell.value is None else cell.value for cell in columns[0].cells]
+        columns = [
+            replace(c, task=f"{c.task}, by {measures[m]}") if (m := c.results[0].measure) else c
+            for c in columns
+        ]
+        tables.append(_table(by, columns, values, f"By {by}, the worst first"))
+    return tables
+
+
+def worst_slice(table: Table) -> str:
+    column = table.columns[0]
+    worst = column.results[0]
+    if len(table.names) < 2 or worst.measure:
+        return ""
+    found = f"{column.metric.title} {worst.text()}% of {count(worst.rows or 0, 'row')}"
+    return f"Worst {table.heading}: {table.names[0]}, {found}"
+
+
+def slice_change_tables(results: Iterable[Result], base: str) -> list[Table]:
+    """For each run beyond the baseline: both accuracies or recalls, and their difference."""
+    tables = []
+    tested = (result for result in results if result.is_tested and result.value is not None)
+    for by, slices in _by_column(tested).items():
+        before, *others = map(list, zip(*slices, strict=True))
+        for after in others:
+            metric, run = METRICS[after[0].metric], after[0].run
+            changes = list(map(difference_cell, after))
+            columns = [
+                Column(base, metric, [value_cell(r, False) for r in before], before),
+                Column(run, metric, [value_cell(r, False) for r in after], after),
+                Column("difference", metric, changes, after),
+            ]
+            order = [(cell.tone != "bad", cell.value or 0) for cell in changes]
+            tables.append(_table(by, columns, order, f"{run} by {by}, the worst first"))
+    return tables
+
+
+def _by_column(results: Iterable[Result]) -> dict[str, list[list[Result]]]:
+    """The results of each slice that has rows, by the column that it was made by."""
+    found: dict[str, dict[str, list[Result]]] = {}
+    for result in (result for result in results if result.rows):
+        slices = found.setdefault(result.slice.partition("=")[0], {})
+        slices.setdefault(result.slice, []).append(result)
+    return {by: list(slices.values()) for by, slices in found.items()}
+
+
+def _cell(result: Result, _is_best: bool) -> Cell:
+    cell = value_cell(result, False)
+    is_rate = result.is_tested and result.std is None and cell.interval
+    return replace(cell, brief=f" {cell.interval}") if is_rate else cell
+
+
+def _table(
+    by: str, columns: list[Column], keys: list[float] | list[tuple[bool, float]], title: str
+) -> Table:
+    """With its rows in the order of their keys."""
+    order = sorted(range(len(keys)), key=lambda row: keys[row])
+    columns = [
+        replace(c, cells=[c.cells[n] for n in order], results=[c.results[n] for n in order])
+        for c in columns
+    ]
+    names = [result.slice.partition("=")[2] for result in columns[0].results]
+    sizes = [f"{result.rows:,}" for result in columns[0].results]
+    return Table(by, names, "rows", sizes, columns, True, title, is_long=True)
