@@ -1,10 +1,9 @@
 """Doubts that every row is a sample of its own."""
 
-import bisect
-
 import numpy as np
 
 from uq_cli.backend import HostArray
+from uq_cli.store.column import PIECE
 from uq_cli.store.verify.sample import Sample
 from uq_cli.text import count
 
@@ -41,27 +40,37 @@ def _zeros(values: HostArray) -> HostArray:
     return np.asarray(~values.any(axis=-1).all(axis=-1))
 
 
+def _start_of_zeros(sample: Sample) -> int:
+    """The first sample of the run of zeros that ends the last group, which may be empty."""
+    header = sample.header
+    stop, step = header.samples, 1
+    while stop:
+        start = max(0, stop - step)
+        zeros = _zeros(sample.read(start, stop, header.groups - 1))
+        if not zeros.all():
+            return start + int(np.flatnonzero(~zeros)[-1]) // header.rows_per_sample + 1
+        stop, step = start, min(8 * step, 1 + PIECE * header.samples * header.groups // header.size)
+    return 0
+
+
 def unwritten(sample: Sample) -> str | None:
     """Space that was set aside for more samples than were written reads as zeros."""
-    header, last = sample.header, sample.header.samples - 1
-
-    def is_zero(index: int) -> bool:
-        return bool(_zeros(sample.read(index, index + 1, header.groups - 1)).all())
-
-    if header.kind not in ("logits", "evidence") or sample.is_log or not is_zero(last):
+    header = sample.header
+    if header.kind not in ("logits", "evidence") or sample.is_log:
         return None
-    # Outputs that are all zeros stand in beside a user's own scores.
-    if sample.is_left_out(last * header.rows_per_sample) or not sample.members.any():
+    first = _start_of_zeros(sample)
+    if first == header.samples or sample.is_left_out(first * header.rows_per_sample):
         return None
-    first = bisect.bisect(range(last), False, key=is_zero)
+    if not sample.members.any():  # Outputs that are all zeros stand in beside a user's own scores.
+        return None
     # Zeros may be real, as evidence after a ReLU often is. Then they also come between other rows.
     zeros = _zeros(sample.members)
     before = zeros[: np.flatnonzero(~zeros).max(initial=-1) + 1]
-    if ((before.sum() + 1) / (len(before) + 2)) ** (last + 1 - first) > 1e-4:
+    if ((before.sum() + 1) / (len(before) + 2)) ** (header.samples - first) > 1e-4:
         return None
     return (
-        f"{sample.name}: from row {first:,} on, {count(last + 1 - first, 'sample')} are all zeros, "
-        "as if they were never written. Export it again, or cut them off."
+        f"{sample.name}: from row {first:,} of {header.samples:,} on, the outputs are all zeros, "
+        "as if they were never written. Export it again, or cut those rows off."
     )
 
 
