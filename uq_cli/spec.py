@@ -176,6 +176,7 @@ class Signature:
     data: str  # A digest of the values that were read.
     temperature: float
     reduce: str | None = None
+    reference: str | None = None  # A digest of the rows that detectors were fitted on.
 
     def __str__(self) -> str:
         header = self.header
@@ -188,6 +189,8 @@ class Signature:
             fields |= {"members": header.members, "temp": _shortest(self.temperature)}
         if self.reduce:
             fields["reduce"] = self.reduce
+        if self.reference:
+            fields["reference"] = self.reference
         fields |= {"dtype": "float64", "uq": VERSION}
         return "|".join(f"{name}:{value}" for name, value in fields.items())
 

@@ -12,6 +12,7 @@ import numpy as np
 from uq_cli.api.diagnose import diagnose
 from uq_cli.options import READING, Options, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
+from uq_cli.store.column import Column
 from uq_cli.store.digest import fingerprints
 from uq_cli.store.locate import root_folder
 from uq_cli.store.part import Part
@@ -33,6 +34,9 @@ def inspect(source: Outputs, *, options: Options) -> dict[str, Any]:
         running = hashlib.sha256()
         for block in opened.checked_values():
             running.update(fingerprints(block).data)
+            if header.is_answers:
+                low = high = math.nan
+                continue
             values = block[:, : header.members]  # For a mixture, its alpha.
             low, high = min(low, float(values.min())), max(high, float(values.max()))
             done += values.size
@@ -49,6 +53,7 @@ def _run_folder(source: Outputs, options: Options) -> Path | None:
 
 def _file(part: Part, source: Source) -> dict[str, Any]:
     array = part.array
+    is_first = array.container is source.parts[0].array.container
     return {
         "path": array.container.name,
         "format": array.container.format,
@@ -61,20 +66,23 @@ def _file(part: Part, source: Source) -> dict[str, Any]:
         "axes_from": part.axes_from,
         "binary": part.is_binary,
         "seekable": part.seekable,
-        "unused": part.unused(part.labels_from or source.labels_from),
+        "unused": source.unused if is_first else part.layout.metadata(source.header.kind),
+        "roles": [{"key": k, "role": role, "from": why} for k, role, why in part.layout.assigned()],
     }
+
+
+def _marked(column: Column | None) -> int:
+    return sum(int(piece.sum()) for piece in column.pieces()) if column else 0
 
 
 def _record(opened: Source, low: float, high: float) -> dict[str, Any]:
     header, labels, mask, saved = opened.header, opened.labels, opened.mask, opened.labels_from
     labelled = sum(int(np.sum(piece >= 0)) for piece in labels.pieces()) if labels else None
     files = [_file(part, opened) for part in opened.parts]
-    used = {(file["path"], file["key"]) for file in files}
-    for file in files:
-        file["unused"] = [key for key in file["unused"] if (file["path"], key) not in used]
+    features, names = opened.features, opened.label_names
     return {
         "files": files,
-        "join": "samples" if opened.is_sharded else "members",
+        "join": opened.join,
         "reading": str(header),
         "kind": header.kind,
         "groups": header.groups,
@@ -92,4 +100,11 @@ def _record(opened: Source, low: float, high: float) -> dict[str, Any]:
         "class_names": None if opened.class_names is None else opened.class_names.tolist(),
         "prior": list(header.prior) or None,
         "scores": list(opened.own_scores),
+        "multilabel": header.is_multilabel,
+        "label_names": None if names is None else names.tolist(),
+        "labels_joined": opened.label_order is not None,
+        "features": features and features.width,
+        "failed": _marked(opened.failed),
+        "ood": _marked(opened.is_ood),
+        "kept": list(opened.kept),
     }

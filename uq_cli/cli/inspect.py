@@ -13,8 +13,8 @@ from uq_cli.cli import options
 from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
 from uq_cli.options import READING, choose
-from uq_cli.spec import KINDS, short_prior
-from uq_cli.text import listed, printable
+from uq_cli.spec import ANSWERS, KINDS, short_prior
+from uq_cli.text import count, listed, printable
 
 _MOST_FILES = 12
 
@@ -72,41 +72,63 @@ def _run_lines(found: dict[str, Any]) -> Iterator[Line]:
             yield name, text + ("" if spread is None else f" ± {spread:.2g}"), ""
 
 
-def _file_lines(file: dict[str, Any], kind: str) -> Iterator[Line]:
+def _file_lines(file: dict[str, Any], kind: str, is_multilabel: bool) -> Iterator[Line]:
     yield "file", f"{file['path']} ({file['format']})", ""
+    if kind != ANSWERS:
+        yield from _output_lines(file, kind, is_multilabel)
+    for found in file["roles"]:
+        if (role := found["role"]) not in ("outputs", "labels"):
+            option = "" if role in ("mask", "failed") else f"--{role}"
+            yield role, f"'{found['key']}', by {found['from']}", option
+    if file["unused"]:
+        yield "not used", _listed(file["unused"]), ""
+
+
+def _output_lines(file: dict[str, Any], kind: str, is_multilabel: bool) -> Iterator[Line]:
     what = _listed(file["columns"]) if file["columns"] else f"'{file['key']}'"
     title = "columns" if file["columns"] else "array"
     yield title, f"{what}: {file['dtype']} {tuple(file['shape'])}", "--key"
     why = file["kind_from"]
     yield "kind", f"{kind}, {'from' if why in ('--kind', 'its name') else 'since'} {why}", "--kind"
     binary = "; one value per sample, for class 1 of 2" if file["binary"] else ""
+    binary = "; l has the labels" if is_multilabel else binary
     yield "axes", f"{file['axes']}, from {file['axes_from']}{binary}", "--axes"
-    if file["unused"]:
-        yield "not used", _listed(file["unused"]), ""
 
 
 def _lines(found: dict[str, Any]) -> Iterator[Line]:
     files = found["files"]
     for file in files[:_MOST_FILES]:
-        yield from _file_lines(file, found["kind"])
+        yield from _file_lines(file, found["kind"], found["multilabel"])
     if files[1:]:
-        dirichlet = "groups" if KINDS[found["kind"]].is_dirichlet else "members"
-        joined = "shards of one set" if found["join"] == "samples" else dirichlet
+        join = "groups" if KINDS[found["kind"]].is_dirichlet else found["join"]
+        joined = "shards of one set" if found["join"] == "samples" else join
         yield "joined", f"{len(files):,} arrays, as {joined}", "--join"
     yield "read as", found["reading"], ""
-    yield "values", f"{float(found['min']):.4g} to {float(found['max']):.4g}, all valid", ""
+    if found["kind"] != ANSWERS:
+        yield "values", f"{float(found['min']):.4g} to {float(found['max']):.4g}, all valid", ""
     if prior := found["prior"]:
         yield "prior", _listed([f"{p:g}" for p in short_prior(tuple(prior))]), "--prior"
     yield "set", found["set"] or "not named", ""
     if labels := found["labels_from"]:
         counts = f"{found['labelled']:,} labelled, {found['unlabelled']:,} unlabelled"
         where = f" in {labels['path']}" if labels["path"] != files[0]["path"] else ""
+        where += ", joined on ids" if found["labels_joined"] else ""
         yield "labels", f"{counts}, from '{labels['key']}'{where}", "--labels"
     else:
         yield "labels", "none", "--labels"
     if found["padding"]:
         yield "padding", f"{found['padding']:,} tokens or pixels", "--ignore-label"
-    yield "ids", "yes" if found["ids"] else "none", ""
-    yield "class names", _listed(found["class_names"] or ()), "--class-names"
-    yield "own scores", _listed(found["scores"]), ""
+    if not found["ids"]:
+        yield "ids", "none", "--ids"
+    if found["failed"]:
+        yield "no answer", count(found["failed"], "row"), ""
+    if found["ood"]:
+        yield "OOD", count(found["ood"], "row"), "--ood-where"
+    if found["features"]:
+        yield "features", f"{found['features']:,} per sample", ""
+    if found["kept"]:
+        yield "kept", _listed(found["kept"]), "--keep"
+    names = found["class_names"] or found["label_names"] or ()
+    yield "label names" if found["multilabel"] else "class names", _listed(names), "--class-names"
+    yield "own scores", _listed(found["scores"]), "--uncertainty"
     yield "data", found["data"], ""

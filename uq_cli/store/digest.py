@@ -17,6 +17,8 @@ def fingerprints(values: HostArray) -> HostArray:
     They are the row's 32-bit words times fixed random keys, summed. SHA-256 of the values
     themselves would take longer than scoring them.
     """
+    if not values.shape[-1]:  # Answers have no outputs.
+        return np.zeros(len(values), np.uint64)
     if values.strides[-1] != values.itemsize:
         values = np.ascontiguousarray(values)
     words = values.view(np.uint32)

@@ -1,172 +1,102 @@
-"""One array of model outputs, with its labels, ids, mask and own scores."""
+"""One file's share of a set: the columns that its layout names, as they are read."""
 
-import dataclasses
-import math
+from collections.abc import Iterator
+from numbers import Integral
 
 import numpy as np
 
-from uq_cli.backend import Array, HostArray, namespace, to_host
-from uq_cli.spec import KINDS, MIXTURE, OWN, Header, UqError, warn
-from uq_cli.store import budget
-from uq_cli.store.buffers import SampleReader
-from uq_cli.store.formats.container import Stored, Tensor
-from uq_cli.store.layout import columns, kinds, names
-from uq_cli.store.layout.axes import check_axes, check_class_axis, gather_clues, infer_axes
+from uq_cli.backend import Array, HostArray
+from uq_cli.spec import ANSWERS, OWN, Header, UqError
+from uq_cli.store.column import Column
+from uq_cli.store.formats.container import EmptyError
+from uq_cli.store.layout.coded import Coded
 from uq_cli.store.layout.labels import read_labels
-from uq_cli.store.reading import NamedArray, OutputArray, Reading
+from uq_cli.store.layout.numbering import Classes
+from uq_cli.store.layout.record import Layout
+from uq_cli.store.member import Features, Head, Member
+from uq_cli.store.reading import NamedArray, Reading
 from uq_cli.store.verify import checks
-from uq_cli.text import count
-
-_VALUES_TRIED = 1 << 16  # To guess the kind.
 
 
-def _as_floats(values: HostArray) -> HostArray:
-    """torch has neither foreign byte orders, nor long doubles, nor most unsigned integers."""
-    size = min(values.itemsize, 8) if values.dtype.kind == "f" else 8
-    with np.errstate(all="ignore"):
-        return values.astype(f"=f{size}", copy=False)
+class Part(Member):
+    """What parts with outputs and parts with answers have in common."""
 
+    axes, axes_from = "n", "its columns"
+    is_guessed, kind_from = False, "it has no outputs"
+    dtype = np.dtype(np.float64)  # It holds the values that `read` gives.
 
-class Part:
-    """Where the axes are not named, `other_labels` (from --labels) or `shard_axes` may tell."""
+    def __init__(self, layout: Layout, reading: Reading) -> None:
+        self.layout, self.array, self.name = layout, layout.array, layout.array.name
+        self._container, self._reading = layout.array.container, reading
+        self.shape, self.notes = tuple(self.array.stored.shape), list(layout.notes)
+        self.set_name, self.labels_from = self._text("set"), layout.roles.get("labels")
+        self.shift = self._shift()
+        # An OOD set's labels are of other classes, unless it is a shifted copy of the ID set.
+        self.is_unlabelled = bool(reading.id_header and not (reading.is_labelled or self.shift))
+        self.columns, self.coded = {}, {}
+        self.seekable, self.stride, self.is_binary = self._container.seekable, 1, False
 
-    def __init__(
-        self, array: OutputArray, reading: Reading, other_labels: NamedArray | None, shard_axes: str
-    ) -> None:
-        self.array, self.name, self._container = array, array.name, array.container
-        self._stored, self._what = array.stored, f"{array.name}: '{array.key}'"
-        self.shape, options = tuple(array.stored.shape), reading.options
-        self.set_name = self._text("set")
-        given = options.class_names or array.class_names or self._setting("class_names")
-        self.class_names = None if given is None else np.asarray(given).astype(str).ravel()
-        self.labels_from = None
-        if reading.own_labels:
-            self.labels_from = columns.find_labels(self._container, reading.labels_key, array)
-        self.ids_from = columns.find_ids(self._container, array)
+    def metadata(self, name: str) -> Column | None:
+        found = self.layout.contents.named(name, self.array.near, "")
+        return found and read_metadata(found, self.header.samples, self._reading)
 
-        named = options.kind or array.kind
-        kind = named or "logits"  # Until the values can be read. They never suggest a Dirichlet.
-        if axes := options.axes or self._text("axes"):
-            self.axes = check_axes(self.name, axes, self.shape, kind)
-            self.axes_from = "--axes" if options.axes else "the file"
-        elif shard_axes and len(shard_axes) == len(self.shape):
-            self.axes, self.axes_from = shard_axes, "the first shard"
-        else:
-            labels = other_labels or self.labels_from
-            clues = gather_clues(array, labels, self.ids_from, self.class_names, reading)
-            self.axes, self.axes_from = infer_axes(self.name, self.shape, kind, clues), "its shape"
-        self.is_binary = "k" not in self.axes or self.shape[self.axes.index("k")] == 1
-        self.header = self._header(kind, options.memory)
+    def features(self) -> Features | None:
+        return None
 
-        # By what each array holds: the array, its axes and its reader. A mixture has three.
-        arrays = self._mixture() if kind == MIXTURE else {kind: (self._stored, self.axes)}
-        room = reading.read_ahead // len(arrays)
-        self._arrays = {
-            holds: (stored, axes, SampleReader(stored, axes, room, reading.scratch))
-            for holds, (stored, axes) in arrays.items()
-        }
-        readers = [reader for _, _, reader in self._arrays.values()]
-        self.seekable = self._container.seekable and all(reader.seekable for reader in readers)
-        self.stride = readers[0].stride
-        self.is_guessed, self.kind_from = not named, "--kind" if options.kind else "its name"
-        if self.is_guessed:
-            kind, self.kind_from = self._guess_kind(readers[0])
-            self._arrays = {kind: self._arrays["logits"]}
-        prior = self._prior(kind, options.prior)
-        self.header = header = dataclasses.replace(self.header, kind=kind, prior=prior)
-        types = [_as_floats(np.empty(0, stored.dtype)).dtype for stored, _ in arrays.values()]
-        widens = self.is_binary and kind != "logits"
-        self.dtype = np.dtype(np.float64) if widens else np.result_type(*types)
-
-        self.columns = {}
-        if self.labels_from:
-            read = read_labels([self.labels_from], header, self.class_names, reading)
-            self.columns["labels"], self.class_names = read
-        self.columns |= columns.read_columns(array, self.ids_from, header, reading)
-
-    def read(self, group: int, start: int, stop: int, *, resident: bool = False) -> Array:
-        """Unchecked values of some samples, shaped (rows, members, classes), with any strides.
-
-        For a mixture the middle axis holds alpha, q and tau. `resident` leaves a tensor a tensor.
-        """
-        header, arrays = self.header, []
-        for stored, axes, reader in self._arrays.values():
-            with self._container.reading():
-                if resident and isinstance(stored, Tensor) and len(self._arrays) == 1:
-                    values = stored.tensor[reader.index(group, start, stop)]
-                else:
-                    values = _as_floats(reader.read(group, start, stop))
-            order = [axes.index(a) for a in ("g", "n", *dict(header.inner), "m", "k") if a in axes]
-            values = namespace(values).permute_dims(values, order)
-            width = stored.shape[axes.index("k")] if "k" in axes else 1
-            arrays.append(values.reshape(-1, header.members, width))
-        if self.is_binary:
-            return kinds.two_classes(arrays[0], header.kind)
-        return np.concatenate(np.broadcast_arrays(*arrays), axis=1) if arrays[1:] else arrays[0]
-
-    def check(self, values: Array, group: int, first: int) -> None:
-        """Refuse the first bad row of what `read` gave, from row `first` of `group` on."""
-        header = self.header
-
-        def place(row: int, member: int) -> str:
-            sample, *inner = np.unravel_index(first + row, (header.samples, *header.inner_shape))
-            where = [f"{a} = {i}" for (a, _), i in zip(header.inner, inner, strict=True)]
-            where += [f"member {member}"] if header.members > 1 else []
-            where += [f"group {group}"] if header.grouped else []
-            return f"row {sample}" + (f" ({', '.join(where)})" if where else "")
-
-        for n, holds in enumerate(self._arrays):
-            array = values[:, n * header.members : (n + 1) * header.members]
-            checks.check_values(self.name, holds, array, place)
+    def head(self, group: int) -> Head | None:
+        return None
 
     def release(self) -> None:
-        """Free its buffers and close its file, until it is read again."""
-        for _, _, reader in self._arrays.values():
-            reader.release()
-        self._container.close()
+        """Free its buffers, until it is read again."""
 
-    def unused(self, labels: NamedArray | None) -> list[str]:
-        """The arrays or columns of its file that were not read."""
-        used = {*(self.array.columns or [self.array.key])}
-        used |= {a.key for a in (labels, self.ids_from) if a and a.container is self._container}
-        known = [*names.SETTINGS, *self.header.traits.arrays[1:]]
-        known += names.MASKS if "mask" in self.columns else ()
-        return [
-            name
-            for name in self._container.names()
-            if name not in used and name.rpartition("/")[2] not in known and OWN not in name
-        ]
+    def _read_columns(self) -> None:
+        """The ids, the rows that failed and the user's own scores."""
+        header, reading, roles = self.header, self._reading, self.layout.roles
+        if ids := roles.get("ids"):
+            self.columns["ids"] = read_ids(ids, header.samples, reading)
+        if failed := roles.get("failed"):
+            self.columns["failed"] = self._flags(failed)
+        for role, found in roles.items():
+            if role.startswith(OWN):
+                self.columns[role] = Column(reading.scratch, self._score(found))
 
-    def _guess_kind(self, reader: SampleReader) -> tuple[str, str]:
-        """The kind, and why."""
-        header = self.header
-        if self.is_binary:
-            with self._container.reading():
-                return kinds.guess_binary_kind(self._what, reader.pieces())
-        rows = 1 + _VALUES_TRIED // (header.members * header.classes)
-        first = self.read(0, 0, -(-rows // header.rows_per_sample), resident=True)
-        values = to_host(first[: max(rows, header.rows_per_sample)])
-        if not kinds.normalised_kind(values):
-            check_class_axis(self.array, self.axes)
-        kind = kinds.guess_kind(self._what, values)
-        return kind, kinds.WHY[kind]
+    def _flags(self, found: NamedArray) -> Column:
+        _check_numbers(found)
+        pieces = found.rows((self.header.samples, *self.header.inner_shape), self._reading)
+        return Column(self._reading.scratch, (piece != 0 for piece in pieces))
 
-    def _mixture(self) -> dict[str, tuple[Stored, str]]:
-        arrays = {"alpha": (self._stored, self.axes)}
-        for key, holds, axes in (
-            ("q", "probs", self.axes),
-            ("tau", "tau", self.axes.replace("k", "")),
-        ):
-            found = NamedArray.find(self._container, key, self.array.key)
-            shape = tuple(self.shape[self.axes.index(a)] for a in axes)
-            if found is None or found.stored.shape != shape or found.stored.dtype.kind not in "iuf":
-                raise UqError(
-                    f"{self.name}: a mixture needs numbers '{key}' of shape {shape} beside "
-                    f"'{self.array.key}'. Save them, or give --kind alpha for a plain Dirichlet."
-                )
-            self._container.check_whole(found.key, found.stored)
-            arrays[holds] = (found.stored, axes)
-        return arrays
+    def _score(self, found: NamedArray) -> Iterator[HostArray]:
+        """One group after another. A score without a group axis serves every group."""
+        header, reading, table = self.header, self._reading, self.layout.contents.table
+        if table:
+            table.columns([found.key])  # Its refusal shows the text that is in the column.
+            if (gap := table.gaps([found.key])) and gap.kind != "nan" and not header.is_answers:
+                raise UqError(f"{table.name}: {gap.found}. Save a score in every row.")
+        _check_numbers(found)
+        shape = (header.samples, *header.inner_shape)
+        grouped = found.stored.shape == (header.groups, *shape)
+        for group in range(header.groups):
+            pieces = found.pieces(reading, "gn", group) if grouped else found.rows(shape, reading)
+            yield from (piece.astype(np.float64).ravel() for piece in pieces)
+
+    def _shift(self) -> tuple[str, int] | None:
+        """The name and the strength of the shift, in a set that `uq train` shifted."""
+        attribute = self._container.attribute
+        with self._container.reading():
+            name, strength = attribute("shift", ""), attribute("strength", "")
+        return (
+            (name, int(strength))
+            if isinstance(name, str) and isinstance(strength, Integral)
+            else None
+        )
+
+    def _saved_names(self) -> list[str] | None:
+        """The class names in its file. A table's column of labels may have its own."""
+        found, labels = self._setting("class_names"), self.labels_from
+        if found is None and labels and self.layout.contents.table:
+            found = np.asarray(self._container.attribute("class_names", labels.key) or [])
+            return list(map(str, found.tolist())) or None
+        return None if found is None else list(map(str, found.ravel().tolist()))
 
     def _setting(self, key: str) -> HostArray | None:
         """A small array or attribute near the outputs."""
@@ -179,42 +109,74 @@ class Part:
         value = self._setting(key)
         return None if value is None else "".join(map(str, value.ravel().tolist()))
 
-    def _header(self, kind: str, memory: int) -> Header:
-        sizes = dict(zip(self.axes, self.shape, strict=True))
-        found = f"{self._what} has shape {self.shape} with axes {self.axes}"
-        if 0 in self.shape:
-            nouns = {"m": "members", "g": "groups", "k": "classes"}
-            missing = nouns.get(self.axes[self.shape.index(0)], "samples")
-            raise UqError(f"{found}, so no {missing}. Export the outputs again.")
-        if self.is_binary and KINDS[kind].is_dirichlet:
-            raise UqError(f"{found}, so one class; a Dirichlet needs two or more. Check --axes.")
-        classes = 2 if self.is_binary else sizes["k"]
-        if self.class_names is not None and len(self.class_names) != classes:
-            held = count(len(self.class_names), "name")
-            raise UqError(f"{found}, but 'class_names' has {held}. Correct them, or check --axes.")
-        header = Header(
-            kind=kind,
-            samples=sizes["n"],
-            classes=classes,
-            members=sizes.get("m", 1),
-            groups=sizes.get("g", 1),
-            grouped="g" in sizes,
-            inner=tuple((a, size) for a, size in sizes.items() if a not in "gmnk"),
-        )
-        itemsize = self._stored.dtype.itemsize
-        checks.check_limits(self.name, header, itemsize)
-        chunk = math.prod(self._stored.chunks or ()) * itemsize
-        if chunk > budget.largest_file_chunk(memory):
-            warn(
-                f"{self._what} has chunks of {chunk / 1e6:,.0f} MB, each unpacked whole, so the "
-                "run may exceed --memory. `uq convert` writes a file without them."
-            )
-        return header
 
-    def _prior(self, kind: str, option: object) -> tuple[float, ...]:
-        if KINDS[kind].takes_prior:
-            given = self._setting("prior") if option is None else option
-            return checks.check_prior(self.name, 1 if given is None else given, self.header.classes)
-        if option is not None:
-            raise UqError(f"{self.name}: --prior is for evidence or alpha, but this holds {kind}.")
-        return ()
+class AnswerPart(Part):
+    """Its classes are counted later, from the predictions and labels of the whole set."""
+
+    def __init__(self, layout: Layout, reading: Reading) -> None:
+        super().__init__(layout, reading)
+        roles, samples = layout.roles, self.array.shape[0] if self.array.shape else 0
+        if not samples:
+            raise EmptyError(f"{self.array} has no samples. Export the answers again.")
+        self.header = Header(ANSWERS, samples, classes=0)
+        names = list(reading.options.class_names or ()) or self._saved_names()
+        self.classes = Classes(0, names)
+        for role in ("prediction", "correct"):
+            if found := roles.get(role):
+                pieces = found.rows((samples,), reading)
+                self.coded[role] = Coded.of(found, pieces, (samples,), reading.scratch)
+        self.labels_from = None if self.is_unlabelled else self.labels_from
+        if self.labels_from:
+            self.coded["labels"] = read_labels(
+                self.labels_from, samples, self.header, None, reading
+            )
+        if confidence := roles.get("confidence"):
+            self.columns["confidence"] = Column(reading.scratch, self._score(confidence))
+            self._check_confidence(confidence)
+        self._read_columns()
+
+    def _check_confidence(self, found: NamedArray) -> None:
+        """Only a row with no answer may lack one."""
+        if "failed" in self.layout.roles:
+            return
+        column, prediction, done = self.columns["confidence"], self.coded.get("prediction"), 0
+        for piece in column.pieces():
+            lacking = np.isnan(piece)
+            if prediction and "" in prediction.values:
+                lacking &= prediction.codes[done : done + len(piece)] != prediction.values.index("")
+            if lacking.any():
+                row = found.row_name(done + int(lacking.argmax()))
+                raise UqError(f"{found} has no number in {row}. Correct it, or drop that row.")
+            done += len(piece)
+
+    def read(self, group: int, start: int, stop: int, *, resident: bool = False) -> Array:
+        return np.empty((min(stop, self.header.samples) - start, 1, 0))
+
+    def check(self, values: Array, group: int, first: int) -> None:
+        """Answers were checked as they were read."""
+
+
+def read_metadata(found: NamedArray, samples: int, reading: Reading) -> Column:
+    if found.shape not in ((samples,), (samples, 1)):
+        raise UqError(
+            f"{found} has the shape {found.stored.shape}, not one value for each of the "
+            f"{samples:,} samples. Choose another column."
+        )
+    pieces = found.rows((samples,), reading)
+    return Column(reading.scratch, map(_native, pieces))
+
+
+def read_ids(found: NamedArray, samples: int, reading: Reading) -> Column:
+    pieces = found.rows((samples,), reading)
+    plain = (_native(p) if p.dtype.kind in "iufT" else p.astype(str) for p in pieces)
+    with found.container.reading():
+        return Column(reading.scratch, plain)
+
+
+def _native(values: HostArray) -> HostArray:
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
+def _check_numbers(found: NamedArray) -> None:
+    if found.stored.dtype.kind not in "biuf":
+        raise UqError(f"{found} does not hold numbers. Save one number per sample.")

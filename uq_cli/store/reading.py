@@ -1,7 +1,7 @@
 """How one set of outputs is to be read, and the arrays that are found in its files."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from uq_cli.backend import HostArray
@@ -14,6 +14,15 @@ from uq_cli.store.verify.checks import check_rows
 
 
 @dataclass(frozen=True)
+class Expected:
+    """What another set, an earlier file of this one, or a policy says of this set."""
+
+    kind: str | None = None  # It settles whether one column is an output or a confidence.
+    classes: tuple[str, ...] | None = None  # Classes with these names are put in this order.
+    score: str | None = None  # What a confidence is to be called.
+
+
+@dataclass(frozen=True)
 class Reading:
     options: ReadOptions
     scratch: Scratch
@@ -23,6 +32,11 @@ class Reading:
     labels_key: str | None = None
     own_labels: bool = True  # Whether to read the labels that are in the outputs' own file.
     id_header: Header | None = None  # For an OOD set: the ID set's shape hints at its axes.
+    is_labelled: bool = False  # An OOD set whose labels are classes, and not only its padding.
+    expected: Expected = Expected()
+    multilabel: bool = False
+    # An OOD or a reference set. It may lack the columns that options name, but for the scores.
+    is_secondary: bool = False
     checked: bool = False  # Another process has opened the same files, and given the warnings.
 
 
@@ -33,6 +47,9 @@ class NamedArray:
     container: Container
     key: str
     stored: Stored
+    # The titles that it was made from, in a table.
+    columns: list[str] | None = field(default=None, kw_only=True)
+    why: str = field(default="its name", kw_only=True)  # Or the option that gave it its role.
 
     @staticmethod
     def find(container: Container, key: str, near: str = "") -> "NamedArray | None":
@@ -41,6 +58,10 @@ class NamedArray:
 
     def __str__(self) -> str:
         return f"{self.container.name}: '{self.key}'"
+
+    @property
+    def keys(self) -> list[str]:
+        return self.columns or [self.key]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,22 +83,41 @@ class NamedArray:
         check_rows(self.container.name, self.key, shape if turned else self.stored.shape, shape)
         return (piece.ravel() for piece in self.pieces(reading, "_n" if turned else "n"))
 
+    def row_name(self, row: int) -> str:
+        """How a user finds this row in the file."""
+        return str(getattr(self.container, "row_name", "row {}".format)(row))
+
     def head(self, rows: int) -> HostArray:
         with self.container.reading():
             return decoded(self.stored[:rows])
 
 
 @dataclass(frozen=True)
+class Titles:
+    """What the titles of a table's outputs, or the predictions beside them, say of the classes."""
+
+    names: list[str] | None = None
+    spellings: tuple[list[str], ...] = ()  # Others that labels may use, such as the whole titles.
+    first_number: int = 0  # 1 for p1, p2, p3.
+    places: list[int] | None = None  # Each class's place in the file, if they were sorted.
+    positive: str | None = None  # The class that a single column is for.
+
+
+@dataclass(frozen=True)
 class OutputArray(NamedArray):
-    """An array of model outputs."""
+    """An array of model outputs. For answers it is any of their columns."""
 
     name: str  # For messages: the file, with the key if several arrays come from that file.
     kind: str | None  # If its key or its columns' titles name one.
     chosen: bool  # By the user or by a standard key, and so not guessed.
-    columns: list[str] | None = None  # The titles that it was made from, in a table.
-    class_names: list[str] | None = None
+    titles: Titles = Titles()
 
     @property
     def near(self) -> str:
         """The key near which its labels, ids and the like are looked for."""
         return "" if self.columns else self.key
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it has one value per sample."""
+        return len(self.stored.shape) == 1 or self.stored.shape[1:] == (1,)

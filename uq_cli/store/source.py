@@ -1,41 +1,31 @@
 """A set of model outputs, from one file or several, as a stream of blocks."""
 
+import copy
 import hashlib
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from pathlib import Path
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, namespace, widened
-from uq_cli.spec import OWN, UqError, warn
+from uq_cli.spec import OWN, UqError
 from uq_cli.store import budget
-from uq_cli.store.column import Column, OwnScore
-from uq_cli.store.formats.container import Container
-from uq_cli.store.formats.opening import Opener
-from uq_cli.store.layout.columns import find_ids, find_labels, read_ids
-from uq_cli.store.layout.keys import find_outputs, with_distinct_names
-from uq_cli.store.layout.labels import read_labels, signs_as_classes
+from uq_cli.store.column import PIECE, Column, OwnScore
+from uq_cli.store.ensemble import Ensemble
+from uq_cli.store.labelling import Labelling
+from uq_cli.store.layout.label_files import LabelFile
+from uq_cli.store.member import Features, Head, Member
 from uq_cli.store.part import Part
-from uq_cli.store.reading import NamedArray, OutputArray, Reading
-from uq_cli.store.shards import Shards
-from uq_cli.store.verify.agreement import check_agree, first_difference
+from uq_cli.store.reading import Reading
 from uq_cli.store.verify.checks import check_limits
-from uq_cli.store.verify.doubts import warn_of_doubts
-from uq_cli.text import listed
+from uq_cli.store.views import Samples
 
 _BLOCK = 1 << 20
-_ADVICE = (
-    "Files given together are models' outputs for the same samples in the same order. "
-    "For parts of one set give --join samples, and score other sets one at a time."
-)
+_PER_SAMPLE = ("ids", "is_ood", "label_order")  # The other columns have a value per row.
 
-# A file, or arrays in memory, and the key that the user gave for it.
-Input: TypeAlias = tuple[Path | Container, str | None]
 Reopen: TypeAlias = Callable[[ExitStack], "Source"]
 
 
@@ -47,117 +37,137 @@ class Block:
     values: Array  # (rows, members, classes), not yet checked: see `Source.check`.
 
 
-def open_source(
-    inputs: Sequence[Input], reading: Reading, opener: Opener, reopen: Reopen | None = None
-) -> "Source":
-    """Open and check one set. Shards are closed at once, since they may outnumber file handles."""
-    sharded = reading.options.join == "samples"
-    opened = cache(
-        partial(
-            opener.open,
-            scratch=reading.scratch,
-            verify=not reading.checked,
-            options=reading.options,
-        )
-    )
-    outputs: list[OutputArray] = []
-    for file, key in inputs:
-        outputs += find_outputs(container := opened(file), key, reading)
-        if sharded:
-            container.close()
-    labels: list[NamedArray] = []
-    for container in map(opened, reading.label_files):
-        labels += filter(None, [find_labels(container, reading.labels_key, None)])
-        container.close()
-    if labels[1:] and not sharded:
-        raise UqError(f"{labels[1].container.name}: --labels matches several files. Give it one.")
-    if not sharded:
-        reading = replace(reading, read_ahead=reading.read_ahead // len(outputs))
-    hint = labels[0] if labels and (not sharded or len(labels) == len(outputs)) else None
-    parts: list[Part] = []
-    for array in with_distinct_names(outputs):
-        parts.append(Part(array, reading, hint, parts[0].axes if sharded and parts else ""))
-        if sharded:
-            parts[-1].release()
-    source = Source(parts, labels, reading, reopen)
-    if not reading.checked:
-        warn_of_doubts(source)
-    return source
-
-
-def reopener(files: Sequence[tuple[Path, str | None]], reading: Reading) -> Reopen:
-    """A function that opens the same set in another process, whatever its current folder."""
-    labels = tuple(f.absolute() if isinstance(f, Path) else f for f in reading.label_files)
-    reading = replace(reading, label_files=labels, checked=True)
-    return partial(_reopen, [(path.absolute(), key) for path, key in files], reading)
-
-
-def _reopen(inputs: Sequence[Input], reading: Reading, resources: ExitStack) -> "Source":
-    return open_source(inputs, reading, Opener(resources))
-
-
 class Source:
-    """Several parts are the members of one ensemble, the groups of a Dirichlet, or shards.
+    """Several parts are the members of one ensemble, its groups, or shards.
 
-    `labels` are the arrays that --labels named, if they are in other files.
+    Its columns may be on disk, so take slices of them.
     """
 
     def __init__(
-        self, parts: list[Part], labels: list[NamedArray], reading: Reading, reopen: Reopen | None
+        self, parts: list[Part], labels: list[LabelFile], reading: Reading, reopen: Reopen | None
     ) -> None:
         self.parts, self._reading = parts, reading
         self.reopen = reopen  # None for arrays and stdin, which no other process can read.
         self.memory = reading.options.memory  # The budget of the whole run, in bytes.
-        self.name = listed([part.name for part in parts], 4, quote="")
-        self.is_sharded = reading.options.join == "samples" and len(parts) > 1
-        members: list[Part | Shards] = [*parts]
-        if self.is_sharded:
-            members = [Shards(parts, self.name, reading.scratch)]
-        first = members[0].header
-        same = ("kind", "samples", "classes", "inner", "prior" if first.is_dirichlet else "groups")
-        for member in members[1:]:
-            check_agree(members[0], member, same, _ADVICE)
-        # For each group: the files that hold its members, and the group's index in each.
-        if first.is_dirichlet:
-            self.groups = [[(m, g)] for m in members for g in range(m.header.groups)]
-            grouped = first.grouped or len(self.groups) > 1
-            self.header = replace(first, groups=len(self.groups), grouped=grouped)
-        else:
-            self.groups = [[(m, g) for m in members] for g in range(first.groups)]
-            self.header = replace(first, members=sum(m.header.members for m in members))
-        check_limits(self.name, self.header, parts[0].array.stored.dtype.itemsize)
+        ensemble = Ensemble(parts, reading)
+        self.name, self.join, self.groups = ensemble.name, ensemble.join, ensemble.groups
+        self.is_sharded, self.set_name = self.join == "samples", ensemble.set_name
+        check_limits(self.name, ensemble.header, parts[0].array.stored.dtype.itemsize)
         self.dtype = np.result_type(*{part.dtype for part in parts})  # Holds every block's values.
-        self.seekable = all(member.seekable for member in members)
-        self.stride = members[0].stride  # Blocks are quickest if they start at its multiples.
+        self.seekable = all(member.seekable for member in ensemble.members)
+        self.stride = ensemble.members[0].stride  # Blocks are quickest if they start at multiples.
+        self.shift, container = parts[0].shift, parts[0].array.container
+        self.is_log = container.is_log
+        # A whole message, for a command that needs labels and finds none.
+        self.labels_advice: str | None = getattr(container, "labels_advice", None)
 
-        columns = {}
-        for name in dict.fromkeys(name for member in members for name in member.columns):
-            having = [member for member in members if name in member.columns]
-            if not name.startswith(OWN):
-                columns[name] = _agreed(having, name).columns[name]
-            elif (score := self._own_score(name, having, len(members))) is not None:
-                columns[name] = score
-        named = [member for member in members if member.class_names is not None]
-        self.class_names = _agreed(named, "class_names").class_names if named else None
-        named = [member for member in members if member.set_name is not None]
-        self.set_name = _agreed(named, "set_name").set_name if named else None
-        self.labels_from = next(filter(None, [*labels, *(p.labels_from for p in parts)]), None)
-        if labels:
-            read = read_labels(labels, self.header, self.class_names, reading)
-            columns["labels"], self.class_names = read
-        if len(labels) == 1 and "ids" in columns:
-            self._check_ids(columns["ids"], labels[0].container)
-        if self.labels_from and self.header.classes == 2:
-            columns["labels"] = signs_as_classes(columns["labels"], self.labels_from, reading)
+        labelling = Labelling(ensemble, labels, reading)
+        self.header, self.labels_from = labelling.header, labelling.labels_from
+        self._metadata = labelling.metadata
+        names = None if labelling.names is None else np.array(labelling.names, str)
+        self.class_names = None if self.header.is_multilabel else names
+        self.label_names = names if self.header.is_multilabel else None
+        self.notes = [*ensemble.notes, *labelling.notes]  # For the user.
+        if self.header.is_answers and parts[0].labels_from and "labels" not in labelling.columns:
+            self.labels_advice = (
+                f"{self.name}: it has labels and scores, but no predictions to judge. Name them "
+                "with --prediction, or with --key the column of a binary model's outputs."
+            )
+        # For a part of a set: each sample's row in the whole, and the view that picks them.
+        self.rows_in_file: Column | None = None
+        self._picked: Samples | None = None
+        self._set_columns(labelling.columns)
+        self.kept = self._kept()
 
-        # labels, ids, mask (False for padding) and scores/NAME. They may be on disk: take slices.
-        self.columns: Mapping[str, Column] = self._with_padding(columns)
-        self.labels, self.ids, self.mask = map(self.columns.get, ("labels", "ids", "mask"))
+    def _set_columns(self, columns: Mapping[str, Column]) -> None:
+        self.columns = columns
+        self.labels, self.ids, self.mask = map(columns.get, ("labels", "ids", "mask"))
+        self.prediction, self.failed = columns.get("prediction"), columns.get("failed")
+        self.confidence = columns.get("confidence")
+        self.is_ood, self.label_order = columns.get("is_ood"), columns.get("label_order")
         self.own_scores = {
             name.removeprefix(OWN): OwnScore(column, self.header.rows)
             for name, column in columns.items()
             if name.startswith(OWN)
         }
+
+    def _kept(self) -> Mapping[str, Column]:
+        keep = () if self._reading.is_secondary else self._reading.options.keep
+        return {name: self.metadata(name) for name in keep}
+
+    def metadata(self, name: str) -> Column:
+        """Any key or column of its files, with one value per sample."""
+        if (found := self._metadata(name)) is None:
+            raise self.parts[0].layout.contents.missing(name, "Check the name.")
+        return self._picked.picked(found) if self._picked else found
+
+    @cached_property
+    def unused(self) -> list[str]:
+        """The keys or columns of its first file that have no role."""
+        container = self.parts[0].array.container
+        arrays = [*(part.array for part in self.parts), self.labels_from]
+        used = {key for a in arrays if a and a.container is container for key in a.keys}
+        return [key for key in self.parts[0].layout.metadata(self.header.kind) if key not in used]
+
+    @cached_property
+    def features(self) -> Features | None:
+        members = dict.fromkeys(member for group in self.groups for member, _ in group)
+        held = {member: found for member in members if (found := member.features())}
+        if len(held) < len(members):
+            return None
+        if len(widths := {found.width for found in held.values()}) > 1:
+            raise UqError(
+                f"{self.name}: the features differ in width ({min(widths)} and {max(widths)}). "
+                "Score these models one at a time."
+            )
+        is_shared = len(self.groups[0]) == 1 and all(f.members == 1 for f in held.values())
+
+        def read(group: int, start: int, stop: int) -> HostArray:
+            pieces = []
+            for member, index in self.groups[group]:
+                values = held[member].read(index, start, min(stop, self.header.samples))
+                each = 1 if is_shared else member.header.members
+                pieces.append(np.broadcast_to(values, (len(values), each, values.shape[2])))
+            return np.concatenate(pieces, axis=1)
+
+        return Features(widths.pop(), 1 if is_shared else self.header.members, read)
+
+    def head(self, group: int) -> Head | None:
+        """The last layer of each member, if every file has it."""
+        found = [member.head(index) for member, index in self.groups[group]]
+        if len(heads := list(filter(None, found))) < len(found):
+            return None
+        return np.concatenate([h[0] for h in heads]), np.concatenate([h[1] for h in heads])
+
+    def side(self, *, is_ood: bool) -> "Source":
+        """The samples that --ood-where matches, or the others."""
+        assert self.is_ood is not None
+        marks, scratch = self.is_ood, self._reading.scratch
+        starts = range(0, len(marks), PIECE)
+        rows = Column(scratch, (s + np.flatnonzero(marks[s : s + PIECE] == is_ood) for s in starts))
+        views: dict[Member, Samples] = {
+            member: Samples(member, rows, scratch) for group in self.groups for member, _ in group
+        }
+        part = copy.copy(self)
+        vars(part).pop("features", None)
+        part.groups = [[(views[member], index) for member, index in group] for group in self.groups]
+        part.header, part.stride = replace(self.header, samples=len(rows)), 1
+        part.rows_in_file, part._picked = rows, (view := next(iter(views.values())))
+        part.reopen = self.reopen and partial(_reopen_side, self.reopen, is_ood)
+        dropped = ("is_ood", "labels", "label_order") if is_ood else ("is_ood",)
+        part._set_columns(
+            {
+                name: view.picked(column, 1 if name in _PER_SAMPLE else self.header.rows_per_sample)
+                for name, column in self.columns.items()
+                if name not in dropped
+            }
+        )
+        part.kept = part._kept()
+        if is_ood and (where := self._reading.options.ood_where):
+            is_word = any(map(str.isalpha, where[1])) and where[1].lower() not in ("true", "false")
+            part.set_name = where[1] if is_word else "=".join(where)
+            part.name, part.labels_from = f"{self.name} ({'='.join(where)})", None
+        return part
 
     def blocks(self, rows: int, *, resident: bool = False) -> Iterator[Block]:
         """Blocks of about `rows` rows, group after group. `resident` keeps tensors on device."""
@@ -191,7 +201,7 @@ class Source:
     def checked_blocks(self) -> Iterator[Block]:
         """One pass over the values, for a caller that does not score them."""
         values = min(_BLOCK, budget.values_per_check(self.memory))
-        for block in self.blocks(values // (self.header.members * self.header.classes)):
+        for block in self.blocks(values // max(1, self.header.members * self.header.classes)):
             self.check(widened(block.values), block.group, block.rows.start)
             yield block
 
@@ -202,46 +212,12 @@ class Source:
         """A short hash of the data. `running` has hashed every row's fingerprint."""
         running, scores = running.copy(), sorted(self.own_scores)
         running.update(repr((str(self.header), scores)).encode())
-        for column in filter(None, [self.labels, *(self.columns[OWN + name] for name in scores)]):
+        columns = [self.labels, *(self.columns[OWN + name] for name in scores)]
+        for column in filter(None, [*columns, self.prediction, self.failed]):
             for piece in column.pieces():
                 running.update(piece.tobytes())
         return running.hexdigest()[:8]
 
-    def _own_score(self, name: str, having: list[Part | Shards], members: int) -> Column | None:
-        found = [member.columns[name] for member in having]
-        if not self.header.is_dirichlet:
-            if not any(first_difference(found[0], other) for other in found[1:]):
-                return found[0]
-            why = "it differs between members. Save one value per sample for the whole ensemble"
-        elif len(found) == members:
-            return Column(self._reading.scratch, (p for column in found for p in column.pieces()))
-        else:
-            why = "only some files have it"
-        warn(f"{self.name}: '{name}' is left out, since {why}.")
-        return None
 
-    def _check_ids(self, ids: Column, labels_file: Container) -> None:
-        theirs = find_ids(labels_file, None)
-        if theirs and (where := first_difference(ids, read_ids(theirs, len(ids), self._reading))):
-            raise UqError(
-                f"{self.name} and {labels_file.name} differ in their ids {where}. "
-                "Labels are paired with outputs by row, so sort both alike."
-            )
-
-    def _with_padding(self, columns: dict[str, Column]) -> dict[str, Column]:
-        """An unlabelled token or pixel is padding, and padding has no label."""
-        labels, mask, scratch = columns.get("labels"), columns.get("mask"), self._reading.scratch
-        if labels and self.header.inner and any((piece < 0).any() for piece in labels.pieces()):
-            kept = (piece >= 0 for piece in labels.pieces())
-            mask = Column(scratch, map(np.logical_and, kept, mask.pieces()) if mask else kept)
-        if not (labels and mask):
-            return columns
-        padded = map(np.where, mask.pieces(), labels.pieces(), itertools.repeat(-1))
-        return columns | {"labels": Column(scratch, padded), "mask": mask}
-
-
-def _agreed(members: list[Part | Shards], field: str) -> Part | Shards:
-    """The first member, once the others are found to have the same `field`."""
-    for member in members[1:]:
-        check_agree(members[0], member, [field], _ADVICE)
-    return members[0]
+def _reopen_side(reopen: Reopen, is_ood: bool, resources: ExitStack) -> Source:
+    return reopen(resources).side(is_ood=is_ood)

@@ -32,6 +32,7 @@ class Clues(NamedTuple):
     is_normalised: Callable[[int], bool]  # Whether it holds probabilities along this axis.
     token_shape: tuple[int, ...] = ()  # The shape of its labels or mask, if they are per token.
     has_tokens: bool = False  # This is an OOD set, and the ID set has a token axis.
+    is_reversed: bool = False  # Its writer, such as MATLAB, shows the axes in the opposite order.
 
 
 def check_axes(source: str, axes: str, shape: tuple[int, ...], kind: str) -> str:
@@ -74,6 +75,13 @@ def infer_axes(source: str, shape: tuple[int, ...], kind: str, clues: Clues) -> 
         )
     default = "nk" if len(shape) == 2 else "gnk" if KINDS[kind].is_dirichlet else "mnk"
     objection = _objection(default, shape, clues)
+    if clues.is_reversed and _suits_reversed(default, shape, clues):
+        if shape[0] > shape[1] and clues.samples is None and not clues.is_normalised(0):
+            warn(
+                f"{source}: read as MATLAB shows it, {_describe(default, shape[::-1])}. "
+                f"--axes {default[::-1]} says so, and --axes {default} the opposite."
+            )
+        return default[::-1]
     if objection is None or 0 in shape:
         return default
 
@@ -104,6 +112,26 @@ def infer_axes(source: str, shape: tuple[int, ...], kind: str, clues: Clues) -> 
         f"({_describe(axes, shape)}), the one reading that fits. --axes {axes} says so."
     )
     return axes
+
+
+def _suits_reversed(default: str, shape: tuple[int, ...], clues: Clues) -> bool:
+    axes = default[::-1]
+    if _objection(axes, shape, clues) or clues.sizes.get("k", shape[0]) != shape[0]:
+        return False
+    if clues.is_normalised(len(shape) - 1):
+        return False
+    return len(shape) == 2 or _objection(default, shape, clues) is not None
+
+
+def label_axes(source: str, axes: str, kind: str) -> str:
+    """The axes of multi-label outputs, where l, for the labels, takes the place of k."""
+    found = axes if "l" in axes else axes.replace("k", "l")
+    if set(found) - set("gm") != set("nl") or KINDS[kind].is_dirichlet:
+        raise UqError(
+            f"{source}: multi-label outputs have one logit or probability per sample and label, "
+            f"but this has {kind} with the axes {axes}. Check --axes, or leave out --multilabel."
+        )
+    return found
 
 
 def _token_axes(shape: tuple[int, ...], clues: Clues) -> str | None:
@@ -144,12 +172,17 @@ def gather_clues(
     outputs: OutputArray,
     labels: NamedArray | None,
     ids: NamedArray | None,
-    class_names: HostArray | None,
+    classes: int,
     reading: Reading,
 ) -> Clues:
-    sizes = {} if class_names is None else {"k": len(class_names)}
+    """`classes` is the number of class names, or 0."""
+    sizes = {"k": classes} if classes else {}
     if like := reading.id_header:
-        sizes = {"k": like.classes, "m": like.members, "g": like.groups}
+        sizes = {
+            "k": like.rows_per_sample if like.is_multilabel else like.classes,
+            "m": like.members,
+            "g": like.groups,
+        }
     counted = next((each for each in (labels, ids) if each and each.shape), None)
     places = labels or NamedArray.find(outputs.container, "mask", outputs.key)
     if counted is None and not places:  # With labels or ids it may be a sequence classifier's.
@@ -161,8 +194,9 @@ def gather_clues(
         least_classes=partial(_least_classes, labels, reading),
         sizes=sizes,
         is_normalised=partial(_is_normalised, outputs),
-        token_shape=_token_shape(places, outputs),
-        has_tokens=bool(like and len(like.inner) == 1),
+        token_shape=() if reading.multilabel else _token_shape(places, outputs),
+        has_tokens=bool(like and len(like.inner) == 1 and not like.is_multilabel),
+        is_reversed=outputs.stored.reversed_axes,
     )
 
 
@@ -195,7 +229,7 @@ def _least_classes(labels: NamedArray | None, reading: Reading) -> int:
     if is_one_hot(head := _head(labels)):
         return int(head.shape[-1])
     used = head[np.isfinite(head) & (head != reading.options.ignore_label)]
-    return int(used.max(initial=1)) + 1 - reading.options.first_label
+    return int(used.max(initial=1)) + 1 - (reading.options.first_label or 0)
 
 
 def _is_normalised(outputs: OutputArray, axis: int) -> bool:

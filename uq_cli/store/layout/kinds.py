@@ -1,17 +1,20 @@
 """What kind of outputs an array holds, from its name or else from its values."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, logsumexp, namespace
-from uq_cli.spec import KINDS, UqError, warn
-from uq_cli.store.verify.checks import SUM_TOLERANCE
+from uq_cli.spec import OUTPUT_KINDS, UqError, warn
+from uq_cli.store.verify.values import advice_for, are_percentages, sums_to_one
 
 _PROBS = r"(?:prob(?:as?|s|abilit(?:y|ies))?|softmax)"
 _WORDS = {"logits": r"logits?", "log_probs": rf"log[-_ .]?{_PROBS}", "probs": _PROBS}
 KIND_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(_WORDS.values())})(?![a-z])", re.IGNORECASE)
+# The value that rules a class out, for each kind that has one. The most exact kind is first.
+MASKED = {"logits": -np.inf, "log_probs": -np.inf, "probs": 0.0}
+_SAME = 0.002  # Half precision, or three decimals, moves a probability by less.
 WHY = {
     "probs": "its rows sum to 1",
     "log_probs": "its rows' exponentials sum to 1",
@@ -22,7 +25,7 @@ WHY = {
 def named_kind(key: str) -> str | None:
     """The kind that a key such as val/logits, y_proba or evidence_2 names."""
     for part in reversed(key.lower().split("/")):
-        if part in KINDS:
+        if part in OUTPUT_KINDS:
             return part
         # Within a longer name, alpha is more often a setting.
         if dirichlet := re.fullmatch(r"(evidence|alpha)s?[-_]?\d*", part):
@@ -34,16 +37,33 @@ def named_kind(key: str) -> str | None:
 
 def normalised_kind(rows: HostArray, share: float = 0.5) -> str | None:
     """probs or log_probs, if over that share of the rows are. The rest are refused when read."""
-    rows = _without_padding(rows)
-    with np.errstate(all="ignore"):
-        sums = {
-            "probs": np.where((rows >= 0).all(axis=-1), rows.sum(axis=-1), np.nan),
-            "log_probs": np.exp(logsumexp(np, rows, -1)),
-        }
-    for kind, total in sums.items():
-        if np.count_nonzero(np.abs(total - 1) <= SUM_TOLERANCE + 1e-6) > share * len(rows):
+    for kind in ("probs", "log_probs"):
+        some = _without_padding(np.where(np.isnan(rows), MASKED[kind], rows))
+        fits = sums_to_one(kind, some) & ((some >= 0).all(axis=-1) | (kind != "probs"))
+        if np.count_nonzero(fits) > share * len(some):
             return kind
     return None
+
+
+def one_reading(kinds: Sequence[str | None], heads: Sequence[HostArray]) -> int | None:
+    """Which to take of arrays that give the same probabilities, as logits and their softmax do."""
+    if len(set(kinds)) < len(kinds) or len({head.shape[1:] for head in heads}) > 1:
+        return None
+    probs = []
+    for kind, head in zip(kinds, heads, strict=True):
+        if kind not in MASKED:
+            return None
+        values = head[: min(map(len, heads))].astype(np.float64)
+        with np.errstate(all="ignore"):
+            if values.ndim == 1:
+                values = two_classes(values[:, None], str(kind))
+            is_probs = kind == "probs"
+            probs.append(
+                values if is_probs else np.exp(values - logsumexp(np, values, -1)[..., None])
+            )
+    if not all(np.allclose(probs[0], other, rtol=0, atol=_SAME) for other in probs[1:]):
+        return None
+    return next(kinds.index(kind) for kind in MASKED if kind in kinds)
 
 
 def _without_padding(rows: HostArray) -> HostArray:
@@ -66,14 +86,10 @@ def guess_kind(what: str, values: HostArray) -> str:
     if rows.max() <= 1:
         raise UqError(
             f"{what} lies between 0 and 1, but its rows do not sum to 1 (one sums to "
-            f"{sums[np.abs(sums - 1).argmax()]:g}). Check --axes and --key, or give --kind logits "
-            "or --kind evidence."
+            f"{sums[np.abs(sums - 1).argmax()]:g}). {advice_for(rows)}"
         )
-    if np.allclose(sums, 100, rtol=SUM_TOLERANCE):
-        raise UqError(
-            f"{what} has rows that sum to 100. If they are percentages, divide them by 100; "
-            "otherwise give --kind logits or --kind evidence."
-        )
+    if are_percentages(rows):
+        raise UqError(f"{what} has rows that sum to 100. {advice_for(rows)}")
     warn(
         f"{what} is read as logits, though none of the values tried is negative. "
         "Give --kind logits to confirm it, or --kind evidence or --kind alpha."

@@ -1,42 +1,91 @@
-"""The names under which people save labels, ids, masks and other arrays that are not outputs."""
+"""The names under which people save labels, ids, answers and other arrays that are not outputs."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from uq_cli.spec import OWN
 
-LABELS = (
+METADATA = "metadata/"  # Where `convert` puts a kept column whose own name would give it a role.
+HEAD = "head/"
+SETTINGS = ("axes", "class_names", "prior", "set", "uq_format", "multilabel")
+
+_LABELS = (
     *("labels", "label", "targets", "target", "y", "y_true", "label_ids"),
     *("true_labels", "true_label", "true_class", "ground_truth", "truth", "gt"),
 )
-MASKS = ("mask", "attention_mask")
 # Tables have titles for people, and so more spellings than other files' keys.
-TABLE_LABELS = (*LABELS, "class", "actual", "true")
+TABLE_LABELS = (*_LABELS, "class", "actual", "true")
 TABLE_IDS = ("ids", "id", "sample_id", "image_id", "image", "filename", "file", "path", "name")
-SETTINGS = ("axes", "class_names", "prior", "set", "uq_format")
-_OTHERS = (
-    *("", "unnamed:_0", "index", "idx", "row", "fold", "split", "prediction", "predicted"),
-    *("confidence", "correct", "entropy", "loss", "sample_weight"),
-    *("x", "inputs", "input_ids", "images", "features", "embeddings"),
+# These always mean the probability of the predicted class.
+TOP_PROBABILITY = (
+    *("confidence", "max_prob", "max_proba", "max_probability", "max_softmax", "max_score"),
+    *("prob_max", "top_prob", "top_score", "top1_prob"),
 )
-_NOT_OUTPUTS = {*LABELS, *MASKS, *TABLE_LABELS, *TABLE_IDS, *SETTINGS, *_OTHERS}
+
+# By role, with the standard key first. Values decide too: a prediction holds no fractions.
+ROLES = {
+    "labels": _LABELS,
+    "ids": ("ids",),
+    "mask": ("mask", "attention_mask"),
+    "prediction": (
+        *("prediction", "predictions", "predicted", "pred", "preds", "y_pred", "y_hat", "yhat"),
+        *("pred_label", "pred_labels", "predicted_label", "predicted_labels", "prediction_label"),
+        *("pred_class", "predicted_class", ".pred_class"),
+    ),
+    # The names after the first line may also be a binary model's output.
+    "confidence": (
+        *TOP_PROBABILITY,
+        *("conf", "confs", "confidences", "confidence_score", "score", "probability", "prob"),
+        *("proba", "pred_score", "prediction_score", "pred_prob", "predicted_probability"),
+    ),
+    "uncertainty": ("uncertainty", "entropy"),
+    "correct": ("correct", "is_correct"),
+}
+TABLE_ROLES = ROLES | {"labels": TABLE_LABELS, "ids": TABLE_IDS}
+# More spellings, where nothing else could be meant: beside answers, and in a file of labels.
+GOLD = ("gold", "gold_label", "expected")
+JOINED_IDS = (*TABLE_IDS, "custom_id", "doc_id")
+
+NEVER_NEGATIVE = ("entropy", "loss", "sample_weight")  # Fractions, but seldom a class.
+_NOT_OUTPUTS = {
+    *(*TABLE_LABELS, *TABLE_IDS, *ROLES["mask"], *SETTINGS, *TOP_PROBABILITY, *NEVER_NEGATIVE),
+    *("", "unnamed:_0", "index", "idx", "row", "fold", "split", "prediction", "predicted"),
+    *("correct", "uncertainty", "x", "inputs", "input_ids", "images", "features", "embeddings"),
+}
 
 
 def snake_case(name: str) -> str:
     return "_".join(name.lower().replace("-", " ").split())
 
 
+def base(name: str) -> str:
+    """The last part of a key, as the tables here spell it."""
+    return snake_case(name.rpartition("/")[2])
+
+
 def has_other_role(name: str) -> bool:
     """Whether this name is for something other than outputs."""
-    return f"/{OWN}" in f"/{name}" or snake_case(name.rpartition("/")[2]) in _NOT_OUTPUTS
+    is_aside = name.startswith(METADATA) or name in (f"{HEAD}weight", f"{HEAD}bias")
+    return is_aside or f"/{OWN}" in f"/{name}" or base(name) in _NOT_OUTPUTS
 
 
-def matching(pattern: str, names: Sequence[str]) -> list[str]:
+def is_known(name: str) -> bool:
+    """Whether this name could give an array a role."""
+    words = (
+        *ROLES.values(),
+        GOLD,
+        ("failed", "scores", "head", "metadata", "q", "tau", "signature"),
+    )
+    return has_other_role(name) or any(base(name) in each for each in words)
+
+
+def matching(pattern: str, names: Collection[str]) -> list[str]:
     """The names that one name, a glob or FIRST..LAST picks, in their own order."""
     if pattern in names:
         return [pattern]
     first, dots, last = pattern.partition("..")
     if dots and first in names and last in names:
-        return list(names[names.index(first) : names.index(last) + 1])
+        ordered = list(names)
+        return ordered[ordered.index(first) : ordered.index(last) + 1]
     found = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
     return [name for name in found if not has_other_role(name)] or found
