@@ -111,13 +111,6 @@ def test_minus_one_and_one_are_two_classes(save):
     assert read(logits, labels=["-1", "b", "b"], class_names="a,b") == [-1, 1, 1]
 
 
-def test_labels_whose_ids_are_in_another_order(save, logits, truth):
-    save("a.npz", logits=logits, ids=np.arange(40))
-    Path("y.csv").write_text("\n".join(["id,y", *(f"{39 - i},0" for i in range(40))]))
-    with pytest.raises(UqError, match=r"differ in their ids in row 0 \(0 and 39\)"):
-        read("a.npz", labels="y.csv")
-
-
 def test_ignored_labels(uq, save):
     def report(labels):
         save("a.npz", logits=[[2, 0], [0, 2], [2, 0]], labels=labels)

@@ -37,7 +37,7 @@ def open_source(
     source = Source(assembly.parts(layouts, labels), labels, assembly.reading, reopen)
     if assembly.empty:
         source.notes.append(f"skipped {count(len(assembly.empty), 'empty shard')}")
-    if not reading.checked and not source.header.is_answers:
+    if not reading.checked:
         warn_of_doubts(source)
     return source
 
@@ -120,7 +120,7 @@ class _Assembly:
                 if not self.empty:
                     raise
                 continue
-            key = self.reading.options.ids or (ids and ids.key)
+            key = self.reading.options.ids or (ids.key if ids else None)
             found += find_label_files(contents, outputs, key, self.reading)
             contents.container.close()
         if self.empty:
@@ -147,7 +147,7 @@ class _Assembly:
             else:
                 axes = parts[0].axes if sharded and parts else ""
                 parts.append(OutputPart(layout, self.reading, hint, axes))
-                self._expect(classes=parts[-1].class_names)
+                self._expect(classes=parts[-1].classes.names)
             if sharded:
                 parts[-1].release()
                 if [e.contents for e in layouts[number + 1 : number + 2]] != [layout.contents]:

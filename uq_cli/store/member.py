@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
 from uq_cli.backend import Array, HostArray
 from uq_cli.spec import Header
 from uq_cli.store.column import Column
@@ -34,8 +36,8 @@ class Member(ABC):
     is_binary: bool
 
     @property
-    def class_names(self) -> list[str] | None:
-        return self.classes.names
+    def class_names(self) -> HostArray | None:
+        return None if self.classes.names is None else np.array(self.classes.names)
 
     @abstractmethod
     def read(self, group: int, start: int, stop: int, *, resident: bool = False) -> Array:

@@ -208,7 +208,9 @@ class OutputPart(Part):
             filled = ~np.isnan(self.read(0, start, start + step)).all(axis=(1, 2))
             if not (header.inner or filled.all()):
                 row = self.array.row_name(start + int(filled.argmin()))
-                raise UqError(f"{self._what} has no values in {row}. Correct it, or drop that row.")
+                raise UqError(
+                    f"{self.name}: {row} has nothing in '{self.array.key}'. Fill it in, or drop it."
+                )
             yield filled
 
     def _guess_kind(self, reader: SampleReader) -> tuple[str, str]:

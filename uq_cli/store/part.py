@@ -38,7 +38,7 @@ class Part(Member):
 
     def metadata(self, name: str) -> Column | None:
         found = self.layout.contents.named(name, self.array.near, "")
-        return found and read_metadata(found, self.header.samples, self._reading)
+        return read_metadata(found, self.header.samples, self._reading) if found else None
 
     def features(self) -> Features | None:
         return None

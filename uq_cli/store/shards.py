@@ -67,7 +67,9 @@ class Shards(Member):
             return None
 
         def read(group: int, start: int, stop: int) -> HostArray:
-            return self._joined(start, stop, lambda part, *span: held[part].read(group, *span))
+            return np.asarray(
+                self._joined(start, stop, lambda p, *span: held[p].read(group, *span))
+            )
 
         return dataclasses.replace(held[self._parts[0]], read=read)
 

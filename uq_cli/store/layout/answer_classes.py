@@ -113,9 +113,9 @@ def _by_position(coded: Coded, texts: list[str], first: int, classes: int) -> Me
 
 def _check_same_form(prediction: Coded, said: list[str], labels: Coded, given: list[str]) -> None:
     """Refuse names beside numbers, which would make every answer wrong."""
-    if said and given and len(_not_among(given, said)) == len(given):
-        if any(all(_position(t) is not None for t in texts) for texts in (said, given)):
-            raise UqError(
-                f"{prediction.array} holds {listed(said, 3)}, but the labels ('{labels.array.key}') "
-                f"are {listed(given, 3)}. Give the classes in order with --class-names."
-            )
+    has_numbers = any(all(_position(t) is not None for t in texts) for texts in (said, given))
+    if said and given and has_numbers and _not_among(given, said) == given:
+        raise UqError(
+            f"{prediction.array} holds {listed(said, 3)}, but the labels ('{labels.array.key}') "
+            f"are {listed(given, 3)}. Give the classes in order with --class-names."
+        )

@@ -44,7 +44,7 @@ class Answers:
         confidence = self._confidence(single)
         self._prediction = self._prediction or self._label_as_prediction(confidence)
         # A log or a converted file says what it holds.
-        is_known = contents.container.is_log or contents.get("uq_format")
+        is_known = contents.container.is_log or bool(contents.get("uq_format"))
         is_known = is_known or "confidence" in self._given or reading.expected.kind == ANSWERS
         if not (is_forced or is_known) and (binary := self._as_binary(single, confidence)):
             said = {"prediction": self._prediction} if self._prediction else {}
@@ -138,7 +138,8 @@ class Answers:
                     return found[0]
         elif single and (self._is_credible(single) or not (confidence or self._has_score_option)):
             # With no labels to judge it by, `correct` shows that the column is a confidence.
-            if self._labels() or self._reading.label_files or not self._find("correct"):
+            is_judged = self._find("correct") and not (self._labels() or self._reading.label_files)
+            if not is_judged:
                 return single
         if self._reading.expected.kind and columns:
             return next(filter(self._is_credible, columns), columns[0])

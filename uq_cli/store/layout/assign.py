@@ -84,9 +84,9 @@ def _given(contents: Contents, near: str, reading: Reading) -> Roles:
             is_elsewhere or (reading.is_secondary and role in ("ids", "prediction", "correct"))
         ):
             raise contents.missing(key, f"Check {option}.")
-    if reading.labels_key and not reading.label_files:
-        if labels := named_labels(contents, reading.labels_key, near):
-            roles["labels"] = labels
+    key = None if reading.label_files else reading.labels_key
+    if key and (labels := named_labels(contents, key, near)):
+        roles["labels"] = labels
     for role, found in roles.items():
         if (first := next(r for r, a in roles.items() if a.key == found.key)) != role:
             raise UqError(f"{found} is named by {roles[first].why} and {found.why}. Give one.")

@@ -42,15 +42,8 @@ def find_label_files(
     key, correct = reading.labels_key, reading.options.correct
     if not key and correct and (judged := contents.named(correct, "", "--correct")):
         return [LabelFile(contents, judged, _ids(contents, ids, judged.keys))]
-    if len(outputs) > 1 and not key and len(contents.names) == len(outputs):
-        if all(array.key in contents.names for array in outputs):
-            keys = [array.key for array in outputs]
-            return [LabelFile(contents, a, None) for a in map(contents.get, keys) if a]
-    if key and not contents.table and not contents.get(key):
-        held = sorted(contents.names, key=natural_order)
-        keys = [name for pattern in key.split(",") for name in names.matching(pattern, held)]
-        if keys:
-            return [LabelFile(contents, a, None) for a in map(contents.get, keys) if a]
+    if shards := _shards(contents, key, [array.key for array in outputs]):
+        return [LabelFile(contents, array, None) for array in map(contents.get, shards) if array]
     found = named_labels(contents, key) if key else contents.find("labels")
     own_ids = _ids(contents, ids, found.keys if found else ())
     if not (found or key):
@@ -62,10 +55,20 @@ def find_label_files(
     return [LabelFile(contents, replace(found, why="--labels"), own_ids)]
 
 
+def _shards(contents: Contents, key: str | None, outputs: list[str]) -> list[str]:
+    """The arrays that a glob picks, or that have the same keys as the outputs."""
+    if not key:
+        return outputs if len(set(outputs)) > 1 and set(outputs) == set(contents.names) else []
+    if contents.table or contents.get(key):
+        return []
+    held = dict.fromkeys(sorted(contents.names, key=natural_order))
+    return [name for pattern in key.split(",") for name in names.matching(pattern, held)]
+
+
 def _ids(contents: Contents, key: str | None, taken: Sequence[str]) -> NamedArray | None:
     if key and key in contents.names and key not in taken:
         return contents.get(key)
-    words = names.JOINED_IDS if contents.table or key is not None else ()
+    words: Sequence[str] = names.JOINED_IDS if contents.table or key is not None else ()
     if (table := contents.table) and "" in contents.names and "" not in table.numeric:
         words = (*words, "")
     return contents.find("ids", taken=taken, words=words)

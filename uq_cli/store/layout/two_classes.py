@@ -68,12 +68,13 @@ def as_class_one(
     (negative, below), (positive, above) = sorted(spans.items(), key=lambda item: item[1].high)
     rows = below.rows + above.rows
     if below.high > above.low or below.low == above.high:
-        if is_probability and below.rows - below.above_half + above.above_half > 0.9 * rows > 9:
-            if below.above_half < below.rows / 2:
-                warn(
-                    f"{column} is read as a confidence, but nearly separates the two predicted "
-                    f"classes. If it is the probability of class 1, give --key {column.key}."
-                )
+        agreeing = below.rows - below.above_half + above.above_half
+        is_near = agreeing > 0.9 * rows and 2 * below.above_half < below.rows
+        if is_probability and is_near and rows >= _LEAST_ROWS:
+            warn(
+                f"{column} is read as a confidence, but nearly separates the two predicted "
+                f"classes. If it is the probability of class 1, give --key {column.key}."
+            )
         return None
     # A confidence in one of two classes is at least a half, and few rows may be apart by chance.
     if lowest >= middle and math.comb(rows, min(below.rows, above.rows, 10)) < 1000:
