@@ -1,4 +1,4 @@
-"""Opens the files of one set: each is opened, assigned its layout and read, then all are verified."""
+"""Opens the files of one set, assigns each its layout, joins them and verifies the result."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
