@@ -74,7 +74,7 @@ class ReadOptions:
     prior: float | str | Sequence[float] | None = flag(
         "P", "A Dirichlet's prior: one number, or one per class, as in 1,2,1."
     )
-    first_label: int = flag("N", "1 if the labels count from 1. Default: 0.", 0, int)
+    first_label: int | None = flag("N", "1 if the labels count from 1. Default: 0.", None, int)
     ignore_label: int | None = flag(
         "N", "A label that marks unlabelled rows, such as 255. -1 and -100 always do.", None, int
     )
@@ -109,7 +109,7 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if isinstance(self.class_names, str | os.PathLike) and os.path.isfile(self.class_names):
             _store(self, class_names_file=Path(self.class_names))
-        if self.first_label not in (0, 1):
+        if self.first_label not in (None, 0, 1):
             raise UqError(f"--first-label is {self.first_label}. Give 0 or 1.")
         if self.members is not None and self.members < 1:
             raise UqError(f"--members is {self.members}. Give 1 or more.")

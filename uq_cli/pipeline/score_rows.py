@@ -12,7 +12,7 @@ from uq_cli.spec import ANSWERS, PADDING, Signature, UqError
 from uq_cli.store.source import Block, Source
 from uq_cli.store.write.rows import Chunk, flatten
 
-# A kept column with one of these names is written as kept/NAME.
+# A kept column with one of these names is written as kept_NAME.
 _WRITTEN = {"group", "index", "count", "prediction", "label", "id", "correct", "failed"}
 _WRITTEN |= {"score", "ood_score", "confidence", "decision", "reason", "set", "set_size", "slice"}
 _WRITTEN |= {"axes", "signature", "uq_format"}
@@ -42,14 +42,14 @@ def leading_columns(
             columns["label"] = labels
     elif labels is not None:
         columns["correct"] = np.where(labels < 0, -1, labels == prediction)
-    if getattr(source, "failed", None) is not None:
+    if source.failed is not None:
         columns["failed"] = source.failed[block.rows].reshape(shape)
     if source.ids is not None:
         columns["id"] = source.ids[block.samples]
-    for name, column in getattr(source, "kept", {}).items():
+    for name, column in source.kept.items():
         values = column[block.samples]
         is_taken = name in _WRITTEN or name in scores or name in dict(header.inner)
-        columns[f"kept/{name}" if is_taken else name] = (
+        columns[f"kept_{name}" if is_taken else name] = (
             np.datetime_as_string(values) if values.dtype.kind == "M" else values
         )
     return columns
