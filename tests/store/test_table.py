@@ -105,7 +105,7 @@ def test_many_batches(rng, reads_as, monkeypatch):
         ("p,p\n0.5,0.5\n", "two columns are named 'p'"),
         ("p0,p1\n", "no rows"),
         ("[-1.5 0.5 -2.5 3.5]\n[0.5 1.5 2.5 3.5]\n", "JSON"),
-        ("p0,p1\n0.5,0.5\n,\n0.1,0.9\n", "line 3 has nothing|NaN probs in row 1"),
+        ("p0,p1\n0.5,0.5\n,\n0.1,0.9\n", "line 3 has nothing"),
         ('p0,p1\n"0.5,0.5\n', "quotes"),
         ("p0,p1\n0.5,0.5\n".encode("utf-16"), "UTF-16"),
         ("é,b\n0.5,0.5\n".encode("latin-1"), "not UTF-8"),

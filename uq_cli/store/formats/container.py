@@ -15,7 +15,7 @@ from uq_cli.text import listed
 LONE = "array"  # The key of the one array of a format that gives it no name.
 # Characters. NumPy's plain text type makes every value as wide as the widest, so longer text is
 # held in its type of varying length, whose kind is "T".
-FIXED_TEXT = 1000
+FIXED_TEXT = 64
 
 
 class EmptyError(UqError):

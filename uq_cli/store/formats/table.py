@@ -135,9 +135,6 @@ class Table(Container):
         return f"row {row}"
 
 
-TextTable = Table
-
-
 class Picked(Stored):
     """Columns side by side. Each is a flat array, or a place on the second axis of an array."""
 
