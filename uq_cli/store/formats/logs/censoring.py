@@ -21,8 +21,8 @@ def completed(
     return np.asarray(probs / probs.sum(axis=1, keepdims=True))
 
 
-def censored_note(name: str, censored: int, total: int, setting: str) -> str:
+def censored_note(censored: int, total: int, setting: str) -> str:
     return (
-        f"{name}: {censored:,} of {total:,} replies leave a class unlisted, which gets a share of "
+        f"{censored:,} of {total:,} replies leave a class unlisted, which gets a share of "
         f"the unlisted probability. A higher {setting} makes these exact."
     )

@@ -117,7 +117,7 @@ def _first_filter(log: Log, shape: Any) -> Iterator[tuple[Lines, list[Any]]]:
                 log.other_rows[name] = np.flatnonzero(which == number)
         first, *others = filters
         log.notes.append(
-            f"{log.name}: it repeats each sample per filter, and the rows are those of '{first}'. "
+            f"it repeats each sample per filter, and the rows are those of '{first}'. "
             f"Name a field of another ({listed(others)}) as FILTER.FIELD, as in --correct "
             f"{others[0]}.exact_match."
         )

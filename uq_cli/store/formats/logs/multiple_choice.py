@@ -227,7 +227,7 @@ def _explain(log: Log, fault: _Fault, correct: HostArray, options: ReadOptions) 
             f"Have the task's doc_to_target give the right choice's position, and log {metric}.",
         )
     log.notes.append(
-        f"{log.name}: line {fault.line:,} does not show which choice is right, so the answers "
+        f"line {fault.line:,} does not show which choice is right, so the answers "
         f"are judged by the log's own `{metric}`."
     )
 

@@ -79,7 +79,7 @@ def read(log: Log, options: ReadOptions) -> None:
     log.put("class_names", ordered)
     if not options.class_names:
         log.notes.append(
-            f"{log.name}: the classes are numbered in sorted order ({listed(ordered, 4)}). "
+            f"the classes are numbered in sorted order ({listed(ordered, 4)}). "
             "--class-names gives another order."
         )
     places = {name: place for place, name in enumerate(ordered)}
@@ -187,7 +187,7 @@ def _add_completed(log: Log, pieces: Iterator[HostArray]) -> None:
             short = done + int(found[0]), mass[found[0]]
         done, censored = done + len(rows), censored + int(is_censored.sum())
     if censored:
-        log.notes.append(censored_note(log.name, censored, done, "top_k"))
+        log.notes.append(censored_note(censored, done, "top_k"))
     if short:
         warn(
             f"{log.name}: {log.row_name(short[0])} lists every known class, but its scores sum to "

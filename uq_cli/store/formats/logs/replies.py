@@ -65,7 +65,7 @@ class Replies:
         self._requests = np.searchsorted(rows, first)[inverse][self._requests]
         self._log.arrays["ids"] = Column(self._log.scratch, _taken(ids, rows))
         self._log.notes.append(
-            f"{self._log.name}: records that share an id are replies to one request, so "
+            "records that share an id are replies to one request, so "
             f"{self._count:,} records are {count(len(rows), 'request')}."
         )
         self._count = len(rows)
@@ -156,7 +156,7 @@ class Replies:
         log.arrays["failure"] = Column(log.scratch, (words[piece] for piece in pieces))
         tally = Counter(words[reasons[failed]].tolist()).most_common()
         log.notes.append(
-            f"{log.name}: {failed.sum():,} of {count(self._count, 'request')} failed "
+            f"{failed.sum():,} of {count(self._count, 'request')} failed "
             f"({', '.join(f'{why}: {number:,}' for why, number in tally)}), the first on "
             f"{log.row_name(int(failed.argmax()))}. They count as wrong, and have no scores."
         )
@@ -172,10 +172,10 @@ class Replies:
         log.put("class_names", self._options.class_names or ())
         if classes.censored:
             total = int(answers.sum())
-            log.notes.append(censored_note(log.name, classes.censored, total, "top_logprobs"))
+            log.notes.append(censored_note(classes.censored, total, "top_logprobs"))
         if classes.strayed:
             log.notes.append(
-                f"{log.name}: {classes.strayed:,} of the replies start with something other than a "
+                f"{classes.strayed:,} of the replies start with something other than a "
                 "class, and stand for their likeliest class. The score off_label shows them."
             )
 
@@ -192,9 +192,7 @@ class Replies:
                 log.add("prediction", np.where(failed, "", names[votes.argmax(axis=1)]))
         log.put("class_names", names)
         if is_sampled:
-            log.notes.append(
-                f"{log.name}: it has no log-probabilities, so each request's replies are votes."
-            )
+            log.notes.append("it has no log-probabilities, so each request's replies are votes.")
 
     def _write_free_text(self, owners: HostArray, failed: HostArray, is_sampled: bool) -> None:
         """The tokens' scores are those of a request's first answer, which is the one judged."""
