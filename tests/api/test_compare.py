@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,3 +193,30 @@ def test_nothing_wins_against_a_score_that_needs_two_members(rng, save, dirs):
     assert "bald needs two or more members, but one has one" in text
     assert not any(word in text for word in ("better", "worse"))
     assert found.passed == (dirs[1] == "many")  # To lose the score is still a regression.
+
+
+def seeds(save, folder, *shares):
+    """One group for each share of right answers."""
+    predictions = [(LABELS + (np.arange(ROWS) >= share * ROWS)) % 3 for share in shares]
+    save(f"{folder}/val.npz", logits=3 * np.eye(3)[predictions] - 1, labels=LABELS, axes="gnk")
+
+
+def test_a_second_seed_does_not_hide_a_broken_one(save):
+    seeds(save, "old", 0.9, 0.91), seeds(save, "new", 0.9, 0.34)
+    found = uq_cli.compare(["old", "new"], "val", fail_on_regression=True)
+    assert [verdict.outcome for verdict in found.gates] == ["failed"]
+    assert "too few groups to tell" in found.render("md")
+    assert "cannot be told" not in found.render("md")
+
+
+def test_an_inconclusive_gate_says_so_and_fails_only_if_strict(uq, save):
+    seeds(save, "old", 0.9), seeds(save, "new", 0.885)
+    line = ["compare", "old", "new", "--id", "val", "--fail-on-regression", "-q", "-o", "r.json"]
+    for strict, code in ([], 0), (["--strict"], 1):
+        run = uq(*line, *strict, code=code)
+        assert run.stderr.startswith("inconclusive: ")
+        assert "0 passed, 0 failed, 1 inconclusive" in run.stdout
+        stored = json.loads(Path("r.json").read_text())
+        assert (stored["passed"], stored["gates"][0]["inconclusive"]) == (not strict, True)
+    seeds(save, "new", 0.89)  # A loss of just the margin.
+    uq(*line, "--strict")

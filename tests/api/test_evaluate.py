@@ -165,3 +165,23 @@ def test_a_result_is_found_by_any_alias_unless_an_own_score_has_the_name(rng):
     report = uq_cli.evaluate(file(id, 0), {"ood": file(ood, 1)})
     assert report.value("mi", set="ood") == 1
     assert report.result("bald", set="ood").measure == "log_excess_12"
+
+
+def test_measures_far_apart_are_not_level_because_groups_are_few(rng):
+    def outputs(sharp, blunt):
+        scores = rng.normal(size=(2, 2, 400)) + np.array([sharp, blunt])[..., None]
+        evidence = {"evidence": rng.random((2, 400, 3)) * 9, "axes": "gnk"}
+        return evidence | {"scores/sharp": scores[0], "scores/blunt": scores[1]}
+
+    sets = outputs([0, 0], [0, 0]), outputs([2.6, 2.7], [0.8, 1.4])
+    text = " ".join(uq_cli.evaluate(*sets, measure="sharp,blunt").render().split())
+    assert "too few groups to tell it from 1 other" in text
+    assert "level" not in text
+
+
+def test_sets_in_a_mapping_are_never_taken_for_one_sets_arrays(rng):
+    id, a, b = rng.normal(size=(3, 20, 3))
+    with pytest.raises(uq_cli.UqError, match="'far' looks like another set"):
+        uq_cli.evaluate(id, {"logits": a, "far": b})
+    one = {"logits": a, "labels": np.arange(20), "domain": ["x"] * 20, "features": b}
+    assert len(uq_cli.evaluate(id, one).ood) == 1

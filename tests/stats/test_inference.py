@@ -8,8 +8,15 @@ from scipy.special import expit, logit
 from sklearn.metrics import average_precision_score
 
 import uq_cli
-from uq_cli.stats.inference import GroupEstimate, difference, holm
-from uq_cli.stats.ranking import Ranking, Sorted
+from uq_cli.stats.inference import (
+    Difference,
+    GroupEstimate,
+    difference,
+    exact_interval,
+    holm,
+    mcnemar,
+)
+from uq_cli.stats.ranking import Ranking, Sorted, spearman
 
 A = np.array([1, 2, 2, 4, 5, 5, 7.0]), np.array([2, 5, 7, 8, 9.0])
 B = np.array([3, 1, 4, 4, 2, 6, 5.0]), np.array([4, 3, 6, 2, 7.0])
@@ -172,3 +179,32 @@ def test_copies_of_a_token_do_not_narrow_a_reduced_report(rng, save):
     right = logits.argmax(-1) == labels
     assert found[1] == approx(found[0])
     assert found[1][0] == approx(stats.norm.ppf(0.975) * stats.sem(1.0 * right[1] - right[0]))
+
+
+@pytest.mark.parametrize(("successes", "trials"), [(0, 7), (1, 28), (25, 28), (9, 9)])
+def test_exact_intervals(successes, trials):
+    expected = stats.binomtest(successes, trials).proportion_ci()
+    assert exact_interval(successes, trials) == approx((expected.low, expected.high))
+
+
+@pytest.mark.parametrize(("lost", "gained"), [(24, 0), (7, 3), (0, 4), (2, 9)])
+def test_mcnemar_is_the_sign_test_and_a_bad_seed_shows_among_good_ones(lost, gained):
+    base = np.repeat([1.0, 0, 1], [lost, gained, 30])[None]
+    run = np.repeat([0.0, 1, 1], [lost, gained, 30])[None]
+    expected = stats.binomtest(lost, lost + gained, alternative="greater").pvalue
+    assert mcnemar(run, base) == approx(expected)
+    assert mcnemar(np.vstack([run, base, base]), np.vstack([base] * 3)) == approx(expected)
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 9])
+def test_a_difference_is_significant_just_where_its_interval_leaves_out_zero(freedom):
+    reach = np.hypot(0.3 * stats.norm.ppf(0.975), 0.2 * stats.t.ppf(0.975, freedom))
+    test = Difference(-reach, 0.3, 0.2, freedom)
+    assert (test.half_width, test.p_value()) == approx((reach, 0.05))
+
+
+def test_rank_correlation_with_ties_and_infinity(rng):
+    a = rng.normal(size=200).round(1)
+    b = np.where(a > 2, np.inf, (a + rng.normal(size=200)).round())
+    assert spearman(a, b) == approx(stats.spearmanr(a, b).statistic)
+    assert np.isnan(spearman(a, 0 * a))

@@ -45,11 +45,13 @@ class ModelSets:
         self._options, chosen = options, options.measure
         self.selection = Selection(chosen.rule, chosen.approx, chosen.measure, EVAL_DEFAULTS)
         inputs = Inputs([id, *(each.outputs for each in ood)], options, resources)
-        self.id, matching = inputs.open(id, "id"), None
+        self.id, matching = inputs.split(id, "id", like=like)
         self.sources, self._given = [self.id], [OodSet(id), *ood]
         for each in ood:
             name, header = each.name or "ood", self.id.header
-            source = inputs.open(each.outputs, name, ood_of=header)
+            source = inputs.open(
+                each.outputs, name, ood_of=header, like=self.id, labelled=each.labelled
+            )
             check_sets(self.id, source)
             self.sources.append(source)
         if matching:
@@ -59,12 +61,12 @@ class ModelSets:
         self.labelled = [
             source.labels is not None
             and not (source.header.is_answers and source.prediction is None)
-            and bool(source is self.id or each.labelled)
+            and bool(source is self.id or each.labelled or source.shift)
             and source is not matching
             for each, source in zip(self._given, self.sources, strict=True)
         ]
         if not self.labelled[0] and len(self.sources) == 1:
-            raise UqError(_nothing_to_evaluate(self.id))
+            raise UqError(self.id.labels_advice or _nothing_to_evaluate(self.id))
         self.names = _set_names([(each.name, each.outputs) for each in self._given], self.sources)
         self.slices: dict[str, Slices] = {}  # By their column.
         self._reference = open_reference(self.id, options, resources)
@@ -139,7 +141,7 @@ class ModelSets:
         scorings = [ScoringPass(source, columns, self._options) for source in self.sources]
         plan, sets = plan_for(scorings, self._options), []
         for place, (name, scoring) in enumerate(zip(self.names, scorings, strict=True)):
-            shift = self._given[place].shift if place else None
+            shift = (scoring.source.shift or self._given[place].shift) if place else None
             data = DataSet(name, scoring.header, shift)
             sets.append(score_set(data, scoring, plan, labelled=self.labelled[place]))
         signature = scorings[0].signature

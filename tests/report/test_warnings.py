@@ -1,0 +1,38 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import uq_cli
+
+SUFFIXES = ("json", "csv", "md", "tex", "txt", "xml", "html")
+PHRASE = "holds for every value"
+
+
+@pytest.fixture(autouse=True)
+def _model(rng, save):
+    save("val.npz", logits=rng.normal(size=(30, 3)), labels=np.arange(30) % 3)
+
+
+def doubtful(*suffixes):
+    files = [word for suffix in suffixes for word in ("-o", f"r.{suffix}")]
+    return ["eval", "--id", "val", "--measure", "msp", "--require", "ece<=1", *files]
+
+
+@pytest.mark.slow
+def test_a_warning_is_in_every_format(uq):
+    assert uq(*doubtful(*SUFFIXES)).stderr.count(PHRASE) == 1
+    for suffix in SUFFIXES:
+        assert Path(f"r.{suffix}").read_text("utf-8").count(PHRASE) == 1
+
+
+def test_json_always_has_a_list_of_warnings(uq):
+    [warning] = json.loads(uq(*doubtful(), "--format", "json").stdout)["warnings"]
+    assert PHRASE in warning
+    assert uq_cli.evaluate("val").to_dict()["warnings"] == []
+
+
+def test_strict_fails_before_anything_is_written(uq):
+    run = uq(*doubtful(*SUFFIXES), "--strict", code=2)
+    assert (PHRASE in run.stderr, run.stdout, list(Path().glob("r.*"))) == (True, "", [])
