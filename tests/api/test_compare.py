@@ -202,7 +202,7 @@ def seeds(save, folder, *shares):
 
 
 def test_a_second_seed_does_not_hide_a_broken_one(save):
-    seeds(save, "old", 0.9, 0.91), seeds(save, "new", 0.9, 0.34)
+    seeds(save, "old", 0.9, 0.91), seeds(save, "new", 0.9, 0.55)
     found = uq_cli.compare(["old", "new"], "val", fail_on_regression=True)
     assert [verdict.outcome for verdict in found.gates] == ["failed"]
     assert "too few groups to tell" in found.render("md")

@@ -20,7 +20,7 @@ def answers(rng):
     return {"prediction": prediction, "confidence": confidence, "labels": labels}
 
 
-def model(rng):
+def skilled(rng):
     return rng.normal(size=(ROWS, 3)) + np.eye(3)[np.arange(ROWS) % 3]
 
 
@@ -56,7 +56,7 @@ def test_correct_needs_no_classes_and_not_even_a_score(answers, save, uq):
 
 
 def test_failed_rows_count_against_accuracy_and_nothing_else(rng, save):
-    logits, labels, far = model(rng), np.arange(ROWS) % 3, rng.normal(size=(30, 3))
+    logits, labels, far = skilled(rng), np.arange(ROWS) % 3, rng.normal(size=(30, 3))
     failed = np.arange(ROWS) % 8 == 0
     for name, mask in ("a", failed), ("b", failed[::-1]):
         save(f"{name}/val.npz", logits=logits, labels=labels, failed=mask)
@@ -97,7 +97,7 @@ def test_each_label_of_a_multilabel_model_is_a_binary_problem(rng):
 
 
 def test_matching_rows_become_an_ood_set(rng, save):
-    logits, labels = model(rng), np.arange(ROWS) % 3
+    logits, labels = skilled(rng), np.arange(ROWS) % 3
     is_far = np.arange(ROWS) % 5 == 0
     for name in "ab":
         save(f"{name}.npz", logits=logits, labels=labels, origin=np.where(is_far, "web", "lab"))
@@ -115,7 +115,7 @@ def test_matching_rows_become_an_ood_set(rng, save):
 
 
 def test_a_run_with_its_classes_in_another_order_is_aligned(rng, save):
-    logits, labels, names = model(rng), np.arange(ROWS) % 3, np.array(list("xyz"))
+    logits, labels, names = skilled(rng), np.arange(ROWS) % 3, np.array(list("xyz"))
     save("a.npz", logits=logits, labels=labels, class_names=names)
     save("b.npz", logits=logits[:, ::-1], labels=2 - labels, class_names=names[::-1])
     found = uq_cli.compare(["a.npz", "b.npz"], by="class")

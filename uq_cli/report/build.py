@@ -38,7 +38,10 @@ def to_results(found: Estimates, run: str = "", baseline: Estimates | None = Non
     for metric, groups in found.metrics.items():
         fields = about | vars(estimate(metric, groups))
         if baseline and metric != SHIFT:
-            fields["difference"] = estimate_difference(metric, groups, baseline.metrics[metric])
+            change = estimate_difference(metric, groups, baseline.metrics[metric])
+            # That two runs agree on a slice's few rows does not make their difference certain.
+            is_flat = found.slice and change.low == change.high
+            fields["difference"] = replace(change, low=None, high=None) if is_flat else change
         results.append(Result(**fields, run=run, metric=metric))
     return results
 

@@ -17,8 +17,9 @@ def slice_tables(
     sets, tables = {task.set for task in tasks}, []
     wanted = (r for r in results if not r.measure or (r.measure in measures and r.set in sets))
     for by, slices in _by_column(wanted).items():
-        own = CLASS_METRICS if f"{by}=" == CLASS_SLICE else ("accuracy", "ece")
-        metrics = {PREDICTION: own} | {task.task: ("auroc",) for task in tasks}
+        metrics: dict[str, Sequence[str]] = {PREDICTION: CLASS_METRICS}
+        if f"{by}=" != CLASS_SLICE:
+            metrics = {PREDICTION: ("accuracy", "ece")} | {task.task: ("auroc",) for task in tasks}
         # The model's own metrics come first, and the first column with values sets the order.
         rows = [sorted(row, key=lambda result: bool(result.measure)) for row in slices]
         columns = [
