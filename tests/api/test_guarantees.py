@@ -5,17 +5,22 @@
 
 import contextlib
 import functools
+import json
 import re
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from scipy.special import softmax
 from scipy.stats import entropy
 
 import uq_cli
+from uq_cli.policy.choose import rank
 from uq_cli.policy.fields import Calibration, Model
-from uq_cli.policy.fit import OOD, RISK, TEMPERATURE, ScoredRows, fit_thresholds, split_rows
+from uq_cli.policy.fit import ScoredRows, fit_thresholds
+from uq_cli.policy.fit_slices import Slicing, fit_slices
 from uq_cli.policy.goals import Goals
+from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, split_rows
 from uq_cli.stats.temperature import Batch, best_temperature
 
 RUNS = 1000  # For the risk. The other promises take fewer.
@@ -29,6 +34,8 @@ class Population:
         self.logits, self.truth = logits, truth
         self.own = logits[:, 1].round(1)
         self.error = 1 - truth[np.arange(len(truth)), logits.argmax(1)]
+        self.shop = np.arange(len(logits)) % 4
+        self.noise = {f"scores/{n}": np.random.default_rng(n).random(len(logits)) for n in range(9)}
         self.scores = functools.lru_cache(1)(self._scores)
 
     @classmethod
@@ -39,9 +46,9 @@ class Population:
     def _scores(self, temperature):
         """Per kind of sample: the scores for the checks, and each class's for the sets."""
         p = softmax(self.logits / temperature, axis=1)
-        larger = (p[:, None, :] * (p[:, None, :] > p[:, :, None])).sum(2)
-        checks = {"entropy": -(p * np.log(p)).sum(1), "scores/own": self.own}
-        return checks, {"lac": 1 - p, "aps": p + larger}
+        second, top = np.sort(p)[:, -2:].T
+        checks = {"entropy": entropy(p, axis=1), "msp": 1 - top, "margin": 1 - top + second}
+        return checks | {"scores/own": self.own} | self.noise, 1 - p
 
     def calibrate(self, rng, rows, goals, seed):
         kinds = rng.integers(len(self.logits), size=rows)
@@ -51,15 +58,19 @@ class Population:
             batch = Batch(self.logits[kinds[own], None], labels[own])
             temperature, _, _ = best_temperature(lambda _: [batch], members=1)
         checks, classes = self.scores(temperature)
-        scored = ScoredRows(
-            measures={OOD: goals.ood_measure or "entropy", RISK: "entropy"},
-            scores={name: values[kinds] for name, values in checks.items()},
-            wrong=self.logits.argmax(1)[kinds] != labels,
-            label_scores=classes[goals.set_method][kinds, labels],
-        )
+        scores = {name: values[kinds] for name, values in checks.items()}
+        prediction, score = self.logits.argmax(1)[kinds], "entropy"
+        if (own := parts.get(CHOICE)) is not None:
+            ranked = rank({n: s[own] for n, s in scores.items()}, (prediction != labels)[own])
+            score = next(iter(ranked), score)
+        measures = {OOD: goals.ood_measure or "entropy", RISK: score}
+        scored = ScoredRows(measures, scores, prediction, labels, classes[kinds, labels])
         calibration = Calibration("drawn", "", rows, seed, rows, 0)
         model = Model("logits", self.logits.shape[1], 1, None, "", (), None)
         policy = uq_cli.Policy(temperature, None, None, None, None, calibration, model)
+        if goals.by:
+            values, numbers = ("012", None) if goals.by == "class" else ("0123", self.shop[kinds])
+            return fit_slices(policy, goals, parts, scored, Slicing(goals.by, values, numbers))
         return fit_thresholds(policy, goals, parts, scored)
 
     def policies(self, rng, rows, runs=RUNS, **goals):
@@ -80,7 +91,7 @@ class Population:
         if sets := policy.sets:
             is_top = self.logits == self.logits.max(1, keepdims=True)
             reach = np.where(accepted, sets.threshold, sets.threshold_abstained or 0)[:, None]
-            members = (classes[sets.method] <= reach) | is_top
+            members = (classes <= reach) | is_top
             covered = (members * self.truth).sum(1)
             rates["covered"] = covered[accepted].mean()
             rates["covered_abstained"] = 1 if accepted.all() else covered[~accepted].mean()
@@ -124,12 +135,64 @@ def test_accept_id_holds_on_average(rng):
     assert_on_average(found["accepted"], 0.95)
 
 
-@pytest.mark.parametrize("method", ["lac", "aps"])
-def test_coverage_holds_on_average(rng, method):
-    goals = {"coverage": 0.95, "set_method": method}
-    found = Population.overconfident(rng).simulate(rng, 100, runs=FEWER, **goals)
-    assert found["covered"].mean() >= 0.95 - 3 * found["covered"].std() / np.sqrt(FEWER)
-    assert found["covered"].mean() < {"lac": 0.96, "aps": 0.99}[method]
+def test_coverage_holds_on_average(rng):
+    found = Population.overconfident(rng).simulate(rng, 100, runs=FEWER, coverage=0.95)
+    assert_on_average(found["covered"], 0.95)
+
+
+@pytest.mark.slow
+def test_the_risk_holds_for_a_score_that_auto_chose(rng, checkout):
+    table = pyarrow.parquet.read_table("sample_data/intents/val.parquet")
+    names = json.loads(table.schema.metadata[b"class_names"])
+    truth = np.eye(150)[[names.index(name) for name in table["label"].to_pylist()]]
+    population = Population(np.array(table["logits"].to_pylist()), truth)
+    found = population.simulate(rng, 3000, max_risk=0.02, measure="auto")
+    assert found["accepted"].sum() / RUNS > 0.8
+    assert share_of_runs(found["risk"] > 0.02) <= 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("goals", [{"measure": "auto"}, {"by": "shop"}, {"by": "class"}])
+def test_many_scores_or_slices_are_not_many_chances_to_certify_by_luck(rng, goals):
+    logits = np.eye(3)[rng.integers(3, size=1500)] * rng.uniform(1, 9, (1500, 1))
+    population = Population(logits, np.where(logits > 0, 0.9799, 0.0201 / 2))
+    certified = [1 for _ in population.policies(rng, 8000, max_risk=0.02, **goals)]
+    assert share_of_runs(certified) <= 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["shop", "class"])
+@pytest.mark.parametrize(
+    "goals", [{"max_risk": 0.05}, {"max_risk": 0.1, "accept_id": 0.9, "coverage": 0.9}]
+)
+def test_the_promises_hold_in_every_slice_at_once(rng, by, goals):
+    logits = 4 * rng.normal(size=(1500, 3))
+    hardness = np.array([1, 1, 1.5, 2])[np.arange(1500) % 4, None]
+    population = Population(logits, softmax(logits / hardness + [0, 0, 1], axis=1))
+    (scores, classes), truth = population.scores(1.0), population.truth
+    slice_of = population.shop if by == "shop" else logits.argmax(1)
+    broken, shares = [], []
+    for policy in population.policies(rng, 8000, by=by, delta=0.05, **goals):
+        accepted, kept = np.zeros(1500, bool), []
+        for number, each in enumerate(policy.slices.thresholds):
+            passed = inside = slice_of == number
+            if policy.ood and each.ood is not None:
+                passed = inside & (scores["entropy"] <= each.ood)
+                kept.append(passed[inside].mean() >= 0.9)
+            if each.risk is not None:
+                accepted |= (own := passed & (scores["entropy"] <= each.risk))
+                kept.append(population.error[own].mean() <= goals["max_risk"])
+        for number, each in enumerate(policy.slices.thresholds if policy.sets else []):
+            cell = population.shop[:, None] == number if by == "shop" else np.arange(3) == number
+            for rows, limit in ((accepted, each.sets), (~accepted, each.sets_abstained)):
+                held = (classes <= limit) | (logits == logits.max(1, keepdims=True))
+                weights = truth * cell * rows[:, None]
+                kept.append((weights * held).sum() >= 0.9 * weights.sum())
+        broken.append(not all(kept))
+        shares.append(accepted.mean())
+    print(f"{len(broken)} policies, which accept {np.mean(shares):.4f}")
+    assert len(broken) > 0.9 * RUNS
+    assert share_of_runs(broken) <= 0.05
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Fits a policy on held-out outputs."""
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Any
 
 from uq_cli.options import Options, PathLike, fields_of, takes
 from uq_cli.pipeline.calibration import fit_policy
+from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.inputs import Inputs, Outputs
+from uq_cli.policy import state
 from uq_cli.policy.goals import CALIBRATE_OPTIONS, Goals
 from uq_cli.policy.record import Policy
 from uq_cli.spec import UqError
@@ -29,8 +32,8 @@ def calibrate(
     """A policy for `apply`, fitted on held-out outputs as `uq calibrate` fits it.
 
     Give one or more of `max_risk`, `accept_id`, `coverage` and `fit_temperature`. `source` is as
-    for `score`, and `out` saves the policy as JSON. If the rows do not support a promise, this
-    raises `NotCertified`.
+    for `score`, and `out` saves the policy as JSON, with a detector's fitted state beside it. If
+    the rows do not support a promise, this raises `NotCertified`.
 
         >>> policy = uq_cli.calibrate("val.h5", max_risk=0.02, out="policy.json")
         >>> print(policy)
@@ -40,8 +43,25 @@ def calibrate(
         inputs = Inputs([source], shared, resources)
         if out is not None:
             check_output(Path(out), [".json"], inputs.paths)
-        policy = fit_policy(inputs.open(source), goals, shared)
+        opened = inputs.open(source)
+        reference = open_reference(opened, shared, resources)
+        if out is not None and reference:
+            paths = [*inputs.paths, *reference.paths]
+            check_output(Path(out), [".json"], paths)
+            check_output(state.state_path(Path(out)), [".safetensors"], paths)
+        policy = fit_policy(opened, goals, shared, reference)
     if out is not None:
-        with replacing(Path(out)) as temporary:
-            temporary.write_bytes(policy.to_json().encode())
+        _save(policy, Path(out))
     return policy
+
+
+def _save(policy: Policy, path: Path) -> None:
+    """Neither file replaces an older one until both are written."""
+    with replacing(path) as temporary:
+        with temporary.open("wb") as file:
+            file.write(policy.to_json().encode())
+            file.flush()
+            os.fsync(file.fileno())
+        if policy.state:
+            with replacing(state.state_path(path)) as beside:
+                beside.write_bytes(state.packed(policy.supplied))

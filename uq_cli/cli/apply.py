@@ -26,6 +26,15 @@ def apply(
         int | None,
         options.option("Input", "--group", "I", "The group to use. Default: the policy's."),
     ] = None,
+    measure: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--measure",
+            metavar="PLUGIN",
+            help="The policy's plug-in measure, if it has one. uq imports it only if you name it.",
+        ),
+    ] = None,
+    names: rows.Names = False,
     raw_text: rows.RawText = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -45,8 +54,14 @@ def apply(
         path, form = rows.destination(out, format)
         shared = Options.of(options.keywords(context, monitor))
         strictly = collecting_warnings(strict=shared.read.strict)
-        with strictly, open_decisions(policy, files, group, path, shared) as table:
+        opening = open_decisions(
+            policy, files, shared, group=group, measure=measure, names=names, out=path
+        )
+        with strictly, opening as table:
             header, source = table.header, table.source
+            if shared.read.strict and not path:
+                for _ in table.chunks("mask"):  # A warning must come before the first row.
+                    pass
             chunks = table.chunks(set_form(path) if path else SET_FORMS[form])
             if path:
                 write_scores(path, chunks, table, raw_text=raw_text)

@@ -1,84 +1,173 @@
 """Reads and scores the rows that a policy is fitted on, within the memory budget."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 import numpy as np
 
-from uq_cli.backend import HostArray, widened
+from uq_cli.backend import HostArray
+from uq_cli.measures.registry import Measure, restored
 from uq_cli.measures.selection import default_score
 from uq_cli.options import Options
+from uq_cli.pipeline.choice import choose_score, hint_at_auto
+from uq_cli.pipeline.detectors import Reference
 from uq_cli.pipeline.policies import choose_group, find_score, model_of
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
-from uq_cli.policy import fit
-from uq_cli.policy.decide import class_scores
-from uq_cli.policy.fields import Calibration, TemperatureFit
-from uq_cli.policy.goals import Goals
+from uq_cli.pipeline.slices import CLASS, slices_of
+from uq_cli.pipeline.temperature import fit_temperature
+from uq_cli.policy import state
+from uq_cli.policy.fields import Calibration
+from uq_cli.policy.fit import ScoredRows, fit_thresholds
+from uq_cli.policy.fit_slices import Slicing, fit_slices
+from uq_cli.policy.goals import AUTO, Goals
+from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, check_rows, least_rows, split_rows
 from uq_cli.policy.record import Policy
-from uq_cli.spec import Monitor, UqError, warn
-from uq_cli.stats.temperature import HIGHEST, LOWEST, Batch, best_temperature, expected_trials
-from uq_cli.store import budget
+from uq_cli.policy.sets import SetScore
+from uq_cli.spec import OWN, Monitor, UqError, warn, warnings_so_far
 from uq_cli.store.source import Source
-from uq_cli.text import count
+from uq_cli.text import canonical, count
 
 _LABEL_ROWS = 1 << 20  # Labels read at a time.
-_BATCH = 1 << 15  # Values in a batch for the temperature, few enough to stay in the cache.
-_BATCHES_IN_BLOCK = 16
 
 
-def fit_policy(source: Source, goals: Goals, options: Options) -> Policy:
+def fit_policy(
+    source: Source, goals: Goals, options: Options, reference: Reference | None
+) -> Policy:
     group = choose_group(source, goals.group)
-    header, rng = source.header, np.random.default_rng(goals.seed)
-    measures, columns = {}, {}
-    for part, asked in ((fit.OOD, goals.ood_measure or goals.measure), (fit.RISK, goals.measure)):
-        if part in fit.least_rows(goals):
-            name, column = find_score(source, asked or default_score(header, ood=part == fit.OOD))
-            check_varies(source, name, column)
-            measures[part], columns[name] = name, column
-    if goals.fit_temperature and header.is_dirichlet:
+    header, monitor, rng = source.header, options.monitor, np.random.default_rng(goals.seed)
+    goals = _goals_for(source, goals)
+    scores = _named_scores(source, goals, reference)
+    rows = _usable_rows(source, goals, rng, monitor)
+    slicing = _slicing(source, goals.by, rows) if goals.by else None
+    parts = split_rows(goals, len(rows), rng)
+    temperature, losses = options.measure.temperature, None
+    if goals.fit_temperature:
+        samples = rows[parts[TEMPERATURE]] // header.rows_per_sample
+        temperature, losses = fit_temperature(source, group, samples, monitor)
+    if CHOICE in parts:
+        scores[RISK] = choose_score(source, group, rows[parts[CHOICE]], temperature, monitor)
+
+    scaled = dataclasses.replace(options.measure, temperature=temperature)
+    columns = dict(scores.values() or [find_score(source, "msp")])
+    scoring = ScoringPass(source, columns, dataclasses.replace(options, measure=scaled))
+    measures = {part: name for part, (name, _) in scores.items()}
+    scored = _score_rows(scoring, group, rows, measures, goals, options)
+    if RISK in parts and goals.measure is None:
+        hint_at_auto(source, group, rows, temperature, measures[RISK], monitor)
+
+    calibration = Calibration(
+        source.name, str(scoring.signature), header.samples, int(goals.seed), len(rows), 0
+    )
+    model = model_of(source, group, options.read)
+    policy = Policy(temperature, losses, None, None, None, calibration, model)
+    if slicing:
+        policy = fit_slices(policy, goals, parts, scored, slicing)
+    else:
+        policy = fit_thresholds(policy, goals, parts, scored)
+    return dataclasses.replace(_with_supplied(policy, columns, group), warnings=warnings_so_far())
+
+
+def _goals_for(source: Source, goals: Goals) -> Goals:
+    """The goals, once they are found to suit the source."""
+    header = source.header
+    if goals.fit_temperature and (header.is_dirichlet or header.is_answers):
         raise UqError(
             f"{source.name}: --fit-temperature scales logits, but this holds {header.kind}. "
             "Leave it out."
         )
-    rows = _usable_rows(source, goals, rng)
-    parts = fit.split_rows(goals, len(rows), rng)
-    scoring = ScoringPass(source, columns or dict([find_score(source, "msp")]), options)
-    losses = None
-    if goals.fit_temperature:
-        samples = rows[parts[fit.TEMPERATURE]] // header.rows_per_sample
-        temperature, losses = _fit_temperature(source, group, samples, scoring.monitor)
-        scoring.job = dataclasses.replace(scoring.job, temperature=temperature)
-    scored = fit.ScoredRows(measures, *_score_rows(scoring, group, rows, goals, options))
-    calibration = Calibration(
-        source.name, str(scoring.signature), header.samples, int(goals.seed), len(rows), 0
-    )
-    model = model_of(source, group)
-    policy = Policy(scoring.job.temperature, losses, None, None, None, calibration, model)
-    return fit.fit_thresholds(policy, goals, parts, scored)
+    if goals.coverage and header.is_answers:
+        raise UqError(
+            f"{source.name}: --coverage needs every class's probability, but this holds only "
+            "answers. Use --max-risk or --accept-id, or save the model's outputs."
+        )
+    if not isinstance(goals.measure, str) or canonical(goals.measure) != AUTO:
+        return goals
+    if goals.measure in source.own_scores:
+        return dataclasses.replace(goals, measure=OWN + goals.measure)
+    if goals.max_risk is None:
+        raise UqError(
+            "--measure auto picks the score that best finds mistakes, for --max-risk. For the OOD "
+            "check, name one that `uq eval` ranks well on your OOD data."
+        )
+    return dataclasses.replace(goals, measure=AUTO)
 
 
-def _usable_rows(source: Source, goals: Goals, rng: np.random.Generator) -> HostArray:
+def _named_scores(
+    source: Source, goals: Goals, reference: Reference | None
+) -> dict[str, tuple[str, Measure | str]]:
+    """For each check: the name and the column of its score, unless that is still to be chosen."""
+    named, scores = None if goals.measure == AUTO else goals.measure, {}
+    if source.header.is_answers and not source.own_scores:
+        raise UqError(
+            f"{source.name}: it holds answers, but no score to put a threshold on. Name that "
+            "column with --confidence or --uncertainty."
+        )
+    for part, asked in ((OOD, goals.ood_measure or named), (RISK, goals.measure)):
+        if part in least_rows(goals) and (part, asked) != (RISK, AUTO):
+            asked = asked or default_score(source.header, ood=part == OOD)
+            scores[part] = find_score(source, asked, reference)
+            check_varies(source, *scores[part])
+    if reference and not any(isinstance(c, Measure) and c.fitted for _, c in scores.values()):
+        raise UqError(
+            "--reference fits detectors, but the policy uses none. Name one, as in --ood-measure "
+            "mahalanobis or --measure knn, or leave it out."
+        )
+    return scores
+
+
+def _slicing(source: Source, by: str, rows: HostArray) -> Slicing:
+    slices = slices_of(source, by)
+    if not slices.recurs or (by != CLASS and source.metadata(by).dtype.kind == "M"):
+        raise UqError(
+            f"{source.name}: --by {by} gives slices that new rows will never fall into. Slice by "
+            "class, or by a column whose values recur."
+        )
+    numbers = None if slices.by_class else slices.codes[:][rows // source.header.rows_per_sample]
+    return Slicing(slices.column, slices.values, numbers)
+
+
+def _with_supplied(policy: Policy, columns: Mapping[str, Measure | str], group: int) -> Policy:
+    """Give the policy its plug-ins, and the state of its detectors for this group alone."""
+    supplied = {
+        name: restored(name, column.fitted.arrays(group)) if column.fitted else column
+        for name, column in columns.items()
+        if isinstance(column, Measure) and (column.fitted or column.is_plugin)
+    }
+    has_state = any(measure.fitted for measure in supplied.values())
+    digest = state.state_of(state.packed(supplied)) if has_state else None
+    return dataclasses.replace(policy, supplied=supplied, state=digest)
+
+
+def _usable_rows(
+    source: Source, goals: Goals, rng: np.random.Generator, monitor: Monitor
+) -> HostArray:
     """One random row per sample, since the tokens or pixels of a sample are not independent."""
     header, width = source.header, source.header.rows_per_sample
-    need_labels = [part for part in fit.least_rows(goals) if part != fit.OOD]
+    need_labels = [part for part in least_rows(goals) if part != OOD]
     labels = source.labels if need_labels else None
-    found, step = [], max(1, _LABEL_ROWS // width) * width
+    found, ood, step = [], 0, max(1, _LABEL_ROWS // width) * width
     for start in range(0, header.rows, step):
         span = slice(start, min(start + step, header.rows))
         usable = np.ones(span.stop - start, bool) if source.mask is None else source.mask[span]
         usable = (usable if labels is None else labels[span] >= 0).reshape(-1, width)
+        if source.is_ood is not None:
+            is_ood = source.is_ood[start // width : span.stop // width]
+            usable, ood = usable & ~is_ood[:, None], ood + int(is_ood.sum())
         samples = np.flatnonzero(usable.any(axis=1))
         drawn = np.where(usable, rng.random(usable.shape), -1).argmax(axis=1) if width > 1 else 0
         found.append(start + (np.arange(len(usable)) * width + drawn)[samples])
     rows = np.concatenate(found)
     if need_labels and (labels is None or not len(rows)):
+        advice = source.labels_advice or "Save them as 'labels', or give --labels FILE."
         raise UqError(
-            f"{source.name}: it has no labels, which {need_labels[0]} needs. Save them as "
-            "'labels', or give --labels FILE. Only --accept-id works without."
+            f"{source.name}: it has no labels, which {need_labels[0]} needs. {advice} "
+            "Only --accept-id works without."
         )
+    if ood:
+        monitor.note(f"{source.name}: left out {count(ood, 'sample')} that --ood-where matches")
     noun = ("labelled " if labels is not None else "") + ("sample" if header.inner else "row")
-    fit.check_rows(goals, source.name, len(rows), noun)
-    if labels is not None and (unlabelled := header.samples - len(rows)):
+    check_rows(goals, source.name, len(rows), noun)
+    if labels is not None and (unlabelled := header.samples - ood - len(rows)):
         warn(
             f"{source.name}: left out {count(unlabelled, 'sample')} without a label. "
             "The policy is for data like the labelled ones."
@@ -95,89 +184,27 @@ def _usable_rows(source: Source, goals: Goals, rng: np.random.Generator) -> Host
 
 
 def _score_rows(
-    scoring: ScoringPass, group: int, rows: HostArray, goals: Goals, options: Options
-) -> tuple[dict[str, HostArray], HostArray, HostArray]:
-    """For each of `rows`: its scores, whether it is wrong, and the set score of its label."""
+    scoring: ScoringPass,
+    group: int,
+    rows: HostArray,
+    measures: Mapping[str, str],
+    goals: Goals,
+    options: Options,
+) -> ScoredRows:
     source = scoring.source
     values = {name: np.empty(len(rows)) for name in scoring.columns}
-    wrong, label_scores = np.zeros(len(rows), bool), np.zeros(len(rows))
+    prediction, labels = np.empty(len(rows), np.int32), np.full(len(rows), -1, np.int32)
+    label_scores = np.zeros(len(rows))
+    set_score = SetScore(goals.set_method, int(goals.seed), drops_masked=True)
     for block, scored in scoring.run(plan_for([scoring], options), signed=True, group=group):
         span = slice(*np.searchsorted(rows, [block.rows.start, block.rows.stop]))
         here = rows[span] - block.rows.start
+        prediction[span] = scored.prediction[here]
         for name, column in scored.scores.items():
             values[name][span] = column[here]
         if source.labels is not None:
-            labels = source.labels[block.rows][here]
-            wrong[span] = scored.prediction[here] != labels
-            if goals.coverage is not None:
-                for some, scores in class_scores(scoring.job, goals.set_method, block.values[here]):
-                    label_scores[span][some] = scores[np.arange(len(scores)), labels[some]]
-    return values, wrong, label_scores
-
-
-def _fit_temperature(
-    source: Source, group: int, samples: HostArray, monitor: Monitor
-) -> tuple[float, TemperatureFit]:
-    """Fit T on the labelled rows of `samples`, reading them once per pass if memory is short."""
-    header = source.header
-    chosen = np.zeros(header.samples, bool)
-    chosen[samples] = True
-    size = 8 * len(samples) * header.rows_per_sample * header.members * (header.classes + 1)
-    kept: list[Batch] = []
-    rows = impossible = 0
-    for batch, left_out in _logit_batches(source, group, chosen):
-        rows, impossible = rows + len(batch), impossible + left_out
-        if size <= budget.for_temperature(source.memory):
-            kept.append(batch)
-    if not rows:
-        raise UqError(
-            f"{source.name}: every label has a probability of 0, which no temperature changes. "
-            "Check that the labels belong to these outputs."
-        )
-    if impossible:
-        warn(
-            f"{source.name}: the temperature leaves out {count(impossible, 'row')} whose label "
-            "has a probability of 0, which no temperature changes."
-        )
-    done, total = 0, rows * expected_trials(header.members)
-
-    def batches(trials: int) -> Iterator[Batch]:
-        nonlocal done
-        for batch in kept or (batch for batch, _ in _logit_batches(source, group, chosen)):
-            yield batch
-            done += trials * len(batch)
-            monitor.progress("temperature", min(done, total - 1), total)
-
-    temperature, before, after = best_temperature(batches, header.members)
-    monitor.progress("temperature", total, total)
-    if temperature in (LOWEST, HIGHEST):
-        cause = "every row is right" if temperature == LOWEST else "the labels do not fit"
-        warn(
-            f"{source.name}: the best temperature is at its bound of {temperature:g}, as when "
-            f"{cause}. Check the labels, or fit it on more rows."
-        )
-    return temperature, TemperatureFit(rows, before, after)
-
-
-def _logit_batches(source: Source, group: int, chosen: HostArray) -> Iterator[tuple[Batch, int]]:
-    """Batches, each with the number of rows left out because their label has a probability of 0.
-
-    The loss of such a row is infinite at every temperature, and would hide that of the others.
-    """
-    header = source.header
-    assert source.labels is not None
-    step = max(1, _BATCH // (header.members * header.classes))
-    for block in source.blocks(step * _BATCHES_IN_BLOCK):
-        if block.group != group:
-            continue
-        values, labels = widened(block.values), source.labels[block.rows]
-        source.check(values, group, block.rows.start)
-        own = np.flatnonzero(chosen[block.samples].repeat(header.rows_per_sample) & (labels >= 0))
-        for start in range(0, len(own), step):
-            rows = own[start : start + step]
-            logits = values[rows].astype(np.float64, order="C")
-            if header.kind == "probs":
-                with np.errstate(divide="ignore"):
-                    logits = np.log(logits)
-            possible = (logits[np.arange(len(rows)), :, labels[rows]] > -np.inf).any(axis=1)
-            yield Batch(logits[possible], labels[rows][possible]), int((~possible).sum())
+            labels[span] = source.labels[block.rows][here]
+        if goals.coverage is not None:
+            for some, scores in set_score.pieces(scoring.job, block.values[here]):
+                label_scores[span][some] = scores[np.arange(len(scores)), labels[span][some]]
+    return ScoredRows(measures, values, prediction, labels, label_scores)

@@ -1,9 +1,12 @@
 """What `calibrate` and `apply` share: choosing one model's outputs, and finding its scores."""
 
 import numbers
+from typing import Any
 
 from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
+from uq_cli.options import ReadOptions
+from uq_cli.pipeline.detectors import Reference
 from uq_cli.policy.fields import Model
 from uq_cli.spec import OWN, UqError, short_prior
 from uq_cli.store.source import Source
@@ -28,27 +31,47 @@ def choose_group(source: Source, group: int | None) -> int:
     return int(group or 0)
 
 
-def find_score(source: Source, name: str) -> tuple[str, Measure | str]:
-    """The name under which a policy keeps a score, and its column for `ScoringPass`."""
-    if name.startswith(OWN) and name.removeprefix(OWN) in source.own_scores:
-        return name, name.removeprefix(OWN)
-    if canonical(name) == "all" or "," in name:
-        raise UqError(f"'{name}' is several measures, but a threshold is for one. Name one.")
-    selection = Selection(None, None, name, SCORE_DEFAULTS)
-    (column,) = selection.columns(source.name, source.header, source.own_scores).values()
+def find_score(
+    source: Source, asked: Any, reference: Reference | None = None
+) -> tuple[str, Measure | str]:
+    """The name under which a policy keeps a score, and its column for `ScoringPass`.
+
+    `asked` is the user's word or function, and never a policy's, since it may import code.
+    """
+    if asked in [OWN + name for name in source.own_scores]:
+        return asked, asked.removeprefix(OWN)
+    if isinstance(asked, str) and (canonical(asked) == "all" or "," in asked):
+        raise UqError(f"'{asked}' is several measures, but a threshold is for one. Name one.")
+    selection = Selection(None, None, asked, SCORE_DEFAULTS)
+    (column,) = selection.columns(source.name, source.header, source.own_scores, reference).values()
     if isinstance(column, str):
         return OWN + column, column
-    return _STORED_AS.get(canonical(name), canonical(name)), column
+    if column.uses_label:
+        raise UqError(
+            f"'{asked}' uses the label, which new rows lack, so a policy cannot decide by it. "
+            "Choose another score, or --measure auto."
+        )
+    if column.is_plugin or column.fitted:
+        return column.name, column
+    return _STORED_AS.get(canonical(asked), canonical(asked)), column
 
 
-def model_of(source: Source, group: int) -> Model:
+def model_of(source: Source, group: int, read: ReadOptions) -> Model:
     header, names = source.header, source.class_names
+    # The classes of answers are merely those that occur in a file, so a policy does not keep them.
     return Model(
         kind=header.kind,
-        classes=header.classes,
+        classes=0 if header.is_answers else header.classes,
         members=header.members,
         group=group if header.groups > 1 else None,
         inner_axes="".join(dict(header.inner)),
         prior=short_prior(header.prior),
-        class_names=None if names is None else tuple(names.tolist()),
+        class_names=read.class_names
+        if header.is_answers or names is None
+        else tuple(names.tolist()),
+        labels=header.rows_per_sample if header.is_multilabel else None,
+        confidence=read.confidence if header.is_answers else None,
+        answer_field=read.answer_field,
+        answer_after=read.answer_after,
+        length_norm=read.length_norm,
     )

@@ -1,78 +1,66 @@
-"""From scores to decisions and prediction sets. It needs only NumPy, and opens no file."""
+"""From scores to decisions and prediction sets. `apply` and `Policy.decide` both end here."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from uq_cli.backend import Backend, HostArray
-from uq_cli.measures.compute import Job
-from uq_cli.measures.point import Point
-from uq_cli.measures.registry import Measure
+from uq_cli.backend import HostArray
 from uq_cli.policy.fields import PolicyFields
-
-_CHUNK = 1 << 16  # Values scored at a time, few enough to stay in the cache.
-
-
-@dataclass(frozen=True)
-class Decision:
-    """One entry per row. Padding has the prediction -1, is not accepted, and has an empty set."""
-
-    prediction: HostArray
-    accept: HostArray
-    failed: HostArray  # As `Policy.failed` gives it.
-    set: HostArray | None  # Booleans, (rows, classes).
+from uq_cli.spec import NO_ANSWER, PADDING
 
 
-def decide(
-    policy: PolicyFields,
-    job: Job,
-    values: HostArray,
-    prediction: HostArray,
-    scores: Mapping[str, HostArray],
-) -> Decision:
-    """`prediction` and `scores` are what `job` made of `values`, (rows, members, classes)."""
-    real = prediction >= 0
-    failed = policy.failed(scores, len(prediction)) * real
-    accept, in_set = real & (failed == 0), None
-    if sets := policy.sets:
-        thresholds = np.full(len(accept), sets.threshold)
-        if sets.threshold_abstained is not None:
-            thresholds[~accept] = sets.threshold_abstained
-        in_set = np.empty((len(accept), policy.model.classes), bool)
-        for rows, per_class in class_scores(job, sets.method, values):
-            in_set[rows] = per_class <= thresholds[rows, None]
-        in_set[np.arange(len(in_set)), prediction] = True
-        in_set[~real] = False
-    return Decision(prediction, accept, failed, in_set)
+class Decision(NamedTuple):
+    """Plain values for one request, or arrays with one entry per row."""
+
+    prediction: Any  # A class number, or -2 if the row has none.
+    score: Any
+    accept: Any
+    reason: Any  # Why it abstains: ood, risk, slice, failed or invalid. Otherwise empty.
+    set: Any  # One boolean per class, or None if the policy has no sets.
 
 
-def class_scores(job: Job, method: str, values: HostArray) -> Iterator[tuple[slice, HostArray]]:
-    """Every class's score, for a few rows at a time. A set holds the classes that score lowest."""
-    measure = Measure(method, "", lambda belief: _SET_SCORES[method](belief.mean))
-    job = dataclasses.replace(job, measures={method: measure})
-    step = max(1, _CHUNK // (job.header.members * job.header.classes))
-    for start in range(0, len(values), step):
-        rows = slice(start, start + step)
-        yield rows, job.run(Backend(), values[rows]).scores[method].reshape(-1, job.header.classes)
+class Decider:
+    """`no_answer` is the reason that a row without a prediction gets."""
 
+    def __init__(self, policy: PolicyFields, classes: int, no_answer: str) -> None:
+        self._policy, self._classes, self._score = policy, classes, policy.main_score
+        self._reasons = np.array(["", *policy.checks, "slice", no_answer])
 
-def _lac(mean: Point) -> HostArray:
-    """Least ambiguous classifier: 1 - p."""
-    return np.asarray(mean.complements[:, 0])
+    def __call__(
+        self,
+        prediction: HostArray,
+        scores: Mapping[str, HostArray],
+        slices: HostArray | None,
+        class_scores: Iterable[tuple[slice, HostArray]],
+    ) -> Decision:
+        """`slices` has each row's slice number, and `class_scores` is as `SetScore.pieces` gives.
 
+        Padding is not accepted, and has no reason and an empty set.
+        """
+        failed = self._policy.failed(scores, len(prediction), slices)
+        accept, in_set = np.logical_not(failed), None
+        if self._policy.sets:
+            in_set = np.empty((len(prediction), self._classes), bool)
+            for rows, piece in class_scores:
+                in_set[rows] = piece <= self._set_thresholds(rows, accept, slices)
+            in_set[np.arange(len(in_set)), prediction] = True
+        if np.count_nonzero(absent := prediction < 0):
+            unanswered = prediction == NO_ANSWER
+            accept[absent] = False
+            failed[prediction == PADDING], failed[unanswered] = 0, len(self._reasons) - 1
+            if in_set is not None:
+                in_set[absent] = unanswered[absent, None]
+        return Decision(prediction, scores[self._score], accept, self._reasons.take(failed), in_set)
 
-def _aps(mean: Point) -> HostArray:
-    """Adaptive prediction sets: p, plus every strictly larger probability."""
-    probs = mean.probs[:, 0]
-    order = np.argsort(-probs, axis=1)
-    falling = np.take_along_axis(probs, order, axis=1)
-    totals = np.cumsum(falling, axis=1)
-    totals[:, 1:][falling[:, 1:] == falling[:, :-1]] = 0  # Ties share the total of their first.
-    scores = np.empty_like(probs)
-    np.put_along_axis(scores, order, np.maximum.accumulate(totals, axis=1), axis=1)
-    return np.asarray(scores)
-
-
-_SET_SCORES: dict[str, Callable[[Point], HostArray]] = {"lac": _lac, "aps": _aps}
+    def _set_thresholds(self, rows: slice, accept: HostArray, slices: HostArray | None) -> Any:
+        policy = self._policy
+        assert policy.sets is not None
+        usual: Any = policy.sets.threshold
+        if_abstained: Any = policy.sets.threshold_abstained
+        if policy.slices:
+            assert slices is not None
+            arrays = policy.slices.arrays
+            own = slice(self._classes) if policy.slices.by_class else slices[rows, None]
+            usual, if_abstained = arrays["sets"][own], arrays["sets_abstained"][own]
+        return np.where(accept[rows, None], usual, if_abstained) if policy.abstains else usual

@@ -1,14 +1,19 @@
-"""The fields of a policy. Its JSON has the same names and types, so they are a stored format."""
+"""The fields of a policy. Its JSON has the same names and types, so they are a stored format.
+
+A field with a default is new in format 2, and is written only if it has another value.
+"""
 
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
 from uq_cli.backend import HostArray
+from uq_cli.spec import KINDS, OWN, Header
 
 Rate = Annotated[float, Meta(gt=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
@@ -21,12 +26,23 @@ class Model:
     """The outputs that a policy is for."""
 
     kind: str
-    classes: Size
+    classes: Count  # 0 for answers.
     members: Size
     group: Count | None
     inner_axes: str  # The letters of token or pixel axes.
     prior: tuple[Positive, ...]  # One number if every class has the same.
     class_names: tuple[str, ...] | None
+    labels: Size | None = None  # Their number, in a multi-label model.
+    # The options of these names, which change the values that are read. `apply` repeats them.
+    confidence: str | None = None
+    answer_field: str | None = None
+    answer_after: str | None = None
+    length_norm: bool = False
+
+    @property
+    def header(self) -> Header:
+        """That of one row. Its prior is as stored, so it may be one number for all classes."""
+        return Header(self.kind, 1, self.classes, self.members, prior=self.prior)
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,61 @@ class Sets:
     coverage: Rate
     delta: Rate | None
     rows: Size
+    randomised: bool = False
+    drops_masked: bool = False  # Leave out a class of probability 0, whatever the threshold.
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One slice's thresholds. None is for an unused part, or a check that was not certified."""
+
+    value: str
+    rows: Count
+    ood: float | None
+    risk: float | None
+    sets: float | None
+    sets_abstained: float | None
+
+
+@dataclass(frozen=True)
+class Slices:
+    """The parts' own thresholds are then those of an unseen slice: -inf, or inf for sets."""
+
+    column: str
+    by_class: bool  # Checks go by the predicted class, and sets by the class that is offered.
+    thresholds: tuple[Slice, ...]
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {each.value: number for number, each in enumerate(self.thresholds)}
+
+    @cached_property
+    def arrays(self) -> dict[str, HostArray]:
+        """Each part's thresholds by slice number, with NaN for None. An unseen slice is -1."""
+        unseen = {"ood": np.nan, "risk": np.nan, "sets": np.inf, "sets_abstained": np.inf}
+        return {
+            part: np.array([*(getattr(each, part) for each in self.thresholds), last], float)
+            for part, last in unseen.items()
+        }
+
+    def numbers_of(self, values: HostArray) -> HostArray:
+        """The slice number for each of a column's values, or -1."""
+        found, places = np.unique(values, return_inverse=True)
+        return np.array([self.numbers.get(spelt(value), -1) for value in found], int)[places]
+
+
+def spelt(value: object) -> str:
+    """A slice's value as text. That of a missing value is empty."""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value).removesuffix(".0")
+    return "" if isinstance(value, np.datetime64) and np.isnat(value) else str(value)
+
+
+@dataclass(frozen=True)
+class State:
+    """Identifies the file of fitted detectors that lies beside the policy."""
+
+    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 
 
 @dataclass(frozen=True)
@@ -89,19 +160,46 @@ class PolicyFields:
     sets: Sets | None
     calibration: Calibration
     model: Model
+    slices: Slices | None = None
+    state: State | None = None
+    warnings: tuple[str, ...] = ()  # Those that were given while it was fitted.
 
     @property
     def abstains(self) -> bool:
         return bool(self.ood or self.risk)
 
-    @property
+    @cached_property
     def checks(self) -> dict[str, OodCheck | RiskCheck]:
         """The checks in the order in which they run, keyed by their reason for abstaining."""
         return {name: c for name, c in (("ood", self.ood), ("risk", self.risk)) if c}
 
-    def failed(self, scores: Mapping[str, HostArray], rows: int) -> HostArray:
-        """For each row 0 if it is accepted, or else the number of the first check that it fails."""
-        failed = np.zeros(rows, np.int8)
-        for number, check in reversed(list(enumerate(self.checks.values(), 1))):
-            failed[~(scores[check.measure] <= check.threshold)] = number
+    @property
+    def main_score(self) -> str:
+        """The score that is shown beside a decision."""
+        check = self.risk or self.ood
+        return check.measure if check else KINDS[self.model.kind].mistake_score
+
+    @property
+    def plugins(self) -> list[str]:
+        """The checks' measures that are the user's code, named package.module:name."""
+        names = (check.measure for check in self.checks.values())
+        return [name for name in names if ":" in name and not name.startswith(OWN)]
+
+    def failed(
+        self, scores: Mapping[str, HostArray], rows: int, slices: HostArray | None = None
+    ) -> HostArray:
+        """For each row 0 if it is accepted, or else the number of the first check that it fails.
+
+        A policy with slices needs each row's slice number. The number after the last check's
+        means that the slice lacks a threshold.
+        """
+        failed, checks = np.zeros(rows, np.int8), self.checks
+        limits: dict[str, HostArray] = {}
+        if self.slices:
+            numbers = np.full(rows, -1) if slices is None else slices
+            limits = {part: self.slices.arrays[part][numbers] for part in checks}
+        for number, (part, check) in reversed(list(enumerate(checks.items(), 1))):
+            failed[~(scores[check.measure] <= limits.get(part, check.threshold))] = number
+        for limit in limits.values():
+            failed[np.isnan(limit)] = len(checks) + 1
         return failed

@@ -1,25 +1,23 @@
 """Fits a policy's thresholds in turn, each on its own rows, so that every promise holds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
+from typing import TypeVar
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.policy.fields import OodCheck, RiskCheck, Sets
+from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck, Sets
 from uq_cli.policy.goals import Goals
-from uq_cli.policy.record import Policy
+from uq_cli.policy.parts import OOD, RISK, SETS
 from uq_cli.policy.wording import percent
 from uq_cli.spec import OWN, UqError, warn
 from uq_cli.stats import thresholds
 from uq_cli.text import count
 
-# The parts of a policy, named by their flags, in the order in which they are fitted. Each gets the
-# fewest rows that it needs, and the other rows are shared in these proportions.
-_WEIGHTS = {"--fit-temperature": 1, "--accept-id": 1, "--max-risk": 4, "--coverage": 2}
-TEMPERATURE, OOD, RISK, SETS = _WEIGHTS
-_TEMPERATURE_ROWS = 20
+AnyPolicy = TypeVar("AnyPolicy", bound=PolicyFields)
 
 
 class NotCertified(UqError):
@@ -32,76 +30,61 @@ class ScoredRows:
 
     measures: Mapping[str, str]  # For OOD and RISK, the name of the score that is thresholded.
     scores: Mapping[str, HostArray]
-    wrong: HostArray
-    label_scores: HostArray  # The true class's entry in `class_scores`.
+    prediction: HostArray  # Negative where the model gave no answer.
+    labels: HostArray
+    label_scores: HostArray  # The true class's `SetScore`: NaN if that class is masked.
 
+    @property
+    def wrong(self) -> HostArray:
+        return np.asarray(self.prediction != self.labels)
 
-def least_rows(goals: Goals) -> dict[str, int]:
-    """The parts that these goals ask for, each with the fewest rows that can fit it."""
-    least = {}
-    if goals.fit_temperature:
-        least[TEMPERATURE] = _TEMPERATURE_ROWS if goals.promises else 1
-    if goals.accept_id is not None:
-        least[OOD] = thresholds.conformal_rows(goals.accept_id, goals.each_delta)
-    if goals.max_risk is not None:
-        least[RISK] = thresholds.risk_rows(goals.max_risk, goals.risk_delta)
-    if goals.coverage is not None:
-        least[SETS] = thresholds.conformal_rows(goals.coverage, goals.sets_delta)
-    return least
+    def accepted_by(self, policy: PolicyFields, slices: HostArray | None = None) -> HostArray:
+        failed = policy.failed(self.scores, len(self.prediction), slices)
+        return np.asarray((failed == 0) & (self.prediction >= 0))
 
-
-def check_rows(goals: Goals, source: str, rows: int, noun: str) -> None:
-    least = least_rows(goals)
-    if rows >= (needed := sum(least.values())):
-        return
-    each = ", ".join(f"{number:,} for {part}" for part, number in least.items())
-    need = f"these options need {needed:,} ({each})"
-    if len(least) == 1:
-        need = f"this {next(iter(least))} needs {needed:,}"
-    why = ""
-    if RISK in least:
-        aside = thresholds.grid_rows(least[RISK])
-        why = (
-            f": even a model that makes no mistake needs {least[RISK] - aside:,} to test a "
-            f"threshold, and {aside:,} to propose candidates"
-        )
-    raise UqError(
-        f"{source}: it has {count(rows, noun)}, but {need} or more{why}. "
-        "Calibrate on more data, or ask for less."
-    )
-
-
-def split_rows(goals: Goals, rows: int, rng: np.random.Generator) -> dict[str, HostArray]:
-    """Separate rows for each part. They are shuffled, since a file may be sorted."""
-    least = least_rows(goals)
-    weights = np.cumsum([_WEIGHTS[part] for part in least])
-    spare = rows - sum(least.values())
-    ends = np.cumsum(list(least.values())) + spare * weights // weights[-1]
-    return dict(zip(least, np.split(rng.permutation(rows), ends[:-1]), strict=True))
+    def answered(self, rows: HostArray) -> HostArray:
+        """Those of `rows` with an answer. The others get the full set, with no threshold."""
+        return np.asarray(rows[self.prediction[rows] >= 0])
 
 
 def fit_thresholds(
-    policy: Policy, goals: Goals, parts: Mapping[str, HostArray], rows: ScoredRows
-) -> Policy:
+    policy: AnyPolicy, goals: Goals, parts: Mapping[str, HostArray], rows: ScoredRows
+) -> AnyPolicy:
     """Add checks and sets to a policy that has its temperature. `split_rows` gives `parts`."""
-    source, size = policy.calibration.source, len(rows.wrong)
+    source = policy.calibration.source
     if OOD in parts:
-        name, own = rows.measures[OOD], parts[OOD]
-        policy = replace(policy, ood=_fit_ood(source, goals, name, rows.scores[name][own]))
+        name, scores = rows.measures[OOD], rows.scores[rows.measures[OOD]][parts[OOD]]
+        ood = fit_ood(source, goals, goals.each_delta, name, scores)
+        warn_of_ties(source, name, ood.threshold, scores)
+        policy = replace(policy, ood=ood)
     if RISK in parts:
         name, own = rows.measures[RISK], parts[RISK]
-        passed = np.where(policy.failed(rows.scores, size), np.nan, rows.scores[name])
-        policy = replace(policy, risk=_fit_risk(source, goals, name, passed[own], rows.wrong[own]))
-    accepted = policy.failed(rows.scores, size) == 0
+        passed = np.where(rows.accepted_by(policy), rows.scores[name], np.nan)
+        risk = fit_risk(source, goals, goals.risk_delta, name, passed[own], rows.wrong[own])
+        policy = replace(policy, risk=risk)
+    accepted = rows.accepted_by(policy)
     if SETS in parts:
-        scores = rows.label_scores[parts[SETS]]
-        policy = replace(policy, sets=_fit_sets(source, goals, scores, accepted[parts[SETS]]))
+        own = rows.answered(parts[SETS])
+        cells = {"accepted": rows.label_scores[own[accepted[own]]]}
+        if goals.abstains:
+            # A threshold shared with the accepted rows would cover too few of these.
+            cells["abstained"] = rows.label_scores[own[~accepted[own]]]
+        _warn_of_few_rows(source, goals, cells)
+        sets, found = fit_sets(source, goals, goals.sets_delta, [*cells.values()], len(parts[SETS]))
+        other = found[1] if goals.abstains else None
+        policy = replace(policy, sets=replace(sets, threshold=found[0], threshold_abstained=other))
+    return with_abstained(policy, accepted)
+
+
+def with_abstained(policy: AnyPolicy, accepted: HostArray) -> AnyPolicy:
     calibration = replace(policy.calibration, abstained=int((~accepted).sum()))
     return replace(policy, calibration=calibration)
 
 
-def _fit_ood(source: str, goals: Goals, measure: str, scores: HostArray) -> OodCheck:
-    level, delta = goals.accept_id, goals.each_delta
+def fit_ood(
+    source: str, goals: Goals, delta: float | None, measure: str, scores: HostArray
+) -> OodCheck:
+    level = goals.accept_id
     assert level is not None
     threshold = thresholds.conformal_threshold(scores, level, delta)
     if math.isnan(threshold):
@@ -109,21 +92,23 @@ def _fit_ood(source: str, goals: Goals, measure: str, scores: HostArray) -> OodC
             f"{source}: no threshold accepts {percent(level)} of rows, since {measure} is "
             f"undefined for {np.isnan(scores).mean():.1%} of them. Choose another score."
         )
-    threshold = float(_allow_rounding(measure, threshold))
+    return OodCheck(measure, float(_allow_rounding(measure, threshold)), level, delta, len(scores))
+
+
+def warn_of_ties(source: str, measure: str, threshold: float, scores: HostArray) -> None:
     highest = np.nanmax(scores)
     if threshold >= highest and (highest == math.inf or np.sum(scores == highest) > 1):
         warn(
             f"{source}: the OOD threshold is the highest value of {measure}, at which "
             "rows tie, so it may reject nothing. Choose a score with fewer ties."
         )
-    return OodCheck(measure, threshold, level, delta, len(scores))
 
 
-def _fit_risk(
-    source: str, goals: Goals, measure: str, scores: HostArray, wrong: HostArray
+def fit_risk(
+    source: str, goals: Goals, delta: float, measure: str, scores: HostArray, wrong: HostArray
 ) -> RiskCheck:
     """The rows are in random order. One that an earlier check rejects has a NaN score."""
-    alpha, delta, proposing = goals.max_risk, goals.risk_delta, thresholds.grid_rows(len(scores))
+    alpha, proposing = goals.max_risk, thresholds.grid_rows(len(scores))
     assert alpha is not None
     proposed = scores[:proposing][~np.isnan(scores[:proposing])]
     grid = np.unique(np.append(_allow_rounding(measure, proposed), math.inf))
@@ -137,13 +122,38 @@ def _fit_risk(
     return RiskCheck(measure, float(grid[best]), alpha, delta, *counts)
 
 
-def _fit_sets(source: str, goals: Goals, scores: HostArray, accepted: HostArray) -> Sets:
-    """Abstained rows get their own threshold, since a shared one would cover too few of them."""
-    assert goals.coverage is not None
-    level, delta = goals.coverage, goals.sets_delta
-    needed = thresholds.conformal_rows(level, delta)
+def fit_sets(
+    source: str, goals: Goals, delta: float | None, cells: Sequence[HostArray], rows: int
+) -> tuple[Sets, list[float]]:
+    """Sets that hold every class, and a lower threshold for each cell of label scores."""
+    level = goals.coverage
+    assert level is not None
+    found = thresholds.widen(
+        np.array([thresholds.conformal_threshold(cell, level, delta) for cell in cells])
+    )
+    unbounded = ~np.isfinite(found)
+    found[unbounded] = math.inf
+    needs_masked = any(np.isnan(cell).any() for cell in compress(cells, unbounded))
+    if needs_masked:
+        masked = sum(int(np.isnan(cell).sum()) for cell in cells)
+        warn(
+            f"{source}: the label has a probability of 0 in {count(masked, 'row')}, so to cover "
+            f"{percent(level)} some sets must hold every class, masked or not. Check the labels, "
+            "or ask for less coverage."
+        )
+    is_aps = goals.set_method == "aps"
+    # Under lac a masked class scores 1, so lower thresholds leave it out without a format 2 field.
+    drops_masked = not needs_masked and bool(is_aps or goals.by or found.max() >= 1)
+    other = math.inf if goals.abstains else None
+    method, shared = goals.set_method, goals.each_delta
+    sets = Sets(method, math.inf, other, level, shared, rows, is_aps, drops_masked)
+    return sets, found.tolist()
 
-    def threshold(rows: HostArray, which: str) -> float:
+
+def _warn_of_few_rows(source: str, goals: Goals, cells: Mapping[str, HostArray]) -> None:
+    assert goals.coverage is not None
+    needed = thresholds.conformal_rows(goals.coverage, goals.sets_delta)
+    for which, rows in cells.items():
         # With no abstained rows, their threshold is not worth a warning.
         if len(rows) < needed and (len(rows) or which == "accepted"):
             warn(
@@ -151,11 +161,6 @@ def _fit_sets(source: str, goals: Goals, scores: HostArray, accepted: HostArray)
                 f"had {count(len(rows), 'such row')} and needs {needed:,}. Calibrate on "
                 "more data."
             )
-        return float(thresholds.widen(thresholds.conformal_threshold(rows, level, delta)))
-
-    usual = threshold(scores[accepted], "accepted")
-    other = threshold(scores[~accepted], "abstained") if goals.abstains else None
-    return Sets(goals.set_method, usual, other, level, goals.each_delta, len(scores))
 
 
 def _allow_rounding(measure: str, limits: HostArray | float) -> HostArray:

@@ -5,11 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 from uq_cli.options import CALIBRATING, choose, fields_of, flag
 from uq_cli.spec import UqError
 from uq_cli.text import split
 
+AUTO = "auto"
 SET_METHODS = ("lac", "aps")
 _DEFAULT_DELTA = 0.05
 _LEAST_RATE = 1e-12
@@ -26,12 +28,15 @@ class Goals:
     fit_temperature: bool = _goal("", "Find the temperature with the lowest log loss.", False, bool)
     measure: str | None = _method(
         "NAME",
-        "The score to threshold: one of `uq measures`, or your own. Default: entropy; for a "
-        "Dirichlet msp, and vacuity in the OOD check.",
+        "The score to threshold: one of `uq measures`, your own, or auto for the one that best "
+        "finds mistakes. Default: entropy; for a Dirichlet msp, and vacuity in the OOD check.",
         parsed_as=list[str],
     )
     ood_measure: str | None = _method("NAME", "A different score for the OOD check.")
     set_method: str = _method("NAME", "lac (default; smallest sets) or aps (adaptive).")
+    by: str | None = _method(
+        "COLUMN", "Keep the promises in every slice: per value of this column, or per class."
+    )
     delta: float | None = _method(
         "RATE",
         "The chance that any promise fails. Default: 0.05 for --max-risk, while the others hold "
@@ -47,15 +52,18 @@ class Goals:
                 "there is nothing to calibrate. Give one or more of --max-risk 0.02, "
                 "--accept-id 0.95, --coverage 0.9 and --fit-temperature."
             )
-        if not self.promises and self.delta is not None:
-            raise UqError("--delta is for --max-risk, --accept-id or --coverage. Leave it out.")
+        if not self.promises and (self.delta or self.by):
+            option = "--delta" if self.delta else "--by"
+            raise UqError(f"{option} is for --max-risk, --accept-id or --coverage. Leave it out.")
         if not isinstance(self.seed, numbers.Integral) or self.seed < 0:
             raise UqError(f"--seed is {self.seed}. Give a whole number, 0 or more.")
-        if len(measures := split(self.measure)) > 1:
+        named: Any = self.measure  # In Python it may be a function.
+        measures = split(named) if isinstance(named, str) else named or []
+        measures = [*measures] if isinstance(measures, list | tuple) else [measures]
+        if len(measures) > 1:
             raise UqError(
                 f"--measure names {len(measures)} measures, but a threshold is for one. "
-                "Choose it with `uq eval` on other data. The OOD check can have its own "
-                "--ood-measure."
+                "Name one, or give --measure auto. The OOD check can have its own --ood-measure."
             )
         used = self.max_risk or (self.accept_id and not self.ood_measure)
         for option, given, is_used, goal in (
@@ -65,8 +73,11 @@ class Goals:
         ):
             if given and not is_used:
                 raise UqError(f"{option} is not used by these goals. Add {goal}, or leave it out.")
-        method = choose("set method", self.set_method or "lac", SET_METHODS)
-        vars(self).update(measure=measures[0] if measures else None, set_method=method)
+        vars(self).update(measure=measures[0] if measures else None)
+        if self.coverage:
+            vars(self).update(
+                set_method=choose("set method", self.set_method or "lac", SET_METHODS)
+            )
 
     @property
     def promises(self) -> int:

@@ -1,39 +1,84 @@
-"""`Policy` and its JSON. A document with any missing, unknown or impossible field is refused."""
+"""`Policy`: its fields, with the ways to load, follow and show it."""
 
 import dataclasses
 import json
-import math
-import re
-from collections import Counter
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from uq_cli.measures.registry import ALIASES, MEASURES
+from uq_cli.measures.custom import measure_from
+from uq_cli.measures.registry import ALIASES, MEASURES, Measure
+from uq_cli.measures.selection import items
+from uq_cli.options import PathLike
+from uq_cli.policy.decide import Decision
+from uq_cli.policy.document import HOW_TO_MAKE, MOST_BYTES, detectors_in, from_json, to_document
 from uq_cli.policy.fields import PolicyFields
-from uq_cli.policy.goals import SET_METHODS
-from uq_cli.policy.wording import describe, limits, promises
-from uq_cli.spec import KINDS, OWN, UqError
-from uq_cli.text import json_number, listed
-
-POLICY_FORMAT = 1
-MOST_BYTES = 100_000_000
-HOW_TO_MAKE = "Make one with `uq calibrate FILE -o policy.json`, and name it before the outputs."
-
-_MAY_BE_INFINITE = ("threshold", "threshold_abstained", "nll_before", "nll_after")
+from uq_cli.policy.serving import Server
+from uq_cli.policy.state import read_detectors
+from uq_cli.policy.wording import describe
+from uq_cli.spec import OWN, UqError
 
 
 @dataclass(frozen=True)
 class Policy(PolicyFields):
     """What `calibrate` fits and `apply` follows. `str()` gives its promises in words."""
 
+    # The measures that a name does not define: fitted detectors, and the user's own code.
+    supplied: Mapping[str, Measure] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
+
+    @staticmethod
+    def load(path: PathLike, *, measure: Any = None) -> "Policy":
+        """The policy in a file from `uq calibrate`, with the fitted state beside it if it has any.
+
+        A policy on a plug-in measure needs that again as `measure`, by name or as the function.
+        """
+        name, file = os.fspath(path), Path(path).expanduser()
+        try:
+            with file.open("rb") as stream:
+                text = stream.read(MOST_BYTES + 1)
+        except OSError as error:
+            why = f"the policy cannot be read ({error.strerror})"
+            raise UqError(f"{name}: {why}. {HOW_TO_MAKE}") from error
+        policy = complete(from_json(text, name), name, measure, file)
+        policy._server.warm_up()
+        return policy
+
+    def decide(
+        self,
+        outputs: Any = None,
+        *,
+        slice: Any = None,
+        features: Any = None,
+        scores: Mapping[str, Any] | None = None,
+        confidence: Any = None,
+    ) -> Decision:
+        """Accept or abstain on one request, or on a batch. Any thread may call this.
+
+        With one member, `outputs` are (K,) for a request and (N, K) for a batch; with M members,
+        (M, K) and (M, N, K). A row with invalid values abstains, with the reason `invalid`.
+
+        A policy may also need each sample's `slice`, its `features` for a detector, or your own
+        `scores` by name. One for answers takes `confidence` or `scores`, and no outputs.
+
+            >>> decision = policy.decide(logits)
+            >>> decision.accept, decision.prediction, decision.score, decision.reason, decision.set
+        """
+        return self._server.decide(outputs, slice, features, scores, confidence)
+
+    def column(self, name: str) -> Measure | str:
+        """The measure that a stored name stands for, or the name of the user's own score."""
+        if name.startswith(OWN):
+            return name.removeprefix(OWN)
+        return self.supplied.get(name) or MEASURES[ALIASES.get(name, name)]
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON document. Its sentences are for people, and are ignored when it is read."""
-        words = {"promised": promises(self), "not_promised": limits(self)}
-        fields = dataclasses.asdict(self, dict_factory=lambda part: {k: _plain(v) for k, v in part})
-        return {"format": POLICY_FORMAT, "type": "policy", **words, **fields}
+        return to_document(self)
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
@@ -44,110 +89,39 @@ class Policy(PolicyFields):
             for title, lines in describe(self).items()
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_server"}
 
-def from_json(text: bytes, name: str) -> Policy:
-    """`name` is what messages call the policy."""
-    if len(text) > MOST_BYTES:
-        raise UqError(f"{name}: this is not a policy, which is at most 100 MB. {HOW_TO_MAKE}")
-
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        for key, times in Counter(key for key, _ in pairs).items():
-            if times > 1:
-                raise _damaged(name, f"'{key}' is given twice")
-        return dict(pairs)
-
-    try:
-        document = json.loads(text, object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
-        at = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise UqError(f"{name}: this is not a policy: it is not JSON{at}. {HOW_TO_MAKE}") from error
-    return from_dict(document, name)
+    @cached_property
+    def _server(self) -> Server:
+        names = [self.main_score, *(check.measure for check in self.checks.values())]
+        return Server(self, {name: self.column(name) for name in names})
 
 
-def from_dict(document: object, name: str) -> Policy:
-    if not isinstance(document, Mapping) or document.get("type") != "policy":
-        raise UqError(f'{name}: this is not a policy: it lacks "type": "policy". {HOW_TO_MAKE}')
-    version = document.get("format")
-    if type(version) is not int or version < 1:
-        raise _damaged(name, "'format' must be a whole number above 0")
-    if version > POLICY_FORMAT:
+def complete(fields: PolicyFields, name: str, measure: Any, file: Path | None = None) -> Policy:
+    """Add the detectors from beside `file`, and the plug-ins that the user names as `measure`."""
+    supplied = _plugins(fields, name, measure)
+    if fields.state:
+        if file is None:
+            raise UqError(
+                f"{name}: this policy has fitted state, which lies beside its file. Name that file."
+            )
+        supplied |= read_detectors(file, fields.state, detectors_in(fields))
+    values = {field.name: getattr(fields, field.name) for field in dataclasses.fields(PolicyFields)}
+    return Policy(**values, supplied=supplied)
+
+
+def _plugins(fields: PolicyFields, name: str, measure: Any) -> dict[str, Measure]:
+    if items(measure) and not fields.plugins:
         raise UqError(
-            f"{name}: its format is {version}, but this uq reads up to {POLICY_FORMAT}. Upgrade uq."
+            f"{name}: the policy fixes its score, and uses no plug-in. Leave out --measure."
         )
-    given = _by_path(document)
-    try:
-        policy = msgspec.convert({key: _infinities(v) for key, v in document.items()}, Policy)
-    except msgspec.ValidationError as error:
-        raise _damaged(name, _explain(error, given)) from None
-    # msgspec skips unknown fields of a dataclass, so they are looked for here.
-    known = {"format", "type", "promised", "not_promised", *_by_path(dataclasses.asdict(policy))}
-    faults = {f"'{path}' is not a field of a policy": path not in known for path in given}
-    for fault, found in (faults | _impossible_values(policy)).items():
-        if found:
-            raise _damaged(name, fault)
-    return policy
-
-
-def _damaged(name: str, fault: str) -> UqError:
-    return UqError(f"{name}: {fault}. Restore the policy, or run `uq calibrate` again.")
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return list(value)
-    return json_number(value) if isinstance(value, float) else value
-
-
-def _infinities(part: Any) -> Any:
-    """A part of the document, with "inf" and "-inf" as numbers where a field allows them."""
-    if not isinstance(part, dict):
-        return part
-    return part | {k: float(part[k]) for k in _MAY_BE_INFINITE if part.get(k) in ("inf", "-inf")}
-
-
-def _by_path(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Every field, under a name such as 'risk' or 'risk.threshold'."""
-    parts = {name: part for name, part in document.items() if isinstance(part, dict)}
-    return {**document, **{f"{name}.{k}": v for name in parts for k, v in parts[name].items()}}
-
-
-def _explain(error: msgspec.ValidationError, given: Mapping[str, Any]) -> str:
-    """msgspec's message, with the value that was found."""
-    fault, _, place = str(error).partition(" - at `$.")
-    path = re.split(r"[\[`]", place)[0]
-    if missing := re.fullmatch(r"Object missing required field `(\w+)`", fault):
-        return f"'{path}.{missing[1]}' is missing" if path else f"'{missing[1]}' is missing"
-    return f"'{path}' is {json.dumps(given.get(path), default=repr):.40} ({fault.lower()})"
-
-
-def _impossible_values(policy: Policy) -> dict[str, object]:
-    """The faults that field types cannot rule out, each with whether the policy has it."""
-    model, sets, risk, calibration = policy.model, policy.sets, policy.risk, policy.calibration
-    if (kind := KINDS.get(model.kind)) is None:
-        return {f"'model.kind' must be one of {listed(list(KINDS))}": True}
-    priors = (1, model.classes) if kind.takes_prior else (0,)
-    faults: dict[str, object] = {
-        f"'{path}' is NaN, but must be a number": isinstance(value, float) and math.isnan(value)
-        for path, value in _by_path(dataclasses.asdict(policy)).items()
-    }
-    for part, check in policy.checks.items():
-        fault = f"'{part}.measure' is \"{check.measure}\", which `uq measures` does not list"
-        faults[fault] = not (check.measure in MEASURES | ALIASES or check.measure.startswith(OWN))
-    return faults | {
-        "'sets.method' must be lac or aps": sets and sets.method not in SET_METHODS,
-        "it has no check, sets or fitted temperature": not (
-            policy.abstains or sets or policy.temperature_fit
-        ),
-        f"'temperature' must be 1 for {model.kind}": kind.is_dirichlet and policy.temperature != 1,
-        "'model.prior' does not suit the kind and classes": len(model.prior) not in priors,
-        "'model.class_names' does not name every class": (
-            model.class_names is not None and len(model.class_names) != model.classes
-        ),
-        "'sets.threshold_abstained' must be given exactly if there is a check": (
-            sets and (sets.threshold_abstained is not None) != policy.abstains
-        ),
-        "'calibration.abstained' exceeds its rows": calibration.abstained > calibration.rows,
-        "'risk' counts more rows than it had": (
-            risk and not risk.wrong <= risk.accepted <= risk.rows
-        ),
-    }
+    found = {plugin.name: plugin for plugin in map(measure_from, items(measure))}
+    for needed in fields.plugins:
+        if needed not in found:
+            raise UqError(
+                f"{name}: it decides by the plug-in {needed}, and uq never imports code that only "
+                f"a file names. If you trust that code, give --measure {needed} (in Python, "
+                "measure=)."
+            )
+    return {needed: found[needed] for needed in fields.plugins}

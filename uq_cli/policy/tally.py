@@ -9,7 +9,7 @@ from uq_cli.backend import HostArray
 from uq_cli.policy.decide import Decision
 from uq_cli.policy.record import Policy
 from uq_cli.policy.wording import percent
-from uq_cli.spec import warn
+from uq_cli.spec import PADDING, warn
 from uq_cli.stats.thresholds import binomial_cdf, rates_differ
 from uq_cli.text import count
 
@@ -38,11 +38,14 @@ class Tally:
         self._counts: dict[str, int] = defaultdict(int)
         self._weights: dict[str, float] = defaultdict(float)
 
-    def add(self, decision: Decision, labels: HostArray | None) -> None:
-        """Count the rows of some whole samples."""
+    def add(self, decision: Decision, labels: HostArray | None, is_ood: HostArray | None) -> None:
+        """Count the rows of some whole samples. Those marked as OOD have no label."""
         prediction, accepted, sets = decision.prediction, decision.accept, decision.set
-        real = prediction >= 0
+        real = prediction != PADDING
         events = {"rows": real, "accepted": accepted}
+        events |= {reason: decision.reason == reason for reason in ("slice", "failed")}
+        if is_ood is not None:
+            events |= {"ood": real & is_ood, "accepted_ood": accepted & is_ood}
         if sets is not None:
             events["size"] = sets.sum(axis=1)
         if labels is not None:
@@ -79,12 +82,15 @@ class Tally:
     def lines(self) -> list[str]:
         policy, reached, counts = self._policy, self.reached, self._counts
         lines = [f"Accepted all {count(reached.rows, 'row')}: this policy never abstains."]
-        if policy.abstains and reached.coverage is not None:
+        if (policy.abstains or counts["failed"]) and reached.coverage is not None:
             usual = 1 - policy.calibration.abstained / policy.calibration.rows
             lines = [
                 f"Accepted {reached.coverage:.2%}: {reached.accepted:,} of "
                 f"{count(reached.rows, 'row')}. In calibration it was {usual:.2%}."
             ]
+        for reason, why in (("failed", "no answer"), ("slice", "no certified slice")):
+            if counts[reason]:
+                lines.append(f"It abstained on {count(counts[reason], 'row')} with {why}.")
         if reached.risk is not None:
             noun = "accepted row" if reached.labelled == reached.rows else "labelled, accepted row"
             line = f"Risk {reached.risk:.2%}: {counts['accepted_wrong']:,} wrong of "
@@ -94,6 +100,11 @@ class Tally:
             lines.append(line)
             if policy.abstains:
                 lines.append(f"Without abstaining, the risk would be {reached.error:.2%}.")
+        if counts["ood"]:
+            lines.append(
+                f"Of {count(counts['ood'], 'OOD row')} it accepted {counts['accepted_ood']:,} "
+                f"({counts['accepted_ood'] / counts['ood']:.2%}). No risk here counts them."
+            )
         if policy.sets and reached.set_size is not None:
             lines.append(f"The sets hold {reached.set_size:.2f} classes on average.")
             if reached.set_coverage is not None:
@@ -101,7 +112,7 @@ class Tally:
                     f"They hold the label for {reached.set_coverage:.2%} of rows. "
                     f"Promised: at least {percent(policy.sets.coverage)}."
                 )
-        if policy.model.inner_axes:
+        if policy.model.inner_axes and not policy.model.labels:
             lines.append("In these rates every sample weighs the same, whatever its length.")
         return lines
 
@@ -109,9 +120,9 @@ class Tally:
         """The tests count samples, not tokens, since only samples are independent."""
         policy, reached, weights = self._policy, self.reached, self._weights
         symptoms, calibration = [], policy.calibration
-        if reached.coverage is not None:
-            now, then = 1 - reached.coverage, calibration.abstained / calibration.rows
-            rows = weights["rows"]
+        if self._counts["rows"] > self._counts["ood"]:  # The user knows of the rows marked OOD.
+            rows, then = weights["rows"] - weights["ood"], calibration.abstained / calibration.rows
+            now = max(0, 1 - (weights["accepted"] - weights["accepted_ood"]) / rows)
             if abs(now - then) > _LEAST_CHANGE * min(then, 1 - then) and rates_differ(
                 now * rows, rows, calibration.abstained, calibration.rows
             ):

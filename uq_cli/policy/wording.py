@@ -4,8 +4,9 @@ import math
 from decimal import Decimal
 
 from uq_cli.measures.registry import ALIASES
-from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck
-from uq_cli.text import count
+from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck, Sets, Slice, Slices
+from uq_cli.spec import ANSWERS, OWN
+from uq_cli.text import count, listed
 
 # Scores that equal a constant minus a familiar quantity: that quantity, and the constant.
 _REVERSED = {
@@ -13,6 +14,11 @@ _REVERSED = {
     "margin": ("gap between the top two probabilities", 1),
     "max_logit": ("top logit", 0),
 }
+_REVERSED_IN_ANSWERS = {
+    f"{OWN}msp": ("confidence", 1),
+    f"{OWN}negative_confidence": ("confidence", 0),
+}
+_MOST_SLICES_SHOWN = 12
 
 
 def percent(rate: float) -> str:
@@ -25,6 +31,7 @@ def describe(policy: PolicyFields) -> dict[str, list[str]]:
         "Policy": rules(policy),
         "Promised": promises(policy),
         "Not promised": limits(policy),
+        "Fitted despite these warnings": list(policy.warnings),
     }
     return {title: lines for title, lines in sections.items() if lines}
 
@@ -39,17 +46,21 @@ def rules(policy: PolicyFields) -> list[str]:
     elif policy.temperature != 1:
         lines.append(f"Divide the logits by T = {policy.temperature:g}, as given.")
     if ood := policy.ood:
-        lines.append(f"OOD check: {_abstain_rule(ood)}. Set on {count(ood.rows, 'row')}.")
+        lines.append(f"OOD check: {_abstain_rule(policy, ood)}. Set on {count(ood.rows, 'row')}.")
     if risk := policy.risk:
         lines.append(
-            f"Risk check: {_abstain_rule(risk)}. Set on {count(risk.rows, 'row')}: in the test "
-            f"it accepted {risk.accepted:,}, with {risk.wrong:,} wrong."
+            f"Risk check: {_abstain_rule(policy, risk)}. Set on {count(risk.rows, 'row')}: in the "
+            f"test it accepted {risk.accepted:,}, with {risk.wrong:,} wrong."
         )
     if sets := policy.sets:
-        rule = _set_rule(sets.method, sets.threshold)
-        if sets.threshold_abstained is not None:
-            rule += f"; after abstaining, {_set_rule(sets.method, sets.threshold_abstained)}"
+        rule = _set_rule(sets, sets.threshold)
+        if policy.slices:
+            rule = f"the prediction and any class that passes its slice's {sets.method} threshold"
+        elif sets.threshold_abstained is not None:
+            rule += f"; after abstaining, {_set_rule(sets, sets.threshold_abstained)}"
         lines.append(f"Sets: {rule}. Set on {count(sets.rows, 'row')}.")
+    if policy.slices:
+        lines += _slice_rules(policy, policy.slices)
     if policy.abstains:
         rate = calibration.abstained / calibration.rows
         lines.append(f"It abstains on {rate:.1%} of the {calibration.rows:,} calibration rows.")
@@ -57,30 +68,37 @@ def rules(policy: PolicyFields) -> list[str]:
 
 
 def promises(policy: PolicyFields) -> list[str]:
-    lines, deltas = [], []
+    lines, deltas, in_checks, in_sets = [], [], "", ""
+    if (slices := policy.slices) and slices.by_class:
+        in_checks, in_sets = " in every certified predicted class", " in every true class"
+    elif slices:
+        in_checks, in_sets = f" in every certified {slices.column}", f" in every {slices.column}"
     if risk := policy.risk:
         accepted = "rows that pass both checks" if policy.ood else "accepted rows"
         lines.append(
-            f"{_confidence(risk.delta)}, at most {percent(risk.max_risk)} of {accepted} are wrong."
+            f"{_confidence(risk.delta)}, at most {percent(risk.max_risk)} of {accepted} are "
+            f"wrong{in_checks}."
         )
         deltas.append(risk.delta)
     if ood := policy.ood:
         passes = "pass the OOD check" if risk else "are accepted"
         lines.append(
             f"{_confidence(ood.delta)}, at least {percent(ood.accept_id)} of in-distribution rows "
-            f"{passes}."
+            f"{passes}{in_checks}."
         )
         deltas.append(ood.delta or math.nan)
     if sets := policy.sets:
         each = ", of accepted and of abstained rows alike" if policy.abstains else ""
         lines.append(
             f"{_confidence(sets.delta)}, the set holds the true class for at least "
-            f"{percent(sets.coverage)} of rows{each}."
+            f"{percent(sets.coverage)} of rows{in_sets}{each}."
         )
         deltas.append(sets.delta or math.nan)
     if len(deltas) > 1 and sum(deltas) < 1:
         lines.append(f"{_confidence(sum(deltas))}, all of these hold together.")
-    if lines and policy.model.inner_axes:
+    if lines and policy.model.labels:
+        lines.append("A row here is one label of a new sample, drawn at random.")
+    elif lines and policy.model.inner_axes:
         lines.append(
             "A row here is one token or pixel drawn at random from a new sample, so that long and "
             "short samples weigh the same."
@@ -93,13 +111,18 @@ def limits(policy: PolicyFields) -> list[str]:
         return [
             "Anything about errors: a temperature only rescales confidence, and never abstains."
         ]
+    part = "any other subgroup, or a batch" if policy.slices else "one class, subgroup or batch"
     lines = [
         "Anything on shifted or OOD data, or for another model. New samples must be drawn "
         "independently from the same source as the calibration samples.",
         "Anything if those samples trained the model, or were used to choose the score or options.",
-        "Anything for one class, subgroup or batch: these are rates over all future rows.",
+        f"Anything for {part}: these are rates over all future rows.",
     ]
-    if policy.model.inner_axes:
+    if policy.slices and policy.slices.by_class and policy.risk:
+        lines.append("The risk after the classes' shares change.")
+    if policy.model.labels:
+        lines.append("That all of a sample's labels are right, or anything for one label.")
+    elif policy.model.inner_axes:
         lines.append("That a whole sequence or image is right.")
     if policy.ood:
         lines.append("How much OOD data is rejected. `uq eval` measures that.")
@@ -113,25 +136,68 @@ def limits(policy: PolicyFields) -> list[str]:
     return lines
 
 
-def _abstain_rule(check: OodCheck | RiskCheck) -> str:
+def _abstain_rule(policy: PolicyFields, check: OodCheck | RiskCheck) -> str:
+    if policy.slices:
+        return f"abstain unless {check.measure} passes the threshold of the row's slice"
     if check.threshold == math.inf:
         return f"no threshold is needed, so abstain only if {check.measure} is undefined"
-    measure, threshold = ALIASES.get(check.measure, check.measure), f"{check.threshold:.6g}"
-    if measure not in _REVERSED:
-        return f"abstain unless {check.measure} <= {threshold}"
-    quantity, constant = _REVERSED[measure]
+    condition = _condition(policy, check.measure, check.threshold)
+    if condition.startswith(f"{check.measure} <="):
+        return f"abstain unless {condition}"
+    return f"abstain unless {condition} (score: {check.measure})"
+
+
+def _condition(policy: PolicyFields, measure: str, threshold: float) -> str:
+    reversed_scores = _REVERSED_IN_ANSWERS if policy.model.kind == ANSWERS else _REVERSED
+    if (found := reversed_scores.get(ALIASES.get(measure, measure))) is None:
+        return f"{measure} <= {threshold:.6g}"
     # In decimal, so that a small threshold keeps its digits and 1 - 1e-9 is not shown as 1.
-    return f"abstain unless {quantity} >= {constant - Decimal(threshold)} (score: {check.measure})"
+    return f"{found[0]} >= {found[1] - Decimal(f'{threshold:.6g}')}"
 
 
-def _set_rule(method: str, threshold: float) -> str:
+def _slice_rules(policy: PolicyFields, slices: Slices) -> list[str]:
+    def passes(one: Slice) -> str:
+        limits = ((c.measure, getattr(one, part)) for part, c in policy.checks.items())
+        conditions = [_condition(policy, *limit) for limit in limits if limit[1] < math.inf]
+        return f"accept if {' and '.join(conditions)}" if conditions else "accept every row"
+
+    def name_them(what: str, found: list[Slice]) -> list[str]:
+        names = listed([one.value for one in found], _MOST_SLICES_SHOWN, quote="")
+        return [f"{what} ({len(found):,} of {len(every):,}): {names}."] if found else []
+
+    every, lines = slices.thresholds, []
+    lacking = [one for one in every if any(getattr(one, part) is None for part in policy.checks)]
+    if policy.abstains and len(every) - len(lacking) <= _MOST_SLICES_SHOWN:
+        left_out = set(lacking)
+        lines = [f"{slices.column}={s.value}: {passes(s)}." for s in every if s not in left_out]
+    elif policy.abstains:
+        lines = [
+            f"{len(every) - len(lacking):,} slices are certified; the file has their thresholds."
+        ]
+    lines += name_them("Not certified, so it always abstains", lacking)
+    outcome = "the class joins every set" if slices.by_class else "sets hold every class"
+    for part, which in (("sets", "accepted"), ("sets_abstained", "abstained")):
+        rows, when = (f"{which} rows", " of such rows") if policy.abstains else ("rows", "")
+        unbounded = [one for one in every if getattr(one, part) == math.inf]
+        lines += name_them(
+            f"Too few {rows}, so {outcome}{when if slices.by_class else ''}", unbounded
+        )
+    if not (slices.by_class and policy.model.classes):
+        outcome = "abstains" if policy.abstains else "gets the full set"
+        lines.append(f"A row of any other {slices.column} {outcome}.")
+    return lines
+
+
+def _set_rule(sets: Sets, threshold: float) -> str:
+    method = sets.method
     if threshold >= 1:
-        return "every class"
+        return "every class that is not masked" if sets.drops_masked else "every class"
     if threshold < 0.5 and method == "lac":
         return "the prediction alone"
     if method == "lac":
         return f"the prediction and any class with a probability of {1 - threshold:.4g} or more"
-    return f"the prediction and the next likeliest, up to a total probability of {threshold:.8g}"
+    rule = f"the prediction and the next likeliest, up to a total probability of {threshold:.8g}"
+    return f"{rule}, of which the last counts a random share" if sets.randomised else rule
 
 
 def _confidence(delta: float | None) -> str:

@@ -1,0 +1,94 @@
+"""Compares the scores that a risk check could use, on some labelled rows of a source."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from uq_cli.backend import Backend, HostArray, widened
+from uq_cli.measures.compute import Job
+from uq_cli.measures.registry import ALIASES, MEASURES, Measure
+from uq_cli.policy.choose import CANDIDATES, MistakeRanking, rank
+from uq_cli.spec import OWN, Monitor
+from uq_cli.store.source import Source
+from uq_cli.text import count
+
+_BLOCK = 1 << 18  # Values scored at a time.
+_MOST_ROWS = 50_000  # More would not change the choice.
+# A hint is not worth more time than these rows or values take.
+_HINT_ROWS, _HINT_VALUES = 5_000, 2_000_000
+
+
+def choose_score(
+    source: Source, group: int, rows: HostArray, temperature: float, monitor: Monitor
+) -> tuple[str, Measure | str]:
+    """The best score's name and column. `rows` are in random order, and used for nothing else."""
+    columns, rows = _candidates(source), np.sort(rows[:_MOST_ROWS])
+    ranked = _rank(source, group, rows, temperature, columns)
+    best, aside = next(iter(ranked or columns)), f"the {count(len(rows), 'row')} set aside"
+    if ranked:
+        why = f"which best finds the mistakes in {aside} (AUROC {ranked[best].auroc:.1%})"
+    else:
+        why = f"since {aside} hold too few mistakes or right answers to compare scores"
+    monitor.note(f"--measure auto chose {best}, {why}")
+    return best, columns[best]
+
+
+def hint_at_auto(
+    source: Source, group: int, rows: HostArray, temperature: float, used: str, monitor: Monitor
+) -> None:
+    width = max(1, source.header.members * source.header.classes * source.header.rows_per_sample)
+    first = rows[: max(1, min(_HINT_ROWS, _HINT_VALUES // width))]
+    ranked = _rank(source, group, first, temperature, _candidates(source))
+    if used in ranked and ranked[best := next(iter(ranked))].clearly_beats(ranked[used]):
+        monitor.note(
+            f"{best} finds mistakes better than {used} here (AUROC {ranked[best].auroc:.1%} "
+            f"against {ranked[used].auroc:.1%}), so --measure auto may accept more rows."
+        )
+
+
+def _candidates(source: Source) -> dict[str, Measure | str]:
+    header = source.header
+    measures = {name: MEASURES[ALIASES.get(name, name)] for name in CANDIDATES}
+    usable: dict[str, Measure | str] = {
+        name: measure
+        for name, measure in measures.items()
+        if not (header.is_answers or measure.obstacle(header) or measure.is_constant(header))
+    }
+    return usable | {OWN + name: name for name in source.own_scores}
+
+
+def _rank(
+    source: Source,
+    group: int,
+    rows: HostArray,
+    temperature: float,
+    columns: dict[str, Measure | str],
+) -> dict[str, MistakeRanking]:
+    """`rows` are sorted. Unlike a `ScoringPass`, this is silent on scores that are undefined."""
+    header, labels, width = source.header, source.labels, source.header.rows_per_sample
+    assert labels is not None
+    job = Job(header, {n: c for n, c in columns.items() if isinstance(c, Measure)}, temperature)
+    step = max(1, _BLOCK // max(1, header.members * header.classes * width))
+    found, wrong = defaultdict(list), [np.zeros(0, bool)]
+    for start in range(0, int(rows[-1]) // width + 1, step):
+        span = slice(start * width, min((start + step) * width, header.rows))
+        here = rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - span.start
+        if source.failed is not None:
+            here = here[~source.failed[span][here]]
+        if not len(here):
+            continue
+        block = source.block(group, start, start + step)
+        if source.header.is_answers:
+            assert source.prediction is not None
+            prediction, scores = source.prediction[block.rows][here], {}
+        else:
+            values = widened(block.values)
+            source.check(values, group, block.rows.start)
+            scored = job.run(Backend(), values[here])
+            prediction, scores = scored.prediction, scored.scores
+        wrong.append(prediction != labels[block.rows][here])
+        for name, column in columns.items():
+            if isinstance(column, str):
+                scores[name] = source.own_scores[column][group, block.rows][here]
+            found[name].append(scores[name])
+    return rank({name: np.concatenate(p) for name, p in found.items()}, np.concatenate(wrong))

@@ -1,0 +1,126 @@
+"""Opens a policy, and new outputs in the way that its own were read."""
+
+import dataclasses
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from uq_cli.options import Options, PathLike
+from uq_cli.pipeline.inputs import Inputs, Outputs
+from uq_cli.pipeline.policies import choose_group, model_of
+from uq_cli.policy.document import HOW_TO_MAKE, MOST_BYTES, from_document, from_json
+from uq_cli.policy.record import Policy, complete
+from uq_cli.policy.state import state_path
+from uq_cli.spec import OWN, UqError, short_prior, warn
+from uq_cli.store.locate import STDIN
+from uq_cli.store.source import Source
+from uq_cli.text import count
+
+PolicyLike: TypeAlias = Policy | PathLike | Mapping[str, Any]
+_REPEATED = ("confidence", "answer_field", "answer_after", "length_norm")
+
+
+def read_policy(given: PolicyLike, measure: Any = None) -> tuple[Policy, list[Path]]:
+    """The policy, and its files, which no output may replace. `measure` is as for `Policy.load`."""
+    if isinstance(given, Policy):
+        return given, []
+    if isinstance(given, Mapping):
+        return complete(from_document(given, "policy"), "policy", measure), []
+    if given != STDIN:
+        path = Path(given).expanduser()
+        return Policy.load(given, measure=measure), [path, state_path(path)]
+    try:
+        text = sys.stdin.buffer.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise UqError(
+            f"stdin: the policy cannot be read ({error.strerror}). {HOW_TO_MAKE}"
+        ) from error
+    return complete(from_json(text, "stdin"), "stdin", measure), [Path(STDIN)]
+
+
+def as_fitted(policy: Policy, options: Options) -> Options:
+    """`options`, with the policy's way of reading where the user gave none. Use it for `Inputs`."""
+    read, model = options.read, policy.model
+    if read.length_norm and not model.length_norm:
+        raise UqError(
+            "--length-norm changes every score, and the policy was fitted without it. "
+            "Leave it out, or calibrate with it."
+        )
+    repeated = {name: getattr(model, name) for name in _REPEATED}
+    if read.answer_field or read.answer_after:  # They are two ways to find the same thing.
+        del repeated["answer_field"], repeated["answer_after"]
+    repeated = {name: getattr(read, name) or value for name, value in repeated.items()}
+    return dataclasses.replace(options, read=dataclasses.replace(read, **repeated))
+
+
+def open_for(policy: Policy, inputs: Inputs, outputs: Outputs, options: Options) -> Source:
+    """The outputs, with their classes in the policy's order. Another model's are refused."""
+    model, scores = policy.model, [check.measure for check in policy.checks.values()]
+    source = inputs.open(
+        outputs,
+        classes=model.class_names,
+        kind=model.kind,
+        # A confidence of any range stays that, even if this file's happens to lie in [0, 1].
+        score="negative_confidence" if f"{OWN}negative_confidence" in scores else None,
+        multilabel=bool(model.labels),
+    )
+    _check_same_model(policy, source, options)
+    return source
+
+
+def group_for(policy: Policy, source: Source, asked: int | None) -> int:
+    fitted, groups = policy.model.group, source.header.groups
+    if asked is None and fitted is not None and groups > max(fitted, 1):
+        return fitted
+    group = choose_group(source, asked)
+    if groups > 1 and fitted not in (None, group):
+        warn(
+            f"{source.name}: the policy was fitted on group {fitted}. Unless group {group} is the "
+            "same model, it promises nothing here."
+        )
+    return group
+
+
+def _check_same_model(policy: Policy, source: Source, options: Options) -> None:
+    """Refuse outputs on which the policy's thresholds would mean something else."""
+    fitted, found = policy.model, model_of(source, 0, options.read)
+
+    def refuse(ours: object, theirs: object, advice: str) -> UqError:
+        return UqError(f"{source.name}: it has {ours}, but the policy is for {theirs}. {advice}")
+
+    again = "Give outputs of the model that was calibrated, or calibrate this one."
+    if found.kind != fitted.kind:
+        raise refuse(found.kind, fitted.kind, again)
+    if found.labels != fitted.labels:
+        ours, theirs = (count(m.labels or 1, "label") + " per sample" for m in (found, fitted))
+        raise refuse(ours, theirs, again)
+    # A log of multiple-choice questions has as many classes as its longest question has choices.
+    by_class = policy.slices and policy.slices.by_class
+    may_vary = source.is_log and not (fitted.class_names or by_class)
+    if found.classes != fitted.classes and not may_vary:
+        raise refuse(count(found.classes, "class"), f"{fitted.classes:,}", again)
+    if found.members != fitted.members:
+        raise refuse(count(found.members, "member"), f"{fitted.members:,}", again)
+    if len(found.inner_axes) != len(fitted.inner_axes):
+        ours, theirs = (f"n{model.inner_axes}" for model in (found, fitted))
+        raise refuse(f"the sample axes {ours}", theirs, f"Check --axes. {again}")
+    if found.prior != (prior := short_prior(fitted.prior)):
+        ours, theirs = (",".join(map(repr, values)) for values in (found.prior, prior))
+        raise refuse(
+            f"the prior {ours}", theirs, "If it is the same model, give that with --prior."
+        )
+    if fitted.classes and found.class_names and fitted.class_names:
+        for n, (ours, theirs) in enumerate(zip(found.class_names, fitted.class_names, strict=True)):
+            if ours != theirs:
+                raise refuse(f"'{ours}' as class {n}", f"'{theirs}'", again)
+    for check in policy.checks.values():
+        own = check.measure.removeprefix(OWN)
+        if own != check.measure and own not in source.own_scores:
+            if own == "msp" and "negative_confidence" in source.own_scores:
+                advice = "Save it on the scale that was calibrated."
+                raise refuse("a confidence outside [0, 1]", "one within it", advice)
+            raise UqError(
+                f"{source.name}: the policy decides by '{check.measure}', which this lacks. "
+                "Save that score beside the outputs."
+            )

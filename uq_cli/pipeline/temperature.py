@@ -1,0 +1,87 @@
+"""Fits a temperature on a source's labelled rows, within the memory budget."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from uq_cli.backend import HostArray, widened
+from uq_cli.policy.fields import TemperatureFit
+from uq_cli.spec import Monitor, UqError, warn
+from uq_cli.stats.temperature import HIGHEST, LOWEST, Batch, best_temperature, expected_trials
+from uq_cli.store import budget
+from uq_cli.store.source import Source
+from uq_cli.text import count
+
+_BATCH = 1 << 15  # Values in a batch, few enough to stay in the cache.
+_BATCHES_IN_BLOCK = 16
+
+
+def fit_temperature(
+    source: Source, group: int, samples: HostArray, monitor: Monitor
+) -> tuple[float, TemperatureFit]:
+    """Fit T on the labelled rows of `samples`, reading them once per pass if memory is short."""
+    header = source.header
+    chosen = np.zeros(header.samples, bool)
+    chosen[samples] = True
+    size = 8 * len(samples) * header.rows_per_sample * header.members * (header.classes + 1)
+    kept: list[Batch] = []
+    rows = impossible = 0
+    for batch, left_out in _logit_batches(source, group, chosen):
+        rows, impossible = rows + len(batch), impossible + left_out
+        if size <= budget.for_temperature(source.memory):
+            kept.append(batch)
+    if not rows:
+        raise UqError(
+            f"{source.name}: every label has a probability of 0, which no temperature changes. "
+            "Check that the labels belong to these outputs."
+        )
+    if impossible:
+        warn(
+            f"{source.name}: the temperature leaves out {count(impossible, 'row')} whose label "
+            "has a probability of 0, which no temperature changes."
+        )
+    done, total = 0, rows * expected_trials(header.members)
+
+    def batches(trials: int) -> Iterator[Batch]:
+        nonlocal done
+        for batch in kept or (batch for batch, _ in _logit_batches(source, group, chosen)):
+            yield batch
+            done += trials * len(batch)
+            monitor.progress("temperature", min(done, total - 1), total)
+
+    temperature, before, after = best_temperature(batches, header.members)
+    monitor.progress("temperature", total, total)
+    if temperature in (LOWEST, HIGHEST):
+        cause = "every row is right" if temperature == LOWEST else "the labels do not fit"
+        warn(
+            f"{source.name}: the best temperature is at its bound of {temperature:g}, as when "
+            f"{cause}. Check the labels, or fit it on more rows."
+        )
+    return temperature, TemperatureFit(rows, before, after)
+
+
+def _logit_batches(source: Source, group: int, chosen: HostArray) -> Iterator[tuple[Batch, int]]:
+    """Batches, each with the number of rows left out because their label has a probability of 0.
+
+    The loss of such a row is infinite at every temperature, and would hide that of the others.
+    """
+    header = source.header
+    assert source.labels is not None
+    step = max(1, _BATCH // (header.members * header.classes))
+    for block in source.blocks(step * _BATCHES_IN_BLOCK):
+        if block.group != group:
+            continue
+        values, labels = widened(block.values), source.labels[block.rows]
+        source.check(values, group, block.rows.start)
+        usable = chosen[block.samples].repeat(header.rows_per_sample) & (labels >= 0)
+        if source.failed is not None:
+            usable &= ~source.failed[block.rows]
+        own = np.flatnonzero(usable)
+        for start in range(0, len(own), step):
+            rows = own[start : start + step]
+            logits = values[rows].astype(np.float64, order="C")
+            if header.kind == "probs":
+                with np.errstate(divide="ignore"):
+                    logits = np.log(logits)
+            possible = (logits[np.arange(len(rows)), :, labels[rows]] > -np.inf).any(axis=1)
+            yield Batch(logits[possible], labels[rows][possible]), int((~possible).sum())

@@ -1,0 +1,169 @@
+"""Fits thresholds per slice, so that the promises hold in every certified slice at once."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.policy import fit
+from uq_cli.policy.fields import OodCheck, RiskCheck, Sets, Slice, Slices
+from uq_cli.policy.fit import AnyPolicy, NotCertified, ScoredRows
+from uq_cli.policy.goals import Goals
+from uq_cli.policy.parts import OOD, RISK, SETS
+from uq_cli.spec import warn
+from uq_cli.stats.thresholds import conformal_rows, risk_rows
+from uq_cli.text import count
+
+Check = TypeVar("Check", OodCheck, RiskCheck)
+Delta = TypeVar("Delta", float, float | None)
+
+
+@dataclass(frozen=True)
+class Slicing:
+    column: str
+    values: Sequence[str]
+    numbers: HostArray | None  # Each calibration row's slice, or -1. None to slice by class.
+
+
+def fit_slices(
+    policy: AnyPolicy,
+    goals: Goals,
+    parts: Mapping[str, HostArray],
+    rows: ScoredRows,
+    slicing: Slicing,
+) -> AnyPolicy:
+    """As `fit_thresholds`, with thresholds for each slice."""
+    fitter = _Fitter(policy.calibration.source, goals, rows, slicing)
+    if OOD in parts:
+        policy = replace(policy, ood=fitter.ood(parts[OOD]), slices=fitter.slices())
+    if RISK in parts:
+        risk = fitter.risk(parts[RISK], fitter.accepted(policy))
+        policy = replace(policy, risk=risk, slices=fitter.slices())
+    accepted = fitter.accepted(policy)
+    if SETS in parts:
+        policy = replace(policy, sets=fitter.sets(parts[SETS], accepted), slices=fitter.slices())
+    return fit.with_abstained(policy, accepted)
+
+
+class _Fitter:
+    """Each part's method keeps its slices' thresholds, and gives the record of the whole part."""
+
+    def __init__(self, source: str, goals: Goals, rows: ScoredRows, slicing: Slicing) -> None:
+        self._source, self._goals, self._rows, self._slicing = source, goals, rows, slicing
+        self._for_checks = self._for_sets = np.asarray(slicing.numbers)
+        if slicing.numbers is None:
+            self._for_checks, self._for_sets = np.maximum(rows.prediction, -1), rows.labels
+        none: Sequence[float | None] = [None] * len(slicing.values)
+        self._found = dict.fromkeys(("ood", "risk", "sets", "sets_abstained"), none)
+
+    def slices(self) -> Slices:
+        slicing, numbers = (
+            self._slicing,
+            self._for_checks if self._goals.abstains else self._for_sets,
+        )
+        sizes = np.bincount(numbers + 1, minlength=len(slicing.values) + 1)[1:].tolist()
+        each = map(Slice, slicing.values, sizes, *self._found.values())
+        return Slices(slicing.column, slicing.numbers is None, tuple(each))
+
+    def accepted(self, policy: AnyPolicy) -> HostArray:
+        return self._rows.accepted_by(policy, self._for_checks)
+
+    def ood(self, own: HostArray) -> OodCheck:
+        goals, name = self._goals, self._rows.measures[OOD]
+        assert goals.accept_id is not None
+        scores, cells = self._rows.scores[name], self._cells(own, self._for_checks)
+        delta, least = _share(goals.each_delta, cells, partial(conformal_rows, goals.accept_id))
+
+        def fit_one(at: str, cell: HostArray) -> OodCheck:
+            return fit.fit_ood(at, goals, delta, name, scores[cell])
+
+        checks = self._certify("ood", cells, least, fit_one)
+        fit.warn_of_ties(self._source, name, max(c.threshold for c in checks), scores[own])
+        return OodCheck(name, -math.inf, goals.accept_id, goals.each_delta, len(own))
+
+    def risk(self, own: HostArray, passed: HostArray) -> RiskCheck:
+        goals, name, wrong = self._goals, self._rows.measures[RISK], self._rows.wrong
+        assert goals.max_risk is not None
+        scores = np.where(passed, self._rows.scores[name], np.nan)
+        cells = self._cells(own, self._for_checks)
+        delta, least = _share(goals.risk_delta, cells, partial(risk_rows, goals.max_risk))
+
+        def fit_one(at: str, cell: HostArray) -> RiskCheck:
+            return fit.fit_risk(at, goals, delta, name, scores[cell], wrong[cell])
+
+        checks = self._certify("risk", cells, least, fit_one)
+        counts = len(own), sum(c.accepted for c in checks), sum(c.wrong for c in checks)
+        return RiskCheck(name, -math.inf, goals.max_risk, goals.risk_delta, *counts)
+
+    def sets(self, own: HostArray, accepted: HostArray) -> Sets:
+        goals, size, usable = self._goals, len(self._slicing.values), self._rows.answered(own)
+        assert goals.coverage is not None
+        cells = self._cells(usable[accepted[usable]], self._for_sets)
+        if goals.abstains:
+            cells += self._cells(usable[~accepted[usable]], self._for_sets)
+        delta, least = _share(goals.each_delta, cells, partial(conformal_rows, goals.coverage))
+        if max(map(len, cells)) < least:
+            warn(f"{self._source}: the sets hold every class. {_too_few(cells)}")
+        scores = [self._rows.label_scores[cell] for cell in cells]
+        sets, found = fit.fit_sets(self._source, goals, delta, scores, len(own))
+        self._found["sets"] = found[:size]
+        if goals.abstains:
+            self._found["sets_abstained"] = found[size:]
+        return sets
+
+    def _cells(self, own: HostArray, numbers: HostArray) -> list[HostArray]:
+        """For each slice, its rows among `own`, which keep their random order."""
+        ordered = own[np.argsort(numbers[own], kind="stable")]
+        starts = np.searchsorted(numbers[ordered], np.arange(len(self._slicing.values)))
+        return np.split(ordered, starts)[1:]
+
+    def _certify(
+        self,
+        part: str,
+        cells: list[HostArray],
+        least: int,
+        fit_one: Callable[[str, HostArray], Check],
+    ) -> list[Check]:
+        """The checks of the slices that can be certified, of which there must be one."""
+        checks: dict[int, Check] = {}
+        why = _too_few(cells)
+        for number in sorted(range(len(cells)), key=lambda number: len(cells[number])):
+            if len(cells[number]) >= least:
+                name = f"{self._slicing.column}={self._slicing.values[number]}"
+                try:
+                    checks[number] = fit_one(f"In the largest, {name}", cells[number])
+                except NotCertified as refusal:
+                    why = str(refusal)
+        if not checks:
+            raise NotCertified(f"{self._source}: no slice can be certified. {why}")
+        self._found[part] = [
+            checks[n].threshold if n in checks else None for n in range(len(cells))
+        ]
+        return list(checks.values())
+
+
+def _too_few(cells: list[HostArray]) -> str:
+    return (
+        f"The largest slice has only {count(max(map(len, cells)), 'row')} for this goal. "
+        "Calibrate on more data, ask for less, or leave out --by."
+    )
+
+
+def _share(
+    delta: Delta, cells: list[HostArray], rows_for: Callable[[Delta], int]
+) -> tuple[Delta, int]:
+    """Each cell's share of `delta`, and the rows that it then needs. Smaller cells get no share.
+
+    This looks only at the sizes, and given those, each cell's rows are still independent draws.
+    """
+    if delta is None:
+        return delta, rows_for(delta)
+    sizes = np.array([len(cell) for cell in cells])
+    sharing = 1
+    while np.sum(sizes >= rows_for(delta / sharing)) > sharing:
+        sharing += 1
+    return delta / sharing, rows_for(delta / sharing)

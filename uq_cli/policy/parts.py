@@ -1,0 +1,68 @@
+"""Shares the calibration rows among a policy's parts, so that no part sees another's rows."""
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.policy.goals import AUTO, Goals
+from uq_cli.spec import UqError
+from uq_cli.stats import thresholds
+from uq_cli.text import count
+
+# The parts of a policy, named by their flags, in the order in which they are fitted. Each gets the
+# fewest rows that it needs, and the other rows are shared in these proportions.
+_WEIGHTS = {
+    "--fit-temperature": 1,
+    "--measure auto": 1,
+    "--accept-id": 1,
+    "--max-risk": 4,
+    "--coverage": 2,
+}
+TEMPERATURE, CHOICE, OOD, RISK, SETS = _WEIGHTS
+_TEMPERATURE_ROWS = 20
+_CHOICE_ROWS = 20
+
+
+def least_rows(goals: Goals) -> dict[str, int]:
+    """The parts that these goals ask for, each with the fewest rows that can fit it."""
+    least = {}
+    if goals.fit_temperature:
+        least[TEMPERATURE] = _TEMPERATURE_ROWS if goals.promises else 1
+    if goals.measure == AUTO:
+        least[CHOICE] = _CHOICE_ROWS
+    if goals.accept_id is not None:
+        least[OOD] = thresholds.conformal_rows(goals.accept_id, goals.each_delta)
+    if goals.max_risk is not None:
+        least[RISK] = thresholds.risk_rows(goals.max_risk, goals.risk_delta)
+    if goals.coverage is not None:
+        least[SETS] = thresholds.conformal_rows(goals.coverage, goals.sets_delta)
+    return least
+
+
+def check_rows(goals: Goals, source: str, rows: int, noun: str) -> None:
+    least = least_rows(goals)
+    if rows >= (needed := sum(least.values())):
+        return
+    each = ", ".join(f"{number:,} for {part}" for part, number in least.items())
+    need = f"these options need {needed:,} ({each})"
+    if len(least) == 1:
+        need = f"this {next(iter(least))} needs {needed:,}"
+    why = ""
+    if RISK in least:
+        aside = thresholds.grid_rows(least[RISK])
+        why = (
+            f": even a model that makes no mistake needs {least[RISK] - aside:,} to test a "
+            f"threshold, and {aside:,} to propose candidates"
+        )
+    raise UqError(
+        f"{source}: it has {count(rows, noun)}, but {need} or more{why}. "
+        "Calibrate on more data, or ask for less."
+    )
+
+
+def split_rows(goals: Goals, rows: int, rng: np.random.Generator) -> dict[str, HostArray]:
+    """Separate rows for each part. They are shuffled, since a file may be sorted."""
+    least = least_rows(goals)
+    weights = np.cumsum([_WEIGHTS[part] for part in least])
+    spare = rows - sum(least.values())
+    ends = np.cumsum(list(least.values())) + spare * weights // weights[-1]
+    return dict(zip(least, np.split(rng.permutation(rows), ends[:-1]), strict=True))
