@@ -188,3 +188,17 @@ def test_the_latex_compiles_and_fits_the_page(checkout, tmp_path):
     command = ["pdflatex", "-halt-on-error", "paper.tex"]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert r"Overfull \hbox" not in log
+
+
+def test_many_runs_with_long_names_stay_one_table_with_a_few_findings(run):
+    run("m")
+    scores = ["msp", "entropy", "max_logit", "energy_of_mean", "spherical_total_12", "margin"]
+    found = uq_cli.compare(
+        [f"A method called {n}=m@{s}" for n, s in enumerate(scores)], "val", FAMILIES
+    )
+    latex = found.render("latex")
+    assert re.findall(r"\\begin\{tabular\}\{(\w+)\}", latex) == ["lrrrr"]
+    assert r"A method called 2: max\_logit" in latex
+    findings = found.summary().findings
+    assert len(findings) <= 4
+    assert all(f"called {n}" in " ".join(findings).partition(":")[2] for n in range(1, 6))

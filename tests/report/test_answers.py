@@ -59,8 +59,8 @@ def test_failed_rows_count_against_accuracy_and_nothing_else(rng, save):
     logits, labels, far = skilled(rng), np.arange(ROWS) % 3, rng.normal(size=(30, 3))
     failed = np.arange(ROWS) % 8 == 0
     for name, mask in ("a", failed), ("b", failed[::-1]):
-        save(f"{name}/val.npz", logits=logits, labels=labels, failed=mask)
-        save(f"{name}/far.npz", logits=far, failed=np.arange(30) < 2)
+        save(f"{name}/val.npz", logits=logits, labels=labels, failed=mask, uq_format=1)
+        save(f"{name}/far.npz", logits=far, failed=np.arange(30) < 2, uq_format=1)
     report = uq_cli.evaluate("val", "far", dir="a", measure="msp", bootstrap=40)
     p, right = softmax(logits[~failed], axis=1), (logits.argmax(1) == labels)[~failed]
     model = report.to_dict()["id"]
@@ -79,7 +79,7 @@ def test_failed_rows_count_against_accuracy_and_nothing_else(rng, save):
 @pytest.mark.slow
 def test_pages_of_answers(answers):
     bare = {key: answers[key] for key in ("prediction", "labels")}
-    failed = answers | {"failed": np.arange(ROWS) < 5}
+    failed = answers | {"failed": np.arange(ROWS) < 5, "uq_format": 1}
     for outputs, figures in (failed, 4), (bare, 0):
         uq_cli.evaluate(outputs, out="r.html")
         assert Path("r.html").read_text("utf-8").count("<img") == figures

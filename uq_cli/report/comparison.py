@@ -39,7 +39,7 @@ _SHIFTED = ("accuracy", "ece")
 _TONES = {"bad": "worse", "good": "better"}
 _TOO_FEW_GROUPS = "there are too few groups to tell if that would last after retraining"
 _LONGEST_HEADLINE = 160
-_MOST_NAMED = 4  # The most differences that one clause of a finding names.
+_MOST_NAMED = 4  # The most differences in one clause, and the most runs with a sentence each.
 
 
 class MeasurePair(NamedTuple):
@@ -121,6 +121,7 @@ class Comparison(Record):
         main = tables[0]
         groups = sorted({run.id.header.groups for run in self.runs})
         methods = dict.fromkeys(interval_method(number, self.bootstrap) for number in groups)
+        exact = "; exact for a slice's rates" if self.slices and groups == [1] else ""
         spread = "; ± is the deviation over groups" if groups[-1] > 1 else ""
         legend = [f"Shares are in percent{spread}.", *families_legend(families)]
         if any(column.metric is METRICS[SHIFT] for column in main.columns):
@@ -136,10 +137,10 @@ class Comparison(Record):
             headline=headline,
             details=[finding for finding in findings if f"{finding}." != headline],
             model=f"{len(self.runs)} runs on {base.id.name}; the baseline is {base.name}",
-            findings=findings,
+            findings=findings if len(findings) <= _MOST_NAMED else _brief_findings(self),
             tables=tables,
             legend=legend,
-            full_legend=f"In brackets: 95% intervals ({'; '.join(methods)}).",
+            full_legend=f"In brackets: 95% intervals ({'; '.join(methods)}{exact}).",
             notes=notes + main.null_notes() + _uncompared_notes(self),
             caveat=self.caveat,
             warnings=self.warnings,
@@ -161,7 +162,7 @@ class Comparison(Record):
         main = Table("run", names, "score", scores, pivot(rows, metrics, value_cell), any(scores))
         tables = [main]
         if columns := pivot(each_set, {OOD: metrics[OOD]}, value_cell):
-            tables.append(replace(main, columns=columns, title="Each set"))
+            tables.append(replace(main, columns=columns, title="Each set", is_detail=True))
         if columns := pivot(rows, {SHIFTED: chosen or _SHIFTED}, value_cell):
             tables.append(replace(main, columns=columns, title="Under shift"))
 
@@ -170,7 +171,7 @@ class Comparison(Record):
         if changes := pivot(rows[others], compared, difference_cell):
             title = f"Difference from {base.name}, with its 95% interval"
             shown = replace(main, names=names[others], subnames=scores[others])
-            tables.append(replace(shown, columns=changes, title=title))
+            tables.append(replace(shown, columns=changes, title=title, is_detail=bool(families)))
         return tables + slice_change_tables(self.slices, base.name)
 
     def _row(self, run: str, pair: MeasurePair) -> list[Result]:
@@ -197,6 +198,21 @@ def _headline(comparison: Comparison, findings: list[str]) -> str:
     if not clauses and any(result.needs_groups for result in comparison.results):
         return f"Some runs differ from {base} on these rows, but {_TOO_FEW_GROUPS}."
     return f"{'; '.join(clauses) or f'No test tells another run from {base}'}."
+
+
+def _brief_findings(comparison: Comparison) -> list[str]:
+    """The runs, listed under each verdict that a test gave them."""
+    base, tested = comparison.runs[0].name, [r for r in comparison.table if r.difference]
+    verdicts = {
+        f"{word.capitalize()} than {base} in a test": [r.run for r in tested if r.tone() == tone]
+        for tone, word in _TONES.items()
+    }
+    told = {run for runs in verdicts.values() for run in runs}
+    unsure = [r.run for r in tested if r.needs_groups and r.run not in told]
+    told.update(unsure)
+    verdicts["Different on these rows, but with too few groups to tell"] = unsure
+    verdicts[f"Not told from {base}"] = [r.run for r in tested if r.run not in told]
+    return [f"{text}: {', '.join(dict.fromkeys(runs))}" for text, runs in verdicts.items() if runs]
 
 
 def _finding(comparison: Comparison, run: str) -> str:

@@ -139,7 +139,7 @@ class Report(Record):
         aliases = [_alias(equal[measure]) for measure in ranked]
         tables = [Table("measure", names, "also called", aliases, columns)] if self.results else []
         if more := pivot(each_set, {OOD: chosen or _AUROC[OOD]}, _cell):
-            tables.append(replace(tables[0], columns=more, title="Each set"))
+            tables.append(replace(tables[0], columns=more, title="Each set", is_detail=True))
         cells = [cell for table in tables for column in table.columns for cell in column.cells]
 
         aurocs = [c.results for c in pivot(rows, _AUROC, _cell)]

@@ -29,7 +29,7 @@ def judge_regressions(
         unsure = p > ALPHA and value < -margin - _ROUNDING
         message = _message(result, value, p)
         if unsure:
-            message += ": inconclusive, since that is past the margin, but not significantly"
+            message += ": past the margin, but not significantly, so inconclusive"
         passed = p > ALPHA and not (unsure and strict)
         verdicts.append(Verdict(gate, subject, passed, value, message, unsure))
     return tuple(verdicts)

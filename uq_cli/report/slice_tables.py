@@ -55,9 +55,9 @@ def slice_change_tables(results: Iterable[Result], base: str) -> list[Table]:
             metric, run = METRICS[after[0].metric], after[0].run
             changes = list(map(difference_cell, after))
             columns = [
+                Column("difference", metric, changes, after),
                 Column(base, metric, [value_cell(r, False) for r in before], before),
                 Column(run, metric, [value_cell(r, False) for r in after], after),
-                Column("difference", metric, changes, after),
             ]
             order = [(cell.tone != "bad", cell.value or 0) for cell in changes]
             tables.append(_table(by, columns, order, f"{run} by {by}, the worst first"))

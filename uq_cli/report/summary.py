@@ -40,6 +40,7 @@ class Table:
     needs_subnames: bool = False  # Show them even where room is short.
     title: str = ""
     is_long: bool = False  # Text shows only its first rows, and a page lets it scroll.
+    is_detail: bool = False  # It adds to a paper's main table, so LaTeX leaves it out.
 
     def shortened(self) -> "Table":
         if not self.is_long or len(self.names) <= _LONGEST:

@@ -32,8 +32,7 @@ def plot_differences(title: str, changes: Sequence[Change], margin: float | None
 
 
 def plot_slices(title: str, rows: Sequence[Change], label: str, overall: float | None) -> Figure:
-    note = "" if overall is None else "; the line is the whole set's"
-    figure, axes = canvas(title, f"{label}, in percent{note}", height=1.1 + 0.22 * len(rows))
+    figure, axes = canvas(title, f"{label}, in percent", height=1.1 + 0.22 * len(rows))
     if overall is not None:
         axes.axvline(100 * overall, color=INK, linewidth=0.9)
     _draw(axes, rows, COLOURS[0])

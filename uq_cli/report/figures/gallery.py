@@ -92,7 +92,8 @@ class Gallery:
             ),
             Section(
                 "Slices",
-                "The worst come first. Bars are 95% intervals, so a long one means few rows.",
+                "The worst come first. Bars are 95% intervals, so a long one means few rows. "
+                "The solid line is the whole set's value, or no difference.",
                 list(self._slices()),
             ),
             Section(
@@ -185,7 +186,7 @@ class Gallery:
     def _slices(self) -> Iterator[Plot]:
         for table in (table for table in self._summary.tables if table.is_long):
             is_change = len(self._runs) > 1
-            column, rows = table.columns[-1 if is_change else 0], []
+            column, rows = table.columns[0], []
             for name, result in zip(table.names[:_SLICES], column.results, strict=False):
                 found = result.difference if is_change else result
                 if found and found.value is not None:
@@ -194,7 +195,7 @@ class Gallery:
             first = column.results[0]
             title = f"{column.metric.title} by {table.heading}"
             if len(table.names) > _SLICES:
-                title += f": the worst {_SLICES}"
+                title += f", the worst {_SLICES}"
             if is_change:
                 draw = partial(plot_differences, changes=rows, margin=self._summary.margin)
             else:

@@ -41,10 +41,11 @@ def _latex(text: str) -> str:
 def to_latex(summary: Summary) -> str:
     """One `tabular` per table, for the booktabs package. Findings and notes are comments."""
     before = filter(None, (summary.model, *summary.findings, summary.gate_count))
+    tables = (table.shortened() for table in summary.tables if not table.is_detail)
     warnings = (f"Warning: {warning}" for warning in summary.warnings)
     lines = [
         *(f"% {_latex(line)}" for line in (*before, *warnings)),
-        "\n\n".join(part for table in summary.tables for part in _fitted(table.shortened())),
+        "\n\n".join(part for table in tables for part in _fitted(table)),
         *(f"% {_latex(note)}" for note in summary.footnotes(brief=True)),
         *(f"% {printable(signature)}" for signature in summary.signatures),
     ]
@@ -52,11 +53,20 @@ def to_latex(summary: Summary) -> str:
 
 
 def _fitted(table: Table) -> Iterator[str]:
-    """The table in the largest size that fits, or else in parts with fewer columns."""
+    """The table in the largest size that fits, or else in parts with fewer columns.
+
+    Before it is split, rows that their names tell apart give up their second names to a comment.
+    """
     for size, scale, gap in _SIZES:
         if _width(table, scale, gap) <= _PAGE or (len(table.columns) <= 1 and size):
             yield _sized(table, size, gap)
             return
+    if table.needs_subnames and len(set(table.names)) == len(table.names):
+        pairs = map(": ".join, zip(table.names, table.subnames, strict=True))
+        first, *others = _fitted(replace(table, needs_subnames=False))
+        yield f"% {_latex(table.subheading.capitalize())} of {_latex('; '.join(pairs))}\n{first}"
+        yield from others
+        return
     size, scale, gap = _SIZES[1]
     together: list[Column] = []
     for column in table.columns:
