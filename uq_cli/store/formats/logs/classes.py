@@ -11,7 +11,6 @@ from uq_cli.options import ReadOptions
 from uq_cli.spec import UqError
 from uq_cli.store.formats.logs.censoring import completed
 from uq_cli.store.formats.logs.tokens import (
-    VOCABULARY,
     Alternative,
     BadReply,
     Listing,
@@ -26,6 +25,7 @@ from uq_cli.store.formats.logs.tokens import (
 from uq_cli.text import listed
 
 _LIKELY = 0.05  # A token that starts two classes is refused from this probability on.
+_REMEMBERED = 1 << 16  # Distinct tokens whose class is not looked up again.
 _NONE, _BLANK, _SEVERAL = -1, -2, -3  # What a token is, if it does not start one class.
 
 
@@ -40,8 +40,8 @@ class Classes:
                 f"--class-names has a blank name, or two that differ only in case or quotes "
                 f"({listed(names)}). Replies cannot tell those apart: rename them in the prompt."
             )
-        self._class_of = functools.lru_cache(VOCABULARY)(self._classify)
-        self._vote_of = functools.lru_cache(VOCABULARY)(self._vote)
+        self._class_of = functools.lru_cache(_REMEMBERED)(self._classify)
+        self._vote_of = functools.lru_cache(_REMEMBERED)(self._vote)
         # Bytes of an answer that decide its vote: a name, and the character after it.
         self._longest = max(map(len, self._folded)) + 4
         self.width = len(names) + 1
@@ -56,7 +56,7 @@ class Classes:
             if reply.tokens:
                 answer, lead = answer_tokens(reply.tokens, self._options)
                 for token in answer:
-                    if self._class_of(token.token, bytes(token.utf8), lead) != _BLANK:
+                    if self._class_of(token.token, token.utf8, lead) != _BLANK:
                         numbers.append(number)
                         tokens.append(token)
                         leads.append(lead)
@@ -81,7 +81,7 @@ class Classes:
 
         def classify(some: Sequence[Alternative], their_leads: Sequence[bytes]) -> HostArray:
             pairs = zip(some, their_leads, strict=True)
-            return np.array([class_of(one.token, bytes(one.utf8), lead) for one, lead in pairs])
+            return np.array([class_of(one.token, one.utf8, lead) for one, lead in pairs])
 
         chosen = classify(tokens, leads)
         classes = classify(listing.alternatives, [leads[owner] for owner in owners.tolist()])
@@ -99,7 +99,7 @@ class Classes:
         self.censored += int((probs == 0).any(axis=1).sum())
         self.strayed += int((chosen[has_class] == _NONE).sum())
 
-    def _classify(self, text: str, utf8: bytes, lead: bytes) -> int:
+    def _classify(self, text: str, utf8: tuple[int, ...] | None, lead: bytes) -> int:
         """The class that a token starts, once past `lead`."""
         if not (data := token_bytes(text, utf8)).startswith(lead):
             return _NONE

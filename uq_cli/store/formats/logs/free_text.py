@@ -50,7 +50,7 @@ class FreeText:
 def _per_token(tokens: list[Token], replies: HostArray) -> tuple[HostArray, HostArray]:
     """Each token's negative log-probability, and the entropy of its alternatives."""
     listing = Listing(tokens, replies)
-    has_top = np.array([bool(token.top_logprobs) for token in tokens])
+    has_top = listing.has_top
     unlisted = np.maximum(1 - listing.mass, 0)
     # An unknown token gets what a censored class would.
     bound = np.where(

@@ -195,9 +195,10 @@ def _from_lists(logprobs: _Logprobs, options: ReadOptions) -> list[Token]:
             'repeats its prompt. Send the request without "echo", or give the prompt\'s last words '
             "as --answer-after."
         )
+    listed = ([Alternative(*pair) for pair in (top or {}).items()] for top in tops)
     return [
-        Token(text, value, top_logprobs=list(itertools.starmap(Alternative, (top or {}).items())))
-        for text, value, top in zip(texts, values, tops, strict=True)
+        Token(text, value, top_logprobs=msgspec.Raw(msgspec.json.encode(top)))
+        for text, value, top in zip(texts, values, listed, strict=True)
     ]
 
 

@@ -1,6 +1,5 @@
 """A reply and its tokens, and where in them the answer is."""
 
-import functools
 import itertools
 import json
 import re
@@ -15,7 +14,6 @@ from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
 from uq_cli.store.formats.logs.censoring import ROUNDING
 
-VOCABULARY = 1 << 16  # How many distinct tokens the caches hold.
 # What is stripped from both ends of a token or an answer. The escapes are curly quotes.
 _BLANK = " \t\r\n\u00a0\"'`\u2018\u2019\u201c\u201d"
 _JSON_PARTS = re.compile(rb'"([^"\\]*(?:\\.[^"\\]*)*)"(\s*:\s*)?|[{}]')
@@ -34,24 +32,29 @@ class Alternative(msgspec.Struct, gc=False):
 
     token: str
     logprob: float | None
-    # A JSON list of its bytes. Few are needed, and parsing them all would double the time.
-    utf8: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="bytes")
+    utf8: tuple[int, ...] | None = msgspec.field(default=None, name="bytes")
 
 
 class Token(Alternative, gc=False):
     """A token that it wrote."""
 
-    top_logprobs: list[Alternative] | None = None
+    # They are most of a log, and a class needs only one token's, so they stay JSON until then.
+    top_logprobs: msgspec.Raw = msgspec.Raw(b"null")
 
 
-@functools.lru_cache(VOCABULARY)
-def token_bytes(text: str, utf8: bytes) -> bytes:
+_ALTERNATIVES: msgspec.json.Decoder[list[Alternative] | None] = msgspec.json.Decoder(
+    list[Alternative] | None, strict=False
+)
+
+
+def token_bytes(text: str, utf8: tuple[int, ...] | None) -> bytes:
     r"""A token's bytes, which may be only a part of a character.
 
     Completions have no list of them, and write such a part as `bytes:\xe2\x80`.
     """
-    with suppress(msgspec.DecodeError, ValueError):
-        return bytes(msgspec.json.decode(utf8, type=list[int]))
+    if utf8 is not None:
+        with suppress(ValueError):  # Some servers list code points instead.
+            return bytes(utf8)
     data = text.encode()
     if data.startswith(b"bytes:") and b"\\x" in data:
         escaped = data.removeprefix(b"bytes:").decode("unicode_escape", "replace")
@@ -60,7 +63,7 @@ def token_bytes(text: str, utf8: bytes) -> bytes:
 
 
 def pieces_of(tokens: Sequence[Alternative]) -> list[bytes]:
-    return [token_bytes(token.token, bytes(token.utf8)) for token in tokens]
+    return [token_bytes(token.token, token.utf8) for token in tokens]
 
 
 class Listing:
@@ -71,7 +74,19 @@ class Listing:
     """
 
     def __init__(self, tokens: Sequence[Token], replies: HostArray) -> None:
-        tops = [token.top_logprobs or [token] for token in tokens]
+        tops: list[Sequence[Alternative]] = []
+        self.has_top = np.ones(len(tokens), bool)
+        for token in tokens:
+            try:
+                top = _ALTERNATIVES.decode(token.top_logprobs)
+            except (msgspec.DecodeError, UnicodeError) as error:
+                raise BadReply(
+                    f"has `top_logprobs` of another shape ({error}). Save the response unchanged.",
+                    replies[len(tops)],
+                ) from error
+            if not top:
+                self.has_top[len(tops)] = False
+            tops.append(top or [token])
         sizes = np.fromiter(map(len, tops), np.intp)
         outside = [  # These were sampled from beyond the top k.
             number
