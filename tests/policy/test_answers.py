@@ -83,6 +83,8 @@ def test_answers_are_sliced_by_the_name_of_their_class(answers):
         new = pd.DataFrame({"prediction": [answer, "zebra"], "confidence": 0.999})
         assert uq_cli.apply(policy, new)["reason"].tolist() == [reason, "slice"]
         assert policy.decide(confidence=0.999, slice=answer).reason == reason
+    with pytest.raises(UqError, match="has no predictions"):
+        uq_cli.apply(policy, pd.DataFrame({"correct": [True, False], "confidence": 0.9}))
 
 
 @pytest.mark.parametrize(
@@ -175,7 +177,7 @@ def test_rows_marked_as_ood_are_left_out_of_the_fit_and_counted_apart(uq, draw):
         assert policy.checks == clean.checks
     accepted = clean.decide(logits[is_ood]).accept.sum()
     result = uq("apply", "p.json", "all.parquet", "--ood-where", "from=web", "--strict")
-    assert f"Of 300 OOD rows it accepted {accepted} " in result.stderr
+    assert f"Of 300 OOD rows it accepted {accepted}. With those as mistakes" in result.stderr
     assert len(rows_of(result.stdout)) == 900
 
 

@@ -12,8 +12,6 @@ from scipy.stats import binom, entropy
 import uq_cli
 from uq_cli import NotCertified, Policy, UqError, UqWarning
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*seems to have shifted")
-
 
 @pytest.fixture
 def shops(rng, draw):
@@ -59,8 +57,19 @@ def test_each_slice_has_its_threshold_and_the_others_abstain(shops, assert_same)
         policy.decide([30, 0, 0])
     with pytest.raises(UqError, match="one value, or one per sample"):
         policy.decide(data["logits"], slice=["easy"])
-    with pytest.raises(UqError, match="shop"):
+    with pytest.raises(UqError, match="thresholds per 'shop'"):
         uq_cli.apply(policy, {"logits": data["logits"]})
+
+
+def test_another_mix_of_slices_is_no_shift_but_a_change_within_one_is(shops, uq, save):
+    uq_cli.calibrate(shops(4000), max_risk=0.1, by="shop", out="p.json")
+    data = shops(4000)
+    easy = {name: data[name][data["shop"] == "easy"] for name in ("logits", "shop")}
+    easy["shop"][:30] = "new"
+    result = uq("apply", "p.json", save("easy.npz", **easy), "--strict")
+    assert "The shop is empty or new to the policy in 30 rows." in result.stderr
+    with pytest.warns(UqWarning, match="seems to have shifted"):
+        uq_cli.apply("p.json", easy | {"logits": easy["logits"] / 4})
 
 
 def test_sets_per_true_class_are_those_of_mondrian_conformal_prediction(draw):

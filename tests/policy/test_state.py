@@ -67,6 +67,19 @@ def test_decide_and_apply_agree_on_every_detector(sets, assert_same, name):
     assert_same(policy.decide(logits[3], features=features[3]), {n: c[3] for n, c in found.items()})
 
 
+def test_the_state_is_that_of_the_policys_group(sets):
+    groups = {
+        name: {"logits": np.stack([-each["logits"], each["logits"]]), "axes": "gnk"}
+        for name, each in sets.items()
+    }
+    goals = {"accept_id": 0.9, "measure": "kl_matching"}
+    policy = uq_cli.calibrate(groups["val"], reference=groups["train"], group=1, **goals)
+    alone = uq_cli.calibrate("val.h5", reference="train.h5", **goals)
+    expected = alone.decide(sets["new"]["logits"]).score
+    for new in (groups["new"], "new.h5"):
+        assert uq_cli.apply(policy, new)["score"] == pytest.approx(expected)
+
+
 def test_features_that_are_missing_or_wrong(uq, sets, save):
     uq(*CALIBRATE, "--measure", "knn")
     policy, (logits, features, _) = Policy.load("p.json"), sets["new"].values()

@@ -158,10 +158,10 @@ def _usable_rows(
         found.append(start + (np.arange(len(usable)) * width + drawn)[samples])
     rows = np.concatenate(found)
     if need_labels and (labels is None or not len(rows)):
-        advice = source.labels_advice or "Save them as 'labels', or give --labels FILE."
         raise UqError(
-            f"{source.name}: it has no labels, which {need_labels[0]} needs. {advice} "
-            "Only --accept-id works without."
+            source.labels_advice
+            or f"{source.name}: it has no labels, which {need_labels[0]} needs. Save them as "
+            "'labels', or give --labels FILE. Only --accept-id works without."
         )
     if ood:
         monitor.note(f"{source.name}: left out {count(ood, 'sample')} that --ood-where matches")

@@ -12,7 +12,14 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.measures.compute import ChunkScores
 from uq_cli.options import MeasureOptions, Options, PathLike
-from uq_cli.pipeline.following import PolicyLike, as_fitted, group_for, open_for, read_policy
+from uq_cli.pipeline.following import (
+    PolicyLike,
+    as_fitted,
+    column_for,
+    group_for,
+    open_for,
+    read_policy,
+)
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
 from uq_cli.pipeline.score_rows import leading_columns, names_of, with_names
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
@@ -59,7 +66,8 @@ class DecisionRows:
         scaled = dataclasses.replace(
             options, measure=MeasureOptions(temperature=policy.temperature)
         )
-        self._scoring = ScoringPass(source, {name: policy.column(name) for name in needed}, scaled)
+        columns = {name: column_for(policy, name, source) for name in needed}
+        self._scoring = ScoringPass(source, columns, scaled)
         self._decide = Decider(policy, self.header.classes, "failed")
         self._plan = plan_for([self._scoring], options)
         self._may_be_calibration = self.header.samples == policy.calibration.samples
@@ -86,6 +94,7 @@ class DecisionRows:
                 decision,
                 None if source.labels is None else source.labels[block.rows],
                 None if source.is_ood is None else source.is_ood[block.samples].repeat(width),
+                self._slice_numbers(block, scored.prediction),
             )
             # Parquet cannot tell the type of a column of lists from a block that is all padding.
             if form == "mask" or (scored.prediction != PADDING).any():
@@ -120,12 +129,18 @@ class DecisionRows:
 
     def _find_slice_column(self) -> Column | None:
         slices, source = self.policy.slices, self.source
-        if slices and slices.by_class and source.header.is_answers and source.prediction is None:
+        has_classes = source.header.classes and (source.prediction or not source.header.is_answers)
+        if slices and slices.by_class and not has_classes:
             raise UqError(
                 f"{source.name}: the policy has a threshold per predicted class, but this has no "
                 "predictions. Name their column with --prediction."
             )
-        return source.metadata(slices.column) if slices and not slices.by_class else None
+        if not slices or slices.by_class:
+            return None
+        try:
+            return source.metadata(slices.column)
+        except UqError as error:
+            raise UqError(f"{error} The policy has thresholds per '{slices.column}'.") from error
 
     def _slice_numbers(self, block: Block, prediction: HostArray) -> HostArray | None:
         if not (slices := self.policy.slices):

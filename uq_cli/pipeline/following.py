@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from uq_cli.measures.detectors.detector import Fitted
+from uq_cli.measures.registry import Measure
 from uq_cli.options import Options, PathLike
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.policies import choose_group, model_of
@@ -69,6 +71,17 @@ def open_for(policy: Policy, inputs: Inputs, outputs: Outputs, options: Options)
     return source
 
 
+def column_for(policy: Policy, name: str, source: Source) -> Measure | str:
+    """A score's column for `ScoringPass`. A policy's one fitted state serves any group."""
+    column = policy.column(name)
+    if isinstance(column, str) or not column.fitted:
+        return column
+    fitted = column.fitted
+    states = [*fitted.states] * source.header.groups
+    compute = Fitted(fitted.detector, states, fitted.feature_members, fitted.width)
+    return dataclasses.replace(column, compute=compute)
+
+
 def group_for(policy: Policy, source: Source, asked: int | None) -> int:
     fitted, groups = policy.model.group, source.header.groups
     if asked is None and fitted is not None and groups > max(fitted, 1):
@@ -122,5 +135,5 @@ def _check_same_model(policy: Policy, source: Source, options: Options) -> None:
                 raise refuse("a confidence outside [0, 1]", "one within it", advice)
             raise UqError(
                 f"{source.name}: the policy decides by '{check.measure}', which this lacks. "
-                "Save that score beside the outputs."
+                "Save that score beside the outputs, or name its column with --uncertainty."
             )

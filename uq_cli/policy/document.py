@@ -210,6 +210,7 @@ def _impossible_slices(policy: PolicyFields) -> dict[str, object]:
         "'slices.thresholds' must have one entry per class": by_number and len(each) != classes,
         "'slices.thresholds' names a slice twice": not by_number
         and len(slices.numbers) < len(each),
+        "a slice abstains on more rows than it had": any(s.abstained > s.rows for s in each),
         "a slice lacks a threshold for its sets": policy.sets
         and any(
             one.sets is None or (policy.abstains and one.sets_abstained is None) for one in each

@@ -83,6 +83,7 @@ class Slice:
 
     value: str
     rows: Count
+    abstained: Count
     ood: float | None
     risk: float | None
     sets: float | None

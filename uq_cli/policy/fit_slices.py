@@ -10,7 +10,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.policy import fit
-from uq_cli.policy.fields import OodCheck, RiskCheck, Sets, Slice, Slices
+from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck, Sets, Slice, Slices
 from uq_cli.policy.fit import AnyPolicy, NotCertified, ScoredRows
 from uq_cli.policy.goals import Goals
 from uq_cli.policy.parts import OOD, RISK, SETS
@@ -39,14 +39,12 @@ def fit_slices(
     """As `fit_thresholds`, with thresholds for each slice."""
     fitter = _Fitter(policy.calibration.source, goals, rows, slicing)
     if OOD in parts:
-        policy = replace(policy, ood=fitter.ood(parts[OOD]), slices=fitter.slices())
+        fitter.follow(policy := replace(policy, ood=fitter.ood(parts[OOD])))
     if RISK in parts:
-        risk = fitter.risk(parts[RISK], fitter.accepted(policy))
-        policy = replace(policy, risk=risk, slices=fitter.slices())
-    accepted = fitter.accepted(policy)
+        fitter.follow(policy := replace(policy, risk=fitter.risk(parts[RISK])))
     if SETS in parts:
-        policy = replace(policy, sets=fitter.sets(parts[SETS], accepted), slices=fitter.slices())
-    return fit.with_abstained(policy, accepted)
+        policy = replace(policy, sets=fitter.sets(parts[SETS]))
+    return fit.with_abstained(replace(policy, slices=fitter.slices()), fitter.accepted)
 
 
 class _Fitter:
@@ -57,20 +55,23 @@ class _Fitter:
         self._for_checks = self._for_sets = np.asarray(slicing.numbers)
         if slicing.numbers is None:
             self._for_checks, self._for_sets = np.maximum(rows.prediction, -1), rows.labels
+        self.accepted: HostArray = rows.prediction >= 0
         none: Sequence[float | None] = [None] * len(slicing.values)
         self._found = dict.fromkeys(("ood", "risk", "sets", "sets_abstained"), none)
 
     def slices(self) -> Slices:
-        slicing, numbers = (
-            self._slicing,
-            self._for_checks if self._goals.abstains else self._for_sets,
-        )
-        sizes = np.bincount(numbers + 1, minlength=len(slicing.values) + 1)[1:].tolist()
-        each = map(Slice, slicing.values, sizes, *self._found.values())
+        """With the thresholds that are known so far."""
+        slicing, size = self._slicing, len(self._slicing.values) + 1
+        numbers = 1 + (self._for_checks if self._goals.abstains else self._for_sets)
+        counts = (np.bincount(n, minlength=size)[1:] for n in (numbers, numbers[~self.accepted]))
+        each = map(Slice, slicing.values, *(c.tolist() for c in counts), *self._found.values())
         return Slices(slicing.column, slicing.numbers is None, tuple(each))
 
-    def accepted(self, policy: AnyPolicy) -> HostArray:
-        return self._rows.accepted_by(policy, self._for_checks)
+    def follow(self, policy: PolicyFields) -> None:
+        """Put the policy's checks in force for the parts that come next."""
+        self.accepted = self._rows.accepted_by(
+            replace(policy, slices=self.slices()), self._for_checks
+        )
 
     def ood(self, own: HostArray) -> OodCheck:
         goals, name = self._goals, self._rows.measures[OOD]
@@ -85,10 +86,10 @@ class _Fitter:
         fit.warn_of_ties(self._source, name, max(c.threshold for c in checks), scores[own])
         return OodCheck(name, -math.inf, goals.accept_id, goals.each_delta, len(own))
 
-    def risk(self, own: HostArray, passed: HostArray) -> RiskCheck:
+    def risk(self, own: HostArray) -> RiskCheck:
         goals, name, wrong = self._goals, self._rows.measures[RISK], self._rows.wrong
         assert goals.max_risk is not None
-        scores = np.where(passed, self._rows.scores[name], np.nan)
+        scores = np.where(self.accepted, self._rows.scores[name], np.nan)
         cells = self._cells(own, self._for_checks)
         delta, least = _share(goals.risk_delta, cells, partial(risk_rows, goals.max_risk))
 
@@ -99,12 +100,12 @@ class _Fitter:
         counts = len(own), sum(c.accepted for c in checks), sum(c.wrong for c in checks)
         return RiskCheck(name, -math.inf, goals.max_risk, goals.risk_delta, *counts)
 
-    def sets(self, own: HostArray, accepted: HostArray) -> Sets:
+    def sets(self, own: HostArray) -> Sets:
         goals, size, usable = self._goals, len(self._slicing.values), self._rows.answered(own)
         assert goals.coverage is not None
-        cells = self._cells(usable[accepted[usable]], self._for_sets)
+        cells = self._cells(usable[self.accepted[usable]], self._for_sets)
         if goals.abstains:
-            cells += self._cells(usable[~accepted[usable]], self._for_sets)
+            cells += self._cells(usable[~self.accepted[usable]], self._for_sets)
         delta, least = _share(goals.each_delta, cells, partial(conformal_rows, goals.coverage))
         if max(map(len, cells)) < least:
             warn(f"{self._source}: the sets hold every class. {_too_few(cells)}")

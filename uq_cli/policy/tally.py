@@ -37,8 +37,17 @@ class Tally:
         self._source, self._policy, self._width = source, policy, rows_per_sample
         self._counts: dict[str, int] = defaultdict(int)
         self._weights: dict[str, float] = defaultdict(float)
+        # Promises per column survive a change in the slices' shares, so the tally follows those.
+        self._slices = None if not policy.slices or policy.slices.by_class else policy.slices
+        self._by_slice = np.zeros(len(self._slices.thresholds) + 1 if self._slices else 0)
 
-    def add(self, decision: Decision, labels: HostArray | None, is_ood: HostArray | None) -> None:
+    def add(
+        self,
+        decision: Decision,
+        labels: HostArray | None,
+        is_ood: HostArray | None,
+        slices: HostArray | None,
+    ) -> None:
         """Count the rows of some whole samples. Those marked as OOD have no label."""
         prediction, accepted, sets = decision.prediction, decision.accept, decision.set
         real = prediction != PADDING
@@ -56,6 +65,10 @@ class Tally:
             if sets is not None:
                 events["covered"] = known & sets[np.arange(len(labels)), np.maximum(labels, 0)]
         lengths = np.maximum(real.reshape(-1, self._width).sum(axis=1), 1)
+        if self._slices and slices is not None:
+            events["unseen"] = real & (slices < 0)
+            usual = real if is_ood is None else real & ~is_ood
+            np.add.at(self._by_slice, slices, usual / lengths.repeat(self._width))
         for name, hits in events.items():
             by_sample = hits.reshape(-1, self._width).sum(axis=1)
             self._counts[name] += int(by_sample.sum())
@@ -83,14 +96,19 @@ class Tally:
         policy, reached, counts = self._policy, self.reached, self._counts
         lines = [f"Accepted all {count(reached.rows, 'row')}: this policy never abstains."]
         if (policy.abstains or counts["failed"]) and reached.coverage is not None:
-            usual = 1 - policy.calibration.abstained / policy.calibration.rows
+            usual, like = 1 - self._in_calibration()[0], " for these slices" if self._slices else ""
             lines = [
                 f"Accepted {reached.coverage:.2%}: {reached.accepted:,} of "
-                f"{count(reached.rows, 'row')}. In calibration it was {usual:.2%}."
+                f"{count(reached.rows, 'row')}. In calibration it was {usual:.2%}{like}."
             ]
         for reason, why in (("failed", "no answer"), ("slice", "no certified slice")):
             if counts[reason]:
                 lines.append(f"It abstained on {count(counts[reason], 'row')} with {why}.")
+        if counts["unseen"] and policy.slices:
+            lines.append(
+                f"The {policy.slices.column} is empty or new to the policy in "
+                f"{count(counts['unseen'], 'row')}."
+            )
         if reached.risk is not None:
             noun = "accepted row" if reached.labelled == reached.rows else "labelled, accepted row"
             line = f"Risk {reached.risk:.2%}: {counts['accepted_wrong']:,} wrong of "
@@ -101,10 +119,12 @@ class Tally:
             if policy.abstains:
                 lines.append(f"Without abstaining, the risk would be {reached.error:.2%}.")
         if counts["ood"]:
-            lines.append(
-                f"Of {count(counts['ood'], 'OOD row')} it accepted {counts['accepted_ood']:,} "
-                f"({counts['accepted_ood'] / counts['ood']:.2%}). No risk here counts them."
-            )
+            line = f"Of {count(counts['ood'], 'OOD row')} it accepted {counts['accepted_ood']:,}."
+            if reached.risk is not None:
+                weights, more = self._weights, self._weights["accepted_ood"]
+                risk = (weights["accepted_wrong"] + more) / (weights["accepted_labelled"] + more)
+                line += f" With those as mistakes, the risk is {risk:.2%}."
+            lines.append(line)
         if policy.sets and reached.set_size is not None:
             lines.append(f"The sets hold {reached.set_size:.2f} classes on average.")
             if reached.set_coverage is not None:
@@ -116,15 +136,29 @@ class Tally:
             lines.append("In these rates every sample weighs the same, whatever its length.")
         return lines
 
+    def _in_calibration(self) -> tuple[float, float]:
+        """The abstention rate in calibration for this file's mix of slices, and its sample size."""
+        calibration = self._policy.calibration
+        if not (self._slices and self._policy.abstains and self._by_slice.any()):
+            return calibration.abstained / calibration.rows, calibration.rows
+        # A slice without rows, like an unseen one, always abstains.
+        pairs = [(s.abstained, s.rows) if s.rows else (1, 1) for s in self._slices.thresholds]
+        (abstained, rows), shares = (
+            np.array([*pairs, (1, 1)]).T,
+            self._by_slice / self._by_slice.sum(),
+        )
+        rate = min(1.0, float(shares @ (abstained / rows)))
+        return rate, 1 / float(np.sum(shares**2 / rows))
+
     def warn_of_shift(self) -> None:
         """The tests count samples, not tokens, since only samples are independent."""
         policy, reached, weights = self._policy, self.reached, self._weights
-        symptoms, calibration = [], policy.calibration
+        symptoms = []
         if self._counts["rows"] > self._counts["ood"]:  # The user knows of the rows marked OOD.
-            rows, then = weights["rows"] - weights["ood"], calibration.abstained / calibration.rows
+            rows, (then, rows_then) = weights["rows"] - weights["ood"], self._in_calibration()
             now = max(0, 1 - (weights["accepted"] - weights["accepted_ood"]) / rows)
             if abs(now - then) > _LEAST_CHANGE * min(then, 1 - then) and rates_differ(
-                now * rows, rows, calibration.abstained, calibration.rows
+                now * rows, rows, then * rows_then, rows_then
             ):
                 symptoms.append(
                     f"it abstains on {now:.1%} of rows, against {then:.1%} in calibration"
