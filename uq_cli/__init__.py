@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from uq_cli.measures.beliefs import DirichletForms as DirichletForms
     from uq_cli.measures.beliefs import Rule as Rule
     from uq_cli.measures.point import Point as Point
+    from uq_cli.policy.decide import Decision as Decision
     from uq_cli.policy.fit import NotCertified as NotCertified
     from uq_cli.policy.record import Policy as Policy
     from uq_cli.report.comparison import Comparison as Comparison
@@ -34,6 +35,7 @@ __version__ = VERSION
 # Loaded on first use, so that `uq --help` and shell completion need not wait for NumPy.
 _MODULES = {
     "Comparison": "report.comparison",
+    "Decision": "policy.decide",
     "DirichletForms": "measures.beliefs",
     "NotCertified": "policy.fit",
     "Point": "measures.point",

@@ -235,7 +235,6 @@ _NOT_FOR_POLICIES = {
     "reduce": "policies decide on each token or pixel, since a sample has no single prediction",
     "rule": "a threshold is for one score, which `calibrate` takes as `measure`",
     "approx": "a threshold is for one score, which `calibrate` takes as `measure`",
-    "measure": "the policy fixes it",
     "temperature": "the policy fixes it",
 }
 

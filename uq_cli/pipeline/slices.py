@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from uq_cli.backend import HostArray
+from uq_cli.policy.fields import spelt
 from uq_cli.spec import UqError
 from uq_cli.store.budget import for_scores
 from uq_cli.store.column import PIECE, Column
@@ -90,7 +91,7 @@ def _by_values(
 
     def in_order_seen(piece: HostArray) -> HostArray:
         found, places = np.unique(keys(piece), return_inverse=True)
-        codes = [seen.setdefault(_spelt(value), len(seen) - 1) for value in found]
+        codes = [seen.setdefault(spelt(value), len(seen) - 1) for value in found]
         _check_number(source, name, len(seen) - 1, advice)
         return np.array(codes)[places]
 
@@ -106,13 +107,6 @@ def _by_values(
     ranks = np.full(len(seen), -1)  # The last stays -1, for the code -1.
     ranks[[seen[value] for value in values]] = np.arange(len(values))
     return Slices(name, values, _new_column(source, (ranks[p] for p in unsorted.pieces())), recurs)
-
-
-def _spelt(value: object) -> str:
-    """A slice's value as text. That of a missing value is empty."""
-    if isinstance(value, np.floating):
-        return "" if np.isnan(value) else str(value).removesuffix(".0")
-    return "" if isinstance(value, np.datetime64) and np.isnat(value) else str(value)
 
 
 def _periods(values: HostArray, unit: str, source: Source, name: str) -> HostArray:
