@@ -44,9 +44,11 @@ class BestMeasureTest:
         errors = self._errors(names) if has_errors else np.zeros((len(names), len(names)))
         tests = []
         for (a, ours), (b, theirs) in itertools.combinations(enumerate(names), 2):
-            test = difference(self._aurocs[ours], self._aurocs[theirs])  # Over groups, if any.
-            test = test or Difference(means[ours] - means[theirs], 0)
-            tests.append(replace(test, error=float(errors[a, b])))
+            test = Difference(means[ours] - means[theirs], float(errors[a, b]))
+            if self._aurocs[ours][1:]:
+                over_groups = difference(self._aurocs[ours], self._aurocs[theirs])
+                test = replace(over_groups or test, error=test.error)
+            tests.append(test)
         # The best's pairs come first.
         return dict(zip(names, [(1.0, False), *holm_verdicts(tests)], strict=False))
 

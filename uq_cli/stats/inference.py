@@ -126,7 +126,7 @@ class Difference:
                 return None if gap else 1.0
             return math.erfc(gap / self.error / math.sqrt(2))
         functions, low, high = special(np), 0.0, gap / self.group_error
-        for _ in range(64):  # Bisect for Student's quantile.
+        for _ in range(48):  # Bisect for Student's quantile.
             tail = float(functions.stdtr(self.freedom, -(t := (low + high) / 2)))
             over_rows = self.error and self.error * functions.ndtri(tail)
             low, high = (t, high) if math.hypot(over_rows, t * self.group_error) < gap else (low, t)
@@ -271,6 +271,8 @@ def mcnemar(run: HostArray, base: HostArray) -> float:
 def holm_verdicts(tests: Sequence[Difference | None]) -> list[tuple[float | None, bool]]:
     """Each test's `holm_p_values`, and whether only a lack of groups keeps it from significance."""
     p_values = holm_p_values(tests)
+    if not any(test and test.group_error for test in tests):
+        return [(p, False) for p in p_values]
     over_rows = holm_p_values([test.over_rows if test else None for test in tests])
     return [
         (p, p is not None and rows is not None and rows <= ALPHA < p)
