@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 from pytest import approx  # noqa: PT013
 from scipy import stats
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import normalize
 
 import uq_cli
 
@@ -202,3 +204,24 @@ def test_many_runs_with_long_names_stay_one_table_with_a_few_findings(run):
     findings = found.summary().findings
     assert len(findings) <= 4
     assert all(f"called {n}" in " ".join(findings).partition(":")[2] for n in range(1, 6))
+
+
+def test_a_reference_is_opened_only_for_the_rows_that_need_it(rng, save):
+    sets = {name: rng.normal(size=(60, 4)) for name in ("train", "val", "far")}
+    sets["far"] += 1
+    for name, features in sets.items():
+        arrays = {"logits": rng.normal(size=(60, 3)) + 2 * np.eye(3)[LABELS], "labels": LABELS}
+        save(f"m/{name}.npz", features=features, **arrays)
+        if name != "train":
+            save(f"plain/{name}.npz", **arrays)
+    unit = {name: normalize(features) for name, features in sets.items()}
+    distances = cdist(np.r_[unit["val"], unit["far"]], unit["train"]).min(axis=1)
+    expected = roc_auc_score(np.arange(120) >= 60, distances)
+    options = {"reference": "train", "neighbours": 1}
+    found = uq_cli.compare(["plain", "kNN=m@knn"], "val", "far", **options)
+    assert found.value("kNN", "auroc", "far") == approx(expected)
+    assert uq_cli.evaluate("val", "far", dir="m", **options).value("knn", set="far") == approx(
+        expected
+    )
+    with pytest.warns(uq_cli.UqWarning, match="--reference is not used"):
+        uq_cli.compare(["plain", "m"], "val", "far", **options)

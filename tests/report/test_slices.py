@@ -100,6 +100,8 @@ def test_csv_keeps_its_columns_and_adds_the_slice(logits):
         ("domain=home/accuracy>=0.8", {"val/domain=home/accuracy": False}),
         ("domain=a/b/accuracy>=0.8", {"val/domain=a/b/accuracy": True}),
         ("domain=a/b/mistakes/msp/auroc>=0.6", {"val/domain=a/b/msp/auroc": True}),
+        ("val/domain=a/b/msp/auroc>=0.6", {"val/domain=a/b/msp/auroc": True}),
+        ("val/domain=home/accuracy>=0.1", {"val/domain=home/accuracy": True}),
         ("domain=tiny/ece<=0.9", {"val/domain=tiny/ece": False}),
         ("domain=work/accuracy>=0.1", {"domain=work/accuracy": False}),
         ("class=*/recall>=0.1", {f"val/class={n}/recall": True for n in range(4)}),

@@ -1,4 +1,8 @@
 import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,3 +40,16 @@ def test_json_always_has_a_list_of_warnings(uq):
 def test_strict_fails_before_anything_is_written(uq):
     run = uq(*doubtful(*SUFFIXES), "--strict", code=2)
     assert (PHRASE in run.stderr, run.stdout, list(Path().glob("r.*"))) == (True, "", [])
+
+
+@pytest.mark.slow
+def test_a_terminal_shows_a_warning_once():
+    pty, shown = pytest.importorskip("pty"), b""
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "uq_cli", *doubtful()]
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs), suppress(OSError):
+        os.close(theirs)
+        while piece := os.read(ours, 4096):
+            shown += piece
+    os.close(ours)
+    assert (b"AUROC" in shown, shown.count(b"ece<=1")) == (True, 1)

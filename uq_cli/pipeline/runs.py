@@ -72,10 +72,11 @@ def open_runs(
     needing = [name for name, run in runs.items() if _needs_reference(run, options)]
     if options.measure.reference is not None and not needing:
         warn("--reference is not used, since no run's score needs it. Write one as in DIR@knn.")
+    unfitted = replace(options.measure, reference=None, neighbours=None)
     models: dict[str, ModelSets] = {}
     for name, run in runs.items():
         read = replace(options.read, dir=run.folder, labels=labels)
-        measure = options.measure if name in needing else replace(options.measure, reference=None)
+        measure = options.measure if name in needing else unfitted
         like = next((model.id for model in models.values()), None)
         own = replace(options, read=read, measure=measure)
         models[name] = ModelSets(run.file or id, others, own, resources, like)

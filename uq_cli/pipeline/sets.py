@@ -109,25 +109,26 @@ class ModelSets:
         Columns and slices that it needs are added.
         """
         (id, *ood), kind, families = self.names, self.id.header.traits, self.families
-        own = [prefix + name for name in self.id.own_scores for prefix in ("", OWN)]
-        if by := gate.by([*self.names, *own]):
+        scores = [prefix + name for name in self.id.own_scores for prefix in ("", OWN)]
+        sets = [*self.names, *families, MISTAKES]
+        if by := gate.by(sets, scores):
             try:
                 slices = self.slices.get(by) or self.slice_by(by)
             except UqError as error:
                 raise gate.refusal(str(error)) from None
-            gate = gate.on_slice(slices.column, slices.values)
+            gate = gate.on_slice(sets, slices.column, slices.values)
         defaults = dict.fromkeys(ood, kind.ood_score)
         if self.labelled[0]:
             defaults[id] = kind.mistake_score
         shifted = {name for name, has in zip(ood, self.labelled[1:], strict=True) if has}
-        shifted |= {family for family, sets in families.items() if shifted.issuperset(sets)}
+        shifted |= {family for family, own in families.items() if shifted.issuperset(own)}
         gate, named = gate.with_targets(id, defaults, families, shifted), {}
         for measure in (measure for _, measure in gate.targets if measure):
             try:
                 found = self.columns_named(measure)
             except UqError as error:
-                sets = f" The sets are {', '.join(self.names)}." if gate.scope == measure else ""
-                raise gate.refusal(f"{error}{sets}") from None
+                hint = f" The sets are {', '.join(self.names)}." if gate.scope == measure else ""
+                raise gate.refusal(f"{error}{hint}") from None
             if list(found) != [measure]:
                 raise gate.refusal("it needs one measure. Give --require once for each.")
             named[measure] = next((n for n, c in columns.items() if c == found[measure]), measure)

@@ -63,19 +63,19 @@ class Gate:
             warn(f"--require '{text}' holds for every value: {limits}")
         return Gate(text, match["scope"] or "", metric, at_least, bound, percent)
 
-    def by(self, names: Collection[str]) -> str | None:
-        """The --by that it implies. A set or score among `names` is no slice, even with an `=`."""
-        by, equals, _ = self.scope.partition("=")
-        is_named = any(f"/{name}/" in f"/{self.scope}/" for name in names if "=" in name)
-        starts_so = any(f"{self.scope}/".startswith(f"{name}/") for name in names if "=" in name)
-        return by.strip() if equals and not starts_so and not (is_named and "/" in by) else None
+    def by(self, sets: Collection[str], scores: Collection[str]) -> str | None:
+        """The --by that it implies. The name of a set or a score is no slice, even with an `=`."""
+        rest = _after(self.scope, sets)
+        by, equals, _ = rest.partition("=")
+        return by.strip() if equals and _after(rest, scores) == rest else None
 
-    def on_slice(self, column: str, values: Collection[str]) -> "Gate":
-        """The gate with its slice taken out of its scope. A value may hold a slash."""
-        rest = self.scope.partition("=")[2].strip()
-        starts = (value for value in values if f"{rest}/".startswith(f"{value}/"))
-        value = max(starts, key=len, default=rest.partition("/")[0])
-        return replace(self, slice=f"{column}={value}", scope=rest[len(value) + 1 :])
+    def on_slice(self, sets: Collection[str], column: str, values: Collection[str]) -> "Gate":
+        """The gate with its slice taken out of its scope, before or after the set."""
+        rest = _after(self.scope, sets)
+        set, typed = self.scope.removesuffix(rest), rest.partition("=")[2].strip()
+        value = _start(typed, values) or typed.partition("/")[0]
+        scope = f"{set}{typed[len(value) + 1 :]}".removesuffix("/")
+        return replace(self, slice=f"{column}={value}", scope=scope)
 
     def with_targets(
         self,
@@ -98,9 +98,7 @@ class Gate:
             if id in defaults and f"{self.scope}/".startswith(f"{MISTAKES}/"):
                 names[MISTAKES] = id
                 warn(f"--require '{self.text}' tests {id}'s mistakes. The OOD set is '{title}'.")
-        starts = [name for name in names if f"{self.scope}/".startswith(f"{name}/")]
-        typed = max(starts, key=len, default=None)
-        measure = self.scope if typed is None else self.scope[len(typed) + 1 :]
+        typed, measure = _start(self.scope, names), _after(self.scope, names)
         if typed is None and "/" in measure.removeprefix(OWN):
             raise self.refusal(f"{unknown('set', measure.rpartition('/')[0], [id, *defaults])}")
         sets = list(defaults) if typed is None else [names[typed]]
@@ -162,3 +160,13 @@ class Gate:
         if self.percent:
             return f"{percent} ({fraction})"
         return f"{fraction} ({percent})" if METRICS[self.metric].in_percent else fraction
+
+
+def _start(scope: str, names: Collection[str]) -> str | None:
+    """The longest name that makes up the scope's first parts. It may hold a slash itself."""
+    return max((n for n in names if f"{scope}/".startswith(f"{n}/")), key=len, default=None)
+
+
+def _after(scope: str, names: Collection[str]) -> str:
+    name = _start(scope, names)
+    return scope if name is None else scope[len(name) + 1 :]

@@ -7,7 +7,6 @@ from dataclasses import replace
 from uq_cli.report.results import CLASS_SLICE, PREDICTION, Result
 from uq_cli.report.summary import Cell, Column, Table, difference_cell, pivot, value_cell
 from uq_cli.stats.metrics import CLASS_METRICS, METRICS
-from uq_cli.text import count
 
 
 def slice_tables(
@@ -41,8 +40,8 @@ def worst_slice(table: Table) -> str:
     worst = column.results[0]
     if len(table.names) < 2 or worst.measure:
         return ""
-    found = f"{column.metric.title} {worst.text()}% of {count(worst.rows or 0, 'row')}"
-    return f"Worst {table.heading}: {table.names[0]}, {found}"
+    found = f"{column.metric.title} {worst.text()}% {column.cells[0].interval}".rstrip()
+    return f"Worst slice: {worst.slice}, {found}"
 
 
 def slice_change_tables(results: Iterable[Result], base: str) -> list[Table]:
