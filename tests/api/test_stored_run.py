@@ -48,9 +48,10 @@ def test_its_checkpoint_resumes_to_the_same_end(uq, run):
     assert_allclose(evidence(run / "digits.h5"), evidence(STORED / "digits.h5"), rtol=0.05)
 
 
-def test_natpn_with_its_first_flow_predicts_and_resumes(uq):
-    """Its record names no flow, as there was only the radial one."""
-    original = STORED.with_name("run-1-natpn")
+@pytest.mark.parametrize("name", ["run-1-natpn", "run-1-natpn-maf"])
+def test_natpn_predicts_and_resumes_with_either_flow(uq, name):
+    """The first record names no flow, and means radial. The second has later optional fields."""
+    original = STORED.with_name(name)
     run = shutil.copytree(original, Path("run"))
     uq("predict", run, "--data", "digits", "--out", "again.h5")
     uq("train", "edl", "--resume", "--out", run)

@@ -83,6 +83,7 @@ def test_the_prior_counts():
         (normal(3), "entropy", {}, r"the shape is \(3,\)"),
         (normal(2, 3), "entropi", {}, "Did you mean 'entropy'"),
         (normal(2, 3), "vacuity", {}, "needs evidence"),
+        (normal(2, 3), "numpy:std", {}, "Use uq_cli.score"),
         (normal(2, 3), "msp,entropy", {}, "one per call"),
         (normal(2, 3), "msp", {"temperature": 0}, "temperature"),
     ],

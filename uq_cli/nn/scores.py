@@ -52,7 +52,12 @@ def measure(
     columns = Selection(None, None, name, SCORE_DEFAULTS).columns(_NAME, header, ())
     if len(columns) != 1:
         raise UqError(f"{_NAME}: '{name}' is {len(columns)} measures. Ask for one per call.")
-    job = Job(header, {n: m for n, m in columns.items() if not isinstance(m, str)}, temperature)
+    (chosen,) = columns.values()
+    if isinstance(chosen, str) or not chosen.is_plain:
+        raise UqError(
+            f"{_NAME}: '{name}' is not uq's own formula of the outputs. Use uq_cli.score."
+        )
+    job = Job(header, {name: chosen}, temperature)
     with DifferentiableGamma():
         (scores,) = job.formulas(Backend(str(values.device)), values, None).scores.values()
     return torch.as_tensor(scores).to(logits.dtype)

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import torch
 
-from uq_cli.backend import HostArray
+from uq_cli.backend import HostArray, to_host
 from uq_cli.spec import VERSION
 from uq_cli.store.write.outputs import Piece, write_outputs
 from uq_cli.train.data.samples import Samples
@@ -84,7 +84,7 @@ class Exporter:
                         outputs = network.outputs(features)
                     if "features" in self.keep:
                         outputs = {**outputs, "features": features}
-                    yield place, int(rows[0]), {k: v.numpy(force=True) for k, v in outputs.items()}
+                    yield place, int(rows[0]), {k: to_host(v.detach()) for k, v in outputs.items()}
                     done += len(rows)
                     run.monitor.progress(f"predicting {name}", done, total)
 
@@ -95,9 +95,8 @@ class Exporter:
             if (head := self.run.trained(group, member).linear_head) is None:
                 return {}
             heads += [head.state_dict()] * self._passes
-        return {
-            f"head/{key}": torch.stack([head[key] for head in heads])
-            .reshape(*self._sizes.values(), *heads[0][key].shape)
-            .numpy(force=True)
-            for key in ("weight", "bias")
-        }
+        arrays = {}
+        for key in ("weight", "bias"):
+            stacked = np.stack([to_host(head[key]) for head in heads])
+            arrays[f"head/{key}"] = stacked.reshape(*self._sizes.values(), *stacked.shape[1:])
+        return arrays
