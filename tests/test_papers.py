@@ -1,8 +1,11 @@
 """The scripts that reproduce the papers run at their tiny size, and skip what is done."""
 
+import csv
 import importlib
 import math
 import re
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +18,8 @@ from torch import nn
 
 import uq_cli
 
+# The tiny size trains for one epoch, too few to gather evidence or for members to agree.
+pytestmark = pytest.mark.filterwarnings("ignore:.*(has collapsed|predict the same class)")
 SCRIPTS = Path(__file__).parents[1] / "benchmarks/papers"
 
 
@@ -40,7 +45,7 @@ def run(script, study, table):
         [cell.strip() for cell in line.split("|")[1:-1]]
         for line in (study.folder / f"{table}.md").read_text("utf-8").splitlines()
     )
-    numbers = [[float(m[0]) if (m := re.match(r"-?[\d.]+", c)) else c for c in r] for r in rows]
+    numbers = [[float(m[0]) if (m := re.match(r"[-+]?[\d.]+", c)) else c for c in r] for r in rows]
     return [dict(zip(header, row, strict=True)) for row in numbers]
 
 
@@ -52,6 +57,32 @@ def aurocs(study, folder, key, score):
             sides.append(score(file[key][()].astype(float)))
     truth = np.repeat([0, 1], [side.shape[1] for side in sides])
     return [100 * roc_auc_score(truth, scores) for scores in np.hstack(sides)]
+
+
+@pytest.mark.slow
+def test_the_main_table(study):
+    importlib.import_module("main_table").main(study)
+    with open(study.folder / "main_table.csv") as file:
+        rows = [r for r in csv.DictReader(file) if (r["set"], r["metric"]) == ("far", "auroc")]
+    far = {row["run"]: 100 * float(row["value"]) for row in rows}
+    assert {"MSP", "MC dropout", "Ensemble", "EDL", "VI-EDL", "Mahalanobis", "kNN"} <= far.keys()
+    found = aurocs(study, "main/edl", "evidence", lambda e: -e.sum(2))
+    assert (len(found), far["EDL"]) == (3, pytest.approx(np.mean(found)))
+    if shutil.which("pdflatex"):
+        page = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{main_table}"
+        command = ["pdflatex", "-halt-on-error", page + r"\end{document}"]
+        done = subprocess.run(command, cwd=study.folder, input="", capture_output=True, text=True)
+        assert (done.returncode, "Overfull \\hbox" in done.stdout) == (0, False)
+
+
+@pytest.mark.slow
+def test_the_claims(study):
+    against_re_edl = run("claims", study, "claims_vi_edl_digits")[1]
+    ours, theirs = (
+        np.mean(aurocs(study, f"vi-edl/digits/{name}", "evidence", lambda e: -e.sum(2)))
+        for name in ("vi-edl", "re-edl")
+    )
+    assert against_re_edl["photos"] == pytest.approx(ours - theirs, abs=0.06)
 
 
 @pytest.mark.slow

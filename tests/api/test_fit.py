@@ -138,6 +138,7 @@ def test_natpns_evidence_and_score_come_from_one_density():
     run = uq_cli.fit("edl", method="natpn", epochs=15, threads=1)
     report = uq_cli.evaluate(run.id, run.ood, dir=run.path)
     assert report.quality["accuracy"].value >= 0.95
+    assert report.value("neg_log_density", "auroc", "photos") > 0.9
     paths = [run.path / "digits.h5", run.path / "photos.h5"]
     scores = [stored(path, "scores/neg_log_density") for path in paths]
     # The paper's evidence is the density times sqrt(4 pi) per latent dimension.

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -145,3 +146,12 @@ def test_faulty_code_gets_one_message_and_leaves_nothing(uq, command, phrase):
     assert result.stderr.count("\n") == 1
     assert phrase in result.stderr
     assert not Path("runs").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*the evidence has collapsed")
+def test_the_manuals_examples_run():
+    page = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
+    names = {"__name__": "manual"}
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), names)
+    assert len(uq_cli.score(names["path"])["prediction"]) == 10
