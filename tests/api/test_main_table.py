@@ -150,7 +150,11 @@ def test_figures_against_strength(noisy):
     assert names == {f"strength-noise-{metric}" for metric in ("accuracy", "ece", "auroc")}
 
 
-def test_only_a_shifted_set_has_its_labels_read(noisy):
+def test_only_a_shifted_set_has_its_labels_read(noisy, save):
+    for strength in 1, 2:
+        save(f"m/digits_other{strength}.npz", logits=noisy[strength], labels=LABELS)
+    assert not uq_cli.evaluate("m/digits", "other").shifted
+    assert uq_cli.evaluate("m/digits", shifted="other").shifted
     other = {"logits": noisy[2], "labels": LABELS}
     assert not uq_cli.evaluate("m/digits", other).shifted
     accuracy = uq_cli.evaluate("m/digits", shifted=other).shifted[0]
@@ -179,7 +183,7 @@ def test_the_latex_compiles_and_fits_the_page(checkout, tmp_path):
     assert re.search(r"\\begin\{tabular\}\{(\w+)\}", main)[1] == "llrrrr"
     others = [
         uq_cli.compare(runs, "cifar10", ["cifar100", "svhn"]).render("latex", "all"),
-        uq_cli.evaluate("cifar10", ["svhn", "noise"], by="class").render("latex"),
+        uq_cli.evaluate("cifar10", "svhn", shifted="noise", by="class").render("latex"),
         uq_cli.evaluate("cifar10", "svhn", dir="sample_data/vi_edl").render("latex"),
     ]
     body = "\n".join([main, *others])

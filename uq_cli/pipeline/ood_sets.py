@@ -25,7 +25,7 @@ class OodSet:
     outputs: Outputs
     name: str | None = None
     families: tuple[str, ...] = ()
-    labelled: bool = False  # Its labels, if it has any, are of the ID set's classes.
+    labelled: bool = False  # --shifted says that its labels are of the ID set's classes.
     shift: tuple[str, int] | None = None  # From its file's name, which the file may overrule.
 
 
@@ -120,14 +120,9 @@ def _strengths(text: str, id: Outputs, options: ReadOptions) -> list[OodSet]:
     for stem in (f"{base or own}_{shift}", *([] if base else [f"{shift}_"])):  # As cifar10-c_3.
         names = {n: str(folder / f"{stem}{n}") for n in map(int, strength or "123456789")}
         if found := {n: name for n, name in names.items() if exists(name, options.dir)}:
-            return [
-                OodSet(name, labelled=base in (None, own), shift=(shift, n))
-                for n, name in found.items()
-            ]
+            return [OodSet(name, shift=(shift, n)) for n, name in found.items()]
     plain = str(folder / f"{base or own}_{shift}")
-    if not strength and exists(plain, options.dir):
-        return [OodSet(plain, labelled=base in (None, own))]
-    return [OodSet(text)]
+    return [OodSet(plain if not strength and exists(plain, options.dir) else text)]
 
 
 def _add(found: list[OodSet], new: OodSet) -> None:

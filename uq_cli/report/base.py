@@ -70,7 +70,7 @@ class Record(ABC):
 
     def _to_csv(self) -> str:
         signatures = {run: str(signature) for run, signature in self._signatures().items()}
-        rows = []
+        rows: list[dict[str, Any]] = []
         for result in self.table:
             change = result.difference or Estimate(None)
             fields = vars(result) | {"signature": signatures[result.run]}
