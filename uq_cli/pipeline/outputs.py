@@ -46,9 +46,9 @@ class Destinations:
         self._typed = [] if options.sample is None else list(map(str, np.ravel(options.sample)))
         self._samples: list[tuple[int, int]] = []
 
-    def check(self, models: Sequence[ModelSets]) -> None:
+    def check(self, models: Sequence[ModelSets], other_inputs: Sequence[Path] = ()) -> None:
         """Refuse what cannot be drawn or saved, before the work is done."""
-        inputs = [path for model in models for path in model.paths]
+        inputs = [*other_inputs, *(path for model in models for path in model.paths)]
         for path in self._paths:
             check_output(path, [_PAGE, *SUFFIXES], inputs)
         if self._folder is not None:
@@ -97,6 +97,7 @@ class Destinations:
         from uq_cli.report.figures.canvas import stamp, styled, to_bytes
         from uq_cli.report.figures.gallery import Gallery
         from uq_cli.report.figures.plot_data import PlotData
+        from uq_cli.report.figures.windows import over_windows
         from uq_cli.report.render.page import to_page
 
         whole = [result for result in record.table if not result.slice]
@@ -104,8 +105,12 @@ class Destinations:
             PlotData(name, estimator, model.sources, [r for r in whole if r.run == name])
             for name, (model, estimator) in models.items()
         ]
-        gallery = Gallery(summary := record.summary(self._metrics), runs)
-        sections = gallery.sections(self._samples)
+        summary = record.summary(self._metrics)
+        if runs:
+            gallery = Gallery(summary, runs)
+            sections, notes = gallery.sections(self._samples), gallery.notes()
+        else:
+            sections, notes = over_windows(record.table), []
         plots = [plot for _, _, plots in sections for plot in plots]
         formats = dict.fromkeys([*self._formats, "svg"] if self._has_page else self._formats)
         images, files, taken = [], dict[Path, bytes](), set[str]()
@@ -126,7 +131,7 @@ class Destinations:
             (title, caption, [next(remaining) for _ in own]) for title, caption, own in sections
         ]
         mistakes = {run.name: run.mistakes(_MISTAKES) for run in runs}
-        return to_page(summary, shown, mistakes, gallery.notes()), files
+        return to_page(summary, shown, mistakes, notes), files
 
 
 def _find_sample(text: str, model: ModelSets) -> tuple[int, int]:

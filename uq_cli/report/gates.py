@@ -16,10 +16,11 @@ from uq_cli.stats.metrics import (
     SELECTIVE_METRICS,
     SHIFT,
     SPEARMAN,
+    Metric,
 )
 from uq_cli.text import canonical, listed
 
-_METRICS = [metric for metric in METRICS if metric not in (SHIFT, SPEARMAN)]
+_METRICS = {name: metric for name, metric in METRICS.items() if name not in (SHIFT, SPEARMAN)}
 _EVERY = "*"
 _FORM = re.compile(
     r"(?:(?P<scope>.+)/)?\s*(?P<metric>[\w-]+)\s*(?P<sign>[<>])=\s*"
@@ -36,32 +37,35 @@ class Gate:
     at_least: bool
     bound: float
     percent: bool
+    is_share: bool  # Its metric is one that tables show in percent.
     targets: tuple[tuple[str, str], ...] = ()  # Each set and measure to test; see `with_targets`.
     slice: str = ""  # As in domain=home, or domain=* for every one. `scope` is then what follows.
 
     @staticmethod
-    def parse(text: str) -> "Gate":
+    def parse(text: str, metrics: Mapping[str, Metric] = _METRICS) -> "Gate":
         if not (match := _FORM.fullmatch(text := text.strip())):
             raise UqError(
                 f"--require '{text}' is not a gate. Write [SLICE/][SET/][MEASURE/]METRIC>=X or "
                 "<=X, in quotes so that the shell leaves it alone: --require 'svhn/auroc>=0.95'."
             )
         metric = canonical(match["metric"])
-        if metric not in _METRICS:
-            error = unknown("metric", match["metric"], _METRICS)
+        if metric not in metrics:
+            error = unknown("metric", match["metric"], metrics)
             raise UqError(f"--require '{text}': {error}")
-        percent, at_least, most = bool(match["percent"]), match["sign"] == ">", METRICS[metric].most
+        percent, at_least, most = bool(match["percent"]), match["sign"] == ">", metrics[metric].most
         bound = float(Decimal(match["bound"]) / (100 if percent else 1))  # Rounded only once.
         if bound == math.inf:
             raise UqError(f"--require '{text}': the bound is too large. Give a finite one.")
         limits = f"{metric} lies between 0 and {most:g}."
-        if not percent and bound > 0 and METRICS[metric].in_percent:
+        if not percent and bound > 0 and metrics[metric].in_percent:
             limits += f" For percent, write {match['bound']}%."
         if not 0 <= bound <= most:
             raise UqError(f"--require '{text}': {limits}")
         if bound == (0 if at_least else most):
             warn(f"--require '{text}' holds for every value: {limits}")
-        return Gate(text, match["scope"] or "", metric, at_least, bound, percent)
+        return Gate(
+            text, match["scope"] or "", metric, at_least, bound, percent, metrics[metric].in_percent
+        )
 
     def by(self, sets: Collection[str], scores: Collection[str]) -> str | None:
         """The --by that it implies. The name of a set or a score is no slice, even with an `=`."""
@@ -139,9 +143,9 @@ class Gate:
             for set, measure in self.targets:
                 found = find(slices[slice], set, columns.get(measure), self.metric, slice=slice)
                 assert found
-                yield self._verdict(replace(found, measure=measure))
+                yield self.verdict(replace(found, measure=measure))
 
-    def _verdict(self, result: Result) -> Verdict:
+    def verdict(self, result: Result) -> Verdict:
         subject = shown = result.subject()
         if result.task == OOD:
             shown = result.title() + subject.removeprefix(result.set)
@@ -159,7 +163,7 @@ class Gate:
         fraction, percent = f"{number:.{digits}g}", f"{100 * number:.{digits}g}%"
         if self.percent:
             return f"{percent} ({fraction})"
-        return f"{fraction} ({percent})" if METRICS[self.metric].in_percent else fraction
+        return f"{fraction} ({percent})" if self.is_share else fraction
 
 
 def _start(scope: str, names: Collection[str]) -> str | None:

@@ -62,6 +62,14 @@ METRICS = {
     SHIFT: Metric("shift", 0, math.inf, -math.inf),
     SPEARMAN: Metric("rank correlation", 0, 1, -1),
 }
+WINDOW_METRICS = {  # What `uq monitor` gives per window.
+    "rows": Metric("rows", 0, math.inf),
+    "estimated_accuracy": Metric("estimate", 1),
+    "accepted": Metric("accepted", 0),
+    "labelled": Metric("labelled", 0, math.inf),
+    "accuracy": METRICS["accuracy"],
+    "risk": Metric("risk", -1),
+}
 
 
 def choose_metrics(
