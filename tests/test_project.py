@@ -25,8 +25,8 @@ def blocks(page, language):
 
 def commands(page):
     return [
-        shlex.split(line, comments=True)
-        for line in "".join(blocks(page, "sh")).splitlines()
+        (int(line.endswith("# exits with 1")), *shlex.split(line, comments=True))
+        for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
         if line
     ]
 
@@ -39,16 +39,16 @@ def _sample_data():
 @pytest.mark.usefixtures("_sample_data")
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.name)
 def test_commands_in_the_manual_run(uq, page):
-    for program, *arguments in commands(page):
+    for code, program, *arguments in commands(page):
         assert program == "uq"
         # Training at full length has tests of its own.
-        assert uq(*arguments, *["--epochs", 2] * (arguments[0] == "train")).output
+        assert uq(*arguments, *["--epochs", 2] * (arguments[0] == "train"), code=code).output
 
 
 def test_the_readme_shows_real_output_and_every_command(uq, checkout):
     command, shown = blocks(PAGES[0], "console")[0].split("\n", 1)
     assert uq(*command.split()[2:]).stdout.startswith(shown)
-    used = {words[1] for words in commands(PAGES[0])}
+    used = {words[2] for words in commands(PAGES[0])}
     assert used == {entry.name for entry in (*app.registered_commands, *app.registered_groups)}
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from uq_cli.api.fit import Run as Run
     from uq_cli.api.fit import fit as fit
     from uq_cli.api.inspect import inspect as inspect
+    from uq_cli.api.monitor import monitor as monitor
     from uq_cli.api.predict import predict as predict
     from uq_cli.api.samples import samples as samples
     from uq_cli.api.score import iter_scores as iter_scores
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from uq_cli.report.comparison import Comparison as Comparison
     from uq_cli.report.evaluation import Report as Report
     from uq_cli.report.figures.simplex import plot_simplex as plot_simplex
+    from uq_cli.report.monitoring import MonitorReport as MonitorReport
 
 __version__ = VERSION
 
@@ -37,6 +39,7 @@ _MODULES = {
     "Comparison": "report.comparison",
     "Decision": "policy.decide",
     "DirichletForms": "measures.beliefs",
+    "MonitorReport": "report.monitoring",
     "NotCertified": "policy.fit",
     "Point": "measures.point",
     "Policy": "policy.record",
@@ -53,6 +56,7 @@ _MODULES = {
     "inspect": "api.inspect",
     "iter_scores": "api.score",
     "list_measures": "api.catalogue",
+    "monitor": "api.monitor",
     "plot_simplex": "report.figures.simplex",
     "predict": "api.predict",
     "samples": "api.samples",

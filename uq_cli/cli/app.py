@@ -16,6 +16,7 @@ from uq_cli.cli import (
     evaluate,
     inspect,
     measures,
+    monitor,
     predict,
     samples,
     score,
@@ -38,8 +39,9 @@ app = typer.Typer(
 app.command("score")(score.score)
 app.command("eval")(evaluate.evaluate)
 app.command("compare")(compare.compare)
-app.command("calibrate", rich_help_panel="Abstaining")(calibrate.calibrate)
-app.command("apply", rich_help_panel="Abstaining")(apply.apply)
+app.command("calibrate", rich_help_panel="In production")(calibrate.calibrate)
+app.command("apply", rich_help_panel="In production")(apply.apply)
+app.command("monitor", rich_help_panel="In production")(monitor.monitor)
 app.command("inspect", rich_help_panel="Files and names")(inspect.inspect)
 app.command("convert", rich_help_panel="Files and names")(convert.convert)
 app.command("samples", rich_help_panel="Files and names")(samples.samples)

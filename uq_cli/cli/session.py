@@ -29,6 +29,7 @@ class Stderr(Monitor):
     def __init__(self, quiet: bool) -> None:
         self._console = Console(stderr=True, soft_wrap=True)
         self._quiet = quiet
+        self._noted: set[str] = set()  # A set that is read twice is described once.
         self._started = time.monotonic()
         self._task: str | None = None
         self._since = (self._started, 0)  # The time and the steps done at the task's first report.
@@ -40,7 +41,8 @@ class Stderr(Monitor):
         self._console.print(Text.assemble((f"{label}: ", style), printable(str(message))))
 
     def note(self, message: str) -> None:
-        if not self._quiet:
+        if not self._quiet and message not in self._noted:
+            self._noted.add(message)
             self._console.print(Text(printable(message), style="dim"))
 
     def progress(self, task: str, done: int, total: int, detail: str = "") -> None:

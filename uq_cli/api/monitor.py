@@ -1,0 +1,86 @@
+"""Production outputs beside a labelled reference, window by window."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from uq_cli.options import takes
+from uq_cli.pipeline.following import PolicyLike, as_fitted, group_for, open_for, read_policy
+from uq_cli.pipeline.inputs import Inputs, Outputs
+from uq_cli.pipeline.monitoring import Watch, check_reference, follow_policy
+from uq_cli.pipeline.outputs import Destinations, Paths
+from uq_cli.pipeline.policies import choose_group
+from uq_cli.pipeline.slices import CLASS, slices_of
+from uq_cli.report.monitor_options import MONITORING
+from uq_cli.report.monitoring import MonitorReport, judge, parse_gate, results_of
+from uq_cli.report.options import ReportOptions
+from uq_cli.report.results import DataSet
+from uq_cli.spec import UqError, warnings_so_far
+from uq_cli.store.source import Source
+
+
+@takes(MONITORING, ReportOptions.of)
+def monitor(
+    source: Outputs,
+    reference: Outputs,
+    *,
+    by: str | None = None,
+    policy: PolicyLike | None = None,
+    require: str | Sequence[str] | None = None,
+    fail_on_shift: bool = False,
+    group: int | None = None,
+    measure: Any = None,
+    seed: int = 0,
+    out: Paths = None,
+    options: ReportOptions,
+) -> MonitorReport:
+    """Each window of a log beside `reference`, as `uq monitor` reports it.
+
+    `reference` is labelled outputs of the same model, and `by` cuts the log into windows, as in
+    "time:day". With a `policy` and `labels` there is an alarm on its risk; `measure` repeats the
+    policy's plug-in, if it has one. A failed gate raises nothing: see the result's `passed`.
+
+        >>> report = uq_cli.monitor("traffic.parquet", "val.parquet", by="time:day")
+        >>> report.windows[-1].verdict, report.value("estimated_accuracy")
+    """
+    gates = list(map(parse_gate, [require] if isinstance(require, str) else require or ()))
+    if by == CLASS:
+        raise UqError("--by class needs every label. Cut the log by a column, as in time:day.")
+    if seed < 0:
+        raise UqError(f"--seed is {seed}. Give 0 or more.")
+    destinations, shared = Destinations(out, [], options), options.scoring
+    fitted, policy_files = (None, []) if policy is None else read_policy(policy, measure)
+    shared = as_fitted(fitted, shared) if fitted else shared
+    with ExitStack() as resources:
+        inputs = Inputs([source, reference], shared, resources)
+        destinations.check([], [*inputs.paths, *policy_files])
+        log = open_for(fitted, inputs, source, shared) if fitted else inputs.open(source, "log")
+        known = inputs.open(reference, "reference", reference=True, like=log)
+        check_reference(log, known)
+        group = group_for(fitted, log, group) if fitted else choose_group(log, group)
+        slices = slices_of(log, by or f"rows:{log.header.samples}")
+        slices = slices if by else replace(slices, values=["all"])
+        watch = Watch(log, known, group, shared, seed)
+        windows, alarm = watch.windows(slices), None
+        if fitted:
+            windows, alarm = follow_policy(fitted, log, group, shared, slices, windows)
+        report = MonitorReport(
+            table=tuple(results_of(_named(log).name, windows, alarm)),
+            data=_named(log),
+            signature=watch.log.signature,
+            reference=_named(known),
+            reference_signature=watch.reference.signature,
+            reference_accuracy=watch.accuracy,
+            windows=tuple(windows),
+            alarm=alarm,
+            warnings=warnings_so_far(),
+        )
+        report = judge(report, gates, fail_on_shift)
+        destinations.write(report, {})
+    return report
+
+
+def _named(source: Source) -> DataSet:
+    return DataSet(source.set_name or Path(source.parts[0].name).stem, source.header)

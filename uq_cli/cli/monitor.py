@@ -1,0 +1,70 @@
+"""`uq monitor`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from uq_cli.cli import options
+from uq_cli.cli.options import Files, switch
+from uq_cli.cli.reporting import main_option, report, reporting
+from uq_cli.report.monitor_options import MONITORING
+
+
+@options.taking(reporting, MONITORING)
+def monitor(
+    context: typer.Context,
+    files: Files,
+    reference: Annotated[
+        str, main_option("--reference", "SET", "Labelled outputs of the same model.")
+    ],
+    by: Annotated[
+        str | None,
+        main_option(
+            "--by",
+            "COLUMN",
+            "The windows: time:day (or hour, week, month), rows:1000 or a column. Default: one.",
+        ),
+    ] = None,
+    policy: Annotated[
+        str | None,
+        main_option(
+            "--policy", "FILE", "Show what it accepts. With --labels, raise an alarm on its risk."
+        ),
+    ] = None,
+    require: Annotated[
+        list[str] | None,
+        main_option(
+            "--require",
+            "GATE",
+            "Exit with 1 unless this holds in the last window, as in 'estimated_accuracy>=0.9'. "
+            "Also rows, accepted, labelled, accuracy and risk. Repeatable.",
+        ),
+    ] = None,
+    fail_on_shift: Annotated[
+        bool, switch("--fail-on-shift", help="Exit with 1 if the last window's inputs changed.")
+    ] = False,
+    group: Annotated[
+        int | None, options.option("Input", "--group", "I", "Which of several groups, from 0.")
+    ] = None,
+    measure: Annotated[
+        str | None,
+        options.option("Input", "--measure", "NAME", "Repeat it if the policy uses your own."),
+    ] = None,
+    seed: Annotated[
+        int, options.option("Report", "--seed", "N", "Seed for the tests and intervals.")
+    ] = 0,
+) -> None:
+    """Watch production outputs for drift, and a policy for a broken promise.
+
+    Each window gets an estimated accuracy and a verdict: steady, class_mix or inputs.
+
+    Example:
+      uq monitor traffic --reference val --by time:day --dir sample_data/intents
+      uq monitor log.parquet --reference val.parquet --policy p.json --labels l.csv
+    """
+    import uq_cli
+
+    def workflow(files: list[str], **given: Any) -> Any:
+        return uq_cli.monitor(files, **given)
+
+    report(context, workflow)
