@@ -39,8 +39,8 @@ class Window:
             return f"the mix of classes changed: more {more}; fewer {fewer}"
         if self.verdict == INPUTS:
             return (
-                "the inputs changed, so a policy's promise may not hold. Label a random sample: "
-                "`uq score --random 200` draws one"
+                "the inputs changed, and a policy's promise may not hold. Label a random sample "
+                "(uq score --random 200)"
             )
         return "steady"
 
