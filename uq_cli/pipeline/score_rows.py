@@ -32,7 +32,7 @@ def leading_columns(
     header, index = source.header, np.arange(block.samples.start, block.samples.stop)
     shape = (len(index), *header.inner_shape)
     labels = None if source.labels is None else source.labels[block.rows].reshape(shape)
-    columns = {"index": index}
+    columns: Chunk = {"index": index}
     if reduced:
         columns["count"] = (prediction.reshape(len(index), -1) >= 0).sum(1)
     elif header.classes:
