@@ -63,6 +63,14 @@ def test_a_report_equals_one_machines(cluster, uq, save, rng):
     assert uq(*line, "--scheduler", cluster.address).stdout == uq(*line).stdout
 
 
+def test_workers_read_the_labels_for_label_doubt(cluster, save, rng):
+    logits = rng.normal(size=(300, 4))
+    labels = np.where(rng.random(300) < 0.8, logits.argmax(1), 0)
+    save("a.h5", logits=logits, labels=labels)
+    found = uq_cli.score("a.h5", measure="label_doubt", scheduler=cluster.address)
+    assert_allclose(found["label_doubt"], 1 - softmax(logits, axis=1)[np.arange(300), labels])
+
+
 def test_tokens_and_groups_equal_one_machines(cluster, save, rng):
     labels = np.where(rng.random((30, 6)) < 0.3, -100, rng.integers(4, size=(30, 6)))
     evidence = rng.gamma(1, size=(2, 30, 6, 4)) + 3 * (labels[..., None] == np.arange(4))

@@ -74,7 +74,7 @@ def test_own_scores_never_hide_a_column():
     assert (scores["energy"] < 0).all()
 
 
-@pytest.mark.parametrize("name", ["mi", "mls", "zero_one_bayes_3"])
+@pytest.mark.parametrize("name", ["mi", "mls", "zero_one_bayes_3", "pnorm_logit", "label_doubt"])
 def test_an_own_score_keeps_its_name_against_later_aliases(name):
     file = {"logits": LOGITS, f"scores/{name}": np.arange(4.0)}
     assert columns(file) == [*PAIR, name]
@@ -89,3 +89,27 @@ def test_constant_measures_are_those_whose_scores_do_not_vary(rng, kind, members
     scores = uq_cli.score(values, kind=kind, measure="all")
     constant = {name for name in MEASURES if name in scores and np.ptp(scores[name]) == 0}
     assert {name for name, m in MEASURES.items() if m.is_constant(header)} == constant
+
+
+def test_later_measures_move_no_column():
+    file = {"logits": LOGITS, "scores/mine": np.arange(4.0)}
+    assert columns(file, measure="all,bald")[-4:] == [
+        "variation_ratio",
+        "mine",
+        "bald",
+        "pnorm_logit",
+    ]
+
+
+def test_answers_have_only_their_own_scores():
+    confidence = np.array([0.9, 0.6, 0.7])
+    file = {"confidence": confidence, "scores/entropy": np.arange(3.0)}
+    for asked in (None, "all"):
+        scores = uq_cli.score(file, measure=asked)
+        assert list(scores) == ["index", "msp", "entropy"]
+    assert scores["msp"].tolist() == (1 - confidence).tolist()
+    assert uq_cli.score(file, top=1)["index"].tolist() == [1]
+    assert uq_cli.score(file, measure="Entropy")["Entropy"].tolist() == [0, 1, 2]
+    for options in ({"measure": "energy"}, {"rule": "log"}, {"measure": "typo"}):
+        with pytest.raises(uq_cli.UqError, match="Its scores are 'msp', 'entropy'"):
+            uq_cli.score(file, **options)

@@ -29,7 +29,7 @@ def measure_from(given: object) -> Measure:
     function = plugins.load("--measure", given) if isinstance(given, str) else given
     name = given if isinstance(given, str) else _name_of(function)
     if not callable(function):
-        raise UqError(f"--measure {name}: it is a {type(function).__name__}. {_MEASURE_ADVICE}")
+        raise UqError(f"--measure {name}: its type is {type(function).__name__}. {_MEASURE_ADVICE}")
     compute = _OfProbabilities(name, function)
     return Measure(name, "a plug-in", compute, undefined="the plug-in gave NaN", is_plugin=True)
 
@@ -64,7 +64,7 @@ def risks_from(given: object) -> tuple[str, dict[str, Measure]]:
     rule = plugins.load("--rule", given) if isinstance(given, str) else given
     if not isinstance(rule, Rule):
         name = given if isinstance(given, str) else _name_of(given)
-        raise UqError(f"--rule {name}: it is a {type(rule).__name__}. {_RULE_ADVICE}")
+        raise UqError(f"--rule {name}: its type is {type(rule).__name__}. {_RULE_ADVICE}")
     if rule in RULES.values():
         return rule.name, {}
     if rule.name in RULES or not re.fullmatch("[a-z][a-z0-9_]*", str(rule.name)):
