@@ -129,7 +129,14 @@ def test_eval_and_its_gates_take_them(uq, save, rng, plugin, name, definition):
     other = rng.normal(0, 1.3, (3, 40, 4))
     scores = np.r_[definition(PROBS), definition(softmax(other, axis=2))]
     auroc = roc_auc_score(np.arange(90) >= 50, scores)
-    line = ["eval", "--id", save("a.h5", logits=LOGITS), "--ood", save("b.h5", logits=other), plugin]
+    line = [
+        "eval",
+        "--id",
+        save("a.h5", logits=LOGITS),
+        "--ood",
+        save("b.h5", logits=other),
+        plugin,
+    ]
     results = json.loads(uq(*line, "--format=json").stdout)["results"]
     (found,) = (r["value"] for r in results if (r["measure"], r["metric"]) == (name, "auroc"))
     assert found == pytest.approx(auroc)
