@@ -81,7 +81,15 @@ def speed() -> None:
 
 def ranks() -> None:
     sets = rows(5_000, 1), rows(2_000, 2)
-    for name in "mahalanobis relative_mahalanobis knn vim fdbd react kl_matching".split():
+    for name in [
+        "mahalanobis",
+        "relative_mahalanobis",
+        "knn",
+        "vim",
+        "fdbd",
+        "react",
+        "kl_matching",
+    ]:
         correlation = spearmanr(ours(name, *sets), theirs(name, *sets)).statistic
         print(f"{name}: Spearman's correlation with pytorch-ood is {correlation:.6f}")
 

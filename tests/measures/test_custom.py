@@ -16,7 +16,7 @@ from uq_cli import UqError
 
 MODULE = """
 from dataclasses import replace
-from uq_cli.measures.beliefs import Rule
+from uq_cli import Rule
 
 def spread(probs):
     return probs.std(axis=0).sum(axis=1)

@@ -13,6 +13,7 @@ from uq_cli.backend import HostArray, lazy, shared, widened
 from uq_cli.engine.run import read_features
 from uq_cli.measures.detectors import DETECTORS
 from uq_cli.measures.detectors.detector import Detector, Fitted
+from uq_cli.measures.detectors.head import head_of
 from uq_cli.measures.detectors.reference import ReferenceRows, Unfit
 from uq_cli.measures.registry import MEASURES, Measure
 from uq_cli.options import Options
@@ -97,6 +98,8 @@ class Reference:
         groups = range(header.groups)
         fitted.digest = self._digest
         fitted.states = [[detector.fit(self._rows(g, m)) for m in members] for g in groups]
+        if detector.uses_head:
+            self._warn_if_other_model()
         return replace(MEASURES[name], compute=fitted)
 
     @shared
@@ -142,6 +145,21 @@ class Reference:
                 f"{count(features.width, 'feature')}, too few to fit detectors well. "
                 "Use a larger reference."
             )
+
+    @shared
+    def _warn_if_other_model(self) -> None:
+        scored, size = self._scored, min(_COMPARED_SAMPLES, self._scored.header.samples)
+        for group in range(scored.header.groups):
+            logits = scored.block(group, 0, size).values
+            features = read_features(scored, group, 0, size)
+            for member in range(scored.header.members):
+                own = features[:, member % features.shape[1]]
+                if head_of(self._rows(group, member)).contradicts(own, logits[:, member]):
+                    warn(
+                        f"{scored.name}: the last layer of {self._source.name} does not give "
+                        f"these logits from these features, so the models differ. {_SAME_MODEL}"
+                    )
+                    return
 
     @shared
     def _rows(self, group: int, member: int) -> ReferenceRows:

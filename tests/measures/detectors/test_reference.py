@@ -89,6 +89,8 @@ def test_the_defaults_leave_out_what_does_not_apply_and_say_why(uq, save):
 def test_the_traps_warn():
     with pytest.warns(UqWarning, match="both the reference and the set to score"):
         uq_cli.score(KNOWN, reference=KNOWN, measure="knn")
+    with pytest.warns(UqWarning, match="so the models differ"):
+        uq_cli.score(network(1)[2], reference=KNOWN)
     with pytest.warns(UqWarning, match="8 rows for 9 features"):
         few = uq_cli.score(SCORED, reference={key: values[:8] for key, values in KNOWN.items()})
     assert "knn" in few

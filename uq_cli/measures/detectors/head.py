@@ -16,6 +16,13 @@ class Head(NamedTuple):
     weight: HostArray  # (classes, width)
     bias: HostArray
     mean_top_logit: float
+    variance: float  # Of the reference's logits, summed over the classes.
+
+    def contradicts(self, features: HostArray, logits: HostArray) -> bool:
+        """Whether these rows are plainly another network's."""
+        missed = features @ self.weight.T + self.bias - logits
+        # The bound is loose, since new rows may use units that were dead in the reference.
+        return bool(np.median(np.sum(missed**2, axis=1)) > self.variance / 2)
 
 
 def head_of(rows: ReferenceRows) -> Head:
@@ -59,4 +66,4 @@ def _head_or_obstacle(rows: ReferenceRows) -> Head | str:
             f"these features are not its inputs: {which} misses the logits by "
             f"{np.sqrt(missed / variance):.0%} of their spread"
         )
-    return Head(weight, bias, float(tops))
+    return Head(weight, bias, float(tops), float(variance))
