@@ -139,7 +139,7 @@ def test_ood_sets_must_match(refused, save, other, phrase):
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("labels", np.ones(9)), ("ids", -np.arange(9)), ("set", "b"), ("class_names", [2, 1, 0])],
+    [("labels", np.ones(9)), ("ids", -np.arange(9)), ("set", "b"), ("class_names", [5, 6, 7])],
 )
 def test_members_must_match(refused, save, key, value):
     usual = {"labels": np.zeros(9), "ids": np.arange(9), "set": "a", "class_names": [0, 1, 2]}

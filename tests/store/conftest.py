@@ -1,4 +1,6 @@
+import csv
 import gzip
+from contextlib import ExitStack
 from pathlib import Path
 
 import h5py
@@ -9,6 +11,8 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import uq_cli
+from uq_cli.options import Options
+from uq_cli.pipeline.inputs import Inputs
 
 
 @pytest.fixture
@@ -28,6 +32,26 @@ def reads_as():
         return scores
 
     return check
+
+
+@pytest.fixture
+def save_table():
+    """Write columns as a CSV file."""
+
+    def write(name, columns):
+        with open(name, "w", newline="") as file:
+            rows = zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True)
+            csv.writer(file).writerows([columns, *rows])
+        return name
+
+    return write
+
+
+@pytest.fixture
+def inputs():
+    """Makes the `Inputs` of some sets, whose files stay open until the test ends."""
+    with ExitStack() as resources:
+        yield lambda *sets, **options: Inputs(sets, Options.of(options), resources)
 
 
 def _tensor(values):
