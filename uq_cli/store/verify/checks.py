@@ -9,7 +9,6 @@ from uq_cli.spec import Header, UqError
 from uq_cli.store.verify import values as looks
 
 UNLABELLED = (-1, -100)
-SUM_TOLERANCE = looks.SUM_TOLERANCE
 MOST_CLASSES = 10_000_000
 _FEW_ROWS = 0.05  # As a share of a block.
 _MOST_MEMBERS = 1_000_000  # And as many groups.

@@ -33,7 +33,7 @@ def not_a_class(sample: Sample) -> str | None:
     first = titles.index(others[0]) if others else 0
     is_run = len(others) > 6 and titles[first : first + len(others)] == others
     key = f"{others[0]}..{others[-1]}" if is_run else ",".join(others)
-    advice = f"give --key '{key}'" if others else "name the classes with --key"
+    advice = f"give --key '{key}'" if others[1:] else "name the classes with --key"
     return f"{sample.name}: column '{titles[column]}' {found} {advice}."
 
 
@@ -56,13 +56,16 @@ def _whole(values: HostArray) -> Iterator[tuple[int, str]]:
 
 
 def _bounded(values: HostArray) -> Iterator[tuple[int, str]]:
-    """Such as a probability or an entropy."""
+    """Such as a probability, a loss or a time, which pile up above 0 and never pass it."""
     low, high = values.min(axis=0), values.max(axis=0)
-    bounded = (low >= 0) & (low < high) & (high <= max(1, math.log(values.shape[1])))
-    others = values[:, ~bounded]
-    if len(values) >= LEAST_ROWS // 2 and others.size and (np.ptp(others, axis=0) > 3).all():
+    mean, spread = values.mean(axis=0), values.std(axis=0)
+    is_small = high <= max(1, math.log(values.shape[1]))
+    is_piled = (mean < 1.7 * spread) & (len(values) >= LEAST_ROWS)
+    bounded = (low >= 0) & (low < high) & (is_small | is_piled)
+    is_wide = ((high - low > 3) & (low < -spread / 2))[~bounded]
+    if len(values) >= LEAST_ROWS // 2 and is_wide.size and is_wide.all():
         for column in np.flatnonzero(bounded).tolist():
-            yield column, f"unlike the others it stays between 0 and {math.ceil(high[column])}"
+            yield column, "unlike the others it is never negative"
 
 
 def _never_true(sample: Sample) -> Iterator[tuple[int, str]]:

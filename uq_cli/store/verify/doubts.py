@@ -23,7 +23,13 @@ _OF_OUTPUTS = (
     (members.identical, members.shuffled),
 )
 _OF_ANSWERS = ((rows.totals,), (labels.reversed_score,))
-_OF_LABELS = (labels.are_predictions, labels.from_one, labels.in_another_order, labels.unrelated)
+_OF_LABELS = (
+    labels.are_predictions,
+    labels.minus_one,
+    labels.from_one,
+    labels.in_another_order,
+    labels.unrelated,
+)
 _GROUPS_TRIED = 16
 _ROWS_PER_GROUP = 512
 

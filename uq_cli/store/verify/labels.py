@@ -74,6 +74,26 @@ def _could_be_truth(values: HostArray, votes: HostArray, sample: Sample) -> bool
     return following > 1 / len(spelt) and bool(statistic > freedom + 6 * math.sqrt(2 * freedom) + 1)
 
 
+def minus_one(sample: Sample) -> str | None:
+    """Labels such as -1, 0 and 1, where -1 is taken for a mark and leaves one class without rows."""
+    if sample.labels is None or np.count_nonzero(marked := sample.labels == -1) < 5:
+        return None
+    if not (pairs := _untrusted(sample, 5)) or sample.header.is_answers:
+        return None
+    (_, votes, labels), guesses = pairs, sample.members[marked].sum(axis=1).argmax(axis=-1)
+    usual = np.bincount(guesses).argmax()
+    share = np.mean(guesses == usual)
+    if len(np.unique(labels)) != sample.header.classes - 1:
+        return None
+    if share <= max(0.5, 2 * np.mean(votes == usual)):
+        return None
+    return (
+        f"{sample.name}: rows labelled -1 are left out, but {share:.0%} of them are predicted as "
+        "one class, and the other labels are one too few. If -1 is a class, number the labels from "
+        "0 in the model's order; if not, give --ignore-label -1."
+    )
+
+
 def from_one(sample: Sample) -> str | None:
     if sample.header.is_multilabel or not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
         return None
@@ -112,7 +132,7 @@ def in_another_order(sample: Sample) -> str | None:
 
 
 def unrelated(sample: Sample) -> str | None:
-    if not (pairs := _untrusted(sample, LEAST_ROWS)):
+    if sample.is_from_python or not (pairs := _untrusted(sample, LEAST_ROWS)):
         return None
     known, votes, labels = pairs
     classes, guess = sample.header.classes, chance.by_chance(votes, labels)
@@ -126,12 +146,13 @@ def unrelated(sample: Sample) -> str | None:
         present = np.unique(labels)
         truth = (labels[:, None] == present).astype(np.float64)
         if sample.header.is_answers:
-            probs, claimed = (votes[:, None] == present).astype(np.float64), 0.0
+            probs, confidence = (votes[:, None] == present).astype(np.float64), sample.confidence()
+            claimed = 0 if confidence is None else (confidence[known].mean() - guess) / (1 - guess)
         else:
             probs = sample.probabilities[known].mean(axis=1)[:, present]
-            # The correlation that it would have, if its probabilities were true.
             claimed = math.sqrt(probs.var(axis=0).sum() / truth.var(axis=0).sum())
-        is_doubtful = chance.are_unrelated(probs, truth, min(1, max(claimed, _WEAKEST)))
+        # `claimed` is the correlation that it would have, if its probabilities were true.
+        is_doubtful = chance.are_unrelated(probs, truth, min(1, max(_WEAKEST, claimed)))
     if not is_doubtful:
         return None
     return (

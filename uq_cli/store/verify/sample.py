@@ -10,7 +10,7 @@ from uq_cli.backend import HostArray, to_host, widened
 from uq_cli.spec import MIXTURE, OWN, UqError
 from uq_cli.store import budget
 from uq_cli.store.column import Column
-from uq_cli.store.formats.container import Memory
+from uq_cli.store.formats.container import Container, Memory
 
 if TYPE_CHECKING:
     from uq_cli.store.source import Source
@@ -37,7 +37,7 @@ class Sample:
         self.file_names = [part.name for part, _ in members]
         self.is_binary = any(part.is_binary for part, _ in members)
         self.is_guessed = first.is_guessed
-        self.is_log = getattr(first.array.container, "is_log", False)
+        self.is_log = source.is_log
         self.titles = first.array.columns or []  # Of the outputs, if they are a table's columns.
         self.files = [
             _joined(
@@ -64,14 +64,22 @@ class Sample:
     def labels_key(self) -> str:
         return self._source.labels_from.key if self._source.labels_from else "labels"
 
-    @property
+    @cached_property
     def labels_are_trusted(self) -> bool:
         """Whether the code that ran the model also gave the labels, so that they are in order."""
-        outputs = self._source.parts[0].array.container
-        labels = self._source.labels_from.container if self._source.labels_from else outputs
-        if labels is outputs and (self.is_log or all(map(outputs.find, ("uq_format", "settings")))):
-            return True
-        return outputs.format == labels.format == Memory.format
+        outputs, labels = self._containers
+        is_trained = labels is outputs and all(map(outputs.find, ("uq_format", "settings")))
+        return is_trained or (labels is outputs and self.is_log)
+
+    @property
+    def is_from_python(self) -> bool:
+        """Whether the outputs and the labels are both arrays that a caller passed."""
+        return all(container.format == Memory.format for container in self._containers)
+
+    @property
+    def _containers(self) -> tuple[Container, Container]:
+        outputs, labels = self._source.parts[0].array.container, self._source.labels_from
+        return outputs, labels.container if labels else outputs
 
     @cached_property
     def members(self) -> HostArray:
@@ -85,7 +93,7 @@ class Sample:
     def predictions(self) -> HostArray | None:
         """Cheap, and for an ensemble not always what its mean probabilities give."""
         if self.header.is_answers:
-            saved = getattr(self._source, "prediction", None)
+            saved = self._source.prediction
             return None if saved is None else self._tried(saved)
         return np.asarray(np.einsum("nmk->nk", self.members).argmax(axis=-1))
 
@@ -99,6 +107,10 @@ class Sample:
             weights += self.header.prior
         return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
+    def confidence(self) -> HostArray | None:
+        """Of answers, if it is a probability."""
+        return None if self._source.confidence is None else self._tried(self._source.confidence)
+
     def default_score(self) -> HostArray | None:
         """Of answers."""
         name = self.header.default_score
@@ -106,7 +118,7 @@ class Sample:
 
     def unused(self) -> Iterator[tuple[str, HostArray]]:
         """The columns that have no role, and one value per sample."""
-        for name in [] if self.header.inner else getattr(self._source, "unused", []):
+        for name in [] if self.header.inner else self._source.unused:
             try:
                 values = self._tried(self._source.metadata(name))
             except UqError:  # Only a column that is used must be readable.
@@ -133,8 +145,7 @@ def _joined(pieces: list[HostArray]) -> HostArray:
 
 def _is_real(source: "Source", rows: slice) -> HostArray:
     real = np.ones(rows.stop - rows.start, bool) if source.mask is None else source.mask[rows]
-    failed = getattr(source, "failed", None)
-    return real if failed is None else real & ~failed[rows]
+    return real if source.failed is None else real & ~source.failed[rows]
 
 
 def _spans(source: "Source", group: int, most: int) -> Iterator[tuple[int, int, HostArray]]:
