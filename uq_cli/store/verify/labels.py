@@ -75,7 +75,7 @@ def _could_be_truth(values: HostArray, votes: HostArray, sample: Sample) -> bool
 
 
 def minus_one(sample: Sample) -> str | None:
-    """Labels such as -1, 0 and 1, where -1 is taken for a mark and leaves one class without rows."""
+    """Labels such as -1, 0 and 1, where -1 is taken for a mark, and one class gets no rows."""
     if sample.labels is None or np.count_nonzero(marked := sample.labels == -1) < 5:
         return None
     if not (pairs := _untrusted(sample, 5)) or sample.header.is_answers:

@@ -1,0 +1,92 @@
+"""A simulated model, its right report by SciPy and scikit-learn, and ways to ask uq for one."""
+
+import csv
+import re
+import shlex
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
+
+import uq_cli
+from uq_cli import UqError
+
+ANIMALS = np.array(["cat", "dog", "bird"])  # Not in sorted order.
+
+
+def model(rng, rows=300, classes=3, scale=3):
+    """Logits, and labels drawn from their probabilities."""
+    logits = scale * rng.normal(size=(rows, classes))
+    return logits, (logits + rng.gumbel(size=logits.shape)).argmax(1)
+
+
+def auroc(negatives, positives):
+    truth = np.repeat([0, 1], [len(negatives), len(positives)])
+    return roc_auc_score(truth, np.concatenate([negatives, positives]))
+
+
+def msp(logits):
+    return 1 - softmax(logits, -1).max(-1)
+
+
+def ece(confidence, right):
+    bins = np.clip(np.ceil(confidence * 15), 1, 15)
+    return sum(abs((right - confidence)[bins == b].sum()) for b in set(bins)) / len(bins)
+
+
+def right_for_answers(prediction, labels, confidence):
+    wrong = prediction != labels
+    return {"accuracy": 1 - wrong.mean(), "auroc": roc_auc_score(wrong, -confidence)}
+
+
+def right_for(logits, labels):
+    probs = softmax(logits, -1)
+    nll = -np.log(probs[np.arange(len(labels)), labels]).mean()
+    numbers = right_for_answers(probs.argmax(1), labels, probs.max(1))
+    return numbers | {"nll": nll, "classes": probs.shape[1], "ignored": 0}
+
+
+def evaluate(id, ood=None, **options):
+    """The report's numbers. Any warning is an error."""
+    report = uq_cli.evaluate(id, ood, **{"measure": "msp", "strict": True} | options)
+    return numbers_of(report.to_dict())
+
+
+def numbers_of(report):
+    aurocs = {r["task"]: r["value"] for r in report["results"] if r["metric"] == "auroc"}
+    return report["id"] | {"auroc": aurocs.get("misclassification"), "ood": aurocs.get("ood")}
+
+
+def assert_gives(right, found, tolerance=1e-9):
+    found = {name: found[name] for name in right}
+    assert found == pytest.approx(right, abs=tolerance), f"{found} for {right}"
+
+
+def doubt(cause, id, ood=None, **options):
+    """The warning or refusal that the input must get."""
+    with pytest.raises(UqError, match=cause) as caught:
+        evaluate(id, ood, **options)
+    return str(caught.value).partition(" (--strict")[0]
+
+
+def advice(message):
+    """The first options that a message says to give, as keywords."""
+    found = re.search(r"[Gg]ive ((?:--[a-z-]+(?: '[^']*'| (?!--)[^\s;]+)? ?)+)", message)
+    assert found, f"no advice in: {message}"
+    options = {}
+    for flag, *value in (shlex.split(part.rstrip(",. ")) for part in found[1].split("--")[1:]):
+        value = value[0] if value else True
+        options[flag.replace("-", "_")] = int(value) if flag.endswith("-label") else value
+    return options
+
+
+def table(name, columns):
+    with open(name, "w", newline="") as file:
+        rows = zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True)
+        csv.writer(file).writerows([list(columns), *rows])
+    return name
+
+
+def titled(titles, values):
+    return dict(zip(titles, values.T, strict=True))

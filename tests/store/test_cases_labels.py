@@ -1,0 +1,155 @@
+"""Files whose labels were once matched with the wrong classes."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy.special import softmax
+
+import uq_cli
+from tests.store.cases import (
+    ANIMALS,
+    advice,
+    assert_gives,
+    auroc,
+    doubt,
+    evaluate,
+    model,
+    msp,
+    right_for,
+    table,
+    titled,
+)
+from uq_cli import UqError
+
+
+def test_a_class_named_minus_one(rng):
+    logits, labels = model(rng)
+    columns = titled(["logit_-1", "logit_0", "logit_1"], logits) | {"label": labels - 1}
+    assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)))
+
+
+@pytest.mark.filterwarnings("ignore::uq_cli.spec.UqWarning")
+@pytest.mark.parametrize("one_column", [False, True])
+def test_labels_of_minus_and_plus_one(rng, one_column):
+    logits, labels = model(rng, classes=2)
+    saved = logits[:, 1] - logits[:, 0] if one_column else logits
+    np.savez("a.npz", logits=saved, labels=2 * labels - 1)
+    assert_gives(right_for(logits, labels), evaluate("a.npz", strict=False))
+
+
+@pytest.mark.parametrize(
+    ("title", "names"), [("prob_fraud", ["fraud", "legit"]), ("prob_0", [0, 1])]
+)
+def test_one_columns_title_names_its_class(rng, title, names):
+    logits, labels = model(rng, classes=2)
+    columns = {title: softmax(logits, 1)[:, 0], "label": np.array(names)[labels]}
+    assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)))
+
+
+@pytest.mark.parametrize(("first", "options"), [(1, {}), (1, {"first_label": 1}), (0, {})])
+def test_titles_give_the_labels_numbers(rng, first, options):
+    logits, labels = model(rng, classes=5)
+    logits, labels = logits[labels < 3], labels[labels < 3]
+    probs = titled([f"p_{k}" for k in range(1, 6)], softmax(logits, 1))
+    file = table("a.csv", probs | {"label": labels + first})
+    assert_gives(right_for(logits, labels), evaluate(file, **options))
+    scores = uq_cli.score(file, **options)
+    assert_array_equal([scores["prediction"], scores["label"]], [logits.argmax(1), labels])
+
+
+def test_labels_from_one(rng):
+    logits, labels = model(rng)
+    for kept in (labels >= 0, labels < 2):  # Without the last class, every label is in range.
+        np.savez("a.npz", logits=logits[kept], labels=labels[kept] + 1)
+        options = advice(doubt("first-label", "a.npz"))
+        assert_gives(right_for(logits[kept], labels[kept]), evaluate("a.npz", **options))
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_numbers_as_class_names(rng, by_name):
+    logits, labels = model(rng)
+    names = np.array([0, 2, 1])
+    np.savez("a.npz", logits=logits, labels=names[labels] if by_name else labels, class_names=names)
+    assert_gives(right_for(logits, labels), evaluate("a.npz"))
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_numbers_sorted_as_text(rng, by_name):
+    logits, labels = model(rng, classes=12)
+    titles = np.array(sorted(map(str, range(12))))
+    columns = titled(titles, logits) | {"label": titles[labels] if by_name else labels}
+    assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)))
+
+
+def test_class_names_that_end_in_numbers(rng):
+    logits, labels = model(rng)
+    names = np.array(["CD8", "CD4", "CD19"])
+    for saved in (labels, names[labels]):
+        file = table("a.csv", titled(names, logits) | {"label": saved})
+        assert_gives(right_for(logits, labels), evaluate(file, class_names="CD8,CD4,CD19"))
+
+
+@pytest.mark.parametrize(
+    ("prefix", "names"), [("", ["n01440764", "n01443537", "n01484850"]), (".pred_", ANIMALS)]
+)
+def test_titles_that_hold_the_labels(rng, prefix, names):
+    logits, labels = model(rng)
+    probs = titled([prefix + name for name in names], softmax(logits, 1))
+    file = table("a.csv", probs | {"truth": np.array(names)[labels]})
+    assert_gives(right_for(logits, labels), evaluate(file))
+
+
+def animals(name, logits, order=(0, 1, 2), **others):
+    return table(name, {f"logit_{ANIMALS[k]}": logits[:, k] for k in order} | others)
+
+
+def test_a_members_classes_in_another_order(rng):
+    logits, labels = model(rng)
+    other = logits + rng.normal(size=logits.shape)
+    files = [animals("a.csv", logits, label=ANIMALS[labels]), animals("b.csv", other, (2, 0, 1))]
+    mean = np.log(softmax([logits, other], -1).mean(0))
+    assert_gives(right_for(mean, labels), evaluate(files))
+
+
+def test_an_ood_sets_classes_in_another_order(rng):
+    logits, far = model(rng)[0], model(rng, scale=1)[0]
+    found = evaluate(animals("a.csv", logits), animals("b.csv", far, (2, 0, 1)))
+    assert found["ood"] == pytest.approx(auroc(msp(logits), msp(far)))
+
+
+def test_a_policys_classes_in_another_order(rng):
+    (logits, labels), new = model(rng), model(rng)[0]
+    policy = uq_cli.calibrate(animals("a.csv", logits, label=ANIMALS[labels]), coverage=0.8)
+    decisions = uq_cli.apply(policy, animals("b.csv", new, (2, 0, 1)), strict=True)
+    assert_array_equal(decisions["prediction"], new.argmax(1))
+
+
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_an_empty_first_label(rng, with_ids):
+    logits, labels = model(rng)
+    ids = {"id": np.arange(len(labels))} if with_ids else {}
+    table("y.csv", ids | {"label": ["", *map(str, labels[1:])]})
+    np.savez("a.npz", logits=logits)
+    right = right_for(logits[1:], labels[1:]) | {"ignored": 1}
+    assert_gives(right, evaluate("a.npz", labels="y.csv"))
+
+
+def test_a_key_per_batch_in_both_files(rng):
+    logits, labels = model(rng)
+    for name, values in (("a.npz", logits), ("labels.npz", labels)):
+        np.savez(name, **{str(n): part for n, part in enumerate(np.array_split(values, 13))})
+    found = evaluate("a.npz", key="*", join="samples", labels="labels.npz:*")
+    assert_gives(right_for(logits, labels), found)
+
+
+def test_labels_are_joined_by_id(rng):
+    logits, labels = model(rng)
+    ids, some = np.char.add("q", np.arange(300).astype(str)), rng.permutation(300)[:200]
+    np.savez("a.npz", logits=logits, ids=ids)
+    table("y.csv", {"id": ids[some], "label": labels[some]})
+    right = right_for(logits[some], labels[some]) | {"ignored": 100}
+    assert_gives(right, evaluate("a.npz", labels="y.csv"))
+    for bad in ("q300", ids[some[0]]):
+        table("y.csv", {"id": [*ids[some], bad], "label": [*labels[some], 0]})
+        with pytest.raises(UqError, match=rf"y\.csv.*{bad}"):
+            evaluate("a.npz", labels="y.csv")
