@@ -119,6 +119,7 @@ def test_other_samples_are_not_paired(uq, run, other, phrase):
     assert all(part in message for part in ("a/val.npz", "b/val.npz", phrase))
 
 
+@pytest.mark.filterwarnings("ignore:.*rows labelled -1")
 def test_the_same_samples_saved_differently_are_paired(run, save):
     run("a", 2, ids=np.arange(ROWS), labels=np.where(LABELS, LABELS, -1))
     run("b", 2, ids=list(map(str, range(ROWS))), labels=np.where(LABELS, LABELS, -100))

@@ -47,10 +47,10 @@ def test_a_tensor_is_scored_where_it_is(follow, device, logits):
 def test_chunks_are_halved_until_they_fit(monkeypatch, follow, device, logits, room):
     formulas = Job.formulas
 
-    def cramped(job, backend, values, labels):
+    def cramped(job, backend, values, *rest):
         if len(values) > room:
             raise torch.cuda.OutOfMemoryError
-        return formulas(job, backend, values, labels)
+        return formulas(job, backend, values, *rest)
 
     monkeypatch.setattr(Job, "formulas", cramped)
     follow(Plan(Backend(device), 2, 1000))

@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from uq_cli.policy.fit import least_rows, split_rows
 from uq_cli.policy.goals import Goals
+from uq_cli.policy.parts import least_rows, split_rows
 from uq_cli.stats.thresholds import (
     RiskTests,
     binomial_cdf,

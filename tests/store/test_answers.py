@@ -60,7 +60,7 @@ def test_options_name_the_columns(answers, save_table):
 
 def test_a_score_of_unknown_direction_is_refused(answers, save_table):
     said, sure, labels = answers
-    with pytest.raises(UqError, match="--confidence energy .* --uncertainty energy"):
+    with pytest.raises(UqError, match=r"--confidence energy .* --uncertainty energy"):
         judged(save_table("a.csv", {"pred": said, "energy": -sure, "label": labels}))
 
 
@@ -138,3 +138,13 @@ def test_convert(answers, save_table, inputs, judge, scale):
     for field in ("data", "reading", "scores", "class_names", "labelled"):
         assert before[field] == after[field]
     assert_array_equal(inputs("a.h5").open("a.h5").metadata("cost")[:], sure / 3)
+
+
+@pytest.mark.parametrize("said", [["1", "", "2"], ["-1", "1", ""], ["b", "", "a"]])
+def test_convert_keeps_classes_and_failures(save_table, inputs, said):
+    save_table("a.csv", {"pred": said, "confidence": [0.7, 0.7, 0.7], "label": said[::-1]})
+    uq_cli.convert("a.csv", "a.h5")
+    before, after = (inputs(name).open(name) for name in ("a.csv", "a.h5"))
+    assert_array_equal(after.failed[:], [not text for text in said])
+    for column in ("prediction", "labels"):
+        assert_array_equal(after.columns[column][:], before.columns[column][:])

@@ -175,3 +175,19 @@ def test_logs_are_joined_on_ids(rng, logits, reads_as):
         )
         Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
     assert_array_equal(reads_as(logits[:2], ["a.jsonl", "b.jsonl"])["label"], ROWS % 5)
+
+
+def test_shards_with_their_classes_in_another_order(save_table):
+    for labels in (["dog", "cat"], [1, 0]):
+        save_table("s1.csv", {"p_cat": [0.1, 0.8], "p_dog": [0.9, 0.2], "label": labels})
+        save_table("s2.csv", {"p_dog": [0.9, 0.2], "p_cat": [0.1, 0.8], "label": labels})
+        scores = uq_cli.score("s*", join="samples", class_names="cat,dog" if 0 in labels else None)
+        assert scores["label"].tolist() == scores["prediction"].tolist() == [1, 0, 1, 0]
+    with pytest.raises(UqError, match=r"different orders.*--class-names"):
+        uq_cli.score("s*", join="samples")
+
+
+def test_converted_labels_are_positions(save_table):
+    save_table("a.csv", {"logit_-1": [1.5, 0], "logit_0": [0, 2], "logit_1": [0, 0], "y": [0, -1]})
+    uq_cli.convert("a.csv", "a.h5")
+    assert uq_cli.score("a.h5", strict=True)["label"].tolist() == [1, 0]

@@ -76,8 +76,7 @@ def test_columns_are_chosen():
 
 def test_classes_named_by_numbers():
     assert read("3,5,8,label\n0.1,0.1,0.8,8\n0.6,0.2,0.2,3\n")["label"].tolist() == [2, 0]
-    with pytest.raises(UqError, match="--first-label 1"):
-        read("p1,p2,label\n0.1,0.9,2\n0.6,0.4,1\n")
+    assert read("p1,p2,label\n0.1,0.9,2\n0.6,0.4,1\n")["label"].tolist() == [1, 0]
 
 
 def test_ids_own_scores_and_blank_labels():

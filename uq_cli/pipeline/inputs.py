@@ -157,10 +157,10 @@ class Inputs:
         return source
 
     def split(
-        self, outputs: Outputs, name: str = "array", *, like: Source | None = None
+        self, outputs: Outputs, name: str = "array", *, classes: Sequence[str] | None = None
     ) -> tuple[Source, Source | None]:
         """The ID set, and the OOD set that --ood-where takes out of it."""
-        source, where = self.open(outputs, name, like=like), self._options.ood_where
+        source, where = self.open(outputs, name, classes=classes), self._options.ood_where
         if where is None or source.is_ood is None:
             return source, None
         matched = sum(int(piece.sum()) for piece in source.is_ood.pieces())

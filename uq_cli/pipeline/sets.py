@@ -45,7 +45,9 @@ class ModelSets:
         self._options, chosen = options, options.measure
         self.selection = Selection(chosen.rule, chosen.approx, chosen.measure, EVAL_DEFAULTS)
         inputs = Inputs([id, *(each.outputs for each in ood)], options, resources)
-        self.id, matching = inputs.split(id, "id", like=like)
+        names = like and (like.label_names if like.header.is_multilabel else like.class_names)
+        classes = None if names is None else names.tolist()
+        self.id, matching = inputs.split(id, "id", classes=classes)
         self.sources, self._given = [self.id], [OodSet(id), *ood]
         for each in ood:
             name, header = each.name or "ood", self.id.header

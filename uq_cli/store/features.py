@@ -5,6 +5,7 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.spec import Header, UqError
 from uq_cli.store.buffers import SampleReader
+from uq_cli.store.formats.container import folders
 from uq_cli.store.layout.names import HEAD
 from uq_cli.store.layout.record import Layout
 from uq_cli.store.member import Features, Head
@@ -13,8 +14,12 @@ from uq_cli.store.reading import Reading
 
 def find_features(layout: Layout, axes: str, header: Header, reading: Reading) -> Features | None:
     """`features` has the outputs' `axes`, or fewer of them, with its own width for the classes."""
-    found = layout.contents.get("features", layout.array.near)
+    contents = layout.contents
+    keys = (f"{folder}/features".lstrip("/") for folder in folders(layout.array.near))
+    found = next((contents.get(key) for key in keys if contents.readable(key) is not None), None)
     if found is None or header.inner or found.stored.dtype.kind not in "iuf":
+        return None
+    if found.key in layout.array.keys:
         return None
     stored, sizes = found.stored, {"g": header.groups, "m": header.members, "n": header.samples}
 
@@ -22,8 +27,9 @@ def find_features(layout: Layout, axes: str, header: Header, reading: Reading) -
         lengths = zip(letters, stored.shape, strict=False)
         return len(letters) == len(stored.shape) and all(sizes.get(a, n) == n for a, n in lengths)
 
-    own = next(filter(fits, ("nk", axes if "k" in axes else "", "mnk", "gnk", "gmnk", "nmk")), "")
-    if not own or not stored.size:
+    shared = "gnk" if header.grouped else "nk"
+    own = next(filter(fits, (axes, shared, "nk", "mnk", "gmnk", "nmk")), "")
+    if "k" not in own or not stored.size:
         return None
     if (table := layout.contents.table) and (gap := table.gaps([found.key])):
         raise UqError(f"{table.name}: {gap.found}. Give every row all its features.")

@@ -24,11 +24,16 @@ def order_by_ids(
     Only theirs are held in memory, as 64 bits each.
     """
     as_text = not all(column.dtype.kind in "iu" for column in (ours, theirs))
+    has_numbers = any(column.dtype.kind in "iuf" for column in (ours, theirs))
 
     def keys(piece: HostArray) -> HostArray:
         if not as_text:
             return piece.astype(np.int64)
-        items = piece.tolist() if piece.dtype.kind in "UT" else map(spelt, piece.tolist())
+        items = piece.tolist()
+        if piece.dtype.kind not in "UT":
+            items = map(spelt, items)
+        elif has_numbers:  # pandas writes whole numbers as 7.0 once a column has had a gap.
+            items = (item.removesuffix(".0") for item in items)
         return np.fromiter(map(hash, items), np.int64, len(piece))
 
     pairs = zip(ours.pieces(), theirs.pieces(), strict=False)

@@ -192,6 +192,7 @@ class Labelling:
             )
         elif prediction:
             labels = labels and self._in_distribution(labels)
+            prediction = prediction.without(failed) if failed else prediction
             found = AnswerClasses(prediction, labels, self.names, self._reading)
             classes, self.names = found.count, found.names
             self.columns["prediction"] = self._numbered(prediction, found.predicted, NO_ANSWER)

@@ -171,7 +171,7 @@ class OutputPart(Part):
         return find_features(self.layout, self.axes, self.header, self._reading)
 
     def head(self, group: int) -> Head | None:
-        found = find_head(self.layout, self.header, group)
+        found = None if self.is_binary else find_head(self.layout, self.header, group)
         if found and self._order:
             return found[0][:, self._order], found[1][:, self._order]
         return found
@@ -218,7 +218,7 @@ class OutputPart(Part):
         header = self.header
         if self.is_binary:
             with self._container.reading():
-                return kinds.guess_binary_kind(self._what, reader.pieces())
+                return kinds.guess_binary_kind(self._what, self.array.key, reader.pieces())
         rows = 1 + _VALUES_TRIED // (header.members * header.classes)
         first = self.read(0, 0, -(-rows // header.rows_per_sample), resident=True)
         values = to_host(first[: max(rows, header.rows_per_sample)])

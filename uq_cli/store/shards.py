@@ -12,6 +12,7 @@ from uq_cli.backend import Array, HostArray
 from uq_cli.spec import OWN, UqError, warn
 from uq_cli.store.column import Column
 from uq_cli.store.layout.coded import Coded
+from uq_cli.store.layout.numbering import lookup
 from uq_cli.store.member import Features, Head, Member
 from uq_cli.store.part import Part
 from uq_cli.store.scratch import Scratch
@@ -49,6 +50,7 @@ class Shards(Member):
         for key in dict.fromkeys(key for part in parts for key in part.coded):
             if lacking := [part.name for part in parts if key not in part.coded]:
                 raise _lacks(lacking[0], key)
+            _check_numbered_alike(parts, key)
             self.coded[key] = Coded.joined([part.coded[key] for part in parts])
 
     def metadata(self, name: str) -> Column | None:
@@ -118,6 +120,19 @@ class Shards(Member):
         for part, origin, low, high in self._spans(first // width, -(-stop // width)):
             low, high = max(low * width, first), min(high * width, stop)
             part.check(values[low - first : high - first], group, low - origin * width)
+
+
+def _check_numbered_alike(parts: Sequence[Part], key: str) -> None:
+    """A number would mean another class in a shard whose classes were put in order."""
+    for part in parts[1:]:
+        is_moved = part.classes.positions != parts[0].classes.positions
+        if is_moved and not part.header.is_multilabel:
+            find = lookup(part.classes.names or ())
+            if any(text and find(text) is None for text in part.coded[key].values):
+                raise UqError(
+                    f"{parts[0].name} and {part.name} have their classes in different orders, so "
+                    f"their numbered {key} are ambiguous. Give the right order with --class-names."
+                )
 
 
 def _lacks(shard: str, key: str) -> UqError:

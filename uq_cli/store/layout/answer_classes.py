@@ -67,7 +67,9 @@ class AnswerClasses:
                 _check_same_form(prediction, said, labels, given)
             own = names or _names_of(said, given)
             self.names = [*(expected or ()), *_not_among(own, expected or ())]
-            self.predicted = self._read(prediction, said, own, first)
+            numbers = [text for text in (*said, *given) if _position(text) is not None]
+            self._numbers_are_names = _are_among(numbers, own)
+            self.predicted = self._read(prediction, said, own, first * ("0" not in said))
             self.labelled = self._read(labels, given, own, first) if labels else {}
             self.count = len(self.names)
         self.predicted[""] = NO_ANSWER
@@ -75,15 +77,16 @@ class AnswerClasses:
 
     def _read(self, coded: Coded, texts: list[str], own: list[str], first: int) -> Meaning:
         find = lookup(self.names or ())
-        if not _are_among(texts, own):
-            if any(_position(text) is None for text in texts):
-                text, array, row = coded.first(_not_among(texts, own))
-                raise UqError(
-                    f"{array} holds '{text}', which is not among the classes {listed(own, 6)} "
-                    f"({row}). Correct it, or give every class in --class-names."
-                )
+        is_numbers = all(_position(text) is not None for text in texts)
+        if is_numbers and (coded.are_positions or not self._numbers_are_names):
             positions = _by_position(coded, texts, first, len(own))
             return {text: find(own[k]) or 0 for text, k in positions.items()}
+        if unknown := _not_among(texts, own):
+            text, array, row = coded.first(unknown)
+            raise UqError(
+                f"{array} holds '{text}', which is not among the classes {listed(own, 6)} ({row}). "
+                "Correct it, or give every class in --class-names."
+            )
         return {text: find(text) or 0 for text in texts}
 
 

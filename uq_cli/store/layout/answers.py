@@ -39,12 +39,12 @@ class Answers:
         if outputs and not is_forced and (contents.container.is_log or self._stands(outputs)):
             return outputs, self._given, []
         single = outputs if outputs and outputs.is_single else None
-        if isinstance(found, NoOutputsError) and not (is_forced or self._has_answers(found)):
-            raise found
         confidence = self._confidence(single)
         self._prediction = self._prediction or self._label_as_prediction(confidence)
+        if isinstance(found, NoOutputsError) and not (is_forced or self._has_answers(found)):
+            raise found
         # A log or a converted file says what it holds.
-        is_known = contents.container.is_log or bool(contents.get("uq_format"))
+        is_known = not single and (contents.container.is_log or bool(contents.get("uq_format")))
         is_known = is_known or "confidence" in self._given or reading.expected.kind == ANSWERS
         if not (is_forced or is_known) and (binary := self._as_binary(single, confidence)):
             said = {"prediction": self._prediction} if self._prediction else {}
@@ -114,7 +114,9 @@ class Answers:
         words = ("confidence", "conf", "score", "probability", "prob")
         if "confidence" not in self._given and names.base(confidence.key) not in words:
             return None
-        if self._reading.expected.kind == ANSWERS or is_own_prediction(label, confidence):
+        if self._reading.expected.kind == ANSWERS or is_own_prediction(
+            label, confidence, self._reading
+        ):
             return replace(label, why="its values")
         return None
 
@@ -136,10 +138,12 @@ class Answers:
                 if found := as_class_one(column, prediction, self._labels(), self._reading):
                     self._notes += found[1]
                     return found[0]
-        elif single and (self._is_credible(single) or not (confidence or self._has_score_option)):
+        elif single:
+            has_labels = bool(self._labels() or self._reading.label_files)
+            has_rival = self._has_score_option or (confidence and not has_labels)
             # With no labels to judge it by, `correct` shows that the column is a confidence.
-            is_judged = self._find("correct") and not (self._labels() or self._reading.label_files)
-            if not is_judged:
+            is_judged = self._find("correct") and not has_labels
+            if not is_judged and (self._is_credible(single) or not has_rival):
                 return single
         if self._reading.expected.kind and columns:
             return next(filter(self._is_credible, columns), columns[0])

@@ -139,8 +139,10 @@ def _layout(
         add("ids", ("",))  # An index that pandas or R wrote, unless it only numbers the rows.
     add("prediction")
     if not is_answers:
-        # A classifier of whole sequences may save its attention mask too.
-        add("mask", contents.roles["mask"][: None if len(array.stored.shape) > 1 else 1])
+        may_have_tokens = (
+            array.stored.shape[2:] or reading.options.axes or contents.get("axes", near)
+        )
+        add("mask", () if may_have_tokens else ("mask",))
     # In other files `failed` is as likely to be what the model predicts.
     if contents.container.is_log or ("failed" in contents.names and contents.get("uq_format")):
         add("failed", ("failed",))

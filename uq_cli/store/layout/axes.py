@@ -163,8 +163,7 @@ def check_class_axis(outputs: OutputArray, axes: str) -> None:
             swapped = axes.translate({ord(letter): "k", ord("k"): letter})
             raise UqError(
                 f"{outputs.name}: '{outputs.key}' of shape {outputs.stored.shape} is normalised "
-                f"along axis {axis}, but is read as {axes}. Give --axes {swapped}, "
-                "or --kind logits."
+                f"along axis {axis}, but is read as {axes}. Give --axes {swapped}."
             )
 
 

@@ -103,6 +103,13 @@ class Coded:
     def array(self) -> NamedArray:
         return self.arrays[0]
 
+    @property
+    def are_positions(self) -> bool:
+        """Whether uq itself numbered them, so that they are not names, whatever the classes are."""
+        container = self.array.container
+        is_ours = container.is_log or container.attribute("uq_format", "") is not None
+        return is_ours and self.array.stored.dtype.kind in "iu"
+
     def looked_up(self, table: HostArray, absent: object) -> Iterator[HostArray]:
         """Each row's entry in `table`, which has one per value."""
         table = np.append(table, np.array(absent, table.dtype))

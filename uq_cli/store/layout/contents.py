@@ -109,6 +109,8 @@ class Contents:
     def _suits(self, key: str, role: str) -> bool:
         if role == "prediction":
             return key in self.predictions
+        if role == "mask" and names.base(key) != "mask":  # It may be of no use, and pickled.
+            return self.readable(key) is not None
         if role not in ("confidence", "uncertainty"):
             return key not in self.fractional  # A class may be called y, id or mask.
         if self.table:

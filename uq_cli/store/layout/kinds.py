@@ -97,7 +97,7 @@ def guess_kind(what: str, values: HostArray) -> str:
     return "logits"
 
 
-def guess_binary_kind(what: str, pieces: Iterable[HostArray]) -> tuple[str, str]:
+def guess_binary_kind(what: str, key: str, pieces: Iterable[HostArray]) -> tuple[str, str]:
     """The kind of one value per sample, and why. All are read, as they may be sorted."""
     low, high, whole = np.inf, -np.inf, True
     for piece in pieces:
@@ -105,9 +105,10 @@ def guess_binary_kind(what: str, pieces: Iterable[HostArray]) -> tuple[str, str]
         high = np.fmax.reduce(piece, axis=None, dtype=np.float64, initial=high)
         whole = whole and bool(np.all(piece == np.floor(piece)))
     if whole:
+        kind = "probs" if low >= 0 and high <= 1 else "logits"
         raise UqError(
-            f"{what} has one whole number per sample, like labels. Give labels with --labels FILE; "
-            "if these are a binary model's outputs, give --kind logits or --kind probs."
+            f"{what} has one whole number per sample, like labels. Give labels with --labels FILE. "
+            f"If these are a binary model's outputs, give --kind {kind}."
         )
     if low >= 0 and high <= 1:
         return "probs", "it lies between 0 and 1"
@@ -115,7 +116,8 @@ def guess_binary_kind(what: str, pieces: Iterable[HostArray]) -> tuple[str, str]
         also = " or --kind log_probs" if high <= 0 else ""
         raise UqError(
             f"{what} has one value per sample, from {low:g} to {high:g}, all of one sign. If they "
-            f"are a binary model's, give --kind logits{also}."
+            f"are a binary model's, give --kind logits{also}. If they are scores, give "
+            f"--confidence {key} where higher is surer, or else --uncertainty {key}."
         )
     return "logits", "it has both signs"
 

@@ -126,7 +126,7 @@ class Numbering:
     def _of_numbers(self) -> Meaning:
         classes, first = self._classes, self._reading.options.first_label
         by_name = self._by_name(classes.names) if classes.names else {}
-        is_named = bool(classes.names) and self._is_whole(by_name)
+        is_named = bool(classes.names) and self._is_whole(by_name) and not self._coded.are_positions
         # Neither a class named -1 nor one named True can be a position.
         if is_named and any(
             k >= 0 and (t in self._marks or t.isalpha()) for t, k in by_name.items()

@@ -7,11 +7,11 @@ import numpy as np
 
 from uq_cli.spec import warn
 from uq_cli.store.layout.coded import as_number, distinct
+from uq_cli.store.layout.labels import mark
 from uq_cli.store.reading import NamedArray, OutputArray, Reading
 
 _ROWS_TRIED = 4096
 _LEAST_ROWS = 20
-_MARKS = {"", "nan", "-1", "-100"}
 
 
 @dataclass
@@ -21,17 +21,28 @@ class _Span:
     low: float = math.inf
     high: float = -math.inf
     rows: int = 0
-    above_half: int = 0
+    under_half: int = 0
+    total: float = 0
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.rows
 
 
-def is_own_prediction(label: NamedArray, score: NamedArray) -> bool:
+def _classes_in(labels: NamedArray, reading: Reading) -> set[str]:
+    """Those of its first rows."""
+    found, where = distinct(labels.head(_ROWS_TRIED))[0], reading.options.ood_where
+    return {text for text in found if mark(text, reading) is None} - {"nan", where and where[1]}
+
+
+def is_own_prediction(label: NamedArray, score: NamedArray, reading: Reading) -> bool:
     """Whether a column named `label` is the class to which `score` belongs.
 
     True labels beside P(class 1) have two classes, and that probability is often under a half.
     """
     if label.stored.size != label.shape[0] or score.stored.dtype.kind != "f":
         return False
-    classes = set(distinct(label.head(_ROWS_TRIED))[0]) - _MARKS
+    classes = _classes_in(label, reading)
     if len(classes) > 2:
         return True
     is_text = any(as_number(name) is None for name in classes)
@@ -63,17 +74,18 @@ def as_class_one(
         return None
     middle = 0.5 if is_probability else 0
     if len(spans) == 1:
-        fits = lowest >= middle if 1 in numbers.values() else highest < middle
+        fits = lowest >= middle if 1 in numbers.values() else lowest < middle
         return (column, []) if fits and not is_text else None
-    (negative, below), (positive, above) = sorted(spans.items(), key=lambda item: item[1].high)
+    (negative, below), (positive, above) = sorted(spans.items(), key=lambda item: item[1].mean)
     rows = below.rows + above.rows
     if below.high > above.low or below.low == above.high:
-        agreeing = below.rows - below.above_half + above.above_half
-        is_near = agreeing > 0.9 * rows and 2 * below.above_half < below.rows
-        if is_probability and is_near and rows >= _LEAST_ROWS:
+        # A model is seldom under half sure of the likelier of two classes, though it may say so.
+        share = 0.5 if "conf" in column.key.lower() else 0.1
+        if is_probability and rows >= _LEAST_ROWS and below.under_half > share * below.rows:
             warn(
-                f"{column} is read as a confidence, but nearly separates the two predicted "
-                f"classes. If it is the probability of class 1, give --key {column.key}."
+                f"{column} is read as a confidence in one of two classes, but is often under "
+                f"0.5. Give --confidence {column.key} to confirm it, or --key {column.key} if it "
+                "is the probability of class 1."
             )
         return None
     # A confidence in one of two classes is at least a half, and few rows may be apart by chance.
@@ -111,8 +123,8 @@ def _spans(column: NamedArray, prediction: NamedArray, reading: Reading) -> dict
             if name not in ("", "nan") and own.size:
                 span = spans.setdefault(name, _Span())
                 span.low, span.high = min(span.low, own.min()), max(span.high, own.max())
-                span.rows += len(own)
-                span.above_half += int(np.count_nonzero(own >= 0.5))
+                span.rows, span.total = span.rows + len(own), span.total + float(own.sum())
+                span.under_half += int(np.count_nonzero(own < 0.5))
     return spans
 
 
@@ -122,5 +134,5 @@ def _has_more_classes(predicted: set[str], labels: NamedArray | None, reading: R
         return len(options.class_names) > 2
     if labels is None or options.ood_where or not labels.shape:
         return False
-    found = set(distinct(labels.head(_ROWS_TRIED))[0]) - _MARKS - {str(options.ignore_label)}
+    found = _classes_in(labels, reading)
     return len(found) > 2 or (len(predicted) == 1 and len(found - predicted) > 1)
