@@ -203,9 +203,8 @@ def assert_never_wrong(seeds):
     assert outcomes.count("read") > 0.3 * len(outcomes)  # Refusing everything would not do.
 
 
-@pytest.mark.parametrize("first", range(0, 120, 40))
-def test_no_silent_wrong_number(first):
-    assert_never_wrong(range(first, first + 40))
+def test_no_silent_wrong_number():
+    assert_never_wrong(range(120))
 
 
 @pytest.mark.slow

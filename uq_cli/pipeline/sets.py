@@ -45,7 +45,9 @@ class ModelSets:
         self._options, chosen = options, options.measure
         self.selection = Selection(chosen.rule, chosen.approx, chosen.measure, EVAL_DEFAULTS)
         inputs = Inputs([id, *(each.outputs for each in ood)], options, resources)
-        names = like and (like.label_names if like.header.is_multilabel else like.class_names)
+        names = None
+        if like:  # The baseline of a comparison, whose order of classes this run takes.
+            names = like.label_names if like.header.is_multilabel else like.class_names
         classes = None if names is None else names.tolist()
         self.id, matching = inputs.split(id, "id", classes=classes)
         self.sources, self._given = [self.id], [OodSet(id), *ood]
@@ -161,7 +163,7 @@ class ModelSets:
 
 
 def _nothing_to_evaluate(id: Source) -> str:
-    missing, option = "labels", "--labels FILE"
+    missing, option = "labels", "--labels, with a file or a column"
     if id.header.is_answers and id.prediction is None:
         missing, option = "predictions", "--prediction COLUMN or --correct COLUMN"
     return (

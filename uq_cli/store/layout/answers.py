@@ -142,7 +142,8 @@ class Answers:
             has_labels = bool(self._labels() or self._reading.label_files)
             has_rival = self._has_score_option or (confidence and not has_labels)
             # With no labels to judge it by, `correct` shows that the column is a confidence.
-            is_judged = self._find("correct") and not has_labels
+            is_of_a_class = single.titles.positive and not self._find("confidence")
+            is_judged = self._find("correct") and not (has_labels or is_of_a_class)
             if not is_judged and (self._is_credible(single) or not has_rival):
                 return single
         if self._reading.expected.kind and columns:

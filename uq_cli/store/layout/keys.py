@@ -127,7 +127,7 @@ def _only(contents: Contents, keys: list[str]) -> str:
             if (best := one_reading(kinds, [stored[corner] for stored in arrays])) is not None:
                 return keys[best]
     advice = "Choose one with --key"
-    if len(set(kinds)) == 1 and len({shape[-1:] for shape in shapes if shape[1:]}) <= 1:
+    if len(set(kinds)) == 1 and len({(len(shape), shape[1:][-1:]) for shape in shapes}) <= 1:
         start = os.path.commonprefix(keys)  # noqa: RUF071
         backwards = [key[len(start) :][::-1] for key in keys]
         end = os.path.commonprefix(backwards)[::-1]  # noqa: RUF071

@@ -21,6 +21,7 @@ TOP_PROBABILITY = (
     *("confidence", "max_prob", "max_proba", "max_probability", "max_softmax", "max_score"),
     *("prob_max", "top_prob", "top_score", "top1_prob"),
 )
+TOP_LOGIT = ("max_logit", "logit_max", "top_logit", "mls")
 
 # By role, with the standard key first. Values decide too: a prediction holds no fractions.
 ROLES = {
@@ -49,6 +50,7 @@ JOINED_IDS = (*TABLE_IDS, "custom_id", "doc_id")
 NEVER_NEGATIVE = ("entropy", "loss", "sample_weight")  # Fractions, but seldom a class.
 _NOT_OUTPUTS = {
     *(*TABLE_LABELS, *TABLE_IDS, *ROLES["mask"], *SETTINGS, *TOP_PROBABILITY, *NEVER_NEGATIVE),
+    *TOP_LOGIT,
     *("", "unnamed:_0", "index", "idx", "row", "fold", "split", "prediction", "predicted"),
     *("correct", "uncertainty", "x", "inputs", "input_ids", "images", "features", "embeddings"),
 }

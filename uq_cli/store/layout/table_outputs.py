@@ -72,7 +72,13 @@ class _Candidates:
         word = names.snake_case(title)
         if title in self._taken or title.startswith(OWN):
             return False
-        if word in ("", "uncertainty", *names.TOP_PROBABILITY, *names.NEVER_NEGATIVE):
+        if word in (
+            "",
+            "uncertainty",
+            *names.TOP_PROBABILITY,
+            *names.TOP_LOGIT,
+            *names.NEVER_NEGATIVE,
+        ):
             return False
         return not names.has_other_role(title) or title in self._contents.fractional
 
@@ -99,7 +105,7 @@ class _Candidates:
                 "Save one row per sample and one column per class, or name the columns with --key."
             )
         fractional = [title for title in every if title in self._contents.fractional]
-        best = (families or [fractional or every])[0]
+        best = (families or [list(filter(named_kind, fractional)) or fractional or every])[0]
         raise NoOutputsError(
             f"{table.name}: it is not clear which of the columns {listed(every)} are the outputs. "
             f"Name them, as in --key '{self._as_key(best)}', and any labels with --labels COLUMN.",
@@ -142,6 +148,8 @@ class _Candidates:
             return families if set(fractional) <= set(families[0]) else []
         if len(fractional) == 1:
             return [fractional]
+        if 0 < sum(map(bool, map(named_kind, every))) < len(every):
+            return []  # As in logit_0,latency: the others are no classes.
         return [every] if fractional in (every, []) else []
 
     def _named_classes(self) -> list[str]:

@@ -65,6 +65,8 @@ def as_class_one(
     pairs = [{0, 1}, {-1, 1}, *([{1, 2}] if reading.options.first_label else [])]
     is_text = None in numbers.values()
     if not is_text and not any(set(numbers.values()) <= pair for pair in pairs):
+        if len(spans) == 2:
+            _warn_if_seldom_sure(column, spans)
         return None
     if (column.titles.positive or "").casefold() in {"0", "1", *map(str.casefold, spans)}:
         return column, []
@@ -79,14 +81,7 @@ def as_class_one(
     (negative, below), (positive, above) = sorted(spans.items(), key=lambda item: item[1].mean)
     rows = below.rows + above.rows
     if below.high > above.low or below.low == above.high:
-        # A model is seldom under half sure of the likelier of two classes, though it may say so.
-        share = 0.5 if "conf" in column.key.lower() else 0.1
-        if is_probability and rows >= _LEAST_ROWS and below.under_half > share * below.rows:
-            warn(
-                f"{column} is read as a confidence in one of two classes, but is often under "
-                f"0.5. Give --confidence {column.key} to confirm it, or --key {column.key} if it "
-                "is the probability of class 1."
-            )
+        _warn_if_seldom_sure(column, spans)
         return None
     # A confidence in one of two classes is at least a half, and few rows may be apart by chance.
     if lowest >= middle and math.comb(rows, min(below.rows, above.rows, 10)) < 1000:
@@ -103,6 +98,19 @@ def as_class_one(
             f"{above.low:.4g}, but uq predicts at {middle:g}"
         )
     return replace(column, titles=titles), notes
+
+
+def _warn_if_seldom_sure(column: OutputArray, spans: dict[str, _Span]) -> None:
+    """A model is seldom under half sure of the likelier of two classes, though it may say so."""
+    below, rows = min(spans.values(), key=lambda s: s.mean), sum(s.rows for s in spans.values())
+    is_probability = all(span.low >= 0 and span.high <= 1 for span in spans.values())
+    share = 0.5 if "conf" in column.key.lower() else 0.1
+    if is_probability and rows >= _LEAST_ROWS and below.under_half > share * below.rows:
+        warn(
+            f"{column} is read as a confidence in one of two classes, but is often under 0.5. "
+            f"Give --confidence {column.key} to confirm it, or --key {column.key} if it is the "
+            "probability of one class."
+        )
 
 
 def _spans(column: NamedArray, prediction: NamedArray, reading: Reading) -> dict[str, _Span]:

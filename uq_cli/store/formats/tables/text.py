@@ -65,8 +65,10 @@ class Delimited(Table):
         text = cells.of(np.arange(width))
         values, empty, words = (array.reshape(-1, width) for array in self._parsed(text))
         filled, wordy = (~empty).sum(axis=0), words.sum(axis=0)
-        has_fractions = any_fraction(values)
-        has_codes = _flags(pc.match_substring_regex(text, _CODE)).reshape(-1, width).any(axis=0)
+        has_fractions = np.asarray(any_fraction(values))
+        has_codes = np.asarray(
+            _flags(pc.match_substring_regex(text, _CODE)).reshape(-1, width).any(axis=0)
+        )
         self._texts: dict[str, tuple[int, Column]] = {}
         self._blank: list[str] = []  # So far, so they are kept both ways until the end.
         numeric = []
