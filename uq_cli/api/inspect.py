@@ -76,7 +76,8 @@ def _marked(column: Column | None) -> int:
 
 
 def _record(opened: Source, low: float, high: float) -> dict[str, Any]:
-    header, labels, mask, saved = opened.header, opened.labels, opened.mask, opened.labels_from
+    header, labels, mask = opened.header, opened.labels, opened.mask
+    saved = opened.labels_from
     labelled = sum(int(np.sum(piece >= 0)) for piece in labels.pieces()) if labels else None
     files = [_file(part, opened) for part in opened.parts]
     features, names = opened.features, opened.label_names

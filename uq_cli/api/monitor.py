@@ -13,9 +13,8 @@ from uq_cli.pipeline.monitoring import Watch, check_reference, follow_policy
 from uq_cli.pipeline.outputs import Destinations, Paths
 from uq_cli.pipeline.policies import choose_group
 from uq_cli.pipeline.slices import CLASS, slices_of
-from uq_cli.report.monitor_options import MONITORING
 from uq_cli.report.monitoring import MonitorReport, judge, parse_gate, results_of
-from uq_cli.report.options import ReportOptions
+from uq_cli.report.options import MONITORING, ReportOptions
 from uq_cli.report.results import DataSet
 from uq_cli.spec import UqError, warnings_so_far
 from uq_cli.store.source import Source

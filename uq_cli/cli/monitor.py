@@ -7,7 +7,7 @@ import typer
 from uq_cli.cli import options
 from uq_cli.cli.options import Files, switch
 from uq_cli.cli.reporting import main_option, report, reporting
-from uq_cli.report.monitor_options import MONITORING
+from uq_cli.report.options import MONITORING
 
 
 @options.taking(reporting, MONITORING)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from uq_cli.options import SCORING, Options, PathLike, fields_of, flag
+from uq_cli.options import DECIDING, SCORING, Options, PathLike, fields_of, flag
 from uq_cli.text import Names
 
 _flag = partial(flag, parsed_as=list[str], panel="Report")
@@ -52,3 +52,4 @@ class ReportOptions:
 
 
 REPORTING = fields_of(ReportOptions) | SCORING
+MONITORING = {name: REPORTING[name] for name in ("plots", "plot_format")} | DECIDING

@@ -40,7 +40,7 @@ class Labelling:
         if files:
             saved = [(ensemble.name, ensemble.members[0].classes, self._of_files())]
         coded = saved[0][2] if saved else None
-        self.labels_from = coded and coded.array
+        self.labels_from = coded.array if coded else None
         self._find_ood(coded)
         if self.header.is_answers:
             self._read_answers(coded)
