@@ -101,7 +101,9 @@ def test_no_temperature_beats_the_fitted_one_when_members_differ_in_scale(rng):
 def test_a_temperature_at_its_bound_warns(rng, members, label, bound):
     logits = rng.uniform(1, 2, (members, 30, 1)) * [1, 0]
     with pytest.warns(UqWarning, match=f"bound of {bound}"):
-        policy = uq_cli.calibrate(logits, labels=np.full(30, label), fit_temperature=True)
+        policy = uq_cli.calibrate(
+            logits, labels=np.full(30, label), first_label=0, fit_temperature=True
+        )
     assert policy.temperature == bound
 
 

@@ -37,5 +37,5 @@ def test_it_decides_by_its_thresholds_and_its_state():
     for site in document["slices"]["thresholds"]:
         expected = (decisions["ood_score"] <= site["ood"]) & (doubts <= site["risk"])
         rows = new["site"] == site["value"]
-        assert np.array_equal(decisions["accept"][rows], expected[rows])
+        assert np.array_equal(decisions["decision"][rows] == "accept", expected[rows])
     assert 0.85 < decisions["set"][np.arange(500), new["labels"]].mean() < 0.97

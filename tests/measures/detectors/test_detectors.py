@@ -47,7 +47,8 @@ def stacked(sets, shape):
 def test_members_and_groups_are_fitted_apart():
     networks = [network(seed) for seed in range(6)]
     _, references, scored = zip(*networks, strict=True)
-    found = uq_cli.score(stacked(scored, (2, 3)), reference=stacked(references, (2, 3)))
+    scored, references = stacked(scored, (2, 3)), stacked(references, (2, 3))
+    found = uq_cli.score(scored, reference=references, axes="gmnk")
     each = [definitions.detectors(*parts) for parts in networks]
     means = {n: np.reshape([e[n] for e in each], (2, 3, -1)).mean(1).ravel() for n in DETECTORS}
     assert_scores(found, means)

@@ -37,7 +37,7 @@ register_model(_Vector)(
     )
 )
 
-inline: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(forceinline=True)
+inline: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def _pack(builder: Any, values: list[Any]) -> Any:
