@@ -1,17 +1,16 @@
 """How fast uq scores, against what users would otherwise write.
 
-Run from the checkout: python benchmarks/scoring.py [arrays] [growth] [metrics] [commands] [gpu]
-Each table's ratios come from one run, with equal threads. Without names it prints them all.
+Run from the checkout: python benchmarks/scoring.py [PART ...], with any of arrays, formulas,
+memory, compiling, growth, metrics, commands and gpu. Each table's ratios come from one run.
 """
 
-import importlib.util
-import runpy
+import os
 import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -22,7 +21,9 @@ from timing import command, fastest, peak_megabytes, processor, show
 import uq_cli
 from uq_cli.engine.plan import available_cores
 
-SHAPES = [(5, 400_000, 10), (10, 2_000, 1_000), (50, 40_000, 10), (2, 400, 50_257)]
+SHAPES = [(5, 400_000, 10), (10, 2_000, 1_000), (1, 20_000, 1_000), (2, 400, 50_257)]
+SMALL_SHAPES = [(4, 10_000, 10), (5, 256, 10)]
+BATCHES = (1 << 15, 1 << 16, 1 << 17, 1 << 18)  # Values at a time. The fastest of these counts.
 FOUR_RULES = "log,brier,spherical,zero-one"
 
 grid = partial(uq_cli.score, rule="log", approx="all", device="cpu", threads=1)
@@ -40,67 +41,97 @@ def five_lines(z: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return total, aleatoric, total - aleatoric
 
 
-def torch_uncertainty() -> Callable[[torch.Tensor], object] | None:
-    """Its mutual information. The one file is loaded, since the package imports torchvision."""
-    if not (found := importlib.util.find_spec("torch_uncertainty")):
-        return None
-    file = Path(found.origin).parent / "metrics/classification/mutual_information.py"
-    metric = runpy.run_path(str(file))["MutualInformation"]
-
-    def run(z: torch.Tensor) -> object:
-        information = metric(reduction="none")
-        information.update(z.softmax(-1).transpose(0, 1))
-        return information.compute()
-
-    return run
+def with_digamma(evidence: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    strength = (alpha := evidence + 1).sum(-1, keepdim=True)
+    mean = alpha / strength
+    total = -(mean * mean.log()).sum(-1)
+    aleatoric = (mean * (torch.digamma(strength + 1) - torch.digamma(alpha + 1))).sum(-1)
+    return total, aleatoric, total - aleatoric
 
 
-def exponentials(threads: int) -> None:
-    """Work that shares nothing, to show how much a second thread can give on this machine."""
+def in_batches(lines: Callable, values: torch.Tensor, size: int) -> object:
+    """Batches that fit the processor's cache, which is how those lines run fastest."""
+    rows = max(1, size * values.shape[-2] // values.numel())
+    if rows >= values.shape[-2]:
+        return lines(values)
+    return [torch.cat(parts) for parts in zip(*map(lines, values.split(rows, -2)), strict=True)]
 
-    def work(_: int) -> None:
-        x, out = np.linspace(-1, 1, 1 << 15), np.empty(1 << 15)
-        for _ in range(500):
-            np.exp(x, out=out)
 
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(work, range(4)))
+def against(lines: Callable, values: np.ndarray, jobs: dict[str, Callable]) -> dict[str, float]:
+    """Each job's time over that of the lines by hand, on one thread of a warm process."""
+    torch.set_num_threads(1)
+    by_hand = {size: partial(in_batches, lines, torch.from_numpy(values), size) for size in BATCHES}
+    seconds = fastest(by_hand | jobs, max(7, min(1000, 20_000_000 // values.size // 10)))
+    base = min(seconds.pop(size) for size in BATCHES)
+    return {"by hand, ms": base * 1e3} | {name: time / base for name, time in seconds.items()}
+
+
+def title(shape: tuple[int, ...]) -> str:
+    return " x ".join(f"{size:,}" for size in shape)
 
 
 def arrays() -> None:
-    rival, columns = torch_uncertainty(), {}
-    for shape in SHAPES:
+    columns = {}
+    for shape in SHAPES + SMALL_SHAPES:
         z = logits(*shape)
         jobs = {
-            "five lines": partial(five_lines, torch.from_numpy(z)),
-            "uq, log rule, 21 risks": partial(grid, z),
-            "uq, four rules, 73 risks": partial(grid, z, rule=FOUR_RULES),
-            "uq, log rule, unfused": partial(grid, z, fuse=False),
-            "float32 softmax": partial(torch.softmax, torch.from_numpy(z), -1),
-            **({"torch-uncertainty": partial(rival, torch.from_numpy(z))} if rival else {}),
-            "two threads": partial(grid, z, threads=2),
-            "exp, one": partial(exponentials, 1),
-            "exp, two": partial(exponentials, 2),
+            "log rule, 21 risks": partial(grid, z),
+            "the same on two threads": partial(grid, z, threads=2),
+            "four rules, 73 risks": partial(grid, z, rule=FOUR_RULES),
         }
-        torch.set_num_threads(1)
-        seconds = fastest(jobs)
-        base, two = seconds.pop("five lines"), seconds.pop("two threads")
-        ceiling = seconds.pop("exp, one") / seconds.pop("exp, two")
-        torch.set_num_threads(2)
-        base_two = fastest({"": jobs["five lines"]})[""]
-        extra = peak_megabytes(
+        columns[title(shape)] = against(five_lines, z, jobs)
+    show("Ensembles, members x samples x classes: uq / by hand", columns)
+    columns = {}
+    for samples, rule in ((200_000, "log"), (10_000, "all")):
+        evidence = np.exp(logits(samples, 10) / 1.5)
+        jobs = {"uq": partial(grid, evidence, kind="evidence", rule=rule)}
+        columns[f"{title(evidence.shape)}, --rule {rule}"] = against(with_digamma, evidence, jobs)
+    show("Dirichlets, samples x classes: uq / by hand", columns)
+
+
+def formulas() -> None:
+    z, evidence = logits(*SMALL_SHAPES[0]), np.exp(logits(10_000, 10) / 1.5)
+    plain = partial(grid, fuse=False)
+    of_dirichlet = {"log": partial(plain, evidence, kind="evidence")}
+    columns = {
+        title(z.shape): against(five_lines, z, {"log": partial(plain, z)}),
+        f"Dirichlet, {title(evidence.shape)}": against(with_digamma, evidence, of_dirichlet),
+    }
+    show("Without the kernel: uq / by hand", columns)
+
+
+def memory() -> None:
+    extra = {}
+    for shape in SHAPES:
+        peak = peak_megabytes(
             f"import numpy, uq_cli; z = numpy.random.default_rng(0).random({shape}, 'f4')",
             f"s = uq_cli.score(z, rule='{FOUR_RULES}', approx='all', device='cpu')",
         )
-        columns[" x ".join(f"{size:,}" for size in shape)] = {
-            "five lines, ns a logit": base / z.size * 1e9,
-            **{f"{name} / five lines": time / base for name, time in seconds.items()},
-            "log rule / five lines, two threads": two / base_two,
-            "one thread / two": seconds["uq, log rule, 21 risks"] / two,
-            "the same for bare exponentials": ceiling,
-            "MB beyond input and scores": round(extra - 75 * 8 * shape[1] / 1e6),
-        }
-    show("Arrays in memory, members x samples x classes, on one thread", columns)
+        extra[title(shape)] = round(peak - 75 * 8 * shape[1] / 1e6)
+    show("Four rules", {"MB beyond the input and the scores": extra})
+
+
+def compiling() -> None:
+    """What the kernel adds to a command, with an empty cache and with a full one."""
+    lines = {
+        "ensemble, log rule": ["logits.npy"],
+        "ensemble, four rules": ["logits.npy", "--rule", FOUR_RULES],
+        "Dirichlet, log rule": ["evidence.npz"],
+        "Dirichlet, five rules": ["evidence.npz", "--rule", "all"],
+    }
+    columns = {"first use": {}, "later uses": {}}
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/logits.npy", logits(5, 64, 10))
+        np.savez(f"{folder}/evidence.npz", evidence=np.exp(logits(64, 10)))
+        for name, line in lines.items():
+            runs, score = [], ["-m", "uq_cli", "score", *line]
+            for _ in range(3):
+                with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=folder)):
+                    flags = ("--no-fuse", "--fuse", "--fuse")
+                    runs.append([command([*score, flag], folder)[0] for flag in flags])
+            plain, first, later = np.min(runs, axis=0)
+            columns["first use"][name], columns["later uses"][name] = first - plain, later - plain
+    show("Seconds that the kernel adds to a command", columns)
 
 
 def growth() -> None:
@@ -192,7 +223,10 @@ def gpu() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (arrays, growth, metrics, commands, gpu)}
+    parts = {
+        part.__name__: part
+        for part in (arrays, formulas, memory, compiling, growth, metrics, commands, gpu)
+    }
     print(processor())
     for name in sys.argv[1:] or parts:
         parts[name]()

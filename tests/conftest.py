@@ -52,6 +52,7 @@ def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     for name in ("UQ_DIR", "FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "GITHUB_ACTIONS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("uq_cli.api.score._HISTORY", None)  # Or digits depend on earlier tests.
     # No test may reach a real download address, or the user's cache.
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     monkeypatch.setenv("UQ_MIRROR", (elsewhere / "mirror").as_uri())
@@ -108,8 +109,6 @@ def measure(plan):
         header = Header(kind, samples, classes, members, prior=priors)
         plain = {n: m for n, m in MEASURES.items() if m.is_plain and n.startswith(only)}
         chosen = {n: m for n, m in plain.items() if not m.obstacle(header)}
-        if plan.fused and header.is_dirichlet:
-            pytest.skip("the kernel is for ensembles")
         return runner_for(Job(header, chosen, temperature), plan)(values, None).scores
 
     return run

@@ -36,6 +36,7 @@ def _sample_data():
     shutil.copytree(ROOT / "sample_data", "sample_data")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_sample_data")
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.name)
 def test_commands_in_the_manual_run(uq, page):

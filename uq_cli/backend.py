@@ -58,11 +58,13 @@ def is_tensor(value: object) -> bool:
 
 
 def namespace(values: Array) -> Namespace:
-    return Backend(str(values.device) if is_tensor(values) else None).xp
+    if isinstance(values, np.ndarray) or not is_tensor(values):
+        return np
+    return Backend(str(values.device)).xp
 
 
 def to_host(values: Array) -> HostArray:
-    if not is_tensor(values):
+    if isinstance(values, np.ndarray) or not is_tensor(values):
         return np.asarray(values)
     # NumPy has no bfloat16 or float8, and float32 holds them exactly.
     narrow = values.is_floating_point() and values.element_size() < 4
@@ -125,19 +127,19 @@ def kth_largest(values: Array, k: int) -> Array:
 
 # From here up, six terms of either asymptotic series are exact in float64.
 _SERIES_FROM = 16.0
-_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730}
+BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730}
 
 
 def digamma_minus_log(xp: Namespace, x: Array) -> Array:
     """psi(x) - log x, which is near -1/(2x) for large x, where the subtraction would cancel."""
-    series = _in_inverse_squares(x, [b / n for n, b in _BERNOULLI.items()])
+    series = _in_inverse_squares(x, [b / n for n, b in BERNOULLI.items()])
     direct = special(xp).digamma(x) - xp.log(x)
     return xp.where(x < _SERIES_FROM, direct, -(0.5 + series / x) / x)
 
 
 def stirling_error(xp: Namespace, x: Array) -> Array:
     """lgamma(x) less Stirling's (x - 1/2) log x - x + log(2 pi) / 2. Near 1/(12x) for large x."""
-    series = _in_inverse_squares(x, [b / (n * (n - 1)) for n, b in _BERNOULLI.items()])
+    series = _in_inverse_squares(x, [b / (n * (n - 1)) for n, b in BERNOULLI.items()])
     direct = special(xp).gammaln(x) - (x - 0.5) * xp.log(x) + x - math.log(2 * math.pi) / 2
     return xp.where(x < _SERIES_FROM, direct, series / x)
 
@@ -170,8 +172,7 @@ def shared(compute: F) -> F:
 
     @functools.wraps(compute)
     def remembered(owner: object, *arguments: object) -> object:
-        results = vars(owner).setdefault("_shared", {})
-        key = (compute, *arguments)
+        results, key = vars(owner).setdefault("_shared", {}), (compute, arguments)
         if key not in results:
             results[key] = compute(owner, *arguments)
         return results[key]

@@ -213,7 +213,7 @@ class Options:
         given = {name: value for name, value in keywords.items() if value is not None}
 
         def build(group: type[Result]) -> Result:
-            return group(**{name: given[name] for name in fields_of(group) if name in given})
+            return group(**{name: given[name] for name in given.keys() & _NAMES[group]})
 
         monitor = given.get("monitor") or Monitor()
         return Options(build(ReadOptions), build(MeasureOptions), build(EngineOptions), monitor)
@@ -224,6 +224,9 @@ def fields_of(*groups: Any, without: Sequence[str] = ()) -> dict[str, dataclasse
     return {field.name: field for field in fields if field.metadata and field.name not in without}
 
 
+_NAMES: dict[type, set[str]] = {
+    group: set(fields_of(group)) for group in (ReadOptions, MeasureOptions, EngineOptions)
+}
 READING = fields_of(ReadOptions)
 SCORING = fields_of(MeasureOptions, ReadOptions, EngineOptions)
 DECIDING = fields_of(ReadOptions, EngineOptions, without=["scheduler"])
@@ -259,12 +262,12 @@ def takes(
 
         @functools.wraps(workflow)
         def call(*arguments: Any, **keywords: Any) -> Result:
-            for name in keywords.keys() - public.parameters.keys():
+            for name in (name for name in keywords if name not in public.parameters):
                 why = f"the options are {', '.join(public.parameters)}"
                 if "fuse" in fields and "scheduler" not in fields:
                     why = _NOT_FOR_POLICIES.get(name, why)
                 raise TypeError(f"unexpected keyword '{name}': {why}")
-            shared = {name: keywords.pop(name) for name in defaults if name in keywords}
+            shared = {name: keywords.pop(name) for name in defaults.keys() & keywords}
             with collecting_warnings(strict=bool(shared.get("strict"))):
                 return workflow(*arguments, **keywords, options=build(shared))
 

@@ -12,7 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux signals and devices")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="uses Linux signals and devices"),
+]
 
 ROOT = Path(__file__).parents[2]
 DATA = ["--dir", str(ROOT / "sample_data"), "--quiet"]
@@ -141,7 +144,7 @@ app.main()
     assert json.loads(done.stdout)["id"]["members"] == 2
 
 
-@pytest.mark.parametrize("limit", [pytest.param(100, marks=pytest.mark.slow), 20_000])
+@pytest.mark.parametrize("limit", [100, 20_000])
 @pytest.mark.parametrize("name", ["o.h5", "o.npz", "o.csv", "o.jsonl", "o.parquet", "report.json"])
 def test_a_write_that_fails_leaves_nothing(name, limit):
     import resource
@@ -192,7 +195,6 @@ def on_a_terminal(*arguments, until=None, **env):
     return shown.decode(errors="replace")
 
 
-@pytest.mark.slow
 def test_a_terminal_gets_a_summary_colour_and_progress(long_job):
     assert "Most uncertain" in on_a_terminal("score", "logits", *DATA)
     green = "\x1b[1;32m"

@@ -5,18 +5,20 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import log_softmax, softmax
+from scipy.special import digamma, log_softmax, softmax
 from scipy.stats import entropy
 
 import uq_cli
 from tests import oracle
-from uq_cli.engine.fused import cpu
+from uq_cli.engine.fused import compiling, cpu, ensemble
+from uq_cli.engine.plan import History
 
 RISKS = {"rule": "log,brier,spherical,zero-one", "approx": "all", "axes": "mnk"}
 
@@ -82,6 +84,57 @@ def test_quality_through_the_kernel(rng, kind):
     assert_allclose(quality["brier"].value, ((mean - np.eye(4)[labels]) ** 2).sum(1).mean(), 1e-12)
 
 
+@pytest.mark.parametrize("prior", ["1", "0.1,2,0.5,0.5"])
+def test_a_dirichlet_stays_in_the_kernel(rng, redone, prior):
+    evidence, labels = rng.gamma(0.5, 20, (60, 4)), rng.integers(4, size=60)
+    evidence[:5], evidence[5], evidence[6] = 0, [0, 1e-30, 0, 0], [0, 0, 7, 7]
+    alpha = evidence + np.array(prior.split(","), float)
+    mean = alpha / (strength := alpha.sum(1, keepdims=True))
+    outputs, options = {"evidence": evidence, "labels": labels}, {"prior": prior, "fuse": True}
+    scores = uq_cli.score(outputs, **options)
+    expected = (mean * (digamma(strength + 1) - digamma(alpha + 1))).sum(1)
+    assert_allclose(scores["log_bayes_1"], expected, 1e-12)
+    assert_allclose(scores["vacuity"], (alpha - evidence).sum(1) / strength[:, 0], 1e-12)
+    predictions = mean.argmax(1)
+    predictions[5] = 1  # Adding the prior rounds its evidence away.
+    assert_array_equal(scores["prediction"], predictions)
+    nll = uq_cli.evaluate(outputs, **options).quality["nll"].value
+    assert_allclose(nll, -np.log(mean[np.arange(60), labels]).mean(), 1e-12)
+    assert not redone
+
+
+@pytest.mark.parametrize("classes", [2, 7, 60])
+def test_compiled_integrals_match_the_formulas_whatever_rows_are_beside_them(rng, classes):
+    scale = 10 ** rng.uniform(-3, 13, (19, 1))
+    alpha = scale * np.exp(rng.normal(size=(19, classes)) / np.sqrt(1 + scale))
+    score = partial(uq_cli.score, kind="alpha", rule="spherical,zero-one", approx="all")
+    fused, plain = score(alpha, fuse=True), score(alpha, fuse=False)
+    alone = score(alpha[11:12], fuse=True)
+    for name in plain:
+        assert_allclose(fused[name], plain[name], 1e-8, 1e-9, err_msg=name)
+        assert name == "index" or alone[name] == fused[name][11], name
+
+
+def test_only_score_takes_the_kernel_once_the_process_has_earned_it(monkeypatch, rng, uq):
+    monkeypatch.setattr("uq_cli.api.score._HISTORY", History())
+    monkeypatch.setattr("uq_cli.engine.plan._KERNEL_EARNED", 40_000)
+    calls, call = [], cpu.call
+    monkeypatch.setattr(cpu, "call", lambda *given: (calls.append(1), call(*given)))
+    np.save("logits.npy", logits := rng.normal(0, 3, (3, 20, 4)))
+
+    def fuses(function, *arguments, **options):
+        calls.clear()
+        function(*arguments, **options)
+        return bool(calls)
+
+    assert [fuses(uq_cli.score, logits) for _ in range(5)] == [False] * 3 + [True] * 2
+    assert not fuses(uq_cli.score, logits, fuse=False)
+    assert not fuses(uq_cli.evaluate, logits, logits + 1)
+    assert not fuses(uq, "score", "logits.npy")
+    monkeypatch.setattr("uq_cli.api.score._HISTORY", History())
+    assert [fuses(uq_cli.score, logits, fuse=fuse) for fuse in (None, True, None)] == [0, 1, 1]
+
+
 def test_it_compiles_without_a_place_for_its_cache(monkeypatch):
     def njit(*_, cache=False, **__):
         if cache:
@@ -89,25 +142,25 @@ def test_it_compiles_without_a_place_for_its_cache(monkeypatch):
         return lambda function: "compiled afresh"
 
     monkeypatch.setattr(numba, "njit", njit)
-    assert cpu._compiled.__wrapped__(np.dtype("f4")) == "compiled afresh"
+    assert compiling._compiled.__wrapped__(ensemble.fill, (float,)) == "compiled afresh"
 
 
 @pytest.mark.parametrize("change", ["none", "source", "truncated", "one bit", "no checksum"])
 def test_only_an_intact_cache_of_this_source_is_kept(monkeypatch, tmp_path, change):
     index, code = tmp_path / "kernel.fill-1.py311.nbi", tmp_path / "kernel.fill-1.py311.1.nbc"
-    with cpu._checked_cache(tmp_path):
+    with compiling._checked_cache(tmp_path, "kernel.fill"):
         index.write_bytes(b"index")
         code.write_bytes(b"code")
     match change:
         case "source":
-            monkeypatch.setattr(cpu, "_SOURCE_DIGEST", b"upgraded")
+            monkeypatch.setattr(compiling, "_SOURCE_DIGEST", b"upgraded")
         case "truncated":
             index.write_bytes(b"in")
         case "one bit":
             code.write_bytes(b"codd")
         case "no checksum":
-            (tmp_path / "kernel.checksum").unlink()
-    with cpu._checked_cache(tmp_path):
+            (tmp_path / "kernel.fill.checksum").unlink()
+    with compiling._checked_cache(tmp_path, "kernel.fill"):
         assert index.exists() == code.exists() == (change == "none")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from uq_cli.backend import Array, is_tensor, namespace
+from uq_cli.engine.plan import History
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, default_score, items
 from uq_cli.options import SCORING, Options, PathLike, takes
 from uq_cli.pipeline.detectors import open_reference
@@ -18,6 +19,10 @@ from uq_cli.spec import UqError, collecting_warnings, warn
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, write_scores
 from uq_cli.text import canonical
+
+# Only `score` and `iter_scores` use it. Reports and policies compare the scores of different sets,
+# and ties between them must not depend on what was called before.
+_HISTORY = History()
 
 
 @takes(SCORING)
@@ -43,7 +48,7 @@ def score(
         >>> scores = uq_cli.score(logits, rule="log", approx="all")
         >>> scores["log_excess_12"]
     """
-    with open_scores(source, out, options, top, random, seed, names) as table:
+    with open_scores(source, out, options, top, random, seed, names, _HISTORY) as table:
         header = table.header
         columns = gather(table.chunks(), header.groups * header.samples)
         if out is not None:
@@ -57,6 +62,9 @@ def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
     start = 0
     for chunk in chunks:
         for name, values in chunk.items():
+            if len(values) == length and isinstance(values, np.ndarray):
+                columns[name] = values.copy()  # Equal columns may share their memory.
+                continue
             if name not in columns:
                 xp, shape = namespace(values), (length, *values.shape[1:])
                 columns[name] = xp.empty(shape, dtype=values.dtype, device=values.device)
@@ -67,7 +75,7 @@ def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
 
 def _with_fixed_width(column: Array) -> Array:
     """Text of any length as NumPy's usual strings, which `np.save` need not pickle."""
-    if is_tensor(column) or column.dtype.kind != "T":
+    if not isinstance(column, np.ndarray) or column.dtype.kind != "T":
         return column
     return column.astype(f"U{np.strings.str_len(column).max(initial=1)}")
 
@@ -77,9 +85,8 @@ def iter_scores(
     source: Outputs, *, names: bool = False, options: Options
 ) -> Iterator[dict[str, Array]]:
     """As `score`, but a chunk of rows at a time, for data that does not fit in memory."""
-    with open_scores(source, None, options, names=names) as table:
+    with open_scores(source, None, options, names=names, history=_HISTORY) as table:
         for chunk in table.chunks():
-            # Copied, since equal columns may share their memory.
             yield _as_source_type(source, gather([chunk], len(chunk["index"])))
 
 
@@ -114,6 +121,7 @@ def open_scores(
     random: int | None = None,
     seed: int = 0,
     names: bool = False,
+    history: History | None = None,
 ) -> Iterator[ScoreRows]:
     if random is not None and (random < 1 or seed < 0):
         raise UqError("--random takes 1 or more samples, and --seed a number from 0 up.")
@@ -146,7 +154,8 @@ def open_scores(
             columns = {first: columns[first]} | columns
             check_varies(opened, first, columns[first])
         scoring = ScoringPass(opened, columns, options)
-        plan = plan_for([scoring], options, _gpu_of(source) if out is None and not top else None)
+        home = _gpu_of(source) if out is None and not top else None
+        plan = plan_for([scoring], options, home, history)
         table = ScoreRows(scoring, plan, signed=out is not None, names=names)
         if random:
             table.keep_random(random, seed)

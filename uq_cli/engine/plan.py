@@ -3,13 +3,15 @@
 import ctypes
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from uq_cli.backend import Backend
 from uq_cli.engine.fused.terms import part_for
 from uq_cli.measures.compute import Job
+from uq_cli.measures.registry import Measure
 from uq_cli.options import DEFAULT_MEMORY, EngineOptions
-from uq_cli.spec import Header, UqError, warn
+from uq_cli.spec import MIXTURE, Header, UqError, warn
 from uq_cli.store import budget
 from uq_cli.text import count
 
@@ -26,14 +28,18 @@ _KERNEL_BYTES = 8
 _ROW_BYTES = 1024
 _GPU_THREADS = 4
 
-# From this many values, compiled code repays its start-up. Size alone decides, and not what is
-# loaded already, so that a command gives the same digits every time.
+# From this much work, compiled code repays its start-up. One value of an ensemble is one unit.
 _KERNEL_FROM = 1 << 24
 _GRAPH_FROM = 1 << 39
+_DIRICHLET_WORK = 3
+# A process that has done this much by the formulas is likely to do more, and loads the kernel.
+_KERNEL_EARNED = 1 << 22
+_CALL_WORK = 1 << 14  # What the formulas cost however small the input.
 
 # Rough costs in seconds, which only have to tell short jobs from long ones.
 _CPU_PER_VALUE_AND_RULE = 4e-8
 _KERNEL_PER_VALUE = 6e-9
+_COMPILED_INTEGRALS = 10  # Times as fast as their formulas.
 _CPU_PER_PRODUCT = 5e-11
 _IMPORT_TORCH = 3.0
 _START_CUDA = 2.0
@@ -76,12 +82,36 @@ class Plan:
         return rows * max(1, min(_LEAST_BLOCK // self.chunk_values, _MOST_BLOCK_ROWS // rows))
 
 
-def make_plan(jobs: list[Job], options: EngineOptions, memory: int, home: str | None) -> Plan:
-    """`home` is the GPU that holds the values, if the scores are wanted there too."""
+@dataclass
+class History:
+    """How much this process has scored for callers that may be in a loop."""
+
+    work: float = 0
+
+    def takes_kernel(self, work: float, wanted: bool) -> bool:
+        fuse = wanted or self.work >= _KERNEL_EARNED
+        self.work += _KERNEL_EARNED if fuse else work + _CALL_WORK
+        return fuse
+
+
+def make_plan(
+    jobs: list[Job],
+    options: EngineOptions,
+    memory: int,
+    home: str | None,
+    history: History | None = None,
+) -> Plan:
+    """`home` is the GPU that holds the values, if the scores are wanted there too.
+
+    Without a `history`, the jobs and the options alone decide, so the digits never vary.
+    """
     device, fuse, threads = options.device, options.fuse, choose_threads(options.threads)
-    size = sum(job.header.size for job in jobs)
-    can_fuse = not any(job.header.is_dirichlet for job in jobs)
-    kernel = can_fuse and (size >= _KERNEL_FROM if fuse is None else fuse)
+    work = sum(map(_work, jobs))
+    kernel = work >= _KERNEL_FROM if fuse is None else fuse
+    if any(job.header.kind == MIXTURE for job in jobs):
+        kernel = False
+    elif history and fuse is not False:
+        kernel = history.takes_kernel(work, kernel)
     on_cpu = Plan.for_cpu(threads, fused=kernel, memory=memory)
     if options.scheduler is not None:
         return replace(on_cpu, scheduler=options.scheduler, worker_device=device)
@@ -90,7 +120,8 @@ def make_plan(jobs: list[Job], options: EngineOptions, memory: int, home: str | 
     gpu = choose_gpu(device, sum(_cpu_seconds(job, kernel) for job in jobs) / threads)
     if gpu is None:
         return on_cpu
-    graph = can_fuse and (size >= _GRAPH_FROM if fuse is None else fuse)
+    can_trace = not any(job.header.is_dirichlet for job in jobs)
+    graph = can_trace and (work >= _GRAPH_FROM if fuse is None else fuse)
     threads = 1 if gpu == home else min(threads, _GPU_THREADS)
     return Plan.for_gpu(gpu, threads, fused=graph, resident=gpu == home)
 
@@ -125,10 +156,21 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
+def _passes(job: Job, measures: Iterable[Measure]) -> float:
+    """What the formulas of these measures cost, if one rule of an ensemble costs 1."""
+    rules = {measure.rule for measure in measures if measure.rule and not measure.of_mean}
+    return sum(r.dirichlet.cost if job.header.is_dirichlet and r.dirichlet else 1 for r in rules)
+
+
+def _work(job: Job) -> float:
+    if not job.header.is_dirichlet:
+        return job.header.size
+    return job.header.size * max(_DIRICHLET_WORK, _passes(job, job.measures.values()))
+
+
 def _cpu_seconds(job: Job, kernel: bool) -> float:
-    slow = [measure for measure in job.measures.values() if not (kernel and part_for(measure))]
-    rules = {measure.rule for measure in slow if measure.rule}
-    passes = sum(r.dirichlet.cost if job.header.is_dirichlet and r.dirichlet else 1 for r in rules)
+    slow = [m for m in job.measures.values() if not (kernel and part_for(m, job.header))]
+    passes = _passes(job, slow) / (_COMPILED_INTEGRALS if kernel and job.header.is_dirichlet else 1)
     formulas = max(passes, bool(slow)) * _CPU_PER_VALUE_AND_RULE
     # A row meets each number of a detector's state about once.
     states = [state for m in slow if m.fitted for group in m.fitted.states for state in group]

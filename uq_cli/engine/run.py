@@ -11,7 +11,7 @@ import numpy as np
 from uq_cli.backend import Array, HostArray, widened
 from uq_cli.engine.plan import Plan
 from uq_cli.measures.compute import ChunkScores, Job
-from uq_cli.spec import UqError
+from uq_cli.spec import MIXTURE, UqError
 from uq_cli.store.digest import fingerprints
 from uq_cli.store.source import Block, Source
 
@@ -24,7 +24,7 @@ def runner_for(job: Job, plan: Plan) -> Callable[[Array, HostArray | None], Chun
         from uq_cli.engine.gpu import TorchRunner
 
         return TorchRunner(job, plan)
-    if plan.fused and not job.header.is_dirichlet:
+    if plan.fused and job.header.kind != MIXTURE:
         from uq_cli.engine.fused.cpu import KernelRunner
 
         return KernelRunner(job, Plan.for_cpu(1, fused=False).chunk_rows(job.header))
@@ -57,12 +57,17 @@ class ChunkScorer:
         # The formulas compute what needs labels, features or a plug-in, whatever the runner.
         self._others, self._backend = dataclasses.replace(job, measures=others), plan.backend
         self._source, self._outcome, self._signed, self._group = source, outcome, signed, group
-        self._rows, self.block_rows = plan.chunk_rows(job.header), plan.block_rows(job.header)
+        self.chunk_rows, self.block_rows = plan.chunk_rows(job.header), plan.block_rows(job.header)
         if others and not plan.backend.torch_device:
-            self._rows = min(self._rows, Plan.for_cpu(1, fused=False).chunk_rows(job.header))
+            self.chunk_rows = min(
+                self.chunk_rows, Plan.for_cpu(1, fused=False).chunk_rows(job.header)
+            )
         if job.feature_values:
             most = max(1, max(_FEATURE_CHUNK, plan.chunk_values) // job.feature_values)
-            self._rows, self.block_rows = min(self._rows, most), min(self.block_rows, most)
+            self.chunk_rows, self.block_rows = (
+                min(self.chunk_rows, most),
+                min(self.block_rows, most),
+            )
 
     def features(self, block: Block) -> HostArray | None:
         """The block's features, if they are needed. Only the thread that reads may call this."""
@@ -71,11 +76,11 @@ class ChunkScorer:
         return read_features(self._source, block.group, block.samples.start, block.samples.stop)
 
     def starts(self, block: Block) -> range:
-        return range(0, len(block.values), self._rows)
+        return range(0, len(block.values), self.chunk_rows)
 
     def __call__(self, block: Block, start: int, features: HostArray | None = None) -> ChunkScores:
-        stored = block.values[start : start + self._rows]
-        features = None if features is None else features[start : start + self._rows]
+        stored = block.values[start : start + self.chunk_rows]
+        features = None if features is None else features[start : start + self.chunk_rows]
         values, first = widened(stored), block.rows.start + start
         self._source.check(values, block.group, first)
         if self._group in (None, block.group):
@@ -120,7 +125,7 @@ def run(
     blocks = source.blocks(scorer.block_rows, resident=plan.backend.resident)
     if group is not None and not signed:
         blocks = (block for block in blocks if block.group == group)
-    if plan.threads == 1:
+    if plan.threads == 1 or job.header.groups * job.header.rows <= scorer.chunk_rows:
         for block in blocks:
             features = scorer.features(block)
             chunks = [scorer(block, start, features) for start in scorer.starts(block)]

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from uq_cli.backend import Array, Backend, HostArray, namespace, safe_log
-from uq_cli.measures.beliefs import Belief, Given
+from uq_cli.backend import Array, Backend, HostArray, lazy, namespace, safe_log
+from uq_cli.measures.beliefs import Belief, Compiled, Given
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.beliefs.mixture import Mixture
@@ -52,8 +52,9 @@ class Job:
     header: Header
     measures: Mapping[str, Measure]
     temperature: float
+    compiled: Compiled = field(default_factory=dict)
 
-    @property
+    @lazy
     def feature_values(self) -> int:
         """How many features of each row the measures need."""
         fitted = (m.fitted for m in self.measures.values() if m.fitted)
@@ -87,6 +88,7 @@ class Job:
         with np.errstate(all="ignore"):
             belief = self._belief(backend, values)
             belief.given = Given(backend, labels, features, group)
+            belief.compiled = self.compiled
             # Adding zero turns -0.0 into 0.0.
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in self.measures.items()}
             losses = {} if labels is None else _outcome(belief, labels)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from uq_cli.backend import Array, HostArray
+from uq_cli.backend import Array, HostArray, lazy
 from uq_cli.measures import grid, scores
 from uq_cli.measures.beliefs import Rule
 from uq_cli.measures.detectors import DETECTORS
@@ -29,17 +29,17 @@ class Measure:
     pair: tuple[int, int] | None = None  # The indices i and j, if this is an Excess risk.
     is_plugin: bool = False
 
-    @property
+    @lazy
     def uses_label(self) -> bool:
         """Such a measure finds wrong labels. It knows the answer, so it must not judge a model."""
         return self.needs == "labels"
 
-    @property
+    @lazy
     def fitted(self) -> Fitted | None:
         """A detector's state. That of one in `MEASURES` is still empty."""
         return self.compute if isinstance(self.compute, Fitted) else None
 
-    @property
+    @lazy
     def is_plain(self) -> bool:
         """Whether it is uq's own formula of the outputs alone, and so can be compiled."""
         return not (self.uses_label or self.fitted or self.is_plugin)

@@ -11,7 +11,7 @@ import numpy as np
 
 from uq_cli.backend import Array, HostArray, namespace
 from uq_cli.engine.cluster import run_on_cluster
-from uq_cli.engine.plan import Plan, make_plan
+from uq_cli.engine.plan import History, Plan, make_plan
 from uq_cli.engine.run import run
 from uq_cli.measures.compute import ChunkScores, Job, reduce
 from uq_cli.measures.registry import Measure
@@ -23,8 +23,13 @@ from uq_cli.store.source import Block, Source
 from uq_cli.text import count, listed
 
 
-def plan_for(scorings: list["ScoringPass"], options: Options, home: str | None = None) -> Plan:
-    return make_plan([s.job for s in scorings], options.engine, options.read.memory, home)
+def plan_for(
+    scorings: list["ScoringPass"],
+    options: Options,
+    home: str | None = None,
+    history: History | None = None,
+) -> Plan:
+    return make_plan([s.job for s in scorings], options.engine, options.read.memory, home, history)
 
 
 def check_varies(source: Source, name: str, column: Measure | str) -> None:
@@ -182,7 +187,7 @@ class _NotFinite:
 
     def add(self, scores: dict[str, Array], kept: Array) -> None:
         xp = namespace(kept)
-        odd = {name: c[kept] for name, c in scores.items() if not xp.isfinite(c).all()}
+        odd = {n: c[kept] for n, c in scores.items() if xp.count_nonzero(xp.isfinite(c)) < len(c)}
         for what, test in (("infinite", xp.isinf), ("undefined", xp.isnan)):
             if found := {name: hits for name, c in odd.items() if (hits := test(c)).any()}:
                 self.rows[what] += int(xp.any(xp.stack(list(found.values())), axis=0).sum())

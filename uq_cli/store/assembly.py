@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -64,10 +64,16 @@ class _Assembly:
         self.empty: list[EmptyError] = []
         options = reading.options
         # A log of replies has classes only if it is told their names.
-        options = replace(options, class_names=options.class_names or reading.expected.classes)
+        if reading.expected.classes and not options.class_names:
+            options = replace(options, class_names=reading.expected.classes)
         verify = not reading.checked
         opened = partial(opener.open, scratch=reading.scratch, verify=verify, options=options)
-        self._contents = cache(lambda file: Contents(opened(file)))
+        self._open, self._opened = opened, dict[Path | Container, Contents]()
+
+    def _contents(self, file: Path | Container) -> Contents:
+        if file not in self._opened:
+            self._opened[file] = Contents(self._open(file))
+        return self._opened[file]
 
     @contextmanager
     def _skipping_empty(self) -> Iterator[None]:
@@ -83,7 +89,8 @@ class _Assembly:
         new = replace(
             old, kind=old.kind or kind, classes=old.classes or tuple(classes or ()) or None
         )
-        self.reading = replace(self.reading, expected=new)
+        if new != old:
+            self.reading = replace(self.reading, expected=new)
 
     def layouts(self, inputs: Sequence[Input]) -> list[Layout]:
         layouts: list[Layout] = []
@@ -135,7 +142,7 @@ class _Assembly:
     def parts(self, layouts: Sequence[Layout], labels: Sequence[LabelFile]) -> list[Part]:
         sharded, parts = self._is_sharded, list[Part]()
         self._find_multilabel(layouts, labels)
-        if not sharded:
+        if layouts[1:] and not sharded:
             self.reading = replace(self.reading, read_ahead=self.reading.read_ahead // len(layouts))
         hint = None
         if len(labels) == (len(layouts) if sharded else 1):

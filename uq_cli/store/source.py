@@ -46,7 +46,7 @@ class Source:
     def __init__(
         self, parts: list[Part], labels: list[LabelFile], reading: Reading, reopen: Reopen | None
     ) -> None:
-        self.parts, self._reading = parts, reading
+        self.parts, self._reading, self.options = parts, reading, reading.options
         self.reopen = reopen  # None for arrays and stdin, which no other process can read.
         self.memory = reading.options.memory  # The budget of the whole run, in bytes.
         ensemble = Ensemble(parts, reading)

@@ -1,32 +1,19 @@
-"""Scores an ensemble with the compiled kernel, and with the formulas where the kernel cannot."""
+"""Scores a chunk with the compiled kernels, and with the formulas where they cannot."""
 
 import dataclasses
-import functools
-import hashlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
 
-import numba
 import numpy as np
 
 from uq_cli.backend import Array, Backend, HostArray
-from uq_cli.engine.fused import kernel
+from uq_cli.engine.fused import dirichlet, ensemble
+from uq_cli.engine.fused.compiling import call, table
+from uq_cli.engine.fused.integrals import COMPILED
 from uq_cli.engine.fused.lanes import WIDTH
-from uq_cli.engine.fused.terms import FIRST_ROW, MEAN, OUTCOME, PARTS, TERMS, part_for
+from uq_cli.engine.fused.terms import OUTCOME, PARTS, TERMS, part_for
 from uq_cli.measures.beliefs import Rule, Terms
 from uq_cli.measures.compute import ChunkScores, Job
-
-
-def _digest(paths: Iterable[Path]) -> bytes:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).digest()
-
-
-# Taken on import, since an upgrade may replace the files while this process runs.
-_SOURCE_DIGEST = _digest(Path(__file__).parent.glob("*.py"))
-_CACHE_FILES = "kernel.fill-*.nb[ic]"
+from uq_cli.spec import Header
 
 
 class KernelRunner:
@@ -34,16 +21,15 @@ class KernelRunner:
 
     def __init__(self, job: Job, formula_rows: int) -> None:
         self._job, self._formula_rows = job, formula_rows
-        self._parts = {name: part_for(measure) for name, measure in job.measures.items()}
+        self._parts = {name: part_for(m, job.header) for name, m in job.measures.items()}
         self._scratch = threading.local()
-        self._loading = threading.Lock()
 
     def __call__(self, values: HostArray, labels: HostArray | None) -> ChunkScores:
         parts = {"mean", *filter(None, self._parts.values())}
         parts |= set() if labels is None else {"outcome"}
         rows = self._fill(values, labels, parts)
         unsure = {part: np.isnan(rows[PARTS[part][0]]) for part in parts}
-        terms = _KernelTerms(rows, self._job.header.members)
+        terms = _KernelTerms(rows, self._job.header)
         scores = {
             name: measure.compute(terms) if measure.rule else rows[measure.name]
             for name, measure in self._job.measures.items()
@@ -60,21 +46,28 @@ class KernelRunner:
     def _fill(
         self, values: HostArray, labels: HostArray | None, parts: set[str]
     ) -> dict[str, HostArray]:
-        rows, members, classes = values.shape
-        if self._job.header.kind == "probs":
+        (rows, members, classes), header = values.shape, self._job.header
+        if header.kind == "probs":
             with np.errstate(divide="ignore"):
                 values = np.log(values, dtype=np.float64)
-        if not hasattr(self._scratch, "tables"):
-            self._scratch.tables = _table(4, classes * WIDTH), _table(3, members * WIDTH)
-        out, wanted = _table(len(TERMS), rows), np.zeros(len(TERMS), bool)
-        wanted[[MEAN, *(FIRST_ROW[part] for part in parts)]] = True
+        if not values.flags.aligned:
+            values = values.copy()
+        if not hasattr(self._scratch, "table"):
+            self._scratch.table = table(7, max(classes, members) * WIDTH)
+        scratch, out = self._scratch.table, table(len(TERMS), rows)
         if labels is not None:
             out[OUTCOME] = 0
             out[OUTCOME, :rows] = labels.clip(0)
-        with self._loading:
-            fill = _compiled(values.dtype)
-        aligned = np.require(values, requirements="A")
-        fill(aligned, self._job.temperature, wanted, *self._scratch.tables, out)
+        log_rule, outcome = "log" in parts, labels is not None
+        if header.is_dirichlet:
+            prior = np.array(header.prior)
+            offset = 0 * prior if header.kind == "alpha" else prior
+            given = (values, offset, offset - offset.max(), float(prior.sum()))
+            call(dirichlet.fill, *given, log_rule, outcome, scratch, out)
+        else:
+            others = bool(parts & {"brier", "spherical", "zero_one"}) or None
+            wanted, temperature = (log_rule, others, outcome), float(self._job.temperature)
+            call(ensemble.fill, values, temperature, *wanted, scratch, out)
         return dict(zip(TERMS, out[:, :rows], strict=True))
 
     def _redo(
@@ -98,7 +91,8 @@ class KernelRunner:
     def _by_formulas(
         self, names: list[str], values: HostArray, labels: HostArray | None
     ) -> ChunkScores:
-        job = dataclasses.replace(self._job, measures={n: self._job.measures[n] for n in names})
+        measures = {name: self._job.measures[name] for name in names}
+        job = dataclasses.replace(self._job, measures=measures, compiled=COMPILED)
         step = self._formula_rows
         pieces = [slice(start, start + step) for start in range(0, len(values), step)]
         return ChunkScores.join(
@@ -109,8 +103,9 @@ class KernelRunner:
 class _KernelTerms(Terms):
     xp = np
 
-    def __init__(self, rows: dict[str, HostArray], members: int) -> None:
-        self._rows, self._one_member = rows, members == 1
+    def __init__(self, rows: dict[str, HostArray], header: Header) -> None:
+        self._rows, self._is_dirichlet = rows, header.is_dirichlet
+        self._one_member = header.members == 1 and not header.is_dirichlet
 
     def bayes_risk(self, rule: Rule, i: int) -> Array:
         return self._rows[f"{rule.name}_bayes_{2 if self._one_member else i}"]
@@ -120,39 +115,5 @@ class _KernelTerms(Terms):
             return np.zeros(len(self._rows["prediction"]))
         return self._rows[f"{rule.name}_excess_{i}{j}"]
 
-
-def _table(rows: int, length: int) -> HostArray:
-    """Uninitialised float64 rows, each starting and ending on a boundary of `WIDTH` values."""
-    length += -length % WIDTH
-    memory = np.empty(rows * length + WIDTH)
-    start = -(memory.ctypes.data // 8) % WIDTH
-    return memory[start : start + rows * length].reshape(rows, length)
-
-
-@functools.cache
-def _compiled(dtype: np.dtype[Any]) -> Callable[..., None]:
-    logits = numba.types.Array(numba.from_dtype(dtype), 3, "A", readonly=True)
-    signature = (logits, numba.float64, numba.boolean[::1], *[numba.float64[:, ::1]] * 3)
-    jit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy")
-    try:
-        with _checked_cache(Path(jit(cache=True)(kernel.fill).stats.cache_path)):
-            fill: Callable[..., None] = jit(signature, cache=True)(kernel.fill)
-    except (RuntimeError, OSError):  # Neither the install nor the user's cache can be written.
-        fill = jit(signature)(kernel.fill)
-    return fill
-
-
-@contextmanager
-def _checked_cache(folder: Path) -> Iterator[None]:
-    """Delete the cached kernels unless they are intact and were compiled from this source.
-
-    numba notices changes to `kernel.py` alone, and runs whatever its cache files hold.
-    """
-    record = folder / "kernel.checksum"
-    recorded = record.read_bytes() if record.exists() else None
-    if recorded != _SOURCE_DIGEST + _digest(folder.glob(_CACHE_FILES)):
-        for path in folder.glob(_CACHE_FILES):
-            path.unlink(missing_ok=True)
-    yield
-    if recorded != (current := _SOURCE_DIGEST + _digest(folder.glob(_CACHE_FILES))):
-        record.write_bytes(current)
+    def excess_between_draws(self, rule: Rule) -> Array | None:
+        return self._rows["log_excess_11"] if self._is_dirichlet else None

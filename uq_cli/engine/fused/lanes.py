@@ -4,9 +4,10 @@ numba vectorises neither reductions nor `exp`. With this type the kernel reads a
 LLVM maps each operation to the widest SIMD instructions that the processor has.
 """
 
+import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -37,7 +38,12 @@ register_model(_Vector)(
     )
 )
 
-inline: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# Compiling is quicker without numba's reference counts, its array rewrites, and the wrappers that
+# let Python call a function.
+LEAN = {"_nrt": False, "no_rewrites": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+inline: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
+    forceinline=True, no_cpython_wrapper=True, **LEAN
+)
 
 
 def _pack(builder: Any, values: list[Any]) -> Any:
@@ -87,6 +93,7 @@ _define([operator.lt], _LANES, _MASK, _comparison("<"))
 _define([operator.gt], _LANES, _MASK, _comparison(">"))
 _define([operator.eq], _LANES, _MASK, _comparison("=="))
 _define([operator.and_], _MASK, _MASK, ir.IRBuilder.and_)
+_define([operator.or_], _MASK, _MASK, ir.IRBuilder.or_)
 
 
 def _instruction(gives: Any, emit: Callable[..., Any], *kinds: Any) -> Any:
@@ -104,6 +111,40 @@ def spread(_: Any, number: Any) -> Any:
 @intrinsic
 def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     return _instruction(_LANES, ir.IRBuilder.select, mask, a, b)
+
+
+@intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+    return _instruction(_LANES, emit, a, b)
+
+
+@intrinsic
+def add_lanes(_: Any, x: Any) -> Any:
+    """The sum of the eight values."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        values = (builder.extract_element(x, ir.IntType(32)(lane)) for lane in range(WIDTH))
+        return functools.reduce(builder.fadd, values)
+
+    return _instruction(types.float64, emit, x)
+
+
+def polynomial(coefficients: Sequence[float]) -> Any:
+    """The polynomial with these coefficients, from the highest power down."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        total, *others = (_DOUBLES([coefficient] * WIDTH) for coefficient in coefficients)
+        for other in others:
+            total = _arithmetic("fadd")(builder, _arithmetic("fmul")(builder, total, x), other)
+        return total
+
+    def evaluate(_: Any, x: Any) -> Any:
+        return _instruction(_LANES, emit, x)
+
+    return intrinsic(evaluate)
 
 
 @intrinsic
@@ -143,16 +184,37 @@ def _exponent_of(_: Any, x: Any) -> Any:
     return _instruction(_LANES, emit, x)
 
 
+def _row_pointer(context: Any, builder: Any, kind: Any, table: Any, index: Any) -> Any:
+    array = context.make_array(kind)(context, builder, table)
+    offset = builder.mul(index, builder.extract_value(array.strides, 0))
+    return cgutils.pointer_add(builder, array.data, offset, _DOUBLES.as_pointer())
+
+
 @intrinsic
 def row(_: Any, table: Any, index: Any) -> Any:
-    """Row `index` of a 2-D float64 array whose rows start at multiples of 64 bytes."""
+    """Row `index` of a `compiling.table`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        array = context.make_array(table)(context, builder, values[0])
-        offset = builder.mul(values[1], builder.extract_value(array.strides, 0))
-        return cgutils.pointer_add(builder, array.data, offset, _DOUBLES.as_pointer())
+        return _row_pointer(context, builder, table, *values)
 
     return types.CPointer(_LANES)(table, types.intp), generate
+
+
+@intrinsic
+def write(_: Any, table: Any, index: Any, first: Any, terms: Any) -> Any:
+    """table[index + n, first : first + WIDTH] = terms[n], for each of a tuple of terms."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = values[1].type
+        column = builder.udiv(values[2], whole(WIDTH))
+        for n, term in enumerate(cgutils.unpack_tuple(builder, values[3])):
+            start = _row_pointer(
+                context, builder, table, values[0], builder.add(values[1], whole(n))
+            )
+            builder.store(term, builder.gep(start, [column]))
+        return context.get_dummy_value()
+
+    return types.none(table, types.intp, types.intp, terms), generate
 
 
 @intrinsic
@@ -176,36 +238,34 @@ def gather(_: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
     return _LANES(values, types.intp, types.intp, types.intp), generate
 
 
-@inline
-def larger(a: Lanes, b: Lanes) -> Lanes:
-    return where(a > b, a, b)
-
-
 # Below this `exp` gives 0, so that no product of two weights is a denormal, which is slow.
 LOWEST_POWER = -340.0
 _LN2_HIGH = 0.693359375  # Few enough bits for its multiples to be exact.
 _LN2_LOW = -2.1219444005469057e-4
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
-_ATANH_SERIES = tuple(2 / n for n in range(21, 0, -2))
+_expm1_over_x = polynomial([1 / math.factorial(n) for n in range(12, 0, -1)])
+_atanh_series = polynomial([2 / n for n in range(21, 0, -2)])
 
 
 @inline
-def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
-    total = spread(coefficients[0])
-    for n in range(1, len(coefficients)):
-        total = total * x + coefficients[n]
-    return total
+def _power_of_two(x: Lanes) -> tuple[Lanes, Lanes]:
+    """2^n and a small r, so that exp(x) = 2^n exp(r)."""
+    shifted = x * (1 / math.log(2)) + (_INTEGER + _BIAS)
+    n = shifted - (_INTEGER + _BIAS)
+    kept = x > LOWEST_POWER
+    return where(kept, _as_exponent(shifted), 0), where(kept, (x - n * _LN2_HIGH) - n * _LN2_LOW, 0)
 
 
 @inline
 def exp(x: Lanes) -> Lanes:
-    """For x <= 0, to about two units in the last place."""
-    shifted = x * (1 / math.log(2)) + (_INTEGER + _BIAS)
-    n = shifted - (_INTEGER + _BIAS)
-    small = (x - n * _LN2_HIGH) - n * _LN2_LOW
-    scale = _as_exponent(shifted)
-    kept = x > LOWEST_POWER
-    return _polynomial(where(kept, small, 0), _EXP_SERIES) * where(kept, scale, 0)
+    """For x up to 700, to about two units in the last place."""
+    scale, small = _power_of_two(x)
+    return (_expm1_over_x(small) * small + 1) * scale
+
+
+@inline
+def expm1(x: Lanes) -> Lanes:
+    scale, small = _power_of_two(x)
+    return _expm1_over_x(small) * small * scale + (scale - 1)
 
 
 @inline
@@ -214,7 +274,7 @@ def log(x: Lanes) -> Lanes:
     n = _exponent_of(x * math.sqrt(2)) - (_INTEGER + _BIAS)
     near_one = x * _as_exponent((_INTEGER + _BIAS) - n)
     s = (near_one - 1) / (near_one + 1)
-    return n * math.log(2) + s * _polynomial(s * s, _ATANH_SERIES)
+    return n * math.log(2) + s * _atanh_series(s * s)
 
 
 @inline

@@ -1,6 +1,7 @@
-"""The rows that the CPU kernel writes, in parts. NaN in a part's first row means: redo the part."""
+"""The rows that the CPU kernels write, in parts. NaN in a part's first row means: redo the part."""
 
 from uq_cli.measures.registry import Measure
+from uq_cli.spec import MIXTURE, Header
 
 _GRID = ("bayes_1", "bayes_2", "bayes_3", "excess_12", "excess_23", "excess_31", "excess_32")
 
@@ -11,18 +12,21 @@ PARTS = {
     "brier": ("brier_bayes_1", "brier_bayes_2", "brier_excess_12"),
     "spherical": tuple(f"spherical_{term}" for term in _GRID),
     "zero_one": ("zero_one_bayes_1", "zero_one_excess_12", "zero_one_excess_21"),
+    "strength": ("vacuity", "log_excess_11"),  # Of a Dirichlet.
 }
 TERMS = [term for terms in PARTS.values() for term in terms]
 FIRST_ROW = {part: TERMS.index(terms[0]) for part, terms in PARTS.items()}
-MEAN, OUTCOME, LOG, BRIER, SPHERICAL, ZERO_ONE = FIRST_ROW.values()
+MEAN, OUTCOME, LOG, BRIER, SPHERICAL, ZERO_ONE, STRENGTH = FIRST_ROW.values()
+_PART_OF_OTHERS = {"energy_of_mean": "log", "mean_energy": "log", "vacuity": "strength"}
 
 
-def part_for(measure: Measure) -> str | None:
-    """The part that a measure is made from, or None if the kernel does not give it."""
-    if not measure.is_plain:
+def part_for(measure: Measure, header: Header) -> str | None:
+    """The part that a measure is made from, or None if no kernel gives it."""
+    if not measure.is_plain or header.kind == MIXTURE:
         return None
     if measure.rule is None:
-        return "log" if measure.name in PARTS["log"] else None
-    if measure.rule.name == "zero_one" and measure.of_mean:
+        return _PART_OF_OTHERS.get(measure.name)
+    rule = measure.rule.name
+    if rule == "zero_one" and measure.of_mean:
         return "mean"
-    return measure.rule.name if measure.rule.name in PARTS else None
+    return rule if rule == "log" or (rule in PARTS and not header.is_dirichlet) else None

@@ -16,7 +16,7 @@ fixed lattice of tau, so phi comes from a table, interpolated in log alpha.
 
 import functools
 import math
-from collections.abc import Callable
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ from uq_cli.measures.point import Point
 # Above this alpha a second-order expansion is closer than the integrals, whose terms cancel.
 _EXPAND_FROM = 2e5
 _TAU_STEP = 0.4
-_LOG_TAUS = np.arange(-50, 34, _TAU_STEP)
+LOG_TAUS = np.arange(-50, 34, _TAU_STEP)
 _ALPHA_STEP = 0.06
 _LOG_ALPHAS = np.arange(-20, math.log(_EXPAND_FROM) + 0.5, _ALPHA_STEP)
 _STENCIL = range(-2, 4)
@@ -118,41 +118,55 @@ def _expand(belief: Dirichlet) -> Norm:
     return Norm(spread * mean.length / mean.total / 2, direction, spread)
 
 
+class Sums(NamedTuple):
+    """The three integrands at one node, or their sums over several."""
+
+    lead: Array
+    deficit: Array
+    direction: Array
+
+
+def _integrands(belief: Dirichlet, node: int) -> tuple[Sums, Array]:
+    """Also the deficit's integrand without its factor 1 - Q."""
+    xp, mean, root = belief.xp, belief.mean, math.exp(LOG_TAUS[node] / 2)
+    alpha, largest = clipped(belief)
+    own, own_next = (
+        sum(weight * _on_device(belief)[node, i:][first] for i, weight in enumerate(weights))
+        for first, weights in stencils(belief)
+    )
+    top = xp.take_along_axis(own, mean.top, axis=-1)
+    rivals = mean.sum(xp.where(mean.is_top, 0.0, own))
+    rivalry = -xp.expm1(-rivals)
+    alone = largest * xp.exp(-xp.take_along_axis(own_next, mean.top, axis=-1)) * root
+    direction = alpha * xp.exp(own - own_next - (top + rivals)) * root
+    return Sums(xp.exp(-top) * rivalry / (2 * root), alone * rivalry, direction), alone
+
+
+def inner_sums(belief: Dirichlet) -> Sums:
+    """Over every node but the first and the last."""
+    sums = Sums(0.0, 0.0, 0.0)
+    for node in range(1, len(LOG_TAUS) - 1):
+        sums = Sums(*map(operator.add, sums, _integrands(belief, node)[0]))
+    return sums
+
+
 def _integrate(belief: Dirichlet) -> Norm:
-    xp, mean = belief.xp, belief.mean
-    # Larger ones are left to `_expand`, and would overflow here, which makes the gradient NaN.
-    alpha, largest = (xp.clip(a, None, _EXPAND_FROM) for a in (belief.alpha, belief.largest))
-    table = xp.asarray(_table(), device=alpha.device)
-    decay, next_decay = _interpolator(xp, alpha), _interpolator(xp, alpha + 1)
+    xp, mean, largest = belief.xp, belief.mean, clipped(belief)[1]
 
     def beyond(rate: Array) -> Array:
         """The sum of the nodes past an end, over the last, where the integrand is tau^-rate."""
         return 1 / xp.expm1(xp.clip(_TAU_STEP * rate, None, 300.0))
 
-    lead, top_deficit, direction = 0.0, 0.0, 0.0
-    for node, log_tau in enumerate(_LOG_TAUS):
-        root = math.exp(log_tau / 2)
-        own, own_next = decay(table[node]), next_decay(table[node])
-        top = xp.take_along_axis(own, mean.top, axis=-1)
-        rivals = mean.sum(xp.where(mean.is_top, 0.0, own))
-        rivalry = -xp.expm1(-rivals)
-        lead_term = xp.exp(-top) * rivalry / (2 * root)
-        top_term = largest * xp.exp(-xp.take_along_axis(own_next, mean.top, axis=-1)) * root
-        direction_term = alpha * xp.exp(own - own_next - (top + rivals)) * root
-        if node == 0:
-            lead = lead_term / math.expm1(_TAU_STEP / 2)
-            direction = direction_term / math.expm1(_TAU_STEP / 2)
-        lead = lead + lead_term
-        top_deficit = top_deficit + top_term * rivalry
-        direction = direction + direction_term
+    (first, _), (last, alone) = _integrands(belief, 0), _integrands(belief, -1)
+    inner, before = belief.fastest(inner_sums), 1 / math.expm1(_TAU_STEP / 2)
     # For large tau, phi(a) falls as tau^(-a/2): slowly, if alpha is small.
     slow, slower = beyond(belief.strength / 2), beyond(largest / 2)
-    lead = lead + lead_term * beyond((largest + 1) / 2)
-    top_deficit = top_deficit + top_term * (slower - slow + slow * rivalry)
-    direction = direction + direction_term * slow
+    lead = first.lead * (1 + before) + inner.lead + last.lead * (1 + beyond((largest + 1) / 2))
+    deficit = first.deficit + inner.deficit + last.deficit * (1 + slow) + alone * (slower - slow)
+    direction = first.direction * (1 + before) + inner.direction + last.direction * (1 + slow)
 
     weight = _TAU_STEP / math.sqrt(math.pi)
-    lead, deficit, direction = lead * weight, top_deficit * weight, direction * weight
+    lead, deficit, direction = lead * weight, deficit * weight, direction * weight
     mean_lead = _rival_squares(belief, mean.weights) / (mean.length + 1)  # norm(weights) - 1
     return Norm(
         gain=(lead / largest - mean_lead) / mean.total,
@@ -161,25 +175,44 @@ def _integrate(belief: Dirichlet) -> Norm:
     )
 
 
-def _interpolator(xp: Namespace, alpha: Array) -> Callable[[Array], Array]:
-    """A function from one row of the table to -log phi(alpha), by Lagrange interpolation."""
+@shared
+def clipped(belief: Dirichlet) -> tuple[Array, Array]:
+    """alpha and its largest. Larger ones are left to `_expand`, and would overflow here."""
+    clip = belief.xp.clip
+    return clip(belief.alpha, None, _EXPAND_FROM), clip(belief.largest, None, _EXPAND_FROM)
+
+
+@shared
+def _on_device(belief: Dirichlet) -> Array:
+    return belief.xp.asarray(table(), device=belief.alpha.device)
+
+
+@shared
+def stencils(belief: Dirichlet) -> list[tuple[Array, list[Array]]]:
+    """For alpha and for alpha + 1: the first of six table columns, and their weights."""
+    return [_stencil(belief.xp, clipped(belief)[0] + step) for step in (0, 1)]
+
+
+def _stencil(xp: Namespace, alpha: Array) -> tuple[Array, list[Array]]:
+    """Lagrange interpolation of -log phi(alpha)."""
     place = (xp.log(alpha) - float(_LOG_ALPHAS[0])) / _ALPHA_STEP
     # Below the table, -log phi is proportional to alpha. Above it, `_expand` takes over.
     place = xp.clip(place, float(-_STENCIL[0]), float(len(_LOG_ALPHAS) - 1 - _STENCIL[-1]))
     cell = xp.floor(place)
-    first = xp.astype(cell, xp.int64) + _STENCIL[0]
+    offsets = {j: place - cell - j for j in _STENCIL}
     weights = [
-        alpha * math.prod((place - cell - j) / (i - j) for j in _STENCIL if j != i)
+        math.prod((offsets[j] for j in _STENCIL if j != i), start=alpha)
+        / math.prod(i - j for j in _STENCIL if j != i)
         for i in _STENCIL
     ]
-    return lambda row: sum(weight * row[i:][first] for i, weight in enumerate(weights))
+    return xp.astype(cell, xp.int64) + _STENCIL[0], weights
 
 
 @functools.cache
-def _table() -> HostArray:
+def table() -> HostArray:
     """-log phi(a) / a, shaped (tau, a), by the trapezoid rule in log x."""
-    table = np.empty((len(_LOG_TAUS), len(_LOG_ALPHAS)))
-    taus = np.exp(_LOG_TAUS)[:, None]
+    values = np.empty((len(LOG_TAUS), len(_LOG_ALPHAS)))
+    taus = np.exp(LOG_TAUS)[:, None]
     for column, a in enumerate(np.exp(_LOG_ALPHAS)):
         reach = math.sqrt(2 * 80 / a) + 80 / a  # Each tail beyond it holds under exp(-80).
         step = 0.6 / math.sqrt(a + 12)
@@ -190,8 +223,8 @@ def _table() -> HostArray:
         exponent = -taus * np.square(a * np.exp(u))
         kept = ((mass * np.exp(exponent)).sum(axis=1) + below) / whole
         lost = (mass * -np.expm1(exponent)).sum(axis=1) / whole
-        table[:, column] = -np.where(lost < 0.5, np.log1p(-lost.clip(max=0.5)), np.log(kept)) / a
-    return table
+        values[:, column] = -np.where(lost < 0.5, np.log1p(-lost.clip(max=0.5)), np.log(kept)) / a
+    return values
 
 
 RULE = Rule(

@@ -19,7 +19,7 @@ from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.point import Point
 
 _TAIL = 19.0  # Each tail that is left out holds less than exp(-_TAIL).
-_EVEN_SPAN = 3.0  # Nodes are evenly spaced for about this far in u, and then spread out.
+EVEN_SPAN = 3.0  # Nodes are evenly spaced for about this far in u, and then spread out.
 _TINY_LOG_X = -40.0  # Below this, F(x) is x^alpha / Gamma(alpha + 1) to the last digit.
 
 
@@ -53,17 +53,20 @@ class Maximum(NamedTuple):
 
 @shared
 def maximum(belief: Dirichlet) -> Maximum:
+    return belief.fastest(integrate)
+
+
+def integrate(belief: Dirichlet) -> Maximum:
     xp, mean, alpha = belief.xp, belief.mean, belief.alpha
     functions = special(xp)
-    high, step, nodes = _window(belief)
+    high, step, nodes = window(belief)
     log_factorial = functions.gammaln(alpha + 1)
-    log_peak_density = xp.log(alpha / (2 * math.pi)) / 2 - stirling_error(xp, alpha)
 
     gain, chances = xp.zeros_like(high), xp.zeros_like(alpha)
     for node in range(int(xp.max(nodes))):
         v = step * xp.clip(nodes, None, float(node))
-        u = high - _EVEN_SPAN * xp.sinh(v)
-        width = xp.where(nodes > node, _EVEN_SPAN * xp.cosh(v) * step, 0.0)
+        u = high - EVEN_SPAN * xp.sinh(v)
+        width = xp.where(nodes > node, EVEN_SPAN * xp.cosh(v) * step, 0.0)
         log_x, x = xp.log(belief.largest) + u, belief.largest * xp.exp(u)
 
         above = xp.clip(functions.gammaincc(alpha, x), None, 1 - 1e-16)
@@ -72,13 +75,23 @@ def maximum(belief: Dirichlet) -> Maximum:
         log_rivals = mean.sum(xp.where(mean.is_top, 0.0, log_cdf))
         gain = gain - width * xp.exp(u + log_top) * xp.expm1(log_rivals)
 
-        r = u - mean.gaps  # log(x / alpha_k)
-        log_density = log_peak_density - alpha * (xp.expm1(r) - r)
-        chances = chances + width * xp.exp(log_density + log_top + log_rivals - log_cdf)
+        log_chance = log_density(belief, u) + log_top + log_rivals - log_cdf
+        chances = chances + width * xp.exp(log_chance)
     return Maximum(gain / mean.total, chances)
 
 
-def _window(belief: Dirichlet) -> tuple[Array, Array, Array]:
+def log_density(belief: Dirichlet, u: Array) -> Array:
+    """Of each class's Gamma variable, as a density in u."""
+    r = u - belief.mean.gaps  # log(x / alpha_k)
+    return _log_peak_density(belief) - belief.alpha * (belief.xp.expm1(r) - r)
+
+
+@shared
+def _log_peak_density(belief: Dirichlet) -> Array:
+    return belief.xp.log(belief.alpha / (2 * math.pi)) / 2 - stirling_error(belief.xp, belief.alpha)
+
+
+def window(belief: Dirichlet) -> tuple[Array, Array, Array]:
     """The highest u, the step in v, and the number of nodes, where u = high - span * sinh(v)."""
     xp, log_classes = belief.xp, math.log(belief.alpha.shape[-1])
 
@@ -87,9 +100,9 @@ def _window(belief: Dirichlet) -> tuple[Array, Array, Array]:
         return xp.sqrt(2 * tail / belief.largest) + tail / belief.largest
 
     high = xp.log1p(reach(_TAIL + log_classes))
-    length = xp.asinh(xp.clip(high + reach(_TAIL), None, 1e300) / _EVEN_SPAN)
+    length = xp.asinh(xp.clip(high + reach(_TAIL), None, 1e300) / EVEN_SPAN)
     # The maximum of many classes has a narrower distribution than any one of them.
-    step = 1 / (_EVEN_SPAN * (0.8 + 0.4 * log_classes) * xp.sqrt(belief.largest + 9))
+    step = 1 / (EVEN_SPAN * (0.8 + 0.4 * log_classes) * xp.sqrt(belief.largest + 9))
     return high, step, xp.ceil(length / step) + 1
 
 

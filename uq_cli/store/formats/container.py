@@ -178,6 +178,10 @@ class Memory(Container):
     def names(self) -> list[str]:
         return [str(key) for key, value in self._arrays.items() if value is not None]
 
+    def find(self, key: str, near: str = "") -> tuple[str, Stored] | None:
+        is_held = any(str(name).endswith(key) for name in self._arrays)
+        return super().find(key, near) if is_held else None
+
     def array(self, key: str) -> Stored | None:
         value = self._arrays.get(key)
         if value is None or isinstance(value, Stored):

@@ -33,6 +33,7 @@ class Contents:
         self.names = dict.fromkeys(container.names())
         self.roles = names.TABLE_ROLES if self.table else names.ROLES
         self._spelt = {names.snake_case(name): name for name in self.names}
+        self._bases = set(map(names.base, self.names))
         self._scores = [name for name in self.names if f"/{OWN}" in f"/{name}"]
 
     @cached_property
@@ -78,7 +79,8 @@ class Contents:
         # val_logits goes with val_labels.
         kind = KIND_WORD.search(base)
         paired = [base.replace(kind[0], w, 1) for w in words] if kind and kind[0] != base else []
-        for folder in folders(names.snake_case(near)):
+        is_held = not self._bases.isdisjoint((*paired, *words))
+        for folder in folders(names.snake_case(near)) if is_held else ():
             for spellings in (paired[:1], paired, words[:1], words):
                 paths = (f"{folder}/{word}" if folder else word for word in spellings)
                 held = (self._spelt[path] for path in paths if path in self._spelt)

@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Collection
+from functools import lru_cache
 
 from uq_cli.spec import OWN
 
@@ -56,10 +57,12 @@ _NOT_OUTPUTS = {
 }
 
 
+@lru_cache(1024)
 def snake_case(name: str) -> str:
     return "_".join(name.lower().replace("-", " ").split())
 
 
+@lru_cache(1024)
 def base(name: str) -> str:
     """The last part of a key, as the tables here spell it."""
     return snake_case(name.rpartition("/")[2])

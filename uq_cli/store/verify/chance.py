@@ -26,6 +26,15 @@ def clearly_agree(a: HostArray, b: HostArray) -> bool:
     return bool(np.mean(a == b) > chance + (_REAL + 1) * error(chance, len(a)))
 
 
+def clearly_agreeing(votes: HostArray, classes: int) -> HostArray:
+    """`clearly_agree` for every pair of rows of `votes`, shaped (members, samples)."""
+    members, rows = votes.shape
+    cells = (votes + classes * np.arange(members)[:, None]).ravel()
+    shares = np.bincount(cells, minlength=members * classes).reshape(members, -1) / rows
+    chance, seen = shares @ shares.T, (votes[:, None] == votes).sum(axis=-1) / rows
+    return np.asarray(seen > chance + (_REAL + 1) * np.sqrt(np.abs(chance * (1 - chance)) / rows))
+
+
 def are_unrelated(a: HostArray, b: HostArray, expected: float) -> bool:
     """Whether rows of `a` and `b`, each (rows, classes), are no more alike than shuffled ones.
 

@@ -23,6 +23,8 @@ def check_values(source: str, kind: str, values: Array, place: Callable[[int, in
     with np.errstate(all="ignore"):
         # Two reductions clear most blocks. A NaN fails every comparison, and so clears nothing.
         low, high = values.min(), values.max()
+        if kind == "logits" and -np.inf < low <= high < np.inf:
+            return
         faults = [
             (np.atleast_3d(bad).any(axis=-1), describe, advice)
             for check in (_finite, *_CHECKS[kind])

@@ -95,7 +95,9 @@ def minus_one(sample: Sample) -> str | None:
 
 
 def from_one(sample: Sample) -> str | None:
-    if sample.header.is_multilabel or not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+    if sample.header.is_multilabel or sample.is_first_label_given:
+        return None
+    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
         return None
     _, votes, labels = pairs
     seen, shifted = np.mean(votes == labels), np.mean(votes == labels - 1)

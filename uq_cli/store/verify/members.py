@@ -1,6 +1,7 @@
 """Doubts that the members of an ensemble are different models, on the same rows."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +12,9 @@ from uq_cli.store.verify.sample import LEAST_ROWS, Sample
 from uq_cli.text import count
 
 _MEMBERS_TRIED = 16
-_ROWS_FIRST = 256  # Enough to clear most ensembles.
+_ROWS_FIRST = 128  # Enough to clear most ensembles.
 _CORRELATION = 0.8  # Of sound members' probabilities.
+_LEAST_LOG = -690  # For a masked class.
 
 
 def identical(sample: Sample) -> str | None:
@@ -40,10 +42,11 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
     """`is_model` says that these are known to be a real ensemble's outputs."""
     if sample.header.members == 1 or len(sample) < LEAST_ROWS // 2:
         return None
-    starts = np.cumsum([0, *(values.shape[1] for values in sample.files[:-1])]).tolist()
-    votes = _votes(sample, starts)
-    apart = [m for m in votes if m and not chance.clearly_agree(votes[0], votes[m])]
-    if apart and not (is_model or _is_model(sample)):
+    starts = [0, *itertools.accumulate(values.shape[1] for values in sample.files[:-1])]
+    tried, votes = _votes(sample, starts)
+    agree = chance.clearly_agreeing(votes, sample.header.classes)
+    apart = [member for member, fits in zip(tried[1:], agree[0, 1:], strict=True) if not fits]
+    if apart and not (is_model or agree.diagonal(1).any() or _is_model(sample)):
         apart = [member for member in apart if member in starts]
     for member in apart:
         ours, theirs = sample.probabilities[:, 0], sample.probabilities[:, member]
@@ -51,7 +54,7 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
             pair = f"{sample.name}: members 0 and {member}"
             if member in starts:
                 pair = f"{sample.file_names[0]} and {sample.file_names[starts.index(member)]}"
-            ours, theirs = votes[0], votes[member]
+            ours, theirs = votes[0], votes[tried.index(member)]
             return (
                 f"{pair} predict the same class for {np.mean(ours == theirs):.0%} of rows, and "
                 f"chance gives {chance.by_chance(ours, theirs):.0%}. Check that their row order "
@@ -60,17 +63,16 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
     return None
 
 
-def _votes(sample: Sample, also: Sequence[int] = ()) -> dict[int, HostArray]:
-    """The predictions of some members, for some rows."""
+def _votes(sample: Sample, also: Sequence[int] = ()) -> tuple[list[int], HostArray]:
+    """Some members, and their predictions for some rows."""
     members = range(sample.header.members)
     tried = sorted({*members[:_MEMBERS_TRIED], members[-1], *also})
-    votes = sample.members[:: max(1, len(sample) // _ROWS_FIRST), tried].argmax(axis=-1)
-    return dict(zip(tried, votes.T, strict=True))
+    values = sample.members[:: max(1, len(sample) // _ROWS_FIRST)].swapaxes(0, 1)
+    return tried, values[tried].argmax(axis=-1)
 
 
 def some_agree(sample: Sample) -> bool:
-    votes = _votes(sample).values()
-    return any(itertools.starmap(chance.clearly_agree, itertools.pairwise(votes)))
+    return bool(chance.clearly_agreeing(_votes(sample)[1], sample.header.classes).diagonal(1).any())
 
 
 def _is_model(sample: Sample) -> bool:
@@ -81,7 +83,11 @@ def _is_model(sample: Sample) -> bool:
         if min(gains) < max(gains) / 3 and chance.clearly_agree(votes[np.argmax(gains)], labels):
             return True  # One member predicts the labels, and another does not.
     # A classifier lifts one class above the rest, which skews its logits.
-    logs = np.log(np.maximum(sample.probabilities[:, 0], 1e-300))
-    logs -= logs.mean(axis=-1, keepdims=True)
-    skew = np.mean(logs**3) / np.mean(logs**2) ** 1.5
-    return bool(skew > 5 * np.sqrt(6 / logs.size)) or some_agree(sample)
+    logs = sample.members[:, 0].astype(np.float64)
+    if sample.header.kind not in ("logits", "log_probs"):
+        logs = np.log(sample.probabilities[:, 0])
+    if not logs.min() - logs.max() > _LEAST_LOG:
+        logs = np.maximum(logs - logs.max(axis=-1, keepdims=True), _LEAST_LOG)
+    logs -= logs @ np.full((logs.shape[1], 1), 1 / logs.shape[1])  # Quicker than `mean`.
+    squares, cubes = np.vdot(logs, logs) / logs.size, np.vdot(logs * logs, logs) / logs.size
+    return bool(cubes / squares**1.5 > 5 * math.sqrt(6 / logs.size))

@@ -58,6 +58,8 @@ def unwritten(sample: Sample) -> str | None:
     header = sample.header
     if header.kind not in ("logits", "evidence") or sample.is_log:
         return None
+    if len(sample) == header.groups * header.rows and sample.members[-1].all():
+        return None
     first = _start_of_zeros(sample)
     if first == header.samples or sample.is_left_out(first * header.rows_per_sample):
         return None

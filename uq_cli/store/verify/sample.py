@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uq_cli.backend import HostArray, to_host, widened
+from uq_cli.backend import Array, HostArray, to_host, widened
 from uq_cli.spec import MIXTURE, OWN, UqError
 from uq_cli.store import budget
 from uq_cli.store.column import Column
@@ -31,6 +31,7 @@ class Sample:
 
     def __init__(self, source: "Source", group: int = 0, most: int = _ROWS_TRIED) -> None:
         self._source, self._spans = source, list(_spans(source, group, most))
+        self._length = sum(len(kept) for _, _, kept in self._spans)
         self.name, self.header, self.ids = source.name, source.header, source.ids
         self.class_names = source.class_names
         first, members = source.parts[0], source.groups[group]
@@ -38,11 +39,12 @@ class Sample:
         self.is_binary = any(part.is_binary for part, _ in members)
         self.is_guessed = first.is_guessed
         self.is_log = source.is_log
+        self.is_first_label_given = source.options.first_label is not None
         self.titles = first.array.columns or []  # Of the outputs, if they are a table's columns.
         self.files = [
             _joined(
                 [
-                    widened(to_host(part.read(index, start, stop, resident=True)[kept]))
+                    widened(to_host(_taken(part.read(index, start, stop, resident=True), kept)))
                     for start, stop, kept in self._spans
                 ]
             )
@@ -50,7 +52,7 @@ class Sample:
         ]
 
     def __len__(self) -> int:
-        return sum(len(kept) for _, _, kept in self._spans)
+        return self._length
 
     def _tried(self, column: Column) -> HostArray:
         width = self.header.rows_per_sample
@@ -137,6 +139,10 @@ class Sample:
 
     def is_left_out(self, row: int) -> bool:
         return not _is_real(self._source, slice(row, row + 1)).all()
+
+
+def _taken(values: Array, rows: HostArray) -> Array:
+    return values if len(rows) == len(values) else values[rows]
 
 
 def _joined(pieces: list[HostArray]) -> HostArray:

@@ -12,11 +12,21 @@ from typing import NamedTuple
 
 from uq_cli.backend import HostArray
 from uq_cli.engine.fused import lanes
-from uq_cli.engine.fused.lanes import Lanes, Row, exp, larger, log, log1p, row, spread, sqrt, where
-from uq_cli.engine.fused.terms import BRIER, LOG, MEAN, OUTCOME, SPHERICAL, ZERO_ONE
-
-# A `rest` above this loses nothing to the weights that `exp` flushes to zero.
-_LEAST_REST = 1e-90
+from uq_cli.engine.fused.lanes import (
+    Lanes,
+    Row,
+    exp,
+    larger,
+    log,
+    log1p,
+    row,
+    spread,
+    sqrt,
+    where,
+    write,
+)
+from uq_cli.engine.fused.mean import LEAST_REST, Mean, trust_if, write_outcome
+from uq_cli.engine.fused.terms import BRIER, LOG, MEAN, SPHERICAL, ZERO_ONE
 
 
 class Work(NamedTuple):
@@ -43,14 +53,6 @@ class Moments(NamedTuple):
     masks: Lanes  # Logits that are -inf; a sum, not a mean.
 
 
-class Mean(NamedTuple):
-    top: Lanes
-    confidence: Lanes
-    tail: Lanes  # The sum of the other probabilities,
-    squares: Lanes  # and of their squares.
-    trust: Lanes  # 0, or NaN for a sample that the formulas must redo.
-
-
 class Scatter(NamedTuple):
     """Means over the members of how far each is from the mean."""
 
@@ -62,12 +64,9 @@ class Scatter(NamedTuple):
 
 
 @lanes.inline
-def _trust(condition: Lanes) -> Lanes:
-    return where(condition, 0, math.nan)
-
-
-@lanes.inline
-def _moments(logits: HostArray, first: int, inverse_t: float, work: Work, norms: bool) -> Moments:
+def _moments(
+    logits: HostArray, first: int, inverse_t: float, work: Work, norms: bool | None
+) -> Moments:
     _, members, classes = logits.shape
     weights, probs, gaps, share = work.weights, work.probs, work.gaps, 1 / members
     peaks = log_totals = entropy = impurity = shortness = error = masks = spread(0)
@@ -97,7 +96,7 @@ def _moments(logits: HostArray, first: int, inverse_t: float, work: Work, norms:
         log_totals += log_total * share
         entropy += (log_total + moment * inverse) * share
         error += rest * inverse * share
-        if norms:
+        if norms is not None:
             length = sqrt(1 + squares)
             gini = (2 * rest + (rest * rest - squares)) * inverse * inverse * share
             impurity += gini
@@ -116,8 +115,8 @@ def _mean(probs: Row, classes: int, moments: Moments) -> Mean:
         second = larger(beaten, second)
         tail += beaten
         squares += beaten * beaten
-    clear = (second < best * (1 - 1e-6)) & (moments.error > _LEAST_REST)
-    return Mean(top, best, tail, squares, _trust(clear))
+    clear = (second < best * (1 - 1e-6)) & (moments.error > LEAST_REST)
+    return Mean(top, best, tail, squares, trust_if(clear))
 
 
 @lanes.inline
@@ -149,9 +148,9 @@ def _log_rule(
 
     # Rounding leaves errors of about eps * size, and they must stay under 1e-9 of excess_11.
     size = (c_total + pc + p_total + cp + moments.log_total - highest) * (4 + classes**0.5 / 2)
-    apart = excess_12 + excess_23 + excess_31 > (size * 1e-7 if members > 1 else spread(-1))
-    in_range = (highest > -250) & (lowest > -1e40) & (rest > _LEAST_REST)
-    trust = mean.trust + _trust(apart & in_range & (moments.masks == ruled_out * members))
+    apart = excess_12 + excess_23 + excess_31 > size * 1e-7
+    in_range = (highest > -250) & (lowest > -1e40) & (rest > LEAST_REST)
+    trust = mean.trust + trust_if(apart & in_range & (moments.masks == ruled_out * members))
     return (
         moments.entropy + trust,
         bayes_2,
@@ -219,7 +218,7 @@ def _spherical_rule(
     bayes_2 = _impurity(mean) / (1 + norm)
     surplus = bayes_2 / norm + drift + classes * lift  # 1 / norm(centre) - 1
     return (
-        moments.shortness + mean.trust + _trust(scatter.chord * norm * norm > least),
+        moments.shortness + mean.trust + trust_if(scatter.chord * norm * norm > least),
         bayes_2,
         surplus / (1 + surplus),
         scatter.weighted_chord / 2,
@@ -230,55 +229,59 @@ def _spherical_rule(
 
 
 @lanes.inline
-def _outcome(probs: Row, classes: int, mean: Mean, label: Lanes) -> tuple[Lanes, ...]:
-    given = others = squares = spread(0)
-    for k in range(classes):
-        other = where(label == k, 0, probs[k])
-        given, others, squares = given + (probs[k] - other), others + other, squares + other * other
-    confidence = 1 / (1 + mean.tail / mean.confidence) + mean.trust + _trust(given > _LEAST_REST)
-    return confidence, log1p(others / larger(given, _LEAST_REST)), squares + others * others
+def _log_rule_of_one(moments: Moments, mean: Mean, temperature: float) -> tuple[Lanes, ...]:
+    """One member is its own mean and centre."""
+    entropy, zero = moments.entropy + mean.trust, spread(0)
+    energy = 0 - (moments.peak + temperature * moments.log_total)
+    return entropy, entropy, entropy, zero, zero, zero, zero, energy, energy
 
 
 @lanes.inline
-def _write(out: HostArray, part: int, first: int, terms: tuple[Lanes, ...]) -> None:
-    for number in range(len(terms)):
-        row(out, part + number)[first // lanes.WIDTH] = terms[number]
+def _other_rules(
+    logits: HostArray,
+    first: int,
+    inverse_t: float,
+    work: Work,
+    moments: Moments,
+    mean: Mean,
+    out: HostArray,
+) -> None:
+    _, members, classes = logits.shape
+    scatter = _scatter(logits, first, inverse_t, work, mean)
+    # Squared distances below this are mostly rounding.
+    least = mean.tail * mean.tail * 1e-10 if members > 1 else spread(-1)
+    bayes_1 = moments.impurity + mean.trust + trust_if(scatter.variance > least)
+    write(out, BRIER, first, (bayes_1, _impurity(mean), scatter.variance))
+    write(out, SPHERICAL, first, _spherical_rule(work, classes, least, moments, mean, scatter))
+    bayes_1 = where(scatter.member_regret == 0, mean.tail, moments.error) + mean.trust
+    write(out, ZERO_ONE, first, (bayes_1, scatter.member_regret, scatter.mean_regret))
 
 
 def fill(
     logits: HostArray,
     temperature: float,
-    wanted: HostArray,
-    by_class: HostArray,
-    by_member: HostArray,
+    with_log_rule: bool,
+    with_other_rules: bool | None,
+    with_outcome: bool,
+    scratch: HostArray,
     out: HostArray,
 ) -> None:
-    """Write the parts of `terms.py` that are `wanted`. Row OUTCOME brings the labels."""
+    """Write the parts of `terms.py`. Row OUTCOME brings the labels.
+
+    If `with_other_rules` is None, numba does not compile them.
+    """
     rows, members, classes = logits.shape
-    weights, probs, gaps = row(by_class, 0), row(by_class, 1), row(by_class, 2)
-    peak, total, length = row(by_member, 0), row(by_member, 1), row(by_member, 2)
-    work = Work(weights, probs, gaps, row(by_class, 3), peak, total, length)
-    second_pass = wanted[BRIER] or wanted[SPHERICAL] or wanted[ZERO_ONE]
+    weights, probs, gaps, drift = row(scratch, 0), row(scratch, 1), row(scratch, 2), row(scratch, 3)
+    work = Work(weights, probs, gaps, drift, row(scratch, 4), row(scratch, 5), row(scratch, 6))
     for first in range(0, rows, lanes.WIDTH):
-        moments = _moments(logits, first, 1 / temperature, work, second_pass)
+        moments = _moments(logits, first, 1 / temperature, work, with_other_rules)
         mean = _mean(probs, classes, moments)
-        _write(out, MEAN, first, (mean.top + mean.trust, mean.tail))
-        if wanted[OUTCOME]:
-            label = row(out, OUTCOME)[first // lanes.WIDTH]
-            _write(out, OUTCOME, first, _outcome(probs, classes, mean, label))
-        if wanted[LOG]:
-            _write(out, LOG, first, _log_rule(work, members, classes, moments, mean, temperature))
-        if not second_pass:
-            continue
-        scatter = _scatter(logits, first, 1 / temperature, work, mean)
-        # Squared distances below this are mostly rounding.
-        least = mean.tail * mean.tail * 1e-10 if members > 1 else spread(-1)
-        if wanted[BRIER]:
-            bayes_1 = moments.impurity + mean.trust + _trust(scatter.variance > least)
-            _write(out, BRIER, first, (bayes_1, _impurity(mean), scatter.variance))
-        if wanted[SPHERICAL]:
-            terms = _spherical_rule(work, classes, least, moments, mean, scatter)
-            _write(out, SPHERICAL, first, terms)
-        if wanted[ZERO_ONE]:
-            bayes_1 = where(scatter.member_regret == 0, mean.tail, moments.error) + mean.trust
-            _write(out, ZERO_ONE, first, (bayes_1, scatter.member_regret, scatter.mean_regret))
+        write(out, MEAN, first, (mean.top + mean.trust, mean.tail))
+        if with_outcome:
+            write_outcome(out, first, probs, classes, mean)
+        if with_log_rule and members == 1:
+            write(out, LOG, first, _log_rule_of_one(moments, mean, temperature))
+        elif with_log_rule:
+            write(out, LOG, first, _log_rule(work, members, classes, moments, mean, temperature))
+        if with_other_rules is not None:
+            _other_rules(logits, first, 1 / temperature, work, moments, mean, out)

@@ -1,0 +1,38 @@
+"""What the kernels of ensembles and Dirichlets share: the mean prediction, and its losses."""
+
+import math
+from typing import NamedTuple
+
+from uq_cli.backend import HostArray
+from uq_cli.engine.fused import lanes
+from uq_cli.engine.fused.lanes import Lanes, Row, larger, log1p, row, spread, where, write
+from uq_cli.engine.fused.terms import OUTCOME
+
+# A sum of weights above this loses nothing to those that `exp` flushes to zero.
+LEAST_REST = 1e-90
+
+
+class Mean(NamedTuple):
+    top: Lanes
+    confidence: Lanes
+    tail: Lanes  # The sum of the other probabilities,
+    squares: Lanes  # and of their squares.
+    trust: Lanes  # 0, or NaN for a sample that the formulas must redo.
+
+
+@lanes.inline
+def trust_if(condition: Lanes) -> Lanes:
+    return where(condition, 0, math.nan)
+
+
+@lanes.inline
+def write_outcome(out: HostArray, first: int, probs: Row, classes: int, mean: Mean) -> None:
+    """Replace the labels in row OUTCOME with the confidence, log loss and Brier score."""
+    label = row(out, OUTCOME)[first // lanes.WIDTH]
+    given = others = squares = spread(0)
+    for k in range(classes):
+        other = where(label == k, 0, probs[k])
+        given, others, squares = given + (probs[k] - other), others + other, squares + other * other
+    confidence = 1 / (1 + mean.tail / mean.confidence) + mean.trust + trust_if(given > LEAST_REST)
+    nll = log1p(others / larger(given, LEAST_REST))
+    write(out, OUTCOME, first, (confidence, nll, squares + others * others))
