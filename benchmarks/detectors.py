@@ -111,9 +111,9 @@ def memory() -> None:
 def main() -> None:
     parts = {"speed": speed, "ranks": ranks, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("parts", nargs="*", metavar="PART")
     print(processor())
-    for name in parser.parse_args().parts:
+    for name in parser.parse_args().parts or parts:
         parts[name]()
 
 

@@ -27,8 +27,8 @@ DEFAULT_MEMORY = 500_000_000
 _LEAST_MEMORY = 1_000_000
 JOINS = ("members", "samples", "groups")
 REDUCTIONS = ("mean", "max", "sum")
-_COLUMNS = "Columns (of a table, or keys of a file)"
-_LOGS = "Language-model logs"
+COLUMNS = "Columns (of a table, or keys of a file)"
+LOGS = "Language-model logs"
 
 
 def flag(
@@ -43,7 +43,7 @@ def flag(
 
 
 def _column(help: str, parsed_as: Any = str) -> Any:
-    return flag("COLUMN", help, None, parsed_as, panel=_COLUMNS)
+    return flag("COLUMN", help, None, parsed_as, panel=COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -89,21 +89,23 @@ class ReadOptions:
     correct: str | None = _column("Whether each answer was right, where there are no labels.")
     keep: tuple[str, ...] = _column("Copy these into the rows that uq writes: a,b.", list[str])
     ood_where: tuple[str, str] | None = flag(
-        "COLUMN=VALUE", "Rows that match are OOD, as in label=oos.", panel=_COLUMNS
+        "COLUMN=VALUE", "Rows that match are OOD, as in label=oos.", panel=COLUMNS
     )
-    answer_field: str | None = flag(
-        "NAME", "The answer is this field of a JSON reply.", panel=_LOGS
-    )
-    answer_after: str | None = flag("TEXT", "The answer follows this text.", panel=_LOGS)
+    answer_field: str | None = flag("NAME", "The answer is this field of a JSON reply.", panel=LOGS)
+    answer_after: str | None = flag("TEXT", "The answer follows this text.", panel=LOGS)
     length_norm: bool = flag(
         "",
         "Divide each choice's log-likelihood by its length, as acc_norm does.",
         False,
         bool,
-        panel=_LOGS,
+        panel=LOGS,
     )
-    strict: bool = flag("", "Make any warning an error, before anything is written.", False, bool)
-    memory: int = flag("SIZE", "The memory to stay within. Default: 500MB.", DEFAULT_MEMORY)
+    strict: bool = flag(
+        "", "Make any warning an error, before anything is written.", False, bool, panel="Options"
+    )
+    memory: int = flag(
+        "SIZE", "The memory to stay within. Default: 500MB.", DEFAULT_MEMORY, panel="Engine"
+    )
     class_names_file: Path | None = None  # An input too, which no output may replace.
 
     def __post_init__(self) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from uq_cli.text import canonical, count
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 # The `uq_format` of the files that uq writes, and the newest that it reads.
 FILE_FORMAT = 1

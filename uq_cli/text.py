@@ -53,3 +53,8 @@ def csv_text(text: str) -> str:
 def csv_quoted(text: str) -> str:
     """A CSV field that reads back as exactly this text."""
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
+
+
+def made_distinct(names: list[str]) -> list[str]:
+    """A name that comes again gets its position, as in 'run (2)'."""
+    return [f"{name} ({i})" if name in names[:i] else name for i, name in enumerate(names)]

@@ -130,6 +130,11 @@ def test_masked_classes_follow_the_definitions(measure, seed):
         assert_allclose(scores[name], value, rtol=1e-9, atol=1e-16, err_msg=name)
 
 
+def test_mean_logits_that_differ_only_by_rounding_have_no_top_logit(measure, rng):
+    rotations = [[np.roll(row, m) for m in range(5)] for row in rng.normal(0, 3, (50, 5))]
+    assert not measure(rotations, only="pnorm_logit")["pnorm_logit"].any()
+
+
 def test_neg_log_with_a_class_that_one_member_masks(measure):
     # The limit of a very low logit, where that limit is finite.
     near = oracle.ensemble([[1, 0, -100], [0, 2, 1]], rules=["neg_log"])

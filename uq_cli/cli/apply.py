@@ -31,7 +31,7 @@ def apply(
         typer.Option(
             "--measure",
             metavar="PLUGIN",
-            help="The policy's plug-in measure, if it has one. uq imports it only if you name it.",
+            help=options.PLUGIN_HELP,
         ),
     ] = None,
     names: rows.Names = False,

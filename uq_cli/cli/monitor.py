@@ -44,11 +44,11 @@ def monitor(
         bool, switch("--fail-on-shift", help="Exit with 1 if the last window's inputs changed.")
     ] = False,
     group: Annotated[
-        int | None, options.option("Input", "--group", "I", "Which of several groups, from 0.")
+        int | None, options.option("Input", "--group", "I", "The group to use, from 0.")
     ] = None,
     measure: Annotated[
         str | None,
-        options.option("Input", "--measure", "NAME", "Repeat it if the policy uses your own."),
+        main_option("--measure", "PLUGIN", options.PLUGIN_HELP),
     ] = None,
     seed: Annotated[
         int, options.option("Report", "--seed", "N", "Seed for the tests and intervals.")

@@ -8,14 +8,17 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from uq_cli.options import READING, SCORING, EngineOptions, fields_of
+from uq_cli.options import COLUMNS, LOGS, READING, SCORING, EngineOptions, fields_of
 from uq_cli.spec import Monitor
 
 Command: TypeAlias = Callable[..., None]
 Fields: TypeAlias = Mapping[str, dataclasses.Field[Any]]
 
+PLUGIN_HELP = "The policy's plug-in measure, if it has one. uq imports it only if you name it."
 DEVICE = {name: SCORING[name] for name in ("device", "threads")}
 _PANELS = dict.fromkeys(READING, "Input") | dict.fromkeys(fields_of(EngineOptions), "Engine")
+# The help shows the common options first. A command's own panels come after its first one.
+_LAST_PANELS = ("Report", "Measures", "Input", COLUMNS, LOGS, "Engine")
 
 
 def option(panel: str, flag: str, metavar: str, help: str, **more: Any) -> Any:
@@ -66,6 +69,7 @@ def taking(*shared: Command | Fields) -> Callable[[Command], Command]:
                 parameters |= inspect.signature(each).parameters
             else:
                 parameters |= {name: _parameter(field) for name, field in each.items()}
+        parameters = dict(sorted(parameters.items(), key=lambda item: _place(item[1])))
 
         @functools.wraps(command)
         def extended(**given: Any) -> None:
@@ -84,6 +88,12 @@ def keywords(context: typer.Context, monitor: Monitor) -> dict[str, Any]:
         name: v for name, v in context.params.items() if v not in (None, (), []) and name != "quiet"
     }
     return given | {"monitor": monitor}
+
+
+def _place(parameter: inspect.Parameter) -> int:
+    declared = getattr(parameter.annotation, "__metadata__", [None])[0]
+    panel = getattr(declared, "rich_help_panel", None)
+    return _LAST_PANELS.index(panel) if panel in _LAST_PANELS else -1
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:

@@ -1,4 +1,4 @@
-"""What `uq eval` and `uq compare` share: their options, their output and their exit code."""
+"""What `eval`, `compare` and `monitor` share: their options, their output and their exit code."""
 
 import sys
 from collections.abc import Callable
@@ -43,16 +43,15 @@ def reporting(
             "-o",
             metavar="FILE",
             help="Also write .html, .json, .csv, .md, .tex, .txt or .xml (JUnit). Repeatable.",
-            rich_help_panel="Report",
         ),
     ] = None,
     format: Annotated[
         str,
-        option("Report", "--format", "FORMAT", "table (default), json, csv, md, latex or junit."),
+        main_option("--format", "FORMAT", "table (default), json, csv, md, latex or junit."),
     ] = "table",
     quiet: options.Quiet = False,
 ) -> None:
-    """The options in the help's Report panel. `options.taking` adds them to a command."""
+    """Where a report goes. `options.taking` adds these to a command."""
 
 
 def report(context: typer.Context, workflow: Callable[..., "Record"]) -> None:

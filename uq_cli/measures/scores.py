@@ -1,6 +1,7 @@
 """Scores that are not risks: the energies, the usual baselines, and those of a Dirichlet."""
 
 import math
+import sys
 
 from uq_cli.backend import Array, digamma_minus_log, logsumexp, shared, stirling_error
 from uq_cli.measures.beliefs import Belief
@@ -41,10 +42,13 @@ def pnorm_logit(belief: Ensemble) -> Array:
     # Halved and rescaled, so that neither the gaps nor their squares overflow or underflow.
     gaps = logits / 2 - xp.max(logits, axis=-1, keepdims=True) / 2
     widest = -xp.min(gaps, axis=-1, keepdims=True)
-    gaps = gaps / xp.where(widest == 0, 1.0, widest)
+    # Means that differ only by the rounding of their sums are equal.
+    largest = xp.max(xp.abs(belief.members.logits), axis=(1, 2), keepdims=True)
+    is_flat = (widest == 0) | (widest < (belief.size - 1) * sys.float_info.epsilon * largest)
+    gaps = xp.where(is_flat, 0.0, gaps) / xp.where(is_flat, 1.0, widest)
     mean = xp.mean(gaps, axis=-1, keepdims=True)
     squares = xp.sum((gaps - mean) ** 2, axis=-1, keepdims=True)
-    return mean / xp.sqrt(xp.where(widest == 0, 1.0, squares))
+    return mean / xp.sqrt(xp.where(is_flat, 1.0, squares))
 
 
 def label_doubt(belief: Belief) -> Array:

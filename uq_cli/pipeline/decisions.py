@@ -29,7 +29,7 @@ from uq_cli.policy.sets import SetScore
 from uq_cli.policy.tally import Tally
 from uq_cli.spec import PADDING, Signature, UqError
 from uq_cli.store.column import Column
-from uq_cli.store.locate import STDIN
+from uq_cli.store.locate import STDIN, STDIN_TWICE
 from uq_cli.store.source import Block, Source
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file
@@ -187,7 +187,7 @@ def open_decisions(
     out: PathLike | None,
 ) -> Iterator[DecisionRows]:
     if given == STDIN and STDIN in names_in(source):
-        raise UqError("stdin: '-' is given twice, but can be read only once. Name a file.")
+        raise UqError(STDIN_TWICE)
     policy, policy_files = read_policy(given, measure)
     options = as_fitted(policy, options)
     for warning in policy.warnings:

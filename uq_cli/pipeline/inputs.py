@@ -16,7 +16,7 @@ from uq_cli.store.assembly import open_source, reopener
 from uq_cli.store.formats.container import LONE, Container, Memory
 from uq_cli.store.formats.opening import Opener, as_table
 from uq_cli.store.layout.names import has_other_role
-from uq_cli.store.locate import STDIN, NotFoundError, locate
+from uq_cli.store.locate import STDIN, STDIN_TWICE, NotFoundError, locate
 from uq_cli.store.reading import Expected, Reading
 from uq_cli.store.scratch import Scratch
 from uq_cli.store.source import Source
@@ -51,7 +51,7 @@ class Inputs:
             file, key = self._split_labels(os.fspath(labels))
         names += [file] if file else []
         if names.count(STDIN) > 1:
-            raise UqError("stdin: '-' is given twice, but can be read only once. Name a file.")
+            raise UqError(STDIN_TWICE)
         self._found = locate(names, options.read.dir) if names else {}
         memory = options.read.memory
         # Arrays that the caller holds in memory need no disk.
@@ -121,9 +121,7 @@ class Inputs:
         reading, key = self._reading, self._options.key
         if header := ood_of or (like and like.header):
             kind, score, multilabel = header.kind, header.default_score, header.is_multilabel
-        if like:
-            names = like.label_names if multilabel else like.class_names
-            classes = None if names is None else names.tolist()
+        classes = like.output_names if like else classes
         expected = Expected(kind, tuple(classes) if classes else None, score)
         reading = replace(reading, expected=expected, multilabel=reading.multilabel or multilabel)
         if ood_of or reference:

@@ -18,7 +18,7 @@ from uq_cli.spec import UqError, warn
 from uq_cli.store.locate import STDIN, is_zarr, root_folder
 from uq_cli.store.source import Source
 from uq_cli.store.verify.agreement import check_agree, differences
-from uq_cli.text import canonical, count, listed, split
+from uq_cli.text import canonical, count, listed, made_distinct, split
 
 Folders: TypeAlias = Sequence[PathLike] | Mapping[str, PathLike]
 
@@ -228,7 +228,7 @@ def _names(parts: Sequence[tuple[str, str, str]]) -> list[str]:
     if is_long and len({path.name for path in paths.values()}) == len(paths):
         shown = {text: path.name or str(path) for text, path in paths.items()}
     names = [name or shown[path] + (f"@{score}" if score else "") for name, path, score in parts]
-    return [f"{n} ({i})" if n in names[:i] else n for i, n in enumerate(names)]
+    return made_distinct(names)
 
 
 def _run(text: str, score: str, id: Outputs, root: Path) -> Run:

@@ -148,7 +148,7 @@ class ScoringPass:
         prediction, losses = scored.prediction, scored.outcome
         xp, device = namespace(prediction), prediction.device
         scores = {name: xp.asarray(c, device=device) for name, c in scored.scores.items()}
-        kept, failed = self.kept(block), getattr(self.source, "failed", None)
+        kept, failed = self.kept(block), self.source.failed
         keep = xp.asarray(np.ones(len(prediction), bool) if kept is None else kept, device=device)
         if kept is not None:
             prediction = xp.where(keep, prediction, PADDING)

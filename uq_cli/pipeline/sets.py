@@ -23,7 +23,7 @@ from uq_cli.spec import OWN, UqError, warn
 from uq_cli.stats.inference import Bootstrap
 from uq_cli.store.source import Source
 from uq_cli.store.verify.sets import check_sets
-from uq_cli.text import Names
+from uq_cli.text import Names, made_distinct
 
 ScoreColumns: TypeAlias = dict[str, Measure | str]
 
@@ -45,11 +45,7 @@ class ModelSets:
         self._options, chosen = options, options.measure
         self.selection = Selection(chosen.rule, chosen.approx, chosen.measure, EVAL_DEFAULTS)
         inputs = Inputs([id, *(each.outputs for each in ood)], options, resources)
-        names = None
-        if like:  # The baseline of a comparison, whose order of classes this run takes.
-            names = like.label_names if like.header.is_multilabel else like.class_names
-        classes = None if names is None else names.tolist()
-        self.id, matching = inputs.split(id, "id", classes=classes)
+        self.id, matching = inputs.split(id, "id", classes=like.output_names if like else None)
         self.sources, self._given = [self.id], [OodSet(id), *ood]
         for each in ood:
             name, header = each.name or "ood", self.id.header
@@ -183,5 +179,4 @@ def _set_names(given: list[tuple[str | None, Outputs]], sources: list[Source]) -
     for names in zip(*choices, strict=True):
         if len(set(names)) == len(names):
             return list(names)
-    first = [choice[0] for choice in choices]
-    return [f"{n} ({i})" if n in first[:i] else n for i, n in enumerate(first)]
+    return made_distinct([choice[0] for choice in choices])

@@ -73,7 +73,7 @@ class Labelling:
     def _of_files(self) -> Coded:
         files, header, ids = self._files, self.header, self.columns.get("ids")
         first, has_ids = files[0].labels, bool(ids) and all(file.ids for file in files)
-        if not has_ids and getattr(self._ensemble.parts[0].array.container, "is_unordered", False):
+        if not has_ids and self._ensemble.parts[0].array.container.is_unordered:
             raise UqError(
                 f"{first.container.name}: it has no ids, but the replies in {self._ensemble.name} "
                 "come in any order. Add a column custom_id."

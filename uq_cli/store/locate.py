@@ -10,6 +10,7 @@ from uq_cli.spec import UqError
 from uq_cli.store.folders import parts_in
 
 STDIN = "-"
+STDIN_TWICE = "stdin: '-' is given twice, but can be read only once. Name a file."
 ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 # Suffixes for a bare name. The first line with a match wins, so a converted file is preferred.
 _SUFFIXES = (

@@ -85,7 +85,7 @@ class NamedArray:
 
     def row_name(self, row: int) -> str:
         """How a user finds this row in the file."""
-        return str(getattr(self.container, "row_name", "row {}".format)(row))
+        return self.container.row_name(row)
 
     def head(self, rows: int) -> HostArray:
         with self.container.reading():

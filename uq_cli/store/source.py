@@ -58,13 +58,13 @@ class Source:
         self.stride = ensemble.members[0].stride  # Blocks are quickest if they start at multiples.
         self.shift, container = parts[0].shift, parts[0].array.container
         self.is_log = container.is_log
-        # A whole message, for a command that needs labels and finds none.
-        self.labels_advice: str | None = getattr(container, "labels_advice", None)
+        self.labels_advice = container.labels_advice
 
         labelling = Labelling(ensemble, labels, reading)
         self.header, self.labels_from = labelling.header, labelling.labels_from
         self._metadata = labelling.metadata
         names = None if labelling.names is None else np.array(labelling.names, str)
+        self.output_names = labelling.names  # Of its classes, or of a multi-label model's labels.
         self.class_names = None if self.header.is_multilabel else names
         self.label_names = names if self.header.is_multilabel else None
         self.notes = [*ensemble.notes, *labelling.notes]  # For the user.
@@ -73,9 +73,7 @@ class Source:
                 f"{self.name}: it has labels and scores, but no predictions to judge. Name them "
                 "with --prediction, or with --key the column of a binary model's outputs."
             )
-        # For a part of a set: each sample's row in the whole, and the view that picks them.
-        self.rows_in_file: Column | None = None
-        self._picked: Samples | None = None
+        self._picked: Samples | None = None  # For a part of a set: the view that picks its rows.
         self._set_columns(labelling.columns)
         self.kept = self._kept()
 
@@ -152,7 +150,7 @@ class Source:
         vars(part).pop("features", None)
         part.groups = [[(views[member], index) for member, index in group] for group in self.groups]
         part.header, part.stride = replace(self.header, samples=len(rows)), 1
-        part.rows_in_file, part._picked = rows, (view := next(iter(views.values())))
+        part._picked = view = next(iter(views.values()))
         part.reopen = self.reopen and partial(_reopen_side, self.reopen, is_ood)
         dropped = ("is_ood", "labels", "label_order") if is_ood else ("is_ood",)
         part._set_columns(

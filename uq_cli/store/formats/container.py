@@ -68,6 +68,7 @@ class InMemory(Stored):
 class Container(ABC):
     format: str
     is_log = False  # A language model's log, whose standard keys leave nothing to guess.
+    is_unordered = False  # Its rows come in any order, so labels must be joined on ids.
 
     def __init__(self, name: str) -> None:
         self.name = name  # How messages refer to it.
@@ -84,6 +85,14 @@ class Container(ABC):
     def attribute(self, key: str, owner: str) -> object | None:
         """An attribute of the array or group `owner`, which is empty for the file."""
         return None
+
+    @property
+    def labels_advice(self) -> str | None:
+        """A whole message, for a command that needs labels and finds none."""
+        return None
+
+    def row_name(self, row: int) -> str:
+        return f"row {row}"
 
     def close(self) -> None:  # noqa: B027
         """Close any open file. The next read opens it again."""

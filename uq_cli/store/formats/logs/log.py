@@ -69,7 +69,6 @@ class Log(Container):
 
     @property
     def labels_advice(self) -> str:
-        """What to say when a command needs labels, and none were given."""
         if "scores/sequence_nll" in self.arrays or "scores/answer_entropy" in self.arrays:
             advice = (
                 "Its replies were read as free text. If they are classes, give --class-names and "
