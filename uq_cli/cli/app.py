@@ -1,5 +1,7 @@
 """The `uq` program."""
 
+import atexit
+import gc
 import signal
 import sys
 import threading
@@ -75,6 +77,7 @@ def uq(
 
 
 def main() -> None:
+    _start_quickly()
     guard_streams()
     # A cancelled CI job or a closed terminal must clear temporary files away, as Ctrl-C does.
     signal.signal(signal.SIGTERM, _terminate)
@@ -93,6 +96,16 @@ def main() -> None:
         traceback.print_exc()
         print("This is a bug in uq. Please report it with the lines above.", file=sys.stderr)
         sys.exit(_BUG)
+
+
+def _start_quickly() -> None:
+    """Each of these saves about a twentieth of a short command's time."""
+    # Typer builds every command that it is given.
+    if named := [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]:
+        app.registered_commands, app.registered_groups = named, []
+    # Most objects belong to modules and never die, so seldom look at old ones, and not at exit.
+    gc.set_threshold(5_000, 10, 100)
+    atexit.register(gc.freeze)
 
 
 def _terminate(number: int, _: object) -> None:

@@ -7,9 +7,10 @@ from uq_cli.measures.detectors.detector import Detector, State
 from uq_cli.measures.detectors.reference import ReferenceRows, Unfit, lengths, unit_length
 
 _MOST_BY_DEFAULT = 50
-_PAIRS = 1 << 23  # Pairs of rows that are compared at a time.
+_PAIRS = 1 << 24  # Pairs of rows that are compared at a time.
 _LEAST_QUERIES = 64  # With fewer, the product waits for memory.
 _EXACT_VALUES = 1 << 18
+_BUNDLE = 16
 
 
 def fit(rows: ReferenceRows) -> State:
@@ -39,21 +40,34 @@ def _kth_distance(xp: Namespace, queries: Array, rows: Array, half_squares: Arra
     """float32 ranks the rows, twice as fast. Those that it cannot tell apart are measured again."""
     closeness = xp.astype(queries, rows.dtype) @ rows.T
     closeness -= half_squares
-    kth = kth_largest(closeness, k)
     rounding = (rows.shape[1] + 8) * 2.0**-23  # Twice the most that a closeness can be off.
-    (pairs,) = xp.nonzero((closeness >= kth[:, None] - rounding).ravel())
-    query, row = pairs // len(rows), pairs % len(rows)
-    (doubtful,) = xp.nonzero(closeness.ravel()[pairs] <= kth[query] + rounding)
-    # The other pairs are surely nearer than the k-th, so 0 can stand for their distance.
-    distances = xp.zeros(len(pairs), dtype=xp.float64, device=queries.device)
+    (pairs,) = xp.nonzero((closeness >= _at_most_kth(xp, closeness, k) - rounding).ravel())
+    query, row, near = pairs // len(rows), pairs % len(rows), closeness.ravel()[pairs]
+    firsts = xp.searchsorted(query, xp.arange(len(queries), device=queries.device))
+
+    def kth_least(values: Array) -> Array:
+        order = xp.argsort(values)
+        return values[order[xp.argsort(query[order], stable=True)][firsts + k - 1]]
+
+    ahead = near + kth_least(-near)[query]
+    (doubtful,) = xp.nonzero(xp.abs(ahead) <= rounding)
+    # The other pairs are surely nearer than the k-th or further, so 0 and 3 can stand for them.
+    distances = 3 * xp.astype(ahead < 0, xp.float64)
     step = max(1, _EXACT_VALUES // rows.shape[1])
     for start in range(0, len(doubtful), step):
         some = doubtful[start : start + step]
         distances[some] = lengths(queries[query[some]] - rows[row[some]], xp)
-    order = xp.argsort(distances)
-    order = order[xp.argsort(query[order], stable=True)]
-    firsts = xp.searchsorted(query, xp.arange(len(queries), device=queries.device))
-    return distances[order[firsts + k - 1]]
+    return kth_least(distances)
+
+
+def _at_most_kth(xp: Namespace, closeness: Array, k: int) -> Array:
+    """A little below each row's k-th largest: that of the largest values of small bundles."""
+    size = max(1, min(_BUNDLE, closeness.shape[1] // (_BUNDLE * k)))
+    bundles = closeness.shape[1] // size
+    best = closeness[:, :bundles]
+    for start in range(bundles, size * bundles, bundles):
+        best = xp.maximum(best, closeness[:, start : start + bundles])
+    return kth_largest(best, k)[:, None]
 
 
 DETECTORS = [Detector("knn", "distance to the k-th nearest reference row", fit, score)]
