@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
-from uq_cli.report.build import build_comparison
+from uq_cli.report.build_comparison import build_comparison
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.regressions import judge_slices
 from uq_cli.report.results import DataSet, Result

@@ -7,7 +7,7 @@ from uq_cli.pipeline.inputs import Outputs
 from uq_cli.pipeline.ood_sets import OodSets
 from uq_cli.pipeline.outputs import Destinations, Paths
 from uq_cli.pipeline.runs import Folders, choose_measures, open_runs, parse_runs
-from uq_cli.report.build import build_comparison
+from uq_cli.report.build_comparison import build_comparison
 from uq_cli.report.comparison import Comparison
 from uq_cli.report.options import REPORTING, ReportOptions
 from uq_cli.spec import UqError

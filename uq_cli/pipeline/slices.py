@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.policy.fields import spelt
 from uq_cli.spec import UqError
 from uq_cli.store.budget import for_scores
-from uq_cli.store.column import PIECE, Column
+from uq_cli.store.column import PIECE, Column, spelt
 from uq_cli.store.locate import natural_order
 from uq_cli.store.scratch import Scratch
 from uq_cli.store.source import Source

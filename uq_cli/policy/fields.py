@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import KINDS, OWN, Header
+from uq_cli.store.column import spelt
 
 Rate = Annotated[float, Meta(gt=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
@@ -115,13 +116,6 @@ class Slices:
         """The slice number for each of a column's values, or -1."""
         found, places = np.unique(values, return_inverse=True)
         return np.array([self.numbers.get(spelt(value), -1) for value in found], int)[places]
-
-
-def spelt(value: object) -> str:
-    """A slice's value as text. That of a missing value is empty."""
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else str(value).removesuffix(".0")
-    return "" if isinstance(value, np.datetime64) and np.isnat(value) else str(value)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from uq_cli.backend import Backend, HostArray, is_tensor, special, to_host
 from uq_cli.measures.compute import Job
 from uq_cli.measures.registry import Measure
 from uq_cli.policy.decide import Decider, Decision
-from uq_cli.policy.fields import PolicyFields, spelt
+from uq_cli.policy.fields import PolicyFields
 from uq_cli.policy.quick import QuickNumPy
 from uq_cli.policy.sets import SetScore
 from uq_cli.spec import ANSWERS, KINDS, MIXTURE, NO_ANSWER, UqError
+from uq_cli.store.column import spelt
 from uq_cli.store.layout.kinds import two_classes
 from uq_cli.store.verify.values import sums_to_one
 

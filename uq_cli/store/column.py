@@ -146,3 +146,10 @@ class OwnScore:
     def __getitem__(self, index: tuple[int, slice]) -> HostArray:
         first, rows = index[0] * self._rows, range(self._rows)[index[1]]
         return self._column[first + rows.start : first + rows.stop]
+
+
+def spelt(value: object) -> str:
+    """A column's value as text. That of a missing value is empty."""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value).removesuffix(".0")
+    return "" if isinstance(value, np.datetime64) and np.isnat(value) else str(value)
