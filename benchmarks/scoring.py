@@ -61,7 +61,7 @@ def against(lines: Callable, values: np.ndarray, jobs: dict[str, Callable]) -> d
     """Each job's time over that of the lines by hand, on one thread of a warm process."""
     torch.set_num_threads(1)
     by_hand = {size: partial(in_batches, lines, torch.from_numpy(values), size) for size in BATCHES}
-    seconds = fastest(by_hand | jobs, max(7, min(1000, 20_000_000 // values.size // 10)))
+    seconds = fastest(by_hand | jobs, max(15, min(1000, 20_000_000 // values.size // 10)))
     base = min(seconds.pop(size) for size in BATCHES)
     return {"by hand, ms": base * 1e3} | {name: time / base for name, time in seconds.items()}
 

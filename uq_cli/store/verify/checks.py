@@ -20,11 +20,11 @@ def check_values(source: str, kind: str, values: Array, place: Callable[[int, in
     if is_tensor(values) and kind == "logits" and bool(values.amax(-1).isfinite().all()):
         return  # Cleared without leaving its device.
     values = to_host(values)
+    if kind == "logits" and values.max() < np.inf and values[..., 0].min() > -np.inf:
+        return  # Every row has a class that is not masked.
     with np.errstate(all="ignore"):
         # Two reductions clear most blocks. A NaN fails every comparison, and so clears nothing.
         low, high = values.min(), values.max()
-        if kind == "logits" and -np.inf < low <= high < np.inf:
-            return
         faults = [
             (np.atleast_3d(bad).any(axis=-1), describe, advice)
             for check in (_finite, *_CHECKS[kind])

@@ -12,7 +12,7 @@ from uq_cli.store.verify.sample import LEAST_ROWS, Sample
 from uq_cli.text import count
 
 _MEMBERS_TRIED = 16
-_ROWS_FIRST = 128  # Enough to clear most ensembles.
+_ROWS_FIRST = 256  # Enough to clear most ensembles.
 _CORRELATION = 0.8  # Of sound members' probabilities.
 _LEAST_LOG = -690  # For a masked class.
 
