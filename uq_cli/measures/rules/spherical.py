@@ -15,6 +15,7 @@ fixed lattice of tau, so phi comes from a table, interpolated in log alpha.
 """
 
 import functools
+import itertools
 import math
 import operator
 from typing import NamedTuple
@@ -129,9 +130,9 @@ class Sums(NamedTuple):
 def _integrands(belief: Dirichlet, node: int) -> tuple[Sums, Array]:
     """Also the deficit's integrand without its factor 1 - Q."""
     xp, mean, root = belief.xp, belief.mean, math.exp(LOG_TAUS[node] / 2)
-    alpha, largest = clipped(belief)
+    (alpha, largest), row = clipped(belief), _on_device(belief)[node]
     own, own_next = (
-        sum(weight * _on_device(belief)[node, i:][first] for i, weight in enumerate(weights))
+        sum(weight * row[i:][first] for i, weight in enumerate(weights))
         for first, weights in stencils(belief)
     )
     top = xp.take_along_axis(own, mean.top, axis=-1)
@@ -199,12 +200,13 @@ def _stencil(xp: Namespace, alpha: Array) -> tuple[Array, list[Array]]:
     # Below the table, -log phi is proportional to alpha. Above it, `_expand` takes over.
     place = xp.clip(place, float(-_STENCIL[0]), float(len(_LOG_ALPHAS) - 1 - _STENCIL[-1]))
     cell = xp.floor(place)
-    offsets = {j: place - cell - j for j in _STENCIL}
-    weights = [
-        math.prod((offsets[j] for j in _STENCIL if j != i), start=alpha)
-        / math.prod(i - j for j in _STENCIL if j != i)
-        for i in _STENCIL
-    ]
+    # Each weight is the product of the other columns' offsets: those before it, and those after.
+    fraction = place - cell
+    offsets = [fraction - j for j in _STENCIL]
+    before = itertools.accumulate(offsets[:-1], operator.mul, initial=alpha)
+    after = reversed([1.0, *itertools.accumulate(offsets[:0:-1], operator.mul)])
+    scales = (1 / math.prod(i - j for j in _STENCIL if j != i) for i in _STENCIL)
+    weights = [a * b * scale for a, b, scale in zip(before, after, scales, strict=True)]
     return xp.astype(cell, xp.int64) + _STENCIL[0], weights
 
 
