@@ -17,7 +17,9 @@ def samples(dir: PathLike, *, overwrite: bool = False) -> list[Path]:
     # A wheel carries them inside the package, and a checkout beside it.
     packaged = _PACKAGE / "sample_data"
     origin = packaged if packaged.is_dir() else _PACKAGE.parent / "sample_data"
-    copies = {Path(dir) / file.relative_to(origin): file for file in sorted(origin.rglob("*.h5"))}
+    # The folders' READMEs hold their data's credit and licence, so they go along.
+    found = (f for f in sorted(origin.rglob("*")) if f.is_file() and f != origin / "README.md")
+    copies = {Path(dir) / file.relative_to(origin): file for file in found}
     if not copies:
         raise UqError(f"{origin}: the sample data is missing. Install uq again.")
     with writing(dir), ExitStack() as files:

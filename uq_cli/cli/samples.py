@@ -15,9 +15,9 @@ def samples(
     overwrite: options.Overwrite = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Copy real CIFAR-10 and SVHN outputs into a folder, to try uq on.
+    """Copy real outputs into a folder, to try uq on.
 
-    They are the logits of an ensemble of four networks.
+    They are an ensemble's on CIFAR-10 and SVHN, an intent classifier's, and a language model's log.
 
     Example:
       uq samples demo && uq eval --dir demo --id cifar10 --ood svhn
