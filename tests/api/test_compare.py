@@ -221,3 +221,12 @@ def test_an_inconclusive_gate_says_so_and_fails_only_if_strict(uq, save):
         assert (stored["passed"], stored["gates"][0]["inconclusive"]) == (not strict, True)
     seeds(save, "new", 0.89)  # A loss of just the margin.
     uq(*line, "--strict")
+
+
+def test_values_that_a_table_shows_alike_are_all_bold(save):
+    far = np.arange(200.0, 400)
+    for run, first in (("a", 200), ("b", 198.5), ("c", -1)):  # b misranks one pair in 40,000.
+        for name, score in (("val", np.arange(200.0)), ("far", np.append(first, far[1:]))):
+            save(f"{run}/{name}.npz", logits=np.zeros((200, 2)), **{"scores/s": score})
+    table = uq_cli.compare(["a", "b", "c"], "val", "far", measure="s").render("latex")
+    assert table.count(r"\textbf{100.00}") == 2

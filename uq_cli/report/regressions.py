@@ -41,7 +41,7 @@ def judge_slices(tested: Sequence[tuple[Result, float]], margin: float) -> tuple
     A run with no such slice gets one verdict for them all. None is inconclusive, since in a small
     slice a single row passes the margin.
     """
-    gate, failed = f"no slice loses more than {margin:g}", dict[str, list[Verdict]]()
+    gate, failed = f"no regression beyond {margin:g} in a slice", dict[str, list[Verdict]]()
     for (result, _), p in zip(tested, holm([p for _, p in tested]), strict=True):
         value = result.difference.value if result.difference else None
         verdicts = failed.setdefault(result.run, [])

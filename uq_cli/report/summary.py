@@ -119,16 +119,20 @@ def pivot(
         for metric in metrics.get(task, ()):
             if (task, set, metric) in indexed[0]:
                 results = [row[task, set, metric] for row in indexed]
-                best = _best_value(metric, results)
-                cells = [cell(r, best is not None and r.value == best) for r in results]
+                best = _best_values(metric, results)
+                cells = [cell(r, r.value in best) for r in results]
                 columns.append(Column(results[0].title(), METRICS[metric], cells, results))
     return columns
 
 
-def _best_value(metric: str, results: Iterable[Result]) -> float | None:
-    """None if they are all the same, or if neither higher nor lower is better."""
-    values, better = {r.value for r in results if r.value is not None}, METRICS[metric].better
-    return max(values, key=lambda value: better * value) if better and len(values) > 1 else None
+def _best_values(metric: str, results: Iterable[Result]) -> set[float]:
+    """Those shown with the best one's digits. Empty if all are, or if no direction is better."""
+    values, about = {r.value for r in results if r.value is not None}, METRICS[metric]
+    if not (about.better and values):
+        return set()
+    best = about.text(max(values, key=lambda value: about.better * value))
+    found = {value for value in values if about.text(value) == best}
+    return set() if found == values else found
 
 
 def value_cell(result: Result, is_best: bool) -> Cell:
