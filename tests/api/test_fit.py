@@ -376,10 +376,14 @@ def test_a_cpu_run_leaves_cudas_seed_alone(monkeypatch, images):
 
 
 def test_outputs_use_no_tf32_convolutions(copied, watch):
-    precisions = watch(lambda _: torch.backends.cudnn.conv.fp32_precision)
+    cudnn = torch.backends.cudnn
+    has_conv = hasattr(cudnn, "conv")  # From torch 2.9.
+    uses_tf32 = watch(
+        lambda _: cudnn.conv.fp32_precision != "ieee" if has_conv else cudnn.allow_tf32
+    )
     uq_cli.fit("edl", resume=True)
     uq_cli.predict(copied, "digits", out="again.h5")
-    assert precisions == {"ieee"}
+    assert uses_tf32 == {False}
     assert torch.backends.cudnn.allow_tf32
 
 

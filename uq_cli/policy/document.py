@@ -68,6 +68,8 @@ def from_document(document: object, name: str) -> PolicyFields:
     for path, value in given.items():
         if isinstance(value, float) and not math.isfinite(value):
             raise _damaged(name, f"'{path}' is {json.dumps(value)}, which JSON does not allow")
+        if isinstance(value, int) and value.bit_length() > 1023:  # msgspec 0.19 misreads these.
+            raise _damaged(name, f"'{path}' is {str(value)[:20]}..., which is too large")
     try:
         policy = msgspec.convert(_with_infinities(dict(document)), PolicyFields)
     except msgspec.ValidationError as error:
