@@ -42,13 +42,9 @@ def check_reference(log: Source, reference: Source) -> None:
             "Save one score per sample, with whether it was right, and monitor those."
         )
     same = ["kind", "inner", "members", "groups", "prior"]
-    same += (
-        []
-        if log.header.is_answers
-        else ["class_names"]
-        if log.is_log
-        else ["classes", "class_names"]
-    )
+    if not log.header.is_answers:
+        # A log of questions has as many classes as its longest question has choices.
+        same += ["class_names"] if log.is_log else ["classes", "class_names"]
     check_agree(log, reference, same, "The reference must come from the same model as the log.")
     if log.header.is_answers and log.header.default_score not in reference.own_scores:
         raise UqError(
