@@ -93,10 +93,13 @@ def test_a_gpu_that_is_listed_but_fails_is_not_used(monkeypatch, logits):
 
 @pytest.mark.slow
 def test_the_formulas_run_where_triton_is_missing(monkeypatch, follow, logits):
-    from torch._inductor.exc import TritonMissing
+    from torch._dynamo.exc import BackendCompilerFailed
+    from torch._inductor import exc
 
     def uncompilable(*_):
-        raise TritonMissing(None)
+        if hasattr(exc, "TritonMissing"):  # From torch 2.7.
+            raise exc.TritonMissing(None)
+        raise BackendCompilerFailed(uncompilable, RuntimeError("Cannot find a working triton"))
 
     monkeypatch.setattr(torch, "compile", lambda *_, **__: uncompilable)
     monkeypatch.setattr(gpu, "_GRAPHS", {})
