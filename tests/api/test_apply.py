@@ -132,6 +132,7 @@ def read_back(path):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "h5", "npz"])
+@pytest.mark.slow
 def test_tokens_reach_every_format_without_their_padding(rng, save, uq, suffix):
     def tokens(samples, padded):
         mask = np.arange(4) < rng.integers(1, 5, (samples, 1))
@@ -177,6 +178,7 @@ def test_shift_is_reported_in_either_direction_and_seldom_by_chance(rng):
     assert warns(uq_cli.calibrate(draw(rng, 1000), coverage=0.9), 1000, 0.5)
 
 
+@pytest.mark.slow
 def test_the_command_streams(rng, save, uq):
     uq_cli.calibrate(draw(rng, 900), accept_id=0.8, coverage=0.9, out="policy.json")
     peaks = []

@@ -154,6 +154,7 @@ def test_bad_usage(uq, run, line, phrase):
 
 
 @pytest.mark.parametrize("command", [["eval", "--dir", "a"], ["compare", "a", "b"]])
+@pytest.mark.slow
 def test_intervals_over_tokens_come_with_a_caveat(uq, save, rng, command):
     for folder in "ab":
         logits = rng.normal(size=(10, 30, 3))

@@ -70,6 +70,7 @@ PAIRS += [(1.9e5, 1.899e5), (1.9e5, 3), (2.1e5, 1e5), (3e5, 0.1), (1e10, 1.00001
 
 
 @pytest.mark.parametrize("alpha", PAIRS, ids=str)
+@pytest.mark.slow
 def test_integrals_of_two_classes(measure, alpha):
     assert_integrals(measure([alpha], "alpha"), beta(*alpha))
 

@@ -113,6 +113,7 @@ def test_accuracy_contract(measure, members, classes):
 
 
 @pytest.mark.parametrize("temperature", [0.3, 2.5])
+@pytest.mark.slow
 def test_temperature_and_many_classes(measure, rng, temperature):
     logits = rng.normal(0, 4, (1, 2, 130))
     exact = [oracle.ensemble(logits[0], temperature)]

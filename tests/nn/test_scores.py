@@ -28,6 +28,7 @@ OF_EVIDENCE = available(Header("evidence", 2, 3, prior=(1, 1, 1)))
 
 
 @pytest.mark.parametrize("name", OF_LOGITS)
+@pytest.mark.slow
 def test_gradients_for_an_ensemble(name):
     assert gradcheck(lambda x: measure(x, name), normal(3, 2, 3).requires_grad_(), fast_mode=True)
 

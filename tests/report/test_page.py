@@ -136,6 +136,7 @@ def test_a_million_samples_make_a_small_page(rng):
     assert len(page) < 500_000
 
 
+@pytest.mark.slow
 def test_a_plain_report_loads_nothing_that_draws(checkout):
     command = "-X importtime -m uq_cli eval --id cifar10 --ood svhn --require auroc>=0.9"
     run = subprocess.run([sys.executable, *command.split()], capture_output=True, check=True)

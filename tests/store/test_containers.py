@@ -26,6 +26,7 @@ ORDERS = ["".join(letters) for letters in itertools.permutations("mnk")]
 TYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", ">f2", ">f4", ">f8", ">i2"]
 
 
+@pytest.mark.slow
 def test_every_type_and_axis_order_comes_back(container, write, reads_as, logits, rng):
     is_text, is_torch = "text" in container, container.startswith(("torch", "safe"))
     types = TYPES[:8] + ["bfloat16"] * is_torch  # What all their writers take.
@@ -104,6 +105,7 @@ def test_stdin_takes_any_of_them(uq, write, logits):
         assert uq("score", "-", input=piped).stdout == expected
 
 
+@pytest.mark.slow
 def test_only_torch_files_load_torch(write, logits):
     names = [write(c, logits=logits[0]) for c in ("npy", "npz", "text")]
     names.append(write("safetensors", logits=torch.tensor(logits).bfloat16()))

@@ -25,6 +25,7 @@ def test_pieces_of_any_type_join():
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl", "h5"])
+@pytest.mark.slow
 def test_ids_stay_within_memory(suffix, rng, uq):
     ids = [f"q{i}" for i in range(10_000)]
     ids[7777] = LONG

@@ -19,7 +19,7 @@ Lines: TypeAlias = Sequence[int]  # The line on which each record of a batch sta
 
 _BLOCK = 1 << 18  # Bytes in one batch.
 _STRINGS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
-# Python writes these words, which JSON lacks. The first number's exponential is 0.
+# Python writes these words, which JSON lacks. As a log-probability, -1e300 is as good as -inf.
 _CONSTANTS = {"-Infinity": -1e300, "Infinity": 1e300, "NaN": None}
 
 

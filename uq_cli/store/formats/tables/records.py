@@ -37,11 +37,11 @@ def open_json(path: Path, name: str, scratch: Scratch, *, is_list: bool) -> Cont
     first = start[0].value
     if not isinstance(first, dict):  # One bare array, as a .npy file holds.
         rows = (row._replace(value={LONE: row.value}) for row in itertools.chain(start, rest))
-        return _Arrays({LONE: Records(rows, name, scratch).array(LONE)}, name)
+        return _Arrays({LONE: JsonTable(rows, name, scratch).array(LONE)}, name)
     if not is_list and not start[1:] and not _is_one_sample(first, name):
         return _from_object(first, name, scratch)
     by_line = is_json_lines(path, name)
-    return Records(itertools.chain(start, rest), name, scratch, by_line=by_line)
+    return JsonTable(itertools.chain(start, rest), name, scratch, by_line=by_line)
 
 
 def _is_one_sample(document: dict[str, Any], name: str) -> bool:
@@ -59,7 +59,7 @@ def _from_object(document: dict[str, Any], name: str, scratch: Scratch) -> Conta
     if (rows := _rows_of(document, name)) is None:
         return _Arrays(document | settings, name)
     # The whole document is in memory already, so its rows make one batch.
-    return Records((Record(0, row, 0) for row in rows), name, scratch, settings=settings)
+    return JsonTable((Record(0, row, 0) for row in rows), name, scratch, settings=settings)
 
 
 def _rows_of(document: dict[str, Any], name: str) -> Iterable[Any] | None:
@@ -102,7 +102,7 @@ class _Arrays(Memory):
     format = "JSON"
 
 
-class Records(Table):
+class JsonTable(Table):
     """A field that some records lack is null there. `by_line` names rows by their lines."""
 
     format = "JSON"
