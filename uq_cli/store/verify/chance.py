@@ -1,7 +1,5 @@
 """Whether two things that were said about the same rows agree only by chance."""
 
-import math
-
 import numpy as np
 
 from uq_cli.backend import HostArray
@@ -11,28 +9,31 @@ _REAL = 3  # Standard errors by which agreement must pass chance.
 
 def by_chance(a: HostArray, b: HostArray) -> float:
     """How often two columns of classes would agree if one were shuffled."""
-    classes = int(max(a.max(), b.max())) + 1
-    ours, theirs = (np.bincount(column, minlength=classes) / len(column) for column in (a, b))
-    return float(ours @ theirs)
+    return float(_chances(a, b)[0])
 
 
-def error(chance: float, rows: int) -> float:
-    return math.sqrt(max(chance * (1 - chance), 0) / rows)
+def error(chance: float | HostArray, rows: int) -> HostArray:
+    return np.asarray(np.sqrt(np.maximum(chance * (1 - chance), 0) / rows))
 
 
-def clearly_agree(a: HostArray, b: HostArray) -> bool:
-    """A cheap test that most sound columns of classes pass."""
-    chance = by_chance(a, b)
-    return bool(np.mean(a == b) > chance + (_REAL + 1) * error(chance, len(a)))
+def clearly_agree(a: HostArray, b: HostArray) -> HostArray:
+    """A cheap test that most sound columns of classes pass. It gives one answer per pair.
+
+    Each of `a` and `b` is one column, or several, shaped (columns, rows).
+    """
+    chance, rows = _chances(a, b), a.shape[-1]
+    return np.asarray((a == b).sum(axis=-1) / rows > chance + (_REAL + 1) * error(chance, rows))
 
 
-def clearly_agreeing(votes: HostArray, classes: int) -> HostArray:
-    """`clearly_agree` for every pair of rows of `votes`, shaped (members, samples)."""
-    members, rows = votes.shape
-    cells = (votes + classes * np.arange(members)[:, None]).ravel()
-    shares = np.bincount(cells, minlength=members * classes).reshape(members, -1) / rows
-    chance, seen = shares @ shares.T, (votes[:, None] == votes).sum(axis=-1) / rows
-    return np.asarray(seen > chance + (_REAL + 1) * np.sqrt(np.abs(chance * (1 - chance)) / rows))
+def _chances(a: HostArray, b: HostArray) -> HostArray:
+    classes, rows = int(max(a.max(), b.max())) + 1, a.shape[-1]
+
+    def shares(columns: HostArray) -> HostArray:
+        starts = classes * np.arange(columns.size // rows)[:, None]
+        counts = np.bincount((columns + starts).ravel(), minlength=classes * len(starts))
+        return np.asarray(counts.reshape(-1, classes) / rows)
+
+    return np.asarray((shares(a) * shares(b)).sum(axis=1))
 
 
 def are_unrelated(a: HostArray, b: HostArray, expected: float) -> bool:

@@ -44,9 +44,9 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
         return None
     starts = [0, *itertools.accumulate(values.shape[1] for values in sample.files[:-1])]
     tried, votes = _votes(sample, starts)
-    agree = chance.clearly_agreeing(votes, sample.header.classes)
-    apart = [member for member, fits in zip(tried[1:], agree[0, 1:], strict=True) if not fits]
-    if apart and not (is_model or agree.diagonal(1).any() or _is_model(sample)):
+    agree = chance.clearly_agree(votes[0], votes[1:])
+    apart = [member for member, fits in zip(tried[1:], agree, strict=True) if not fits]
+    if apart and not (is_model or _neighbours_agree(votes) or _is_model(sample)):
         apart = [member for member in apart if member in starts]
     for member in apart:
         ours, theirs = sample.probabilities[:, 0], sample.probabilities[:, member]
@@ -72,7 +72,12 @@ def _votes(sample: Sample, also: Sequence[int] = ()) -> tuple[list[int], HostArr
 
 
 def some_agree(sample: Sample) -> bool:
-    return bool(chance.clearly_agreeing(_votes(sample)[1], sample.header.classes).diagonal(1).any())
+    return sample.header.members > 1 and _neighbours_agree(_votes(sample)[1])
+
+
+def _neighbours_agree(votes: HostArray) -> bool:
+    """Whether some member agrees with the next one."""
+    return bool(chance.clearly_agree(votes[:-1], votes[1:]).any())
 
 
 def _is_model(sample: Sample) -> bool:
@@ -83,8 +88,9 @@ def _is_model(sample: Sample) -> bool:
         if min(gains) < max(gains) / 3 and chance.clearly_agree(votes[np.argmax(gains)], labels):
             return True  # One member predicts the labels, and another does not.
     # A classifier lifts one class above the rest, which skews its logits.
-    logs = sample.members[:, 0].astype(np.float64)
-    if sample.header.kind not in ("logits", "log_probs"):
+    if sample.header.kind in ("logits", "log_probs"):
+        logs = sample.members[:, 0].astype(np.float64)
+    else:
         logs = np.log(sample.probabilities[:, 0])
     if not logs.min() - logs.max() > _LEAST_LOG:
         logs = np.maximum(logs - logs.max(axis=-1, keepdims=True), _LEAST_LOG)
