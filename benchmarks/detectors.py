@@ -112,8 +112,11 @@ def main() -> None:
     parts = {"speed": speed, "ranks": ranks, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
+    names = parser.parse_args().parts or parts
+    if not set(names) <= set(parts):
+        parser.error(f"choose from {', '.join(parts)}")
     print(processor())
-    for name in parser.parse_args().parts or parts:
+    for name in names:
         parts[name]()
 
 

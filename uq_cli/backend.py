@@ -53,18 +53,18 @@ class Backend:
 
 
 def is_tensor(value: object) -> bool:
+    if isinstance(value, np.ndarray):  # Much quicker to ask.
+        return False
     torch = sys.modules.get("torch")  # Whoever holds a tensor has imported torch already.
     return torch is not None and isinstance(value, torch.Tensor)
 
 
 def namespace(values: Array) -> Namespace:
-    if isinstance(values, np.ndarray) or not is_tensor(values):
-        return np
-    return Backend(str(values.device)).xp
+    return Backend(str(values.device)).xp if is_tensor(values) else np
 
 
 def to_host(values: Array) -> HostArray:
-    if isinstance(values, np.ndarray) or not is_tensor(values):
+    if not is_tensor(values):
         return np.asarray(values)
     # NumPy has no bfloat16 or float8, and float32 holds them exactly.
     narrow = values.is_floating_point() and values.element_size() < 4

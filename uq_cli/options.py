@@ -264,7 +264,7 @@ def takes(
 
         @functools.wraps(workflow)
         def call(*arguments: Any, **keywords: Any) -> Result:
-            for name in (name for name in keywords if name not in public.parameters):
+            for name in keywords.keys() - public.parameters.keys():
                 why = f"the options are {', '.join(public.parameters)}"
                 if "fuse" in fields and "scheduler" not in fields:
                     why = _NOT_FOR_POLICIES.get(name, why)

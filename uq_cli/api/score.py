@@ -62,9 +62,6 @@ def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
     start = 0
     for chunk in chunks:
         for name, values in chunk.items():
-            if len(values) == length and isinstance(values, np.ndarray):
-                columns[name] = values.copy()  # Equal columns may share their memory.
-                continue
             if name not in columns:
                 xp, shape = namespace(values), (length, *values.shape[1:])
                 columns[name] = xp.empty(shape, dtype=values.dtype, device=values.device)
@@ -75,7 +72,7 @@ def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
 
 def _with_fixed_width(column: Array) -> Array:
     """Text of any length as NumPy's usual strings, which `np.save` need not pickle."""
-    if not isinstance(column, np.ndarray) or column.dtype.kind != "T":
+    if is_tensor(column) or column.dtype.kind != "T":
         return column
     return column.astype(f"U{np.strings.str_len(column).max(initial=1)}")
 
@@ -87,6 +84,7 @@ def iter_scores(
     """As `score`, but a chunk of rows at a time, for data that does not fit in memory."""
     with open_scores(source, None, options, names=names, history=_HISTORY) as table:
         for chunk in table.chunks():
+            # Copied, since equal columns may share their memory.
             yield _as_source_type(source, gather([chunk], len(chunk["index"])))
 
 

@@ -99,7 +99,7 @@ def main() -> None:
 
 
 def _start_quickly() -> None:
-    """Each of these saves about a twentieth of a short command's time."""
+    """Skip work that would take a noticeable part of a short command's time."""
     # Typer builds every command that it is given.
     if named := [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]:
         app.registered_commands, app.registered_groups = named, []

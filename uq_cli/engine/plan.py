@@ -89,6 +89,7 @@ class History:
     work: float = 0
 
     def takes_kernel(self, work: float, wanted: bool) -> bool:
+        """Record a call. `wanted` says that its size or `fuse` asks for the kernel anyway."""
         fuse = wanted or self.work >= _KERNEL_EARNED
         self.work += _KERNEL_EARNED if fuse else work + _CALL_WORK
         return fuse

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -68,12 +68,7 @@ class _Assembly:
             options = replace(options, class_names=reading.expected.classes)
         verify = not reading.checked
         opened = partial(opener.open, scratch=reading.scratch, verify=verify, options=options)
-        self._open, self._opened = opened, dict[Path | Container, Contents]()
-
-    def _contents(self, file: Path | Container) -> Contents:
-        if file not in self._opened:
-            self._opened[file] = Contents(self._open(file))
-        return self._opened[file]
+        self._contents = cache(lambda file: Contents(opened(file)))
 
     @contextmanager
     def _skipping_empty(self) -> Iterator[None]:

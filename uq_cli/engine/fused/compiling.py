@@ -28,7 +28,7 @@ _LOADING = threading.Lock()
 def call(kernel: Callable[..., None], *arguments: Any) -> None:
     """Run a kernel, whose last argument takes the results.
 
-    Arrays may have any layout, and the others may be read-only, so that one compilation serves all.
+    One compilation serves arrays of any memory layout. All but the last may be read-only.
     """
     kinds: Any = tuple(
         (a.dtype, a.ndim) if isinstance(a, np.ndarray) else type(a) for a in arguments

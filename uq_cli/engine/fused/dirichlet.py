@@ -1,9 +1,9 @@
 """The terms of a Dirichlet's log rule, for eight samples at a time.
 
-With mean p and strength S, they all follow from one function, lift(x) = psi(x + 1) - log x:
+With mean p and strength S, they all follow from one function, g(x) = psi(x + 1) - log x:
 
-    E[p log(p / E p)] = p (lift(alpha) - lift(S))
-    E log p - log p   = (lift(alpha) - 1 / alpha) - (lift(S) - 1 / S)
+    E[p log(p / E p)] = p (g(alpha) - g(S))
+    E log p - log p   = (g(alpha) - 1 / alpha) - (g(S) - 1 / S)
 
 A sample whose alphas are too extreme for this gets NaN, and the formulas redo it.
 """
@@ -34,14 +34,14 @@ _series = lanes.polynomial([b / n for n, b in reversed(BERNOULLI.items())])
 
 
 @lanes.inline
-def _lift(x: Lanes) -> Lanes:
-    """psi(x + 1) is psi(x + _SHIFT) less a sum of reciprocals, which takes one division."""
-    above, below = spread(1), x + 1
+def _above_log(x: Lanes) -> Lanes:
+    """g(x). psi(x + 1) is psi(x + _SHIFT) less some reciprocals, summed as one fraction."""
+    numerator, denominator = spread(1), x + 1
     for n in range(2, _SHIFT):
-        above, below = above * (x + n) + below, below * (x + n)
+        numerator, denominator = numerator * (x + n) + denominator, denominator * (x + n)
     inverse = 1 / (x + _SHIFT)
     tail = (0.5 + _series(inverse * inverse) * inverse) * inverse
-    return log1p(_SHIFT / x) - above / below - tail
+    return log1p(_SHIFT / x) - numerator / denominator - tail
 
 
 @lanes.inline
@@ -72,19 +72,19 @@ def _log_rule(
     alpha: Row, probs: Row, classes: int, mean: Mean, strength: Lanes, largest: Lanes
 ) -> tuple[Lanes, ...]:
     """`bias` is E log p - log p, and the centre's weights are exp(`c_gap`)."""
-    whole = _lift(strength)
+    whole = _above_log(strength)
     whole_bias = whole - 1 / strength
-    top_bias = _lift(largest) - 1 / largest - whole_bias
+    top_bias = _above_log(largest) - 1 / largest - whole_bias
     pp = cc = excess_12 = deficit = p_bias = c_bias = rest = spread(0)
     for k in range(classes):
         a, p, is_top = alpha[k], probs[k], mean.top == k
-        lift = _lift(a)
-        bias, p_gap = lift - 1 / a - whole_bias, log(a / largest)
+        g = _above_log(a)
+        bias, p_gap = g - 1 / a - whole_bias, log(a / largest)
         c_gap = where(is_top, 0, p_gap + (bias - top_bias))
         c = exp(c_gap)
         rest += where(is_top, 0, c)
         pp, cc = pp - p * p_gap, cc - c * c_gap
-        excess_12 += p * (lift - whole)
+        excess_12 += p * (g - whole)
         deficit += p * expm1(bias)
         p_bias, c_bias = p_bias + p * bias, c_bias + c * bias
     p_total, c_total = log1p(mean.tail / mean.confidence), log1p(rest)

@@ -1,7 +1,7 @@
 """The rows that the CPU kernels write, in parts. NaN in a part's first row means: redo the part."""
 
 from uq_cli.measures.registry import Measure
-from uq_cli.spec import MIXTURE, Header
+from uq_cli.spec import Header
 
 _GRID = ("bayes_1", "bayes_2", "bayes_3", "excess_12", "excess_23", "excess_31", "excess_32")
 
@@ -22,7 +22,7 @@ _PART_OF_OTHERS = {"energy_of_mean": "log", "mean_energy": "log", "vacuity": "st
 
 def part_for(measure: Measure, header: Header) -> str | None:
     """The part that a measure is made from, or None if no kernel gives it."""
-    if not measure.is_plain or header.kind == MIXTURE:
+    if not measure.is_plain:
         return None
     if measure.rule is None:
         return _PART_OF_OTHERS.get(measure.name)

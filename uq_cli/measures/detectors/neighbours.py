@@ -51,7 +51,7 @@ def _kth_distance(xp: Namespace, queries: Array, rows: Array, half_squares: Arra
 
     ahead = near + kth_least(-near)[query]
     (doubtful,) = xp.nonzero(xp.abs(ahead) <= rounding)
-    # The other pairs are surely nearer than the k-th or further, so 0 and 3 can stand for them.
+    # Distances are from 0 to 2. So 0 stands for one surely below the k-th, and 3 for one above it.
     distances = 3 * xp.astype(ahead < 0, xp.float64)
     step = max(1, _EXACT_VALUES // rows.shape[1])
     for start in range(0, len(doubtful), step):
@@ -61,7 +61,10 @@ def _kth_distance(xp: Namespace, queries: Array, rows: Array, half_squares: Arra
 
 
 def _at_most_kth(xp: Namespace, closeness: Array, k: int) -> Array:
-    """A little below each row's k-th largest: that of the largest values of small bundles."""
+    """A close lower bound on each row's k-th largest value, which is much quicker to find.
+
+    It is the k-th largest among the maxima of small bundles of columns.
+    """
     size = max(1, min(_BUNDLE, closeness.shape[1] // (_BUNDLE * k)))
     bundles = closeness.shape[1] // size
     best = closeness[:, :bundles]

@@ -128,7 +128,7 @@ class Sums(NamedTuple):
 
 
 def _integrands(belief: Dirichlet, node: int) -> tuple[Sums, Array]:
-    """Also the deficit's integrand without its factor 1 - Q."""
+    """The integrands at one node, and the deficit's once more without its factor 1 - Q."""
     xp, mean, root = belief.xp, belief.mean, math.exp(LOG_TAUS[node] / 2)
     (alpha, largest), row = clipped(belief), _on_device(belief)[node]
     own, own_next = (
