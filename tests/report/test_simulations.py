@@ -13,7 +13,8 @@ from uq_cli.report.regressions import judge_slices
 from uq_cli.report.results import DataSet, Result
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import Header, Monitor, Signature
-from uq_cli.stats.inference import Estimate, difference, estimate, mcnemar
+from uq_cli.stats.inference import Estimate, difference, estimate
+from uq_cli.stats.significance import mcnemar
 
 pytestmark = pytest.mark.slow
 

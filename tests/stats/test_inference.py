@@ -8,15 +8,9 @@ from scipy.special import expit, logit
 from sklearn.metrics import average_precision_score
 
 import uq_cli
-from uq_cli.stats.inference import (
-    Difference,
-    GroupEstimate,
-    difference,
-    exact_interval,
-    holm,
-    mcnemar,
-)
+from uq_cli.stats.inference import GroupEstimate, difference, exact_interval
 from uq_cli.stats.ranking import Ranking, Sorted, spearman
+from uq_cli.stats.significance import Difference, holm, mcnemar
 
 A = np.array([1, 2, 2, 4, 5, 5, 7.0]), np.array([2, 5, 7, 8, 9.0])
 B = np.array([3, 1, 4, 4, 2, 6, 5.0]), np.array([4, 3, 6, 2, 7.0])

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.stats.inference import Difference, GroupEstimate, Groups, difference, holm_verdicts
+from uq_cli.stats.inference import GroupEstimate, Groups, difference
+from uq_cli.stats.significance import Difference, holm_verdicts
 from uq_cli.store.column import Spool
 from uq_cli.store.scratch import Scratch
 

@@ -13,10 +13,7 @@ from uq_cli.report.results import Result
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.report.slices import slice_detection, slice_quality
 from uq_cli.spec import Monitor, warnings_so_far
-from uq_cli.stats.inference import (
-    estimate,
-    estimate_difference,
-)
+from uq_cli.stats.inference import estimate, estimate_difference
 from uq_cli.stats.metrics import SHIFT
 
 _ROW_BYTES = 80  # The memory per row that a thread needs to rank one column.

@@ -10,13 +10,8 @@ from uq_cli.report.regressions import judge_regressions, judge_slices
 from uq_cli.report.results import OOD, Result
 from uq_cli.report.slices import slice_detection, slice_p_values, slice_quality
 from uq_cli.spec import Monitor, warnings_so_far
-from uq_cli.stats.inference import (
-    Difference,
-    Estimate,
-    difference,
-    holm,
-    holm_verdicts,
-)
+from uq_cli.stats.inference import Estimate, difference
+from uq_cli.stats.significance import Difference, holm, holm_verdicts
 
 
 def build_comparison(

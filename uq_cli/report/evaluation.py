@@ -34,8 +34,8 @@ from uq_cli.report.summary import (
     value_cell,
 )
 from uq_cli.spec import Signature, UqError
-from uq_cli.stats.inference import ALPHA
 from uq_cli.stats.metrics import MACRO_METRICS, METRICS, QUALITY_METRICS, choose_metrics
+from uq_cli.stats.significance import ALPHA
 from uq_cli.text import Names, count, listed
 
 _USUAL = {OOD: ("auroc", "fpr95"), MISCLASSIFICATION: ("auroc", "aurc")}

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from uq_cli.report.results import Result, Verdict
-from uq_cli.stats.inference import ALPHA, Difference, holm
 from uq_cli.stats.metrics import METRICS
+from uq_cli.stats.significance import ALPHA, Difference, holm
 from uq_cli.text import count
 
 _ROUNDING = 1e-12  # 0.89 - 0.9 is below -0.01 in floats, but is a loss of just the margin.

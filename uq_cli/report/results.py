@@ -6,8 +6,9 @@ from typing import Any
 
 from uq_cli.measures.registry import ALIASES
 from uq_cli.spec import Header
-from uq_cli.stats.inference import ALPHA, Estimate
+from uq_cli.stats.inference import Estimate
 from uq_cli.stats.metrics import METRICS
+from uq_cli.stats.significance import ALPHA
 from uq_cli.text import canonical, json_number
 
 # The tasks: detecting mistakes, detecting an OOD set, and predicting (accuracy, nll, brier, ece).

@@ -10,7 +10,8 @@ from uq_cli.report.estimator import Estimates, Estimator
 from uq_cli.report.results import CLASS_SLICE
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.stats.classes import ClassCounts
-from uq_cli.stats.inference import GroupEstimate, GroupMetrics, by_metric, mcnemar
+from uq_cli.stats.inference import GroupEstimate, GroupMetrics, by_metric
+from uq_cli.stats.significance import mcnemar
 
 # Rates and means are exact facts about however few rows. ECE and rankings need this many.
 FEWEST_ROWS = 10

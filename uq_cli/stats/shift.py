@@ -9,7 +9,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from uq_cli.backend import HostArray, special
-from uq_cli.stats.inference import ALPHA, Estimate
+from uq_cli.stats.inference import Estimate
+from uq_cli.stats.significance import ALPHA
 
 STEADY, CLASS_MIX, INPUTS = "steady", "class_mix", "inputs"
 ALARM_LEVEL = 20  # It rings falsely with a chance of at most one in this many.

@@ -1,0 +1,105 @@
+"""Tests of a difference, and the correction for making several."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from uq_cli.backend import HostArray, special
+
+ALPHA = 0.05  # The significance level of every interval and test.
+Z = statistics.NormalDist().inv_cdf(1 - ALPHA / 2)  # Standard errors to each end of an interval.
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A value with two independent errors: from the test rows, and from retraining."""
+
+    value: float
+    error: float  # The standard error over rows.
+    group_error: float = 0  # The standard error over groups.
+    freedom: float = 1  # Its degrees of freedom.
+
+    @property
+    def half_width(self) -> float:
+        """Half the width of the 95% interval.
+
+        Each error gets its own quantile (Banerjee, 1961). Satterthwaite's pooled degrees of
+        freedom would cover too little with two or three groups.
+        """
+        if not self.group_error:
+            return Z * self.error
+        t = float(special(np).stdtrit(self.freedom, 1 - ALPHA / 2))
+        return math.hypot(Z * self.error, t * self.group_error)
+
+    @property
+    def over_rows(self) -> "Difference":
+        """The test of these trained models, and not of the recipe that made them."""
+        return Difference(self.value, self.error)
+
+    def p_below(self, bound: float) -> float:
+        """One-sided: small if the true difference is below `bound`, over rows or over groups."""
+        gap, found = self.value - bound, []
+        if self.error:
+            found.append(math.erfc(-gap / self.error / math.sqrt(2)) / 2)
+        if self.group_error:
+            found.append(float(special(np).stdtr(self.freedom, gap / self.group_error)))
+        return min(found, default=float(gap >= 0))
+
+    def p_value(self) -> float | None:
+        """Two-sided, against no difference: the level at which the interval would reach 0."""
+        gap = abs(self.value)
+        if not self.group_error:
+            if not self.error:
+                return None if gap else 1.0
+            return math.erfc(gap / self.error / math.sqrt(2))
+        functions, low, high = special(np), 0.0, gap / self.group_error
+        for _ in range(48):  # Bisect for Student's quantile.
+            tail = float(functions.stdtr(self.freedom, -(t := (low + high) / 2)))
+            over_rows = self.error and self.error * functions.ndtri(tail)
+            low, high = (t, high) if math.hypot(over_rows, t * self.group_error) < gap else (low, t)
+        return 2 * tail
+
+
+def mcnemar(run: HostArray, base: HostArray) -> float:
+    """The exact one-sided p-value that `run` is right less often. Both are (groups, rows).
+
+    With groups, a row counts by how far its share of right answers moved.
+    """
+    gains = run.mean(axis=0) - base.mean(axis=0)
+    lost, gained = -gains[gains < 0].sum(), gains[gains > 0].sum()
+    if not lost:
+        return 1.0
+    # In units of a typical move, so that one bad seed of five shows as clearly as it would alone.
+    # That needs gains and losses of equal models to be alike, as they are with equally many groups.
+    unit = np.sum(gains**2) / (lost + gained) if len(run) == len(base) else 1
+    return float(special(np).betainc(lost / unit, gained / unit + 1, 0.5))
+
+
+def holm_verdicts(tests: Sequence[Difference | None]) -> list[tuple[float | None, bool]]:
+    """Each test's `holm_p_values`, and whether only a lack of groups keeps it from significance."""
+    p_values = holm_p_values(tests)
+    if not any(test and test.group_error for test in tests):
+        return [(p, False) for p in p_values]
+    over_rows = holm_p_values([test.over_rows if test else None for test in tests])
+    return [
+        (p, p is not None and rows is not None and rows <= ALPHA < p)
+        for p, rows in zip(p_values, over_rows, strict=True)
+    ]
+
+
+def holm_p_values(tests: Sequence[Difference | None]) -> list[float | None]:
+    """Two-sided, after Holm's correction. A test that has no p-value still counts in it."""
+    raw = [test.p_value() if test else None for test in tests]
+    adjusted = holm([1 if p is None else p for p in raw])
+    return [None if p is None else corrected for p, corrected in zip(raw, adjusted, strict=True)]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    adjusted[order] = np.minimum(np.maximum.accumulate(scaled), 1)
+    return [float(p) for p in adjusted]
