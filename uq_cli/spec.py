@@ -21,7 +21,7 @@ MIXTURE = "mixture"  # A mixture of Dirichlets.
 ANSWERS = "answers"  # No outputs: only scores, with perhaps a prediction and labels.
 PADDING = -1  # The prediction of a token or pixel that is not there.
 NO_ANSWER = -2  # The prediction of a row where the model failed to give a class.
-OWN = "scores/"  # What the key of a user's own score starts with.
+SAVED = "scores/"  # What the key of a saved score starts with.
 
 
 @dataclass(frozen=True)

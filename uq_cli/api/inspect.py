@@ -100,7 +100,7 @@ def _record(opened: Source, low: float, high: float) -> dict[str, Any]:
         "ids": opened.ids is not None,
         "class_names": None if opened.class_names is None else opened.class_names.tolist(),
         "prior": list(header.prior) or None,
-        "scores": list(opened.own_scores),
+        "scores": list(opened.saved_scores),
         "multilabel": header.is_multilabel,
         "label_names": None if names is None else names.tolist(),
         "labels_joined": opened.label_order is not None,

@@ -146,7 +146,7 @@ def open_scores(
         if top and (not named or canonical(selection.named[0]) == "all"):
             named = [default_score(opened.header, ood=True), *named]
             selection = Selection(rule, approx, named, SCORE_DEFAULTS)
-        columns = selection.columns(opened.name, opened.header, opened.own_scores, reference)
+        columns = selection.columns(opened.name, opened.header, opened.saved_scores, reference)
         if top:
             first = selection.named[0]
             columns = {first: columns[first]} | columns

@@ -11,7 +11,7 @@ from uq_cli.measures.registry import ALIASES, MEASURES, Measure
 from uq_cli.measures.rules import DEFAULT_RULE, RULES
 from uq_cli.options import Pairs
 from uq_cli.plugins import is_plugin
-from uq_cli.spec import MIXTURE, OWN, Header, UqError, unknown
+from uq_cli.spec import MIXTURE, SAVED, Header, UqError, unknown
 from uq_cli.text import canonical, listed, split
 
 # Column name -> its measure, or the name of the user's own score that fills it.
@@ -217,14 +217,14 @@ def _own_column(name: str, header: Header) -> str:
         taken = key == "correct"
     else:
         taken = bool(_FIRST_MEASURES.fullmatch(key)) or key in dict(header.inner)
-    return OWN + name if taken or _OTHER_NAMES.fullmatch(key) else name
+    return SAVED + name if taken or _OTHER_NAMES.fullmatch(key) else name
 
 
 def _own_score(name: str, own_columns: dict[str, str]) -> str | None:
     """The file's score that `name` means: by its column's name, or as `scores/NAME`."""
     if name in own_columns:
         return own_columns[name]
-    return next((score for score in own_columns.values() if OWN + score == name), None)
+    return next((score for score in own_columns.values() if SAVED + score == name), None)
 
 
 def _no_centre(rule: str) -> UqError:

@@ -23,7 +23,7 @@ from uq_cli.policy.goals import AUTO, Goals
 from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, check_rows, least_rows, split_rows
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
-from uq_cli.spec import OWN, Monitor, UqError, warn, warnings_so_far
+from uq_cli.spec import SAVED, Monitor, UqError, warn, warnings_so_far
 from uq_cli.store.source import Source
 from uq_cli.text import canonical, count
 
@@ -82,8 +82,8 @@ def _goals_for(source: Source, goals: Goals) -> Goals:
         )
     if not isinstance(goals.measure, str) or canonical(goals.measure) != AUTO:
         return goals
-    if goals.measure in source.own_scores:
-        return dataclasses.replace(goals, measure=OWN + goals.measure)
+    if goals.measure in source.saved_scores:
+        return dataclasses.replace(goals, measure=SAVED + goals.measure)
     if goals.max_risk is None:
         raise UqError(
             "--measure auto picks the score that best finds mistakes, for --max-risk. For the OOD "
@@ -97,7 +97,7 @@ def _named_scores(
 ) -> dict[str, tuple[str, Measure | str]]:
     """For each check: the name and the column of its score, unless that is still to be chosen."""
     named, scores = None if goals.measure == AUTO else goals.measure, {}
-    if source.header.is_answers and not source.own_scores:
+    if source.header.is_answers and not source.saved_scores:
         raise UqError(
             f"{source.name}: it holds answers, but no score to put a threshold on. Name that "
             "column with --confidence or --uncertainty."

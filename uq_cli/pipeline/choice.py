@@ -8,7 +8,7 @@ from uq_cli.backend import Backend, HostArray, widened
 from uq_cli.measures.compute import Job
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure
 from uq_cli.policy.choose import CANDIDATES, MistakeRanking, rank
-from uq_cli.spec import OWN, Monitor
+from uq_cli.spec import SAVED, Monitor
 from uq_cli.store.source import Source
 from uq_cli.text import count
 
@@ -54,7 +54,7 @@ def _candidates(source: Source) -> dict[str, Measure | str]:
         for name, measure in measures.items()
         if not (header.is_answers or measure.obstacle(header) or measure.is_constant(header))
     }
-    return usable | {OWN + name: name for name in source.own_scores}
+    return usable | {SAVED + name: name for name in source.saved_scores}
 
 
 def _rank(
@@ -89,6 +89,6 @@ def _rank(
         wrong.append(prediction != labels[block.rows][here])
         for name, column in columns.items():
             if isinstance(column, str):
-                scores[name] = source.own_scores[column][group, block.rows][here]
+                scores[name] = source.saved_scores[column][group, block.rows][here]
             found[name].append(scores[name])
     return rank({name: np.concatenate(p) for name, p in found.items()}, np.concatenate(wrong))

@@ -14,7 +14,7 @@ from uq_cli.pipeline.policies import choose_group, model_of
 from uq_cli.policy.document import HOW_TO_MAKE, MOST_BYTES, from_document, from_json
 from uq_cli.policy.record import Policy, complete
 from uq_cli.policy.state import state_path
-from uq_cli.spec import OWN, UqError, short_prior, warn
+from uq_cli.spec import SAVED, UqError, short_prior, warn
 from uq_cli.store.locate import STDIN
 from uq_cli.store.source import Source
 from uq_cli.text import count
@@ -64,7 +64,7 @@ def open_for(policy: Policy, inputs: Inputs, outputs: Outputs, options: Options)
         classes=model.class_names,
         kind=model.kind,
         # A confidence of any range stays that, even if this file's happens to lie in [0, 1].
-        score="negative_confidence" if f"{OWN}negative_confidence" in scores else None,
+        score="negative_confidence" if f"{SAVED}negative_confidence" in scores else None,
         multilabel=bool(model.labels),
     )
     _check_same_model(policy, source, options)
@@ -128,9 +128,9 @@ def _check_same_model(policy: Policy, source: Source, options: Options) -> None:
             if ours != theirs:
                 raise refuse(f"'{ours}' as class {n}", f"'{theirs}'", again)
     for check in policy.checks.values():
-        own = check.measure.removeprefix(OWN)
-        if own != check.measure and own not in source.own_scores:
-            if own == "msp" and "negative_confidence" in source.own_scores:
+        own = check.measure.removeprefix(SAVED)
+        if own != check.measure and own not in source.saved_scores:
+            if own == "msp" and "negative_confidence" in source.saved_scores:
                 advice = "Save it on the scale that was calibrated."
                 raise refuse("a confidence outside [0, 1]", "one within it", advice)
             raise UqError(

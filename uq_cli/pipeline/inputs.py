@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from uq_cli.options import Options
-from uq_cli.spec import OWN, Header, UqError, warn
+from uq_cli.spec import SAVED, Header, UqError, warn
 from uq_cli.store import budget
 from uq_cli.store.assembly import open_source, reopener
 from uq_cli.store.formats.container import LONE, Container, Memory
@@ -180,7 +180,7 @@ def _guesses(source: Source) -> Iterator[str]:
     what = f"columns {what}" if (array.columns or [])[1:] else what
     if source.header.is_answers:
         for key, role, why in part.layout.assigned():
-            if role not in (key, "labels", "ids") and not key.startswith(OWN) and why[:2] != "--":
+            if role not in (key, "labels", "ids") and not key.startswith(SAVED) and why[:2] != "--":
                 yield f"took '{key}' as the {role} (--{role} changes that)"
     elif part.is_guessed:
         yield f"took {what} as {kind}, since {part.kind_from} (--kind changes that)"

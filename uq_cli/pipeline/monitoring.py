@@ -46,7 +46,7 @@ def check_reference(log: Source, reference: Source) -> None:
         # A log of questions has as many classes as its longest question has choices.
         same += ["class_names"] if log.is_log else ["classes", "class_names"]
     check_agree(log, reference, same, "The reference must come from the same model as the log.")
-    if log.header.is_answers and log.header.default_score not in reference.own_scores:
+    if log.header.is_answers and log.header.default_score not in reference.saved_scores:
         raise UqError(
             f"{log.name} and {reference.name} share no score to compare. Name its column with "
             "--confidence or --uncertainty."

@@ -11,7 +11,7 @@ import numpy as np
 
 from uq_cli.options import ReadOptions
 from uq_cli.pipeline.inputs import Outputs, names_in
-from uq_cli.spec import KINDS, OUTPUT_KINDS, OWN, UqError
+from uq_cli.spec import KINDS, OUTPUT_KINDS, SAVED, UqError
 from uq_cli.store.layout.names import has_other_role
 from uq_cli.store.locate import NotFoundError, locate
 
@@ -67,7 +67,7 @@ def _check_one_set(arrays: Mapping[str, Outputs]) -> None:
     """{"logits": a, "far": b} could be one set with a column of metadata, or two sets."""
     kind = next(kind for kind in OUTPUT_KINDS if kind in arrays)
     for key, value in arrays.items():
-        if key in _OUTPUT_KEYS or has_other_role(str(key)) or str(key).startswith((OWN, "head/")):
+        if key in _OUTPUT_KEYS or has_other_role(str(key)) or str(key).startswith((SAVED, "head/")):
             continue
         if names_in(arrays[kind]) or _could_be_set(value, arrays[kind]):
             raise UqError(

@@ -8,7 +8,7 @@ from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.options import ReadOptions
 from uq_cli.pipeline.detectors import Reference
 from uq_cli.policy.fields import Model
-from uq_cli.spec import OWN, UqError, short_prior
+from uq_cli.spec import SAVED, UqError, short_prior
 from uq_cli.store.source import Source
 from uq_cli.text import canonical, count
 
@@ -38,14 +38,16 @@ def find_score(
 
     `asked` is the user's word or function, and never a policy's, since it may import code.
     """
-    if asked in [OWN + name for name in source.own_scores]:
-        return asked, asked.removeprefix(OWN)
+    if asked in [SAVED + name for name in source.saved_scores]:
+        return asked, asked.removeprefix(SAVED)
     if isinstance(asked, str) and (canonical(asked) == "all" or "," in asked):
         raise UqError(f"'{asked}' is several measures, but a threshold is for one. Name one.")
     selection = Selection(None, None, asked, SCORE_DEFAULTS)
-    (column,) = selection.columns(source.name, source.header, source.own_scores, reference).values()
+    (column,) = selection.columns(
+        source.name, source.header, source.saved_scores, reference
+    ).values()
     if isinstance(column, str):
-        return OWN + column, column
+        return SAVED + column, column
     if column.uses_label:
         raise UqError(
             f"'{asked}' uses the label, which new rows lack, so a policy cannot decide by it. "

@@ -89,7 +89,7 @@ def choose_measures(
 ) -> list[tuple[ScoreColumns, list[MeasurePair]]]:
     """Per run: its own score, or else the selected measures that all have, or else its default."""
     selected = any((options.measure.rule, options.measure.approx, options.measure.measure))
-    if unscored := [m.id for m in models if m.id.header.is_answers and not m.id.own_scores]:
+    if unscored := [m.id for m in models if m.id.header.is_answers and not m.id.saved_scores]:
         if len(unscored) < len(models):
             warn(f"{unscored[0].name} has no score, so only predictions are compared.")
         if not selected and not any(run.scores for run in runs):

@@ -56,7 +56,7 @@ class ScoringPass:
         self.columns = {
             name: c
             for name, c in columns.items()
-            if isinstance(c, Measure) or c in source.own_scores
+            if isinstance(c, Measure) or c in source.saved_scores
         }
         temperature, self.reduce = options.measure.temperature, options.measure.reduce
         if temperature != 1 and (self.header.is_dirichlet or self.header.kind == ANSWERS):
@@ -126,7 +126,7 @@ class ScoringPass:
                 scores = {
                     name: scored.scores[name]
                     if isinstance(column, Measure)
-                    else source.own_scores[column][block.group, block.rows]
+                    else source.saved_scores[column][block.group, block.rows]
                     for name, column in self.columns.items()
                 }
                 scored = self._finish(

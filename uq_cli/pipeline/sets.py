@@ -19,7 +19,7 @@ from uq_cli.pipeline.slices import Slices, slices_of
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.gates import Gate
 from uq_cli.report.results import MISTAKES, DataSet
-from uq_cli.spec import OWN, UqError, warn
+from uq_cli.spec import SAVED, UqError, warn
 from uq_cli.stats.inference import Bootstrap
 from uq_cli.store.source import Source
 from uq_cli.store.verify.sets import check_sets
@@ -91,7 +91,7 @@ class ModelSets:
 
     def columns(self, selection: Selection) -> ScoreColumns:
         source = self.id
-        found = selection.columns(source.name, source.header, source.own_scores, self._reference)
+        found = selection.columns(source.name, source.header, source.saved_scores, self._reference)
         for name, column in found.items():
             if isinstance(column, Measure) and column.uses_label:
                 raise UqError(
@@ -109,7 +109,7 @@ class ModelSets:
         Columns and slices that it needs are added.
         """
         (id, *ood), kind, families = self.names, self.id.header.traits, self.families
-        scores = [prefix + name for name in self.id.own_scores for prefix in ("", OWN)]
+        scores = [prefix + name for name in self.id.saved_scores for prefix in ("", SAVED)]
         sets = [*self.names, *families, MISTAKES]
         if by := gate.by(sets, scores):
             try:

@@ -14,7 +14,7 @@ from uq_cli.measures.registry import ALIASES, MEASURES
 from uq_cli.policy.fields import PolicyFields
 from uq_cli.policy.goals import SET_METHODS
 from uq_cli.policy.wording import limits, promises
-from uq_cli.spec import ANSWERS, KINDS, OWN, UqError
+from uq_cli.spec import ANSWERS, KINDS, SAVED, UqError
 from uq_cli.text import json_number, listed
 
 POLICY_FORMAT = 2
@@ -162,7 +162,7 @@ def _impossible_values(policy: PolicyFields) -> dict[str, object]:
     faults: dict[str, object] = {}
     for part, check in policy.checks.items():
         fault = f"'{part}.measure' is \"{check.measure}\", which `uq measures` does not list"
-        is_own = check.measure.startswith(OWN)
+        is_own = check.measure.startswith(SAVED)
         faults[fault] = not (is_own or check.measure in [*MEASURES, *ALIASES, *policy.plugins])
         if measure := MEASURES.get(ALIASES.get(check.measure, check.measure)):
             faults[f"'{part}.measure' uses the label, which new rows lack"] = measure.uses_label

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Meta
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import KINDS, OWN, Header
+from uq_cli.spec import KINDS, SAVED, Header
 from uq_cli.store.column import spelt
 
 Rate = Annotated[float, Meta(gt=0, lt=1)]
@@ -178,7 +178,7 @@ class PolicyFields:
     def plugins(self) -> list[str]:
         """The checks' measures that are the user's code, named package.module:name."""
         names = (check.measure for check in self.checks.values())
-        return [name for name in names if ":" in name and not name.startswith(OWN)]
+        return [name for name in names if ":" in name and not name.startswith(SAVED)]
 
     def failed(
         self, scores: Mapping[str, HostArray], rows: int, slices: HostArray | None = None

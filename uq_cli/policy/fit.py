@@ -13,7 +13,7 @@ from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck, Sets
 from uq_cli.policy.goals import Goals
 from uq_cli.policy.parts import OOD, RISK, SETS
 from uq_cli.policy.wording import percent
-from uq_cli.spec import OWN, UqError, warn
+from uq_cli.spec import SAVED, UqError, warn
 from uq_cli.stats import thresholds
 from uq_cli.text import count
 
@@ -165,7 +165,7 @@ def _warn_of_few_rows(source: str, goals: Goals, cells: Mapping[str, HostArray])
 
 def _allow_rounding(measure: str, limits: HostArray | float) -> HostArray:
     """Computed scores can round differently on another device. Saved scores cannot."""
-    return np.asarray(limits) if measure.startswith(OWN) else thresholds.widen(limits)
+    return np.asarray(limits) if measure.startswith(SAVED) else thresholds.widen(limits)
 
 
 def _why_not(tests: thresholds.RiskTests, alpha: float, delta: float) -> str:

@@ -19,7 +19,7 @@ from uq_cli.policy.fields import PolicyFields
 from uq_cli.policy.serving import Server
 from uq_cli.policy.state import read_detectors
 from uq_cli.policy.wording import describe
-from uq_cli.spec import OWN, UqError
+from uq_cli.spec import SAVED, UqError
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ class Policy(PolicyFields):
 
     def column(self, name: str) -> Measure | str:
         """The measure that a stored name stands for, or the name of the user's own score."""
-        if name.startswith(OWN):
-            return name.removeprefix(OWN)
+        if name.startswith(SAVED):
+            return name.removeprefix(SAVED)
         return self.supplied.get(name) or MEASURES[ALIASES.get(name, name)]
 
     def to_dict(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from uq_cli.measures.registry import ALIASES
 from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck, Sets, Slice, Slices
-from uq_cli.spec import ANSWERS, OWN
+from uq_cli.spec import ANSWERS, SAVED
 from uq_cli.text import count, listed
 
 # Scores that equal a constant minus a familiar quantity: that quantity, and the constant.
@@ -15,8 +15,8 @@ _REVERSED = {
     "max_logit": ("top logit", 0),
 }
 _REVERSED_IN_ANSWERS = {
-    f"{OWN}msp": ("confidence", 1),
-    f"{OWN}negative_confidence": ("confidence", 0),
+    f"{SAVED}msp": ("confidence", 1),
+    f"{SAVED}negative_confidence": ("confidence", 0),
 }
 _MOST_SLICES_SHOWN = 12
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from uq_cli.report.results import CLASS_SLICE, MISTAKES, OOD, Result, Verdict, find, ood_title
-from uq_cli.spec import OWN, UqError, unknown, warn
+from uq_cli.spec import SAVED, UqError, unknown, warn
 from uq_cli.stats.metrics import (
     CLASS_METRICS,
     MACRO_METRICS,
@@ -103,7 +103,7 @@ class Gate:
                 names[MISTAKES] = id
                 warn(f"--require '{self.text}' tests {id}'s mistakes. The OOD set is '{title}'.")
         typed, measure = _start(self.scope, names), _after(self.scope, names)
-        if typed is None and "/" in measure.removeprefix(OWN):
+        if typed is None and "/" in measure.removeprefix(SAVED):
             raise self.refusal(f"{unknown('set', measure.rpartition('/')[0], [id, *defaults])}")
         sets = list(defaults) if typed is None else [names[typed]]
         is_quality = self.metric in (*QUALITY_METRICS, *MACRO_METRICS, *CLASS_METRICS)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import MIXTURE, OWN, UqError, warn
+from uq_cli.spec import MIXTURE, SAVED, UqError, warn
 from uq_cli.store.column import Column
 from uq_cli.store.join import order_by_ids
 from uq_cli.store.member import Member
@@ -119,7 +119,7 @@ class Ensemble:
             together = zip(*(column.pieces() for column in found), strict=True)
             if name == "failed":
                 yield name, Column(self._scratch, (np.any(pieces, axis=0) for pieces in together))
-            elif not name.startswith(OWN):
+            elif not name.startswith(SAVED):
                 yield name, _agreed(having, name).columns[name]
             elif self._are_groups and len(found) == len(self.members):
                 yield name, Column(self._scratch, (p for column in found for p in column.pieces()))

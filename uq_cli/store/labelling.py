@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import NO_ANSWER, OWN, UqError
+from uq_cli.spec import NO_ANSWER, SAVED, UqError
 from uq_cli.store.column import PIECE, Column
 from uq_cli.store.ensemble import ADVICE, Ensemble
 from uq_cli.store.join import order_by_ids, taken
@@ -207,7 +207,7 @@ class Labelling:
             elif any((piece == NO_ANSWER).any() for piece in answers.pieces()):
                 self._set("failed", (piece == NO_ANSWER for piece in answers.pieces()))
         self._score_confidence()
-        scores = [name.removeprefix(OWN) for name in self.columns if name.startswith(OWN)]
+        scores = [name.removeprefix(SAVED) for name in self.columns if name.startswith(SAVED)]
         self.header = replace(self.header, classes=classes, default_score=next(iter(scores), None))
 
     def _score_confidence(self) -> None:
@@ -217,8 +217,8 @@ class Labelling:
         expected = self._reading.expected.score
         is_probability = not any(((p < 0) | (p > 1)).any() for p in confidence.pieces())
         is_msp = expected == "msp" or (is_probability and expected != "negative_confidence")
-        is_msp &= f"{OWN}msp" not in self.columns
-        name, top = (f"{OWN}msp", 1) if is_msp else (f"{OWN}negative_confidence", 0)
+        is_msp &= f"{SAVED}msp" not in self.columns
+        name, top = (f"{SAVED}msp", 1) if is_msp else (f"{SAVED}negative_confidence", 0)
         score = Column(self._scratch, (top - piece for piece in confidence.pieces()))
         self.columns = {name: score} | self.columns
         if not (is_msp and is_probability):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, namespace, to_host
-from uq_cli.spec import KINDS, MIXTURE, OWN, Header, UqError, warn
+from uq_cli.spec import KINDS, MIXTURE, SAVED, Header, UqError, warn
 from uq_cli.store import budget
 from uq_cli.store.buffers import SampleReader
 from uq_cli.store.column import PIECE, Column
@@ -129,7 +129,7 @@ class OutputPart(Part):
             self.layout = dataclasses.replace(self.layout, roles=roles)
         if confidence := roles.get("confidence"):
             negated = map(np.negative, self._score(confidence))
-            self.columns[f"{OWN}negative_confidence"] = Column(reading.scratch, negated)
+            self.columns[f"{SAVED}negative_confidence"] = Column(reading.scratch, negated)
 
     def read(self, group: int, start: int, stop: int, *, resident: bool = False) -> Array:
         header, arrays = self.header, []

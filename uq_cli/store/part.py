@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from uq_cli.backend import Array, HostArray
-from uq_cli.spec import ANSWERS, OWN, Header, UqError
+from uq_cli.spec import ANSWERS, SAVED, Header, UqError
 from uq_cli.store.column import Column
 from uq_cli.store.formats.container import EmptyError
 from uq_cli.store.layout.coded import Coded
@@ -57,7 +57,7 @@ class Part(Member):
         if failed := roles.get("failed"):
             self.columns["failed"] = self._flags(failed)
         for role, found in roles.items():
-            if role.startswith(OWN):
+            if role.startswith(SAVED):
                 self.columns[role] = Column(reading.scratch, self._score(found))
 
     def _flags(self, found: NamedArray) -> Column:

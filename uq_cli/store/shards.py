@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from uq_cli.backend import Array, HostArray
-from uq_cli.spec import OWN, UqError, warn
+from uq_cli.spec import SAVED, UqError, warn
 from uq_cli.store.column import Column
 from uq_cli.store.layout.coded import Coded
 from uq_cli.store.layout.numbering import lookup
@@ -43,7 +43,7 @@ class Shards(Member):
             lacking = [part.name for part in parts if key not in part.columns]
             if not lacking or key == "failed":
                 self.columns[key] = Column(scratch, self._pieces(key))
-            elif key.startswith(OWN):
+            elif key.startswith(SAVED):
                 warn(f"{name}: '{key}' is left out, since only some shards have it.")
             else:
                 raise _lacks(lacking[0], key)
@@ -80,7 +80,7 @@ class Shards(Member):
 
     def _pieces(self, key: str) -> Iterator[HostArray]:
         """One column of every shard. A user's own score has one group after another."""
-        groups = self.header.groups if key.startswith(OWN) else 1
+        groups = self.header.groups if key.startswith(SAVED) else 1
         for group, part in itertools.product(range(groups), self._parts):
             if key not in part.columns:  # No row of this shard failed.
                 yield np.zeros(part.header.rows, bool)

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, namespace, widened
-from uq_cli.spec import OWN, UqError
+from uq_cli.spec import SAVED, UqError
 from uq_cli.store import budget
 from uq_cli.store.column import PIECE, Column, OwnScore
 from uq_cli.store.ensemble import Ensemble
@@ -83,10 +83,10 @@ class Source:
         self.prediction, self.failed = columns.get("prediction"), columns.get("failed")
         self.confidence = columns.get("confidence")
         self.is_ood, self.label_order = columns.get("is_ood"), columns.get("label_order")
-        self.own_scores = {
-            name.removeprefix(OWN): OwnScore(column, self.header.rows)
+        self.saved_scores = {
+            name.removeprefix(SAVED): OwnScore(column, self.header.rows)
             for name, column in columns.items()
-            if name.startswith(OWN)
+            if name.startswith(SAVED)
         }
 
     def _kept(self) -> Mapping[str, Column]:
@@ -208,9 +208,9 @@ class Source:
 
     def digest(self, running: "hashlib._Hash") -> str:
         """A short hash of the data. `running` has hashed every row's fingerprint."""
-        running, scores = running.copy(), sorted(self.own_scores)
+        running, scores = running.copy(), sorted(self.saved_scores)
         running.update(repr((str(self.header), scores)).encode())
-        columns = [self.labels, *(self.columns[OWN + name] for name in scores)]
+        columns = [self.labels, *(self.columns[SAVED + name] for name in scores)]
         for column in filter(None, [*columns, self.prediction, self.failed]):
             for piece in column.pieces():
                 running.update(piece.tobytes())

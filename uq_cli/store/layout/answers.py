@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from uq_cli.spec import ANSWERS, OWN, UqError
+from uq_cli.spec import ANSWERS, SAVED, UqError
 from uq_cli.store.layout import names
 from uq_cli.store.layout.contents import Contents, NoOutputsError
 from uq_cli.store.layout.keys import outputs_at
@@ -25,7 +25,7 @@ class Answers:
         self._contents, self._near, self._given, self._reading = contents, near, given, reading
         self._taken = {key for found in given.values() for key in found.keys}
         self._notes: list[str] = []
-        self._has_score_option = any(r == "confidence" or r.startswith(OWN) for r in given)
+        self._has_score_option = any(r == "confidence" or r.startswith(SAVED) for r in given)
         self._prediction = self._find("prediction")
 
     def _find(self, role: str) -> NamedArray | None:
@@ -86,12 +86,12 @@ class Answers:
         return has_score and bool(self._prediction or self._find("correct") or is_expected)
 
     def _scores(self) -> dict[str, NamedArray]:
-        found = {role: array for role, array in self._given.items() if role.startswith(OWN)}
+        found = {role: array for role, array in self._given.items() if role.startswith(SAVED)}
         found |= self._contents.own_scores(self._near)
         if not self._has_score_option and not self._contents.container.is_log:
             for word in self._contents.roles["uncertainty"]:
                 if array := self._contents.find("uncertainty", self._near, self._taken, [word]):
-                    found.setdefault(OWN + word, array)
+                    found.setdefault(SAVED + word, array)
         return found
 
     def _is_credible(self, single: OutputArray) -> bool:

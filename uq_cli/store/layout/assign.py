@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
-from uq_cli.spec import ANSWERS, FILE_FORMAT, OUTPUT_KINDS, OWN, UqError
+from uq_cli.spec import ANSWERS, FILE_FORMAT, OUTPUT_KINDS, SAVED, UqError
 from uq_cli.store.layout import names
 from uq_cli.store.layout.answers import Answers
 from uq_cli.store.layout.contents import Contents, NoOutputsError
@@ -71,9 +71,9 @@ def _given(contents: Contents, near: str, reading: Reading) -> Roles:
         "prediction": options.prediction,
         "confidence": options.confidence,
         "correct": options.correct,
-    } | {OWN + key.removeprefix(OWN): key for key in options.uncertainty}
+    } | {SAVED + key.removeprefix(SAVED): key for key in options.uncertainty}
     for role, key in wanted.items():
-        option = "--uncertainty" if role.startswith(OWN) else f"--{role}"
+        option = "--uncertainty" if role.startswith(SAVED) else f"--{role}"
         if key is None:
             continue
         if found := contents.named(key, near, option):

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from uq_cli.spec import OWN, UqError
+from uq_cli.spec import SAVED, UqError
 from uq_cli.store.column import PIECE
 from uq_cli.store.formats.container import Container, Stored, decoded, folders
 from uq_cli.store.formats.table import Table
@@ -34,7 +34,7 @@ class Contents:
         self.roles = names.TABLE_ROLES if self.table else names.ROLES
         self._spelt = {names.snake_case(name): name for name in self.names}
         self._bases = set(map(names.base, self.names))
-        self._scores = [name for name in self.names if f"/{OWN}" in f"/{name}"]
+        self._scores = [name for name in self.names if f"/{SAVED}" in f"/{name}"]
 
     @cached_property
     def fractional(self) -> set[str]:
@@ -94,10 +94,10 @@ class Contents:
     def own_scores(self, near: str) -> dict[str, NamedArray]:
         """The nearest folder of scores, by the standard key of each."""
         for folder in folders(near):
-            prefix = f"{folder}/{OWN}".lstrip("/")
+            prefix = f"{folder}/{SAVED}".lstrip("/")
             if keys := [key for key in self._scores if key.startswith(prefix)]:
                 found = filter(None, map(self.get, keys))
-                return {OWN + array.key.removeprefix(prefix): array for array in found}
+                return {SAVED + array.key.removeprefix(prefix): array for array in found}
         return {}
 
     def readable(self, key: str) -> Stored | None:

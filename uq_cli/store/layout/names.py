@@ -4,7 +4,7 @@ import fnmatch
 from collections.abc import Collection
 from functools import lru_cache
 
-from uq_cli.spec import OWN
+from uq_cli.spec import SAVED
 
 METADATA = "metadata/"  # Where `convert` puts a kept column whose own name would give it a role.
 HEAD = "head/"
@@ -71,7 +71,7 @@ def base(name: str) -> str:
 def has_other_role(name: str) -> bool:
     """Whether this name is for something other than outputs."""
     is_aside = name.startswith(METADATA) or name in (f"{HEAD}weight", f"{HEAD}bias")
-    return is_aside or f"/{OWN}" in f"/{name}" or base(name) in _NOT_OUTPUTS
+    return is_aside or f"/{SAVED}" in f"/{name}" or base(name) in _NOT_OUTPUTS
 
 
 def is_known(name: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from uq_cli.spec import ANSWERS, KINDS, MIXTURE, OWN
+from uq_cli.spec import ANSWERS, KINDS, MIXTURE, SAVED
 from uq_cli.store.layout import names
 from uq_cli.store.layout.contents import Contents
 from uq_cli.store.reading import NamedArray, OutputArray
@@ -28,7 +28,7 @@ class Layout:
         if not self.is_answers:
             yield from ((key, "outputs", self.array.why) for key in self.array.keys)
         for role, found in self.roles.items():
-            shown = "uncertainty" if role.startswith(OWN) else role
+            shown = "uncertainty" if role.startswith(SAVED) else role
             yield from ((key, shown, found.why) for key in found.keys)
 
     def metadata(self, kind: str) -> list[str]:
@@ -41,6 +41,6 @@ class Layout:
             for name in self.contents.names
             if name not in used
             and name.rpartition("/")[2] not in known
-            and OWN not in name
+            and SAVED not in name
             and not name.startswith(names.HEAD)
         ]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from uq_cli.spec import OUTPUT_KINDS, OWN, UqError
+from uq_cli.spec import OUTPUT_KINDS, SAVED, UqError
 from uq_cli.store.formats.table import Table
 from uq_cli.store.layout import names, titles
 from uq_cli.store.layout.contents import Contents, NoOutputsError
@@ -70,7 +70,7 @@ class _Candidates:
 
     def _is_free(self, title: str) -> bool:
         word = names.snake_case(title)
-        if title in self._taken or title.startswith(OWN):
+        if title in self._taken or title.startswith(SAVED):
             return False
         if word in (
             "",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, to_host, widened
-from uq_cli.spec import MIXTURE, OWN, UqError
+from uq_cli.spec import MIXTURE, SAVED, UqError
 from uq_cli.store import budget
 from uq_cli.store.column import Column
 from uq_cli.store.formats.container import Container, Memory
@@ -116,7 +116,7 @@ class Sample:
     def default_score(self) -> HostArray | None:
         """Of answers."""
         name = self.header.default_score
-        return None if name is None else self._tried(self._source.columns[OWN + name])
+        return None if name is None else self._tried(self._source.columns[SAVED + name])
 
     def unused(self) -> Iterator[tuple[str, HostArray]]:
         """The columns that have no role, and one value per sample."""
@@ -132,7 +132,7 @@ class Sample:
         """Any samples, as (rows, members, classes); of answers, their scores."""
         source = self._source
         if self.header.is_answers:
-            scores = [score[group, start:stop] for score in source.own_scores.values()]
+            scores = [score[group, start:stop] for score in source.saved_scores.values()]
             return np.array(scores).reshape(-1, 1, stop - start).T
         read = [part.read(g, start, stop, resident=True) for part, g in source.groups[group]]
         return np.concatenate([to_host(values) for values in read], axis=1)

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import FILE_FORMAT, MIXTURE, OWN, VERSION
+from uq_cli.spec import FILE_FORMAT, MIXTURE, SAVED, VERSION
 from uq_cli.store.column import PIECE, Column
 from uq_cli.store.layout.kinds import named_kind
 from uq_cli.store.layout.names import HEAD, METADATA, is_known
@@ -65,7 +65,7 @@ def write_source(path: Path, source: Source, blocks: Iterable[Block]) -> None:
     lead |= {"m": header.members} if header.members > 1 else {}
     with replacing(path) as temporary, new_hdf5(temporary) as file:
         if header.is_answers:
-            file.create_group(OWN.strip("/"), track_order=True)  # The first is the default.
+            file.create_group(SAVED.strip("/"), track_order=True)  # The first is the default.
         for block in () if header.is_answers else blocks:
             _write_block(file, source, block, lead)
         for key, pieces, shape in _columns(source):
@@ -114,14 +114,14 @@ def _columns(source: Source) -> Iterator[tuple[str, Iterable[HostArray], tuple[i
     """Each column's key, its values and its shape."""
     header, columns = source.header, dict(source.columns)
     rows = (header.samples, *header.inner_shape)
-    for key in ("is_ood", "label_order", *([f"{OWN}msp"] if source.confidence else [])):
+    for key in ("is_ood", "label_order", *([f"{SAVED}msp"] if source.confidence else [])):
         columns.pop(key, None)
     if header.is_answers and not header.classes:
         columns.pop("prediction", None)
         if labels := columns.pop("labels", None):
             yield "correct", (np.where(p < 0, -1, 1 - p) for p in labels.pieces()), rows
     for key, column in columns.items():
-        groups = (header.groups,) if key.startswith(OWN) and header.groups > 1 else ()
+        groups = (header.groups,) if key.startswith(SAVED) and header.groups > 1 else ()
         shape = rows[:1] if key == "ids" else rows
         width = math.prod(shape[1:])
         yield key, _whole_samples(column, header.samples, width), (*groups, *shape)

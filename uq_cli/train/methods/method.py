@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from uq_cli.spec import KINDS, MIXTURE, OWN
+from uq_cli.spec import KINDS, MIXTURE, SAVED
 from uq_cli.train.settings import Objective
 
 # A network's outputs, under the keys that they have in an output file.
@@ -62,7 +62,7 @@ def check_outputs(outputs: object, rows: int, classes: int) -> None:
         if not isinstance(value, Tensor):
             raise ValueError(f"'{key}' is a {type(value).__name__}, not a tensor")
         wanted = (rows, *value.shape[1:])
-        if key == "tau" or key.startswith(OWN):
+        if key == "tau" or key.startswith(SAVED):
             wanted = (rows,)
         elif key in KINDS[kind].arrays:
             wanted = (rows, classes)

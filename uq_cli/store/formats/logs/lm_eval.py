@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from uq_cli.options import ReadOptions
-from uq_cli.spec import OWN
+from uq_cli.spec import SAVED
 from uq_cli.store.column import Column
 from uq_cli.store.formats.logs.log import Log
 from uq_cli.store.formats.logs.multiple_choice import Question, read_choices
@@ -57,7 +57,7 @@ def _read_answers(log: Log, first: dict[str, Any], is_scored: bool, options: Rea
     if is_scored:  # One given continuation, as in LAMBADA.
         for _, questions in _first_filter(log, Question):
             values = [-question.filtered_resps[0].value for question in questions]
-            log.add(f"{OWN}sequence_nll", np.array(values))
+            log.add(f"{SAVED}sequence_nll", np.array(values))
     else:
         batches = _first_filter(log, _Generation)
         replies = ((lines, list(map(_replies, samples))) for lines, samples in batches)

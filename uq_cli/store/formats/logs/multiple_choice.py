@@ -8,7 +8,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray, logsumexp
 from uq_cli.options import ReadOptions
-from uq_cli.spec import OWN
+from uq_cli.spec import SAVED
 from uq_cli.store.column import PIECE, Column
 from uq_cli.store.formats.logs.log import Log
 from uq_cli.store.formats.logs.records import Lines
@@ -237,4 +237,4 @@ def _write_answers(log: Log, rows: Iterator[HostArray]) -> None:
         log_p = logits - logsumexp(np, logits, -1)[:, None]
         probs = np.exp(log_p)
         log.add("confidence", probs.max(axis=1))
-        log.add(f"{OWN}entropy", 0 - (probs * np.where(probs > 0, log_p, 0)).sum(axis=1))
+        log.add(f"{SAVED}entropy", 0 - (probs * np.where(probs > 0, log_p, 0)).sum(axis=1))

@@ -9,7 +9,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
-from uq_cli.spec import OWN, UqError, warn
+from uq_cli.spec import SAVED, UqError, warn
 from uq_cli.store.column import Column
 from uq_cli.store.formats.logs.censoring import censored_note
 from uq_cli.store.formats.logs.classes import Classes
@@ -168,7 +168,7 @@ class Replies:
             failed = answers[rows, None] == 0
             means = sums / np.maximum(answers[rows, None], 1)
             log.add("probs", np.where(failed, 1 / (classes.width - 1), means[:, :-1]))
-            log.add(f"{OWN}off_label", np.where(failed[:, 0], np.nan, means[:, -1]))
+            log.add(f"{SAVED}off_label", np.where(failed[:, 0], np.nan, means[:, -1]))
         log.put("class_names", self._options.class_names or ())
         if classes.censored:
             total = int(answers.sum())
@@ -187,7 +187,7 @@ class Replies:
             if is_sampled:
                 off_label = 1 - answers[rows] / np.maximum(replies[rows], 1)
                 log.add("evidence", votes)
-                log.add(f"{OWN}off_label", np.where(failed, np.nan, off_label))
+                log.add(f"{SAVED}off_label", np.where(failed, np.nan, off_label))
             else:
                 log.add("prediction", np.where(failed, "", names[votes.argmax(axis=1)]))
         log.put("class_names", names)
@@ -206,10 +206,10 @@ class Replies:
             if not np.isnan(found := across(index)[firsts]).any():
                 scores = np.full(self._count, np.nan)
                 scores[~failed] = found
-                self._log.add(f"{OWN}{name}", scores)
+                self._log.add(f"{SAVED}{name}", scores)
         if is_sampled:
             entropy = answer_entropy(owners[used], across(-1)[used], self._count)
-            self._log.add(f"{OWN}answer_entropy", np.where(failed, np.nan, entropy))
+            self._log.add(f"{SAVED}answer_entropy", np.where(failed, np.nan, entropy))
 
     def _sums(self, owners: HostArray) -> Iterator[tuple[slice, HostArray]]:
         """Runs of requests, and the sum of the values of each one's replies."""
