@@ -20,6 +20,13 @@ def test_pythons_help_shows_every_flag_as_a_keyword(command):
         assert f"{name}=" in shown or f"{name}:" in shown
 
 
+@pytest.mark.parametrize("command", ["eval", "compare", "calibrate", "monitor"])
+def test_commands_that_write_no_rows_have_no_keep(command):
+    assert "keep" not in {p.name for p in typer.main.get_command(app).commands[command].params}
+    with pytest.raises(TypeError, match="unexpected keyword 'keep'"):
+        getattr(uq_cli, {"eval": "evaluate"}.get(command, command))("a.h5", keep="text")
+
+
 def test_options_are_checked_before_any_file_is_looked_for():
     with pytest.raises(uq_cli.UqError, match="--temperature is 0"):
         uq_cli.score("missing.h5", temperature=0)

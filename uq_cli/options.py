@@ -21,7 +21,7 @@ from uq_cli.text import Names, canonical, split
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Pairs: TypeAlias = str | Sequence[int] | Sequence[str | Sequence[int]] | None
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 DEFAULT_MEMORY = 500_000_000
 _LEAST_MEMORY = 1_000_000
@@ -214,7 +214,7 @@ class Options:
         """From flags or keywords. None means the default, and other names are passed over."""
         given = {name: value for name, value in keywords.items() if value is not None}
 
-        def build(group: type[Result]) -> Result:
+        def build(group: type[Returned]) -> Returned:
             return group(**{name: given[name] for name in given.keys() & _NAMES[group]})
 
         monitor = given.get("monitor") or Monitor()
@@ -232,7 +232,9 @@ _NAMES: dict[type, set[str]] = {
 READING = fields_of(ReadOptions)
 SCORING = fields_of(MeasureOptions, ReadOptions, EngineOptions)
 DECIDING = fields_of(ReadOptions, EngineOptions, without=["scheduler"])
-CALIBRATING = DECIDING | {
+# --keep copies columns into rows, so the commands that write no rows lack it.
+DECIDING_WITHOUT_ROWS = fields_of(ReadOptions, EngineOptions, without=["scheduler", "keep"])
+CALIBRATING = DECIDING_WITHOUT_ROWS | {
     name: SCORING[name] for name in ("temperature", "reference", "neighbours")
 }
 _NOT_FOR_POLICIES = {
@@ -247,13 +249,13 @@ _NOT_FOR_POLICIES = {
 def takes(
     fields: Mapping[str, dataclasses.Field[Any]],
     build: Callable[[Mapping[str, Any]], object] = Options.of,
-) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+) -> Callable[[Callable[..., Returned]], Callable[..., Returned]]:
     """Turn a workflow's `options` parameter into one keyword per field, and `monitor`.
 
     `build` makes the workflow's `options` from those of them that were given.
     """
 
-    def decorate(workflow: Callable[..., Result]) -> Callable[..., Result]:
+    def decorate(workflow: Callable[..., Returned]) -> Callable[..., Returned]:
         signature = inspect.signature(workflow)
         defaults = {name: field.default for name, field in fields.items()} | {"monitor": None}
         parameters = [p for p in signature.parameters.values() if p.name != "options"] + [
@@ -261,12 +263,13 @@ def takes(
             for name, default in defaults.items()
         ]
         public = signature.replace(parameters=parameters)
+        is_policy_command = fields.keys() >= DECIDING_WITHOUT_ROWS.keys() and "rule" not in fields
 
         @functools.wraps(workflow)
-        def call(*arguments: Any, **keywords: Any) -> Result:
+        def call(*arguments: Any, **keywords: Any) -> Returned:
             for name in keywords.keys() - public.parameters.keys():
                 why = f"the options are {', '.join(public.parameters)}"
-                if "fuse" in fields and "scheduler" not in fields:
+                if is_policy_command:
                     why = _NOT_FOR_POLICIES.get(name, why)
                 raise TypeError(f"unexpected keyword '{name}': {why}")
             shared = {name: keywords.pop(name) for name in defaults.keys() & keywords}

@@ -251,7 +251,7 @@ def test_a_policy_on_mi_is_not_taken_over_by_a_saved_score_of_that_name(data):
     expected = entropy(p.mean(0), axis=-1) - entropy(p, axis=-1).mean(0)
     found = uq_cli.apply("p.json", data | {"scores/mi": np.zeros(900)})
     assert found["score"] == pytest.approx(expected)
-    assert policy.ood.measure == "mutual_information"
+    assert policy.ood.measure == "mi"
 
 
 def test_only_the_chosen_group_is_scored_but_all_are_signed(rng, monkeypatch):

@@ -76,9 +76,9 @@ def test_only_a_regression_fails_and_only_if_asked(uq, run):
 
 def test_what_cannot_be_tested_fails_the_gate(run, save):
     for folder in "ab":
-        inside, outside = run(folder, 2, **{"scores/knn": np.arange(ROWS)})
-    save("a/far.npz", logits=outside, **{"scores/knn": inside[:, 0]})
-    comparison = uq_cli.compare(["a", "b"], "val", "far", measure="knn", fail_on_regression=True)
+        inside, outside = run(folder, 2, **{"scores/mine": np.arange(ROWS)})
+    save("a/far.npz", logits=outside, **{"scores/mine": inside[:, 0]})
+    comparison = uq_cli.compare(["a", "b"], "val", "far", measure="mine", fail_on_regression=True)
     assert not comparison.passed
     assert comparison.gates[1].message.endswith("cannot be tested: far does not have this score")
 

@@ -91,7 +91,7 @@ def test_nan_scores_give_null_and_infinite_ones_rank_last(rng):
     assert nulls(report)["ood", "auroc"] == "there is no central prediction for 2 rows of ood"
 
 
-def test_own_scores_are_not_squashed_and_may_be_missing():
+def test_saved_scores_are_not_squashed_and_may_be_missing():
     def file(**scores):
         return {"logits": np.zeros((2, 2))} | {f"scores/{k}": v for k, v in scores.items()}
 
@@ -159,12 +159,12 @@ def test_a_result_is_found_by_any_alias_unless_an_own_score_has_the_name(rng):
     with pytest.raises(uq_cli.UqError, match="no auroc of 'msp'"):
         report.value("msp", set="ood")
 
-    def file(logits, own):
-        return {"logits": logits, "scores/mi": np.full(20, own)}
+    def file(logits, saved):
+        return {"logits": logits, "scores/mi": np.full(20, saved)}
 
     report = uq_cli.evaluate(file(id, 0), {"ood": file(ood, 1)})
-    assert report.value("mi", set="ood") == 1
-    assert report.result("bald", set="ood").measure == "log_excess_12"
+    assert report.value("scores/mi", set="ood") == 1
+    assert report.result("mi", set="ood").measure == "log_excess_12"
 
 
 def test_measures_far_apart_are_not_level_because_groups_are_few(rng):

@@ -72,8 +72,10 @@ def test_the_objects_serve_in_python(ideas):
     assert_allclose(scores["cubic_excess_12"], cubic_excess(PROBS))
     with pytest.raises(UqError, match="several measures are named"):
         uq_cli.score(LOGITS, measure=[lambda p: 0, lambda p: 1, lambda p: 2])
-    with pytest.raises(UqError, match="it has a score 'spread' too"):
-        uq_cli.score({"logits": LOGITS, "scores/spread": np.zeros(50)}, measure=ideas.spread)
+    file = {"logits": LOGITS, "scores/spread": np.zeros(50)}
+    both = uq_cli.score(file, measure=[ideas.spread, "scores/spread"])
+    assert both["spread"].all()
+    assert not both["scores/spread"].any()
 
 
 def test_a_dirichlet_gives_its_mean_to_a_rule_without_its_forms(ideas):

@@ -65,21 +65,30 @@ def test_aliases(alias, name):
     assert scores[alias].tolist() == scores[name].tolist()
 
 
-def test_own_scores_never_hide_a_column():
-    own = {f"scores/{name}": np.arange(4.0) for name in ("knn", "energy", "index")}
-    file = {"logits": LOGITS} | own
-    assert columns(file) == [*PAIR, "knn", "scores/energy", "scores/index"]
-    scores = uq_cli.score(file, measure="energy,scores/energy,knn")
-    assert scores["scores/energy"].tolist() == scores["knn"].tolist() == [0, 1, 2, 3]
+def test_saved_scores_never_hide_a_column():
+    saved = {f"scores/{name}": np.arange(4.0) for name in ("mine", "energy", "index")}
+    file = {"logits": LOGITS} | saved
+    assert columns(file) == [*PAIR, "mine", "scores/energy", "scores/index"]
+    scores = uq_cli.score(file, measure="energy,scores/energy,mine,scores/mine")
+    for name in ("scores/energy", "mine", "scores/mine"):
+        assert scores[name].tolist() == [0, 1, 2, 3]
     assert (scores["energy"] < 0).all()
 
 
-@pytest.mark.parametrize("name", ["mi", "mls", "zero_one_bayes_3", "pnorm_logit", "label_doubt"])
-def test_an_own_score_keeps_its_name_against_later_aliases(name):
-    file = {"logits": LOGITS, f"scores/{name}": np.arange(4.0)}
-    assert columns(file) == [*PAIR, name]
-    for asked in (name, "all"):
-        assert uq_cli.score(file, measure=asked)[name].tolist() == [0, 1, 2, 3]
+@pytest.mark.parametrize("name", ["entropy", "mi", "MLS", "pnorm_logit", "label_doubt"])
+def test_uqs_names_mean_uqs_measures_and_a_note_says_so(uq, save, name):
+    plain = {"logits": LOGITS, "labels": np.array([0, 1, -1, -1])}
+    file = plain | {f"scores/{name}": np.arange(4.0)}
+    assert columns(file)[-1] == f"scores/{name}"
+    found = uq_cli.score(file, measure=[name, f"scores/{name}"])
+    np.testing.assert_array_equal(found[name], uq_cli.score(plain, measure=name)[name])
+    assert found[f"scores/{name}"].tolist() == [0, 1, 2, 3]
+    assert f"The saved score is 'scores/{name}'" in uq("score", save("a.npz", **file)).stderr
+
+
+def test_a_measure_that_cannot_be_computed_points_to_the_saved_score():
+    with pytest.raises(uq_cli.UqError, match="The saved score is 'scores/knn'"):
+        uq_cli.score({"logits": LOGITS, "scores/knn": np.arange(4.0)}, measure="knn")
 
 
 @pytest.mark.parametrize(("kind", "members"), [("logits", 1), ("logits", 3), ("evidence", 1)])
@@ -91,17 +100,13 @@ def test_constant_measures_are_those_whose_scores_do_not_vary(rng, kind, members
     assert {name for name, m in MEASURES.items() if m.is_constant(header)} == constant
 
 
-def test_later_measures_move_no_column():
-    file = {"logits": LOGITS, "scores/mine": np.arange(4.0)}
-    assert columns(file, measure="all,bald")[-4:] == [
-        "variation_ratio",
-        "mine",
-        "bald",
-        "pnorm_logit",
-    ]
+def test_all_is_in_the_order_of_the_list_of_measures():
+    *found, saved = columns({"logits": LOGITS, "scores/mine": np.arange(4.0)}, measure="all")
+    assert found == [each["name"] for each in uq_cli.list_measures() if each["name"] in found]
+    assert (found[-1], saved) == ("pnorm_logit", "mine")
 
 
-def test_answers_have_only_their_own_scores():
+def test_answers_have_only_their_saved_scores():
     confidence = np.array([0.9, 0.6, 0.7])
     file = {"confidence": confidence, "scores/entropy": np.arange(3.0)}
     for asked in (None, "all"):

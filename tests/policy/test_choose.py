@@ -32,12 +32,12 @@ def test_the_choice_and_the_threshold_see_different_rows(rng):
     data |= {"scores/aside": noise + (wrong & aside), "scores/rest": noise + (wrong & ~aside)}
     policy = uq_cli.calibrate(data, max_risk=0.2, measure="auto")
     assert (policy.risk.measure, policy.risk.rows) == ("scores/aside", (~aside).sum())
-    assert policy.to_dict()["format"] == 1
+    assert policy.to_dict()["format"] == 2
 
 
-def test_saved_scores_keep_their_names_and_never_stand_in_for_a_measure(rng, draw):
+def test_saved_scores_never_stand_in_for_a_measure(rng, draw):
     data = draw(900, 4) | {"scores/auto": rng.random(900)}
-    assert uq_cli.calibrate(data, accept_id=0.9, measure="auto").ood.measure == "scores/auto"
+    assert uq_cli.calibrate(data, accept_id=0.9, measure="scores/auto").ood.measure == "scores/auto"
     policy = uq_cli.calibrate(data, accept_id=0.9, measure="pnorm_logit")
     centred = data["logits"] - data["logits"].mean(1, keepdims=True)
     found = uq_cli.apply(policy, data | {"scores/pnorm_logit": np.zeros(900)})

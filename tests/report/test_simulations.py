@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
+from uq_cli.measures.registry import saved_score
 from uq_cli.report.build_comparison import build_comparison
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.regressions import judge_slices
@@ -28,7 +29,7 @@ def model(inside, outside, wrong=None):
     labels, prediction = None if wrong is None else wrong.astype(int), np.zeros((1, ROWS), int)
     id = ScoredSet(DataSet("id", HEADER), {"s": inside[None]}, prediction, labels, outcome)
     ood = ScoredSet(DataSet("ood", HEADER), {"s": outside[None]}, prediction, None, {})
-    return Estimator(Signature(HEADER, "", 1), id, [ood], {})
+    return Estimator(Signature(HEADER, "", 1), id, [ood], {"s": saved_score("s")})
 
 
 @pytest.mark.parametrize("truth", [0.6, 0.85, 0.97])
@@ -100,7 +101,7 @@ def trained(rng, rows, groups, seeds):
     wrong = (noise[:, 2] > 1.3 + luck).astype(int)
     id = ScoredSet(DataSet("id", HEADER), {"s": noise[:, 0]}, wrong, np.zeros(ROWS, int), outcome)
     ood = ScoredSet(DataSet("ood", HEADER), {"s": noise[:, 1] + 1.5 + luck}, wrong, None, {})
-    run = Estimator(Signature(HEADER, "", 1), id, [ood], {})
+    run = Estimator(Signature(HEADER, "", 1), id, [ood], {"s": saved_score("s")})
     return next(run.detection("s", run.ood)).metrics | run.quality().metrics
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from uq_cli.options import takes
 from uq_cli.pipeline.following import PolicyLike, as_fitted, group_for, open_for, read_policy
 from uq_cli.pipeline.inputs import Inputs, Outputs
-from uq_cli.pipeline.monitoring import Watch, check_reference, follow_policy
+from uq_cli.pipeline.monitoring import DriftTest, check_reference, follow_policy
 from uq_cli.pipeline.outputs import Destinations, Paths
 from uq_cli.pipeline.policies import choose_group
 from uq_cli.pipeline.slices import CLASS, slices_of
@@ -61,17 +61,17 @@ def monitor(
         group = group_for(fitted, log, group) if fitted else choose_group(log, group)
         slices = slices_of(log, by or f"rows:{log.header.samples}")
         slices = slices if by else replace(slices, values=["all"])
-        watch = Watch(log, known, group, shared, seed)
-        windows, alarm = watch.windows(slices), None
+        drift = DriftTest(log, known, group, shared, seed)
+        windows, alarm = drift.windows(slices), None
         if fitted:
             windows, alarm = follow_policy(fitted, log, group, shared, slices, windows)
         report = MonitorReport(
             table=tuple(results_of(_named(log).name, windows, alarm)),
             data=_named(log),
-            signature=watch.log.signature,
+            signature=drift.log.signature,
             reference=_named(known),
-            reference_signature=watch.reference.signature,
-            reference_accuracy=watch.accuracy,
+            reference_signature=drift.reference.signature,
+            reference_accuracy=drift.accuracy,
             windows=tuple(windows),
             alarm=alarm,
             warnings=warnings_so_far(),

@@ -67,7 +67,9 @@ def predict(
         trained = settings.data.name
         loader = Loader.of(data_dir, resources, monitor, ArraySets(trained))
         texts = (
-            _own_sets(folder, settings) if data is None else loader.arrays.add_all(data, "arrays")
+            _default_sets(folder, settings)
+            if data is None
+            else loader.arrays.add_all(data, "arrays")
         )
         names = [name for text in texts for name in parse_sets(text, trained, loader.data_dir)]
         suffix = "" if split == "test" else f"_{split}"
@@ -109,7 +111,7 @@ def _with_code(
     return settings, OwnCode.load(given)
 
 
-def _own_sets(folder: Folder, settings: Settings) -> list[str]:
+def _default_sets(folder: Folder, settings: Settings) -> list[str]:
     held_out = SetName(settings.data.name, held_out=True)
     if folder.outputs(held_out.title).exists():
         return [settings.data.name, str(held_out), *settings.ood]

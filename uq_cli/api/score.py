@@ -9,7 +9,7 @@ import numpy as np
 
 from uq_cli.backend import Array, is_tensor, namespace
 from uq_cli.engine.plan import History
-from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, default_score, items
+from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, items
 from uq_cli.options import SCORING, Options, PathLike, takes
 from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.inputs import Inputs, Outputs
@@ -144,7 +144,7 @@ def open_scores(
         if out is not None and reference:
             check_score_file(Path(out), reference.paths)
         if top and (not named or canonical(selection.named[0]) == "all"):
-            named = [default_score(opened.header, ood=True), *named]
+            named = [opened.header.traits.ood_score, *named]
             selection = Selection(rule, approx, named, SCORE_DEFAULTS)
         columns = selection.columns(opened.name, opened.header, opened.saved_scores, reference)
         if top:

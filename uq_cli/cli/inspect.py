@@ -47,8 +47,8 @@ def inspect(
         table.add_column(style="bold")
         table.add_column(overflow="fold")
         table.add_column(style="dim", no_wrap=True)
-        for title, text, flags in (_run_lines if "run" in found else _lines)(found):
-            table.add_row(Text(printable(title)), Text(printable(text)), flags)
+        for heading, text, flags in (_run_lines if "run" in found else _lines)(found):
+            table.add_row(Text(printable(heading)), Text(printable(text)), flags)
         Console().print(table)
 
 
@@ -56,7 +56,7 @@ def _listed(items: Sequence[object]) -> str:
     return listed(items, quote="") or "none"
 
 
-# A title, what was found, and the options that would change it.
+# A heading, what was found, and the options that would change it.
 Line = tuple[str, str, str]
 
 
@@ -86,8 +86,8 @@ def _file_lines(file: dict[str, Any], kind: str, is_multilabel: bool) -> Iterato
 
 def _output_lines(file: dict[str, Any], kind: str, is_multilabel: bool) -> Iterator[Line]:
     what = _listed(file["columns"]) if file["columns"] else f"'{file['key']}'"
-    title = "columns" if file["columns"] else "array"
-    yield title, f"{what}: {file['dtype']} {tuple(file['shape'])}", "--key"
+    heading = "columns" if file["columns"] else "array"
+    yield heading, f"{what}: {file['dtype']} {tuple(file['shape'])}", "--key"
     why = file["kind_from"]
     yield "kind", f"{kind}, {'from' if why in ('--kind', 'its name') else 'since'} {why}", "--kind"
     binary = "; one value per sample, for class 1 of 2" if file["binary"] else ""
@@ -130,5 +130,5 @@ def _lines(found: dict[str, Any]) -> Iterator[Line]:
         yield "kept", _listed(found["kept"]), "--keep"
     names = found["class_names"] or found["label_names"] or ()
     yield "label names" if found["multilabel"] else "class names", _listed(names), "--class-names"
-    yield "own scores", _listed(found["scores"]), "--uncertainty"
+    yield "saved scores", _listed(found["scores"]), "--uncertainty"
     yield "data", found["data"], ""

@@ -62,8 +62,8 @@ def taking(*shared: Command | Fields) -> Callable[[Command], Command]:
     """
 
     def extend(command: Command) -> Command:
-        own = inspect.signature(command).parameters
-        parameters = dict(own)
+        declared = inspect.signature(command).parameters
+        parameters = dict(declared)
         for each in shared:
             if callable(each):
                 parameters |= inspect.signature(each).parameters
@@ -73,7 +73,7 @@ def taking(*shared: Command | Fields) -> Callable[[Command], Command]:
 
         @functools.wraps(command)
         def extended(**given: Any) -> None:
-            command(**{name: given[name] for name in own})
+            command(**{name: given[name] for name in declared})
 
         extended.__annotations__ = {name: p.annotation for name, p in parameters.items()}
         extended.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
@@ -97,7 +97,7 @@ def _place(parameter: inspect.Parameter) -> int:
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
-    """Its default is None, which leaves the choice to the field's own."""
+    """Its default is None, which leaves the choice to the field's default."""
     about, name = field.metadata, field.name.replace("_", "-")
     parsed_as = about["parsed_as"]
     has_opposite = parsed_as is bool and field.default is None

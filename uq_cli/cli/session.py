@@ -93,11 +93,11 @@ def session(quiet: bool) -> Iterator[Stderr]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UqWarning)
-            said: set[str] = set()
+            shown: set[str] = set()
 
             def show(message: Warning | str, *_: object, **__: object) -> None:
-                if str(message) not in said:
-                    said.add(str(message))
+                if str(message) not in shown:
+                    shown.add(str(message))
                     monitor.say("warning", "bold yellow", message)
 
             warnings.showwarning = show

@@ -12,9 +12,10 @@ from uq_cli.measures.beliefs import Rule
 from uq_cli.measures.detectors import DETECTORS
 from uq_cli.measures.detectors.detector import Fitted
 from uq_cli.measures.rules import RULES
-from uq_cli.spec import MIXTURE, Header
+from uq_cli.spec import MIXTURE, SAVED, Header
+from uq_cli.text import canonical
 
-Needs = Literal["any", "logits", "members", "dirichlet", "labels", "reference"]
+Needs = Literal["any", "logits", "members", "dirichlet", "labels", "reference", "saved"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,16 @@ class Measure:
         return self.needs == "labels"
 
     @lazy
+    def is_saved(self) -> bool:
+        """Whether its values are read from beside the outputs. A `Job` cannot compute it."""
+        return self.needs == "saved"
+
+    @property
+    def saved_name(self) -> str:
+        """Which saved score it reads: NAME, for `scores/NAME`."""
+        return self.name.removeprefix(SAVED)
+
+    @lazy
     def fitted(self) -> Fitted | None:
         """A detector's state. That of one in `MEASURES` is still empty."""
         return self.compute if isinstance(self.compute, Fitted) else None
@@ -42,7 +53,7 @@ class Measure:
     @lazy
     def is_plain(self) -> bool:
         """Whether it is uq's own formula of the outputs alone, and so can be compiled."""
-        return not (self.uses_label or self.fitted or self.is_plugin)
+        return not (self.uses_label or self.fitted or self.is_plugin or self.is_saved)
 
     @property
     def aliases(self) -> list[str]:
@@ -131,6 +142,21 @@ _OTHERS = [
 ]
 
 MEASURES = {m.name: m for m in [*(m for rule in RULES.values() for m in risks_of(rule)), *_OTHERS]}
+
+
+def find_measure(name: str) -> Measure | None:
+    """The measure of uq that has this name or alias, however it is spelt."""
+    return MEASURES.get(ALIASES.get(canonical(name), canonical(name)))
+
+
+def saved_score(name: str) -> Measure:
+    """The measure that reads the score saved as `scores/NAME`."""
+    undefined = "the saved score is NaN"
+    return Measure(SAVED + name, "a saved score", _not_computed, "saved", undefined=undefined)
+
+
+def _not_computed(belief: object) -> Array:
+    raise AssertionError("a saved score is read, not computed")
 
 
 def restored(name: str, arrays: Mapping[str, HostArray]) -> Measure:

@@ -3,19 +3,16 @@
 import copy
 import re
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 from uq_cli.measures.custom import measure_from, risks_from
 from uq_cli.measures.detectors.reference import Unfit
-from uq_cli.measures.registry import ALIASES, MEASURES, Measure
+from uq_cli.measures.registry import ALIASES, MEASURES, Measure, find_measure, saved_score
 from uq_cli.measures.rules import DEFAULT_RULE, RULES
 from uq_cli.options import Pairs
 from uq_cli.plugins import is_plugin
 from uq_cli.spec import MIXTURE, SAVED, Header, UqError, unknown
 from uq_cli.text import canonical, listed, split
-
-# Column name -> its measure, or the name of the user's own score that fills it.
-Columns: TypeAlias = dict[str, Measure | str]
 
 
 class Defaults(NamedTuple):
@@ -26,16 +23,8 @@ class Defaults(NamedTuple):
 SCORE_DEFAULTS = Defaults("1,2", ("vacuity",))
 EVAL_DEFAULTS = Defaults("all", ("vacuity", "msp", "energy_of_mean", "mean_energy"))
 
-# A file's own score with one of these names is written as `scores/NAME`. They are the names in
-# uq 0.1.0, and must not grow: a score keeps its bare name against any measure or alias added later.
-_FIRST_MEASURES = re.compile(
-    "(log|brier|neg_log|spherical)_(bayes_[123]|(excess|total)_[123][123])"
-    "|zero_one_(bayes_[12]|(excess|total)_[12][12])"
-    "|energy_of_mean|mean_energy|max_logit|margin|gen|variation_ratio"
-    "|vacuity|dissonance|differential_entropy"
-    "|entropy|expected_entropy|mutual_information|bald|epkl|rmi|variance|msp|energy"
-)
-_OTHER_NAMES = re.compile("all|index|group|prediction|label|id|count|axes|signature|uq_format")
+# The other columns and keys of a file of scores, and the word `all`. No score may take these.
+_RESERVED = re.compile("all|index|group|prediction|label|id|count|axes|signature|uq_format")
 
 
 class Detectors(Protocol):
@@ -66,7 +55,6 @@ class Selection:
     def __init__(self, rule: Any, approx: Pairs, measure: Any, defaults: Defaults) -> None:
         rules, pairs = items(rule), _pairs_as_text(approx)
         self._known = dict(MEASURES)  # With the plug-ins' risks and functions.
-        self._functions: set[str] = set()
         self._asks_risks = bool(rules or pairs)
         risks = self._grid(rules or [DEFAULT_RULE], pairs or [defaults.approx])
         self._defaults = [*risks, *defaults.extras]
@@ -76,72 +64,79 @@ class Selection:
     def only(self, measures: Any) -> "Selection":
         """A selection of just these, which may be among this one's plug-ins."""
         other = copy.copy(self)
-        other._known, other._functions = dict(self._known), set(self._functions)
+        other._known = dict(self._known)
         other.named = [other._name(item) for item in items(measures)]
         other._with_defaults = other._asks_risks = False
         return other
 
     def columns(
-        self, source: str, header: Header, own: Collection[str], reference: Detectors | None = None
-    ) -> Columns:
-        """With a `reference`, the defaults and `all` include the detectors that it can fit."""
-        own_columns = {_own_column(name, header): name for name in own}
-        if header.is_answers:
-            return self._of_answers(source, own_columns)
+        self,
+        source: str,
+        header: Header,
+        saved_names: Collection[str],
+        reference: Detectors | None = None,
+    ) -> dict[str, Measure]:
+        """The measures by column name. `saved_names` are the source's saved scores.
 
-        def available(names: Iterable[str]) -> Columns:
+        With a `reference`, the defaults and `all` include the detectors that it can fit.
+        """
+        saved = {self._saved_column(name, header): saved_score(name) for name in saved_names}
+        if header.is_answers:
+            return self._of_answers(source, saved)
+
+        def available(names: Iterable[str]) -> dict[str, Measure]:
             measures = {name: self._known[ALIASES.get(name, name)] for name in names}
             return {n: m for n, m in measures.items() if not (m.obstacle(header) or m.uses_label)}
 
         defaults = [*self._defaults, "variance"] if header.kind == MIXTURE else self._defaults
-        columns = available(defaults) | own_columns if self._with_defaults else {}
+        columns = available(defaults) | saved if self._with_defaults else {}
         for name in self.named:
             if canonical(name) == "all":
-                columns |= available(filter(_FIRST_MEASURES.fullmatch, MEASURES)) | own_columns
-            elif name in self._functions and name in own_columns:
-                raise UqError(f"{source}: it has a score '{name}' too. Rename the function.")
+                detectors = reference.applicable() if reference else {}
+                columns |= available(self._known) | detectors | saved
             else:
-                columns[name] = _own_score(name, own_columns) or self._measure(
-                    name, source, header, own_columns, reference
+                columns[name] = _find_saved(name, saved) or self._measure(
+                    name, source, header, saved, reference
                 )
-        # Later measures come last, so that every column of uq 0.1.0 keeps its position.
-        wants_all = "all" in map(canonical, self.named)
-        later = available(self._known) if wants_all else {}
-        if reference and (wants_all or self._with_defaults):
-            later |= reference.applicable()
-        return columns | {name: measure for name, measure in later.items() if name not in columns}
+        return columns | reference.applicable() if reference and self._with_defaults else columns
 
-    def _of_answers(self, source: str, own: dict[str, str]) -> Columns:
-        has = (
-            f"Its scores are {listed(list(own))}."
-            if own
-            else ("It has no scores either: name one with --confidence or --uncertainty.")
-        )
+    def _of_answers(self, source: str, saved: dict[str, Measure]) -> dict[str, Measure]:
+        has = "It has no scores either: name one with --confidence or --uncertainty."
+        if saved:
+            has = f"Its scores are {listed(list(saved))}."
         lacks = "needs a model's outputs, but this holds only its answers"
         if self._asks_risks:
             raise UqError(f"{source}: --rule or --approx {lacks}. {has}")
-        columns: Columns = dict(own) if self._with_defaults else {}
+        columns = dict(saved) if self._with_defaults else {}
         for name in self.named:
             if canonical(name) == "all":
-                columns |= own
-            elif score := _own_score(name, own) or own.get(canonical(name)):
+                columns |= saved
+            elif score := _find_saved(name, saved) or saved.get(canonical(name)):
                 columns[name] = score
             elif is_plugin(name) or self._lookup(name):
                 raise UqError(f"{source}: '{name}' {lacks}. {has}")
             else:
-                raise unknown("score", name, own, has)
+                raise unknown("score", name, saved, has)
         return columns
 
-    def _lookup(self, name: str) -> Measure | None:
+    def _saved_column(self, name: str, header: Header) -> str:
+        """A saved score's column is NAME, or `scores/NAME` if that name means something else."""
         key = canonical(name)
-        return self._known.get(name) or self._known.get(ALIASES.get(key, key))
+        if header.is_answers:  # They have no measures, and may have a column `correct`.
+            is_taken = key == "correct"
+        else:
+            is_taken = self._lookup(name) is not None or key in dict(header.inner)
+        return SAVED + name if is_taken or _RESERVED.fullmatch(key) else name
+
+    def _lookup(self, name: str) -> Measure | None:
+        return self._known.get(name) or self._known.get(canonical(name)) or find_measure(name)
 
     def _measure(
         self,
         name: str,
         source: str,
         header: Header,
-        own: Iterable[str],
+        saved: Collection[str],
         reference: Detectors | None,
     ) -> Measure:
         measure = self._lookup(name) or (measure_from(name) if is_plugin(name) else None)
@@ -149,7 +144,7 @@ class Selection:
             risk = re.fullmatch(r"(\w+)_(bayes_3|(excess|total)_([123]3|3[12]))", canonical(name))
             if risk and f"{risk[1]}_bayes_1" in self._known:
                 raise _no_centre(risk[1])
-            known = [*ALIASES, *self._known, *own]
+            known = [*ALIASES, *self._known, *saved]
             raise unknown("measure", name, known, "`uq measures` lists them.")
         if measure.fitted and reference:
             try:
@@ -157,18 +152,18 @@ class Selection:
             except Unfit as why:
                 raise UqError(f"--reference: '{name}' {why}.") from None
         if obstacle := measure.obstacle(header):
-            raise UqError(f"{source}: '{name}' {obstacle}. See `uq measures`.")
+            advice = f"The saved score is '{SAVED}{name}'." if SAVED + name in saved else ""
+            raise UqError(f"{source}: '{name}' {obstacle}. {advice or 'See `uq measures`.'}")
         return measure
 
     def _name(self, item: object) -> str:
-        """A function's column has its own name, or `module:name` if that is taken."""
+        """A function's column has the function's name, or `module:name` if that is taken."""
         if isinstance(item, str):
             return item
         measure = measure_from(item)
         for name in (measure.name.partition(":")[2], measure.name):
-            if self._lookup(name) in (None, measure) and not _OTHER_NAMES.fullmatch(name):
+            if self._lookup(name) in (None, measure) and not _RESERVED.fullmatch(name):
                 self._known[name] = measure
-                self._functions.add(name)
                 return name
         raise UqError(f"several measures are named '{measure.name}'. Give each its own name.")
 
@@ -206,25 +201,9 @@ class Selection:
         return [f"{rule}_bayes_{i}", f"{rule}_excess_{i}{j}", f"{rule}_total_{i}{j}"]
 
 
-def default_score(header: Header, *, ood: bool) -> str:
-    """The measure to use where only one is needed: to detect OOD data, or else mistakes."""
-    return header.traits.ood_score if ood else header.traits.mistake_score
-
-
-def _own_column(name: str, header: Header) -> str:
-    key = canonical(name)
-    if header.is_answers:  # They have no measures, and may have a column `correct`.
-        taken = key == "correct"
-    else:
-        taken = bool(_FIRST_MEASURES.fullmatch(key)) or key in dict(header.inner)
-    return SAVED + name if taken or _OTHER_NAMES.fullmatch(key) else name
-
-
-def _own_score(name: str, own_columns: dict[str, str]) -> str | None:
-    """The file's score that `name` means: by its column's name, or as `scores/NAME`."""
-    if name in own_columns:
-        return own_columns[name]
-    return next((score for score in own_columns.values() if SAVED + score == name), None)
+def _find_saved(name: str, saved: dict[str, Measure]) -> Measure | None:
+    """The saved score that `name` means: by its column's name, or as `scores/NAME`."""
+    return saved.get(name) or next((score for score in saved.values() if score.name == name), None)
 
 
 def _no_centre(rule: str) -> UqError:

@@ -53,7 +53,7 @@ def measure(
     if len(columns) != 1:
         raise UqError(f"{_NAME}: '{name}' is {len(columns)} measures. Ask for one per call.")
     (chosen,) = columns.values()
-    if isinstance(chosen, str) or not chosen.is_plain:
+    if not chosen.is_plain:
         raise UqError(
             f"{_NAME}: '{name}' is not uq's own formula of the outputs. Use uq_cli.score."
         )

@@ -7,7 +7,6 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.measures.registry import Measure, restored
-from uq_cli.measures.selection import default_score
 from uq_cli.options import Options
 from uq_cli.pipeline.choice import choose_score, hint_at_auto
 from uq_cli.pipeline.detectors import Reference
@@ -23,7 +22,7 @@ from uq_cli.policy.goals import AUTO, Goals
 from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, check_rows, least_rows, split_rows
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
-from uq_cli.spec import SAVED, Monitor, UqError, warn, warnings_so_far
+from uq_cli.spec import Monitor, UqError, warn, warnings_so_far
 from uq_cli.store.source import Source
 from uq_cli.text import canonical, count
 
@@ -82,8 +81,6 @@ def _goals_for(source: Source, goals: Goals) -> Goals:
         )
     if not isinstance(goals.measure, str) or canonical(goals.measure) != AUTO:
         return goals
-    if goals.measure in source.saved_scores:
-        return dataclasses.replace(goals, measure=SAVED + goals.measure)
     if goals.max_risk is None:
         raise UqError(
             "--measure auto picks the score that best finds mistakes, for --max-risk. For the OOD "
@@ -94,20 +91,22 @@ def _goals_for(source: Source, goals: Goals) -> Goals:
 
 def _named_scores(
     source: Source, goals: Goals, reference: Reference | None
-) -> dict[str, tuple[str, Measure | str]]:
-    """For each check: the name and the column of its score, unless that is still to be chosen."""
-    named, scores = None if goals.measure == AUTO else goals.measure, {}
+) -> dict[str, tuple[str, Measure]]:
+    """For each check: the name and the measure of its score, unless that is still to be chosen."""
+    named = None if goals.measure == AUTO else goals.measure
     if source.header.is_answers and not source.saved_scores:
         raise UqError(
             f"{source.name}: it holds answers, but no score to put a threshold on. Name that "
             "column with --confidence or --uncertainty."
         )
-    for part, asked in ((OOD, goals.ood_measure or named), (RISK, goals.measure)):
-        if part in least_rows(goals) and (part, asked) != (RISK, AUTO):
-            asked = asked or default_score(source.header, ood=part == OOD)
-            scores[part] = find_score(source, asked, reference)
-            check_varies(source, *scores[part])
-    if reference and not any(isinstance(c, Measure) and c.fitted for _, c in scores.values()):
+    kind, scores = source.header.traits, {}
+    if goals.accept_id is not None:
+        scores[OOD] = find_score(source, goals.ood_measure or named or kind.ood_score, reference)
+    if goals.max_risk is not None and goals.measure != AUTO:
+        scores[RISK] = find_score(source, named or kind.mistake_score, reference)
+    for name, measure in scores.values():
+        check_varies(source, name, measure)
+    if reference and not any(measure.fitted for _, measure in scores.values()):
         raise UqError(
             "--reference fits detectors, but the policy uses none. Name one, as in --ood-measure "
             "mahalanobis or --measure knn, or leave it out."
@@ -126,12 +125,12 @@ def _slicing(source: Source, by: str, rows: HostArray) -> Slicing:
     return Slicing(slices.column, slices.values, numbers)
 
 
-def _with_supplied(policy: Policy, columns: Mapping[str, Measure | str], group: int) -> Policy:
+def _with_supplied(policy: Policy, columns: Mapping[str, Measure], group: int) -> Policy:
     """Give the policy its plug-ins, and the state of its detectors for this group alone."""
     supplied = {
         name: restored(name, column.fitted.arrays(group)) if column.fitted else column
         for name, column in columns.items()
-        if isinstance(column, Measure) and (column.fitted or column.is_plugin)
+        if column.fitted or column.is_plugin
     }
     has_state = any(measure.fitted for measure in supplied.values())
     digest = state.state_of(state.packed(supplied)) if has_state else None

@@ -6,7 +6,8 @@ import numpy as np
 
 from uq_cli.backend import Backend, HostArray, widened
 from uq_cli.measures.compute import Job
-from uq_cli.measures.registry import ALIASES, MEASURES, Measure
+from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
+from uq_cli.pipeline.scoring import read_saved, to_compute
 from uq_cli.policy.choose import CANDIDATES, MistakeRanking, rank
 from uq_cli.spec import SAVED, Monitor
 from uq_cli.store.source import Source
@@ -14,14 +15,14 @@ from uq_cli.text import count
 
 _BLOCK = 1 << 18  # Values scored at a time.
 _MOST_ROWS = 50_000  # More would not change the choice.
-# A hint is not worth more time than these rows or values take.
+# The hint at --measure auto looks at no more rows or values than these.
 _HINT_ROWS, _HINT_VALUES = 5_000, 2_000_000
 
 
 def choose_score(
     source: Source, group: int, rows: HostArray, temperature: float, monitor: Monitor
-) -> tuple[str, Measure | str]:
-    """The best score's name and column. `rows` are in random order, and used for nothing else."""
+) -> tuple[str, Measure]:
+    """The best score's name and measure. `rows` are in random order, and used for nothing else."""
     columns, rows = _candidates(source), np.sort(rows[:_MOST_ROWS])
     ranked = _rank(source, group, rows, temperature, columns)
     best, aside = next(iter(ranked or columns)), f"the {count(len(rows), 'row')} set aside"
@@ -46,15 +47,15 @@ def hint_at_auto(
         )
 
 
-def _candidates(source: Source) -> dict[str, Measure | str]:
+def _candidates(source: Source) -> dict[str, Measure]:
     header = source.header
     measures = {name: MEASURES[ALIASES.get(name, name)] for name in CANDIDATES}
-    usable: dict[str, Measure | str] = {
+    usable = {
         name: measure
         for name, measure in measures.items()
         if not (header.is_answers or measure.obstacle(header) or measure.is_constant(header))
     }
-    return usable | {SAVED + name: name for name in source.saved_scores}
+    return usable | {SAVED + name: saved_score(name) for name in source.saved_scores}
 
 
 def _rank(
@@ -62,12 +63,12 @@ def _rank(
     group: int,
     rows: HostArray,
     temperature: float,
-    columns: dict[str, Measure | str],
+    columns: dict[str, Measure],
 ) -> dict[str, MistakeRanking]:
     """`rows` are sorted. Unlike a `ScoringPass`, this is silent on scores that are undefined."""
     header, labels, width = source.header, source.labels, source.header.rows_per_sample
     assert labels is not None
-    job = Job(header, {n: c for n, c in columns.items() if isinstance(c, Measure)}, temperature)
+    job = Job(header, to_compute(columns), temperature)
     step = max(1, _BLOCK // max(1, header.members * header.classes * width))
     found, wrong = defaultdict(list), [np.zeros(0, bool)]
     for start in range(0, int(rows[-1]) // width + 1, step):
@@ -87,8 +88,7 @@ def _rank(
             scored = job.run(Backend(), values[here])
             prediction, scores = scored.prediction, scored.scores
         wrong.append(prediction != labels[block.rows][here])
-        for name, column in columns.items():
-            if isinstance(column, str):
-                scores[name] = source.saved_scores[column][group, block.rows][here]
+        scores |= {name: c[here] for name, c in read_saved(source, columns, block).items()}
+        for name in columns:
             found[name].append(scores[name])
     return rank({name: np.concatenate(p) for name, p in found.items()}, np.concatenate(wrong))

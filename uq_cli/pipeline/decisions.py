@@ -15,8 +15,8 @@ from uq_cli.options import MeasureOptions, Options, PathLike
 from uq_cli.pipeline.following import (
     PolicyLike,
     as_fitted,
-    column_for,
     group_for,
+    measure_for,
     open_for,
     read_policy,
 )
@@ -66,7 +66,7 @@ class DecisionRows:
         scaled = dataclasses.replace(
             options, measure=MeasureOptions(temperature=policy.temperature)
         )
-        columns = {name: column_for(policy, name, source) for name in needed}
+        columns = {name: measure_for(policy, name, source) for name in needed}
         self._scoring = ScoringPass(source, columns, scaled)
         self._decide = Decider(policy, self.header.classes, "failed")
         self._plan = plan_for([self._scoring], options)

@@ -1,4 +1,4 @@
-"""Opens a policy, and new outputs in the way that its own were read."""
+"""Opens a policy, and reads new outputs in the way that its calibration data was read."""
 
 import dataclasses
 import sys
@@ -63,7 +63,7 @@ def open_for(policy: Policy, inputs: Inputs, outputs: Outputs, options: Options)
         outputs,
         classes=model.class_names,
         kind=model.kind,
-        # A confidence of any range stays that, even if this file's happens to lie in [0, 1].
+        # If the calibrated confidence was not in [0, 1], this file's is not a probability either.
         score="negative_confidence" if f"{SAVED}negative_confidence" in scores else None,
         multilabel=bool(model.labels),
     )
@@ -71,15 +71,14 @@ def open_for(policy: Policy, inputs: Inputs, outputs: Outputs, options: Options)
     return source
 
 
-def column_for(policy: Policy, name: str, source: Source) -> Measure | str:
-    """A score's column for `ScoringPass`. A policy's one fitted state serves any group."""
-    column = policy.column(name)
-    if isinstance(column, str) or not column.fitted:
-        return column
-    fitted = column.fitted
+def measure_for(policy: Policy, name: str, source: Source) -> Measure:
+    """The policy's measure of that name. A detector's one fitted state serves every group."""
+    measure = policy.measure_named(name)
+    if not (fitted := measure.fitted):
+        return measure
     states = [*fitted.states] * source.header.groups
     compute = Fitted(fitted.detector, states, fitted.feature_members, fitted.width)
-    return dataclasses.replace(column, compute=compute)
+    return dataclasses.replace(measure, compute=compute)
 
 
 def group_for(policy: Policy, source: Source, asked: int | None) -> int:
@@ -128,9 +127,9 @@ def _check_same_model(policy: Policy, source: Source, options: Options) -> None:
             if ours != theirs:
                 raise refuse(f"'{ours}' as class {n}", f"'{theirs}'", again)
     for check in policy.checks.values():
-        own = check.measure.removeprefix(SAVED)
-        if own != check.measure and own not in source.saved_scores:
-            if own == "msp" and "negative_confidence" in source.saved_scores:
+        measure = policy.measure_named(check.measure)
+        if measure.is_saved and measure.saved_name not in source.saved_scores:
+            if measure.saved_name == "msp" and "negative_confidence" in source.saved_scores:
                 advice = "Save it on the scale that was calibrated."
                 raise refuse("a confidence outside [0, 1]", "one within it", advice)
             raise UqError(

@@ -1,4 +1,4 @@
-"""Sets each window of a log beside a labelled reference, and follows a policy through the log."""
+"""Compares each window of a log with a labelled reference, and follows a policy through the log."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from uq_cli.backend import Backend, HostArray
-from uq_cli.measures.compute import ChunkScores
-from uq_cli.measures.registry import ALIASES, MEASURES, Measure
+from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.options import MeasureOptions, Options
 from uq_cli.pipeline.decisions import DecisionRows
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
@@ -60,8 +59,8 @@ def check_reference(log: Source, reference: Source) -> None:
         )
 
 
-class Watch:
-    """The reference, scored at the temperature that suits it, for a log to be set beside."""
+class DriftTest:
+    """Scores the reference at its best temperature, and compares the log's windows with it."""
 
     def __init__(
         self, log: Source, reference: Source, group: int, options: Options, seed: int
@@ -75,7 +74,8 @@ class Watch:
         self._group, self._seed = group, seed
         self._classes = max(header.classes, log.header.classes)
         self._names = reference.class_names if header.is_answers else log.class_names
-        score = log.header.default_score or MEASURES[ALIASES["msp"]]
+        saved = log.header.default_score
+        score = saved_score(saved) if saved else MEASURES[ALIASES["msp"]]
         self.log = ScoringPass(log, {_SCORE: score}, self._options)
         self.reference = ScoringPass(reference, {_SCORE: score}, self._options)
 
@@ -108,16 +108,16 @@ class Watch:
         labelled, correct = np.zeros((2, size), np.int64)
         for block, scores, predicted in self._rows(self.log):
             codes = slices.codes[block.samples]
-            for code, own in _by_code(codes):
+            for code, in_window in _by_code(codes):
                 spools[code].add(
-                    {_SCORE: scores[own], "predicted": predicted[own].astype(np.int32)}
+                    {_SCORE: scores[in_window], "predicted": predicted[in_window].astype(np.int32)}
                 )
             if not source.header.is_answers:
                 drawn = (rng.random(len(codes)) < rates[codes]) & (predicted < self._classes)
                 if drawn.any():
                     probs = np.concatenate(list(self._probs(self.log, block, drawn)))
-                    for code, own in _by_code(codes[drawn]):
-                        spools[code].add({"probs": probs[own]})
+                    for code, in_window in _by_code(codes[drawn]):
+                        spools[code].add({"probs": probs[in_window]})
             known, right = _judged(source, block, predicted)
             labelled += _tally(codes, known, size)
             correct += _tally(codes, right, size)
@@ -133,7 +133,7 @@ class Watch:
         return windows
 
     def _rows(self, scoring: ScoringPass) -> Iterator[tuple[Block, HostArray, HostArray]]:
-        """Scores and predictions. A row with no answer is the least sure, in a class of its own."""
+        """Scores and predictions. A row with no answer is the least sure, in a class of its in_window."""
         plan = plan_for([scoring], self._options)
         for block, scored in scoring.run(plan, signed=True, group=self._group):
             scores = np.where(np.isnan(scored.scores[_SCORE]), np.inf, scored.scores[_SCORE])
@@ -145,7 +145,7 @@ class Watch:
         job = replace(scoring.job, measures={_PROBS.name: _PROBS})
         step = max(1, _VALUES_AT_ONCE // (header.members * header.classes))
         for start in range(0, len(rows), step):
-            found: ChunkScores = job.run(Backend(), block.values[rows[start : start + step]])
+            found = job.run(Backend(), block.values[rows[start : start + step]])
             probs = found.scores[_PROBS.name].reshape(-1, header.classes)
             yield np.pad(probs, [(0, 0), (0, self._classes - header.classes)])
 
@@ -167,10 +167,11 @@ class Watch:
         growth = counts / rows - self._counts / self._counts.sum()
         if "probs" in spool:
             weights = shift.class_weights(spool.columns["probs"][:], self._mean_prediction)
-            weights = np.append(weights, 1)[self._labels]  # An OOD row, with the label -1, stays.
+            weights = np.append(weights, 1)[self._labels]  # OOD rows (label -1) get the weight 1.
         else:  # Answers show only the shares of the predicted classes.
             ratios = counts / np.maximum(self._counts, 1)
-            ratios[-1] = min(ratios[-1], rows / self._counts.sum())  # Failures explain nothing.
+            # A rise in rows without an answer is never a change of class mix.
+            ratios[-1] = min(ratios[-1], rows / self._counts.sum())
             weights = ratios[self._predicted]
         if not self._scores.is_explained(bins, weights):
             return Window(name, shift.INPUTS, figures)
@@ -187,7 +188,7 @@ def follow_policy(
     policy: Policy, log: Source, group: int, options: Options, slices: Slices, windows: list[Window]
 ) -> tuple[list[Window], Alarm | None]:
     """The windows with what the policy accepted in each and its risk there, and the alarm."""
-    size, bets = len(windows), Spool(Scratch(for_scores(log.memory)))
+    size, outcomes = len(windows), Spool(Scratch(for_scores(log.memory)))
     rows, accepted, judged, missed = np.zeros((4, size), np.int64)
     for block, _, decision in DecisionRows(policy, log, group, options).blocks():
         codes = slices.codes[block.samples]
@@ -197,9 +198,9 @@ def follow_policy(
         accepted += _tally(codes, decision.accept, size)
         judged += _tally(codes, counted, size)
         missed += _tally(codes, counted & ~right, size)
-        bets.add({"mistake": ~right[counted], "window": codes[counted].astype(np.int16)})
+        outcomes.add({"mistake": ~right[counted], "window": codes[counted].astype(np.int16)})
         if log.label_order is not None:
-            bets.add({"order": log.label_order[block.samples][counted]})
+            outcomes.add({"order": log.label_order[block.samples][counted]})
     for n, window in enumerate(windows):
         figures = {**window.figures, "accepted": _rate(accepted[n], rows[n], "no rows")}
         if log.labels is not None:
@@ -208,12 +209,12 @@ def follow_policy(
         windows[n] = replace(window, figures=ordered)
     if log.labels is None or policy.risk is None:
         return windows, None
-    # In the order in which the labels came, so that a later look continues the same bet.
-    order = np.argsort(bets["order"][0], kind="stable") if "order" in bets else slice(None)
-    mistakes = bets["mistake"][0][order]
+    # In the order in which the labels came, so that a later run continues the same test.
+    order = np.argsort(outcomes["order"][0], kind="stable") if "order" in outcomes else slice(None)
+    mistakes = outcomes["mistake"][0][order]
     alarm = Alarm(policy.risk.max_risk, len(mistakes))
     if (row := shift.first_alarm(mistakes, alarm.max_risk)) is not None:
-        name = [*slices.values, "no window"][bets["window"][0][order][row]]
+        name = [*slices.values, "no window"][outcomes["window"][0][order][row]]
         alarm = replace(alarm, window=name, row=row + 1)
     return windows, alarm
 

@@ -116,12 +116,12 @@ def _strengths(text: str, id: Outputs, options: ReadOptions) -> list[OodSet]:
     if not match or exists(text, options.dir) or not (typed := names_in(id)):
         return [OodSet(text)]
     base, shift, strength = match.groups()
-    folder, own = Path(typed[0]).parent, Path(typed[0]).name.partition(".")[0]
-    for stem in (f"{base or own}_{shift}", *([] if base else [f"{shift}_"])):  # As cifar10-c_3.
+    folder, id_name = Path(typed[0]).parent, Path(typed[0]).name.partition(".")[0]
+    for stem in (f"{base or id_name}_{shift}", *([] if base else [f"{shift}_"])):  # As cifar10-c_3.
         names = {n: str(folder / f"{stem}{n}") for n in map(int, strength or "123456789")}
         if found := {n: name for n, name in names.items() if exists(name, options.dir)}:
             return [OodSet(name, shift=(shift, n)) for n, name in found.items()]
-    plain = str(folder / f"{base or own}_{shift}")
+    plain = str(folder / f"{base or id_name}_{shift}")
     return [OodSet(plain if not strength and exists(plain, options.dir) else text)]
 
 

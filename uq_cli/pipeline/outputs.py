@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from uq_cli.measures.registry import Measure
 from uq_cli.options import PathLike
-from uq_cli.pipeline.sets import ModelSets, ScoreColumns
+from uq_cli.pipeline.sets import ModelSets
 from uq_cli.report.base import Record
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.figures import FORMATS, has_simplex, needed_measures
@@ -71,7 +72,7 @@ class Destinations:
             )
         self._samples = list(dict.fromkeys(_find_sample(text, models[0]) for text in self._typed))
 
-    def needs(self, model: ModelSets) -> ScoreColumns:
+    def needs(self, model: ModelSets) -> dict[str, Measure]:
         """The extra columns that the figures need."""
         names = needed_measures(model.id.header) if self._has_figures else []
         return model.columns_named(names) if names else {}
@@ -128,14 +129,14 @@ class Destinations:
             return "", files
         remaining = iter(images)
         shown = [
-            (title, caption, [next(remaining) for _ in own]) for title, caption, own in sections
+            (title, caption, [next(remaining) for _ in some]) for title, caption, some in sections
         ]
         mistakes = {run.name: run.mistakes(_MISTAKES) for run in runs}
         return to_page(summary, shown, mistakes, notes), files
 
 
 def _find_sample(text: str, model: ModelSets) -> tuple[int, int]:
-    """The index of a sample's set among the model's sets, and its own index in that set."""
+    """The index of a sample's set among the model's sets, and its index in that set."""
     if not (match := re.fullmatch(r"(?:(.+)/)?([0-9]{1,18})", text.strip(), re.DOTALL)):
         raise UqError(f"--sample '{text}' is not [SET/]INDEX. Write it as in --sample svhn/12.")
     name, index = match[1] or model.names[0], int(match[2])

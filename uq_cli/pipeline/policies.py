@@ -3,7 +3,7 @@
 import numbers
 from typing import Any
 
-from uq_cli.measures.registry import Measure
+from uq_cli.measures.registry import Measure, saved_score
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.options import ReadOptions
 from uq_cli.pipeline.detectors import Reference
@@ -11,9 +11,6 @@ from uq_cli.policy.fields import Model
 from uq_cli.spec import SAVED, UqError, short_prior
 from uq_cli.store.source import Source
 from uq_cli.text import canonical, count
-
-# A file's own score may have one of these short names, so a policy stores the long one.
-_STORED_AS = {"mi": "mutual_information", "mls": "max_logit"}
 
 
 def choose_group(source: Source, group: int | None) -> int:
@@ -33,29 +30,24 @@ def choose_group(source: Source, group: int | None) -> int:
 
 def find_score(
     source: Source, asked: Any, reference: Reference | None = None
-) -> tuple[str, Measure | str]:
-    """The name under which a policy keeps a score, and its column for `ScoringPass`.
+) -> tuple[str, Measure]:
+    """The name under which a policy keeps a score, and its measure.
 
-    `asked` is the user's word or function, and never a policy's, since it may import code.
+    `asked` must come from the user and never from a policy file, since a name may import code.
     """
     if asked in [SAVED + name for name in source.saved_scores]:
-        return asked, asked.removeprefix(SAVED)
+        return asked, saved_score(asked.removeprefix(SAVED))
     if isinstance(asked, str) and (canonical(asked) == "all" or "," in asked):
         raise UqError(f"'{asked}' is several measures, but a threshold is for one. Name one.")
     selection = Selection(None, None, asked, SCORE_DEFAULTS)
-    (column,) = selection.columns(
-        source.name, source.header, source.saved_scores, reference
-    ).values()
-    if isinstance(column, str):
-        return SAVED + column, column
-    if column.uses_label:
+    columns = selection.columns(source.name, source.header, source.saved_scores, reference)
+    (measure,) = columns.values()
+    if measure.uses_label:
         raise UqError(
             f"'{asked}' uses the label, which new rows lack, so a policy cannot decide by it. "
             "Choose another score, or --measure auto."
         )
-    if column.is_plugin or column.fitted:
-        return column.name, column
-    return _STORED_AS.get(canonical(asked), canonical(asked)), column
+    return canonical(asked) if measure.is_plain else measure.name, measure
 
 
 def model_of(source: Source, group: int, read: ReadOptions) -> Model:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from uq_cli.measures.registry import ALIASES, MEASURES, Measure
+from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import items
 from uq_cli.options import Options, PathLike
 from uq_cli.pipeline.inputs import Outputs, names_in
 from uq_cli.pipeline.ood_sets import OodSets, as_listed, exists, ood_sets
-from uq_cli.pipeline.sets import ModelSets, ScoreColumns
+from uq_cli.pipeline.sets import ModelSets
 from uq_cli.report.comparison import MeasurePair
 from uq_cli.spec import UqError, warn
 from uq_cli.store.locate import STDIN, is_zarr, root_folder
@@ -26,7 +26,7 @@ _ADVICE = "Paired tests need the same samples in the same order; export every ru
 
 
 @dataclass(frozen=True)
-class Run:
+class GivenRun:
     """One row of a comparison, from [NAME=]PATH[@SCORE]."""
 
     folder: Path
@@ -34,7 +34,7 @@ class Run:
     scores: list[str]  # Empty, one for both tasks, or one for OOD data and one for mistakes.
 
 
-def parse_runs(dirs: Folders, id: Outputs, options: Options) -> dict[str, Run]:
+def parse_runs(dirs: Folders, id: Outputs, options: Options) -> dict[str, GivenRun]:
     root = root_folder(options.read.dir)
     if isinstance(dirs, Mapping):
         parts = [(str(name), *_split(path, root)[1:]) for name, path in dirs.items()]
@@ -51,7 +51,7 @@ def parse_runs(dirs: Folders, id: Outputs, options: Options) -> dict[str, Run]:
 
 
 def open_runs(
-    runs: Mapping[str, Run],
+    runs: Mapping[str, GivenRun],
     id: Outputs,
     ood: OodSets,
     shifted: OodSets,
@@ -78,16 +78,16 @@ def open_runs(
         read = replace(options.read, dir=run.folder, labels=labels)
         measure = options.measure if name in needing else unfitted
         like = next((model.id for model in models.values()), None)
-        own = replace(options, read=read, measure=measure)
-        models[name] = ModelSets(run.file or id, others, own, resources, like)
+        run_options = replace(options, read=read, measure=measure)
+        models[name] = ModelSets(run.file or id, others, run_options, resources, like)
     _pair(list(models.values()))
     return models
 
 
 def choose_measures(
-    runs: Sequence[Run], models: Sequence[ModelSets], options: Options
-) -> list[tuple[ScoreColumns, list[MeasurePair]]]:
-    """Per run: its own score, or else the selected measures that all have, or else its default."""
+    runs: Sequence[GivenRun], models: Sequence[ModelSets], options: Options
+) -> list[tuple[dict[str, Measure], list[MeasurePair]]]:
+    """Per run: its @SCORE, or else the selected measures that all have, or else its default."""
     selected = any((options.measure.rule, options.measure.approx, options.measure.measure))
     if unscored := [m.id for m in models if m.id.header.is_answers and not m.id.saved_scores]:
         if len(unscored) < len(models):
@@ -121,17 +121,15 @@ def choose_measures(
     return chosen
 
 
-def _needs_reference(run: Run, options: Options) -> bool:
+def _needs_reference(run: GivenRun, options: Options) -> bool:
     named = run.scores or items(options.measure.measure)
-    keys = [canonical(name) for name in named if isinstance(name, str)]
-    measures = (MEASURES.get(ALIASES.get(key, key)) for key in keys)
-    return "all" in keys or any(measure and measure.needs == "reference" for measure in measures)
+    names = [canonical(name) for name in named if isinstance(name, str)]
+    return "all" in names or any(m and m.needs == "reference" for m in map(find_measure, names))
 
 
-def _warn_of_constants(source: Source, columns: ScoreColumns) -> None:
+def _warn_of_constants(source: Source, columns: dict[str, Measure]) -> None:
     header, ensemble = source.header, replace(source.header, members=2)
-    measures = {name: c for name, c in columns.items() if isinstance(c, Measure)}
-    if zero := [n for n, m in measures.items() if m.is_constant(header) != m.is_constant(ensemble)]:
+    if zero := [n for n, m in columns.items() if m.is_constant(header) != m.is_constant(ensemble)]:
         warn(
             f"{source.name} holds one network, so {listed(zero, 3)} cannot be compared: "
             "an epistemic score needs two or more members. Select another, such as entropy."
@@ -153,7 +151,7 @@ def _pair(models: list[ModelSets]) -> None:
             _check_paired(ours, theirs)
     names = base.names
     if any(run.names[0] != names[0] for run in others) and not base.id.set_name:
-        names = ["id", *names[1:]] if "id" not in names else names  # Not one run's file name.
+        names = ["id", *names[1:]] if "id" not in names else names  # The files' names differ.
     labelled = [all(each) for each in zip(*(run.labelled for run in models), strict=True)]
     for run in models:
         run.names, run.labelled = names, labelled
@@ -163,16 +161,16 @@ def _check_paired(base: Source, run: Source) -> None:
     fields = ["samples", "inner", "classes", "labels", "ids", "padding"]
     doubts = ["set_name", "class_names"]
     if base.header.is_answers or run.header.is_answers:
-        fields.remove("classes")  # Answers have those that occur in them.
+        fields.remove("classes")  # A file of answers knows only the classes that occur in it.
         doubts.remove("class_names")
         if not (base.header.classes and run.header.classes):
-            fields.remove("labels")  # They stand for right and wrong.
+            fields.remove("labels")  # Without classes, labels only say right or wrong.
     check_agree(base, run, fields, _ADVICE)
     for found in differences(base, run, doubts):
         warn(f"{found}, but are paired row by row as the same samples.")
 
 
-def _check_folders_differ(runs: Mapping[str, Run]) -> None:
+def _check_folders_differ(runs: Mapping[str, GivenRun]) -> None:
     files: dict[Path, str | None] = {}
     for run in runs.values():
         if files.setdefault(run.folder.resolve(), run.file) != run.file:
@@ -231,14 +229,14 @@ def _names(parts: Sequence[tuple[str, str, str]]) -> list[str]:
     return made_distinct(names)
 
 
-def _run(text: str, score: str, id: Outputs, root: Path) -> Run:
+def _run(text: str, score: str, id: Outputs, root: Path) -> GivenRun:
     path, scores = root / Path(text).expanduser(), split(score or None)
     if os.path.isdir(path) and id is not None and not is_zarr(path):
-        return Run(path, None, scores)
+        return GivenRun(path, None, scores)
     if not exists(text, root):
         if os.path.isdir(path):
             raise UqError(f"{path} is a folder. Name the ID set in it with --id, or give a file.")
         what = "file" if id is None else "folder"
         raise UqError(f"{path}: no such {what}. Give files, or folders that hold one file per set.")
     folder = next(parent for parent in path.parents if parent.is_dir())  # A glob may span several.
-    return Run(folder, str(path.relative_to(folder)), scores)
+    return GivenRun(folder, str(path.relative_to(folder)), scores)

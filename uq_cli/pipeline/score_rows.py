@@ -8,7 +8,7 @@ import numpy as np
 from uq_cli.backend import Array, HostArray, to_host
 from uq_cli.engine.plan import Plan
 from uq_cli.pipeline.scoring import ScoringPass
-from uq_cli.spec import ANSWERS, PADDING, Signature, UqError
+from uq_cli.spec import PADDING, Signature, UqError
 from uq_cli.store.source import Block, Source
 from uq_cli.store.write.rows import Chunk, flatten
 
@@ -36,7 +36,7 @@ def leading_columns(
     if reduced:
         columns["count"] = (prediction.reshape(len(index), -1) >= 0).sum(1)
     elif header.classes:
-        if header.kind != ANSWERS or source.prediction is not None:
+        if not header.is_answers or source.prediction is not None:
             columns["prediction"] = prediction.reshape(shape)
         if labels is not None:
             columns["label"] = labels
@@ -101,7 +101,7 @@ class ScoreRows:
         self.header = dataclasses.replace(self.header, samples=rows, groups=1, inner=())
 
     def keep_random(self, size: int, seed: int) -> None:
-        """So many samples, each as likely as any other, in the order of the file."""
+        """Keep `size` samples, drawn uniformly, in the order of the file."""
         samples = self.header.samples
         self._drawn = np.sort(
             np.random.default_rng(seed).choice(samples, min(size, samples), False)
@@ -139,16 +139,13 @@ class TopRows:
         """`rows` are flat, and all of one group."""
         group = int(rows["group"].max(initial=0)) if "group" in rows else 0
         chunks = self._groups.setdefault(group, [])
-        chunks.append(self._highest(rows))
+        chunks.append(highest(rows, self._by, self._size))
         self._waiting += len(chunks[-1][self._by])
         if self._waiting > 2 * self._size:
-            chunks[:], self._waiting = [self._highest(_joined(chunks))], 0
+            chunks[:], self._waiting = [highest(_joined(chunks), self._by, self._size)], 0
 
     def rows(self) -> Chunk:
-        return _joined([self._highest(_joined(chunks)) for chunks in self._groups.values()])
-
-    def _highest(self, rows: Chunk) -> Chunk:
-        return highest(rows, self._by, self._size)
+        return _joined([highest(_joined(c), self._by, self._size) for c in self._groups.values()])
 
 
 def highest(rows: Chunk, by: str, size: int) -> Chunk:

@@ -14,10 +14,10 @@ from uq_cli.engine.cluster import run_on_cluster
 from uq_cli.engine.plan import History, Plan, make_plan
 from uq_cli.engine.run import run
 from uq_cli.measures.compute import ChunkScores, Job, reduce
-from uq_cli.measures.registry import Measure
+from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import check_features
-from uq_cli.spec import ANSWERS, NO_ANSWER, PADDING, Signature, UqError
+from uq_cli.spec import NO_ANSWER, PADDING, SAVED, Signature, UqError
 from uq_cli.store.column import PIECE
 from uq_cli.store.source import Block, Source
 from uq_cli.text import count, listed
@@ -32,11 +32,11 @@ def plan_for(
     return make_plan([s.job for s in scorings], options.engine, options.read.memory, home, history)
 
 
-def check_varies(source: Source, name: str, column: Measure | str) -> None:
+def check_varies(source: Source, name: str, measure: Measure) -> None:
     """Refuse to rank or threshold by a score that is the same for every sample."""
-    if isinstance(column, str) or not column.is_constant(source.header):
+    if not measure.is_constant(source.header):
         return
-    if column.rule is None:
+    if measure.rule is None:
         why = "is the same for every sample with two classes"
     elif source.header.is_dirichlet or source.header.members > 1:
         why = "is zero for every sample"
@@ -45,21 +45,33 @@ def check_varies(source: Source, name: str, column: Measure | str) -> None:
     raise UqError(f"{source.name}: '{name}' {why}. Choose another score, such as entropy.")
 
 
-class ScoringPass:
-    """`columns` maps each name to a measure, or to the name of one of the user's own scores."""
+def to_compute(columns: Mapping[str, Measure]) -> dict[str, Measure]:
+    """The columns for a `Job`: all but the saved scores."""
+    return {name: measure for name, measure in columns.items() if not measure.is_saved}
 
-    def __init__(
-        self, source: Source, columns: Mapping[str, Measure | str], options: Options
-    ) -> None:
+
+def read_saved(source: Source, columns: Mapping[str, Measure], block: Block) -> dict[str, Array]:
+    """The block's values in each of `columns` that is a saved score."""
+    return {
+        name: source.saved_scores[measure.saved_name][block.group, block.rows]
+        for name, measure in columns.items()
+        if measure.is_saved
+    }
+
+
+class ScoringPass:
+    """`columns` has the measures by column name. A saved score that the set lacks is left out."""
+
+    def __init__(self, source: Source, columns: Mapping[str, Measure], options: Options) -> None:
         self.source, self.header = source, source.header
         self.monitor = options.monitor
         self.columns = {
-            name: c
-            for name, c in columns.items()
-            if isinstance(c, Measure) or c in source.saved_scores
+            name: measure
+            for name, measure in columns.items()
+            if not measure.is_saved or measure.saved_name in source.saved_scores
         }
         temperature, self.reduce = options.measure.temperature, options.measure.reduce
-        if temperature != 1 and (self.header.is_dirichlet or self.header.kind == ANSWERS):
+        if temperature != 1 and (self.header.is_dirichlet or self.header.is_answers):
             raise UqError(
                 f"{source.name}: --temperature scales logits, but this holds {self.header.kind}. "
                 "Leave it out."
@@ -69,8 +81,7 @@ class ScoringPass:
                 f"{source.name}: --reduce joins tokens or pixels, but this has none "
                 f"({self.header}). Leave it out, or name them with --axes, as in ntk or mnkhw."
             )
-        measures = {name: c for name, c in columns.items() if isinstance(c, Measure)}
-        for name, measure in measures.items():
+        for name, measure in columns.items():
             if measure.uses_label and source.labels is None:
                 raise UqError(
                     f"{source.name}: it has no labels, which '{name}' needs. Save them as "
@@ -78,9 +89,15 @@ class ScoringPass:
                 )
             if measure.fitted:
                 check_features(source, name, measure.fitted)
-        self.job = Job(self.header, measures, temperature)
+        self.job = Job(self.header, to_compute(columns), temperature)
         self._hash = hashlib.sha256()
         self.monitor.note(f"{source.name}: {self.header}")
+        for name in source.saved_scores:
+            if find_measure(name) and not self.header.is_answers:
+                self.monitor.note(
+                    f"{source.name}: '{name}' means uq's measure. The saved score is "
+                    f"'{SAVED}{name}'."
+                )
 
     @property
     def signature(self) -> Signature:
@@ -91,10 +108,6 @@ class ScoringPass:
             if measure.fitted and measure.fitted.digest:
                 return replace(signature, reference=measure.fitted.digest)
         return signature
-
-    def why_undefined(self, name: str) -> str:
-        column = self.columns[name]
-        return column.undefined if isinstance(column, Measure) else "the saved score is NaN"
 
     def kept(self, block: Block) -> HostArray | None:
         """Which of the block's rows are not padding, if the source has any."""
@@ -111,7 +124,7 @@ class ScoringPass:
         """
         source, header = self.source, self.header
         not_finite = _NotFinite()
-        if header.kind == ANSWERS:
+        if header.is_answers:
             results = _answers(source, outcome)
         elif plan.scheduler is None:
             results = run(self.job, plan, source, outcome=outcome, signed=signed, group=group)
@@ -123,12 +136,8 @@ class ScoringPass:
                     self._hash.update(scored.fingerprints.data)
                 if group not in (None, block.group):
                     continue
-                scores = {
-                    name: scored.scores[name]
-                    if isinstance(column, Measure)
-                    else source.saved_scores[column][block.group, block.rows]
-                    for name, column in self.columns.items()
-                }
+                found = scored.scores | read_saved(source, self.columns, block)
+                scores = {name: found[name] for name in self.columns}
                 scored = self._finish(
                     block, ChunkScores(scored.prediction, scores, scored.outcome), not_finite
                 )
@@ -138,11 +147,12 @@ class ScoringPass:
         for what, names in not_finite.names.items():
             which = listed(list(names), 4, quote="")
             if what == "infinite":
-                sense = "They are kept: +inf ranks as the most uncertain, -inf as the least"
+                advice = "They are kept: +inf ranks as the most uncertain, -inf as the least"
             else:
-                sense = f"They are NaN: {'; '.join(sorted(set(map(self.why_undefined, names))))}"
+                reasons = sorted({self.columns[name].undefined for name in names})
+                advice = f"They are NaN: {'; '.join(reasons)}"
             rows = count(not_finite.rows[what], "row")
-            self.monitor.note(f"{source.name}: {what} scores in {rows} ({which}). {sense}.")
+            self.monitor.note(f"{source.name}: {what} scores in {rows} ({which}). {advice}.")
 
     def _finish(self, block: Block, scored: ChunkScores, not_finite: "_NotFinite") -> ChunkScores:
         prediction, losses = scored.prediction, scored.outcome
@@ -167,7 +177,7 @@ class ScoringPass:
 
 
 def _answers(source: Source, outcome: bool) -> Generator[tuple[Block, ChunkScores]]:
-    """Answers have no outputs to compute from: all that they have was read with them."""
+    """The blocks of a set of answers. It has no outputs, so nothing is computed."""
     for block in source.blocks(PIECE):
         rows, losses = block.rows, {}
         prediction = np.zeros(rows.stop - rows.start, np.int64)
@@ -187,8 +197,10 @@ class _NotFinite:
 
     def add(self, scores: dict[str, Array], kept: Array) -> None:
         xp = namespace(kept)
-        odd = {n: c[kept] for n, c in scores.items() if xp.count_nonzero(xp.isfinite(c)) < len(c)}
+        suspect = {
+            n: c[kept] for n, c in scores.items() if xp.count_nonzero(xp.isfinite(c)) < len(c)
+        }
         for what, test in (("infinite", xp.isinf), ("undefined", xp.isnan)):
-            if found := {name: hits for name, c in odd.items() if (hits := test(c)).any()}:
+            if found := {name: hits for name, c in suspect.items() if (hits := test(c)).any()}:
                 self.rows[what] += int(xp.any(xp.stack(list(found.values())), axis=0).sum())
                 self.names.setdefault(what, {}).update(dict.fromkeys(found))

@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeAlias
 
 from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
@@ -24,8 +23,6 @@ from uq_cli.stats.inference import Bootstrap
 from uq_cli.store.source import Source
 from uq_cli.store.verify.sets import check_sets
 from uq_cli.text import Names, made_distinct
-
-ScoreColumns: TypeAlias = dict[str, Measure | str]
 
 
 class ModelSets:
@@ -89,21 +86,21 @@ class ModelSets:
             raise UqError(f"--by {by}: '{slices.column}' is already sliced in another way.")
         return slices
 
-    def columns(self, selection: Selection) -> ScoreColumns:
+    def columns(self, selection: Selection) -> dict[str, Measure]:
         source = self.id
         found = selection.columns(source.name, source.header, source.saved_scores, self._reference)
-        for name, column in found.items():
-            if isinstance(column, Measure) and column.uses_label:
+        for name, measure in found.items():
+            if measure.uses_label:
                 raise UqError(
                     f"'{name}' uses the label, so it cannot be judged at finding mistakes or OOD "
                     f"data. To list likely label errors, use `uq score --measure {name} --top 20`."
                 )
         return found
 
-    def columns_named(self, measures: Names) -> ScoreColumns:
+    def columns_named(self, measures: Names) -> dict[str, Measure]:
         return self.columns(self.selection.only(measures))
 
-    def resolve(self, gate: Gate, columns: ScoreColumns) -> tuple[Gate, dict[str, str]]:
+    def resolve(self, gate: Gate, columns: dict[str, Measure]) -> tuple[Gate, dict[str, str]]:
         """The gate with its targets, and their measures' columns.
 
         Columns and slices that it needs are added.
@@ -121,7 +118,7 @@ class ModelSets:
         if self.labelled[0]:
             defaults[id] = kind.mistake_score
         shifted = {name for name, has in zip(ood, self.labelled[1:], strict=True) if has}
-        shifted |= {family for family, own in families.items() if shifted.issuperset(own)}
+        shifted |= {family for family, members in families.items() if shifted.issuperset(members)}
         gate, named = gate.with_targets(id, defaults, families, shifted), {}
         for measure in (measure for _, measure in gate.targets if measure):
             try:
@@ -135,7 +132,7 @@ class ModelSets:
             columns[named[measure]] = found[measure]
         return gate, named
 
-    def score(self, columns: ScoreColumns, bootstrap: Bootstrap) -> Estimator:
+    def score(self, columns: dict[str, Measure], bootstrap: Bootstrap) -> Estimator:
         if bootstrap.resamples and self.id.header.groups > 1:
             warn(f"{self.id.name}: --bootstrap is not used, since groups give every interval.")
         families = self.families
@@ -150,12 +147,8 @@ class ModelSets:
             digests = " ".join([signature.data, *sorted(s.signature.data for s in scorings[1:])])
             digest = hashlib.sha256(digests.encode()).hexdigest()[: len(signature.data)]
             signature = dataclasses.replace(signature, data=digest)
-        undefined = {name: scorings[0].why_undefined(name) for name in columns}
-        measures = {name: c for name, c in columns.items() if isinstance(c, Measure)}
         slices = slice_rows(sets[0], self.slices.values())
-        return Estimator(
-            signature, sets[0], sets[1:], undefined, bootstrap, measures, families, slices
-        )
+        return Estimator(signature, sets[0], sets[1:], columns, bootstrap, families, slices)
 
 
 def _nothing_to_evaluate(id: Source) -> str:

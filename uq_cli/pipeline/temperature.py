@@ -76,9 +76,9 @@ def _logit_batches(source: Source, group: int, chosen: HostArray) -> Iterator[tu
         usable = chosen[block.samples].repeat(header.rows_per_sample) & (labels >= 0)
         if source.failed is not None:
             usable &= ~source.failed[block.rows]
-        own = np.flatnonzero(usable)
-        for start in range(0, len(own), step):
-            rows = own[start : start + step]
+        places = np.flatnonzero(usable)
+        for start in range(0, len(places), step):
+            rows = places[start : start + step]
             logits = values[rows].astype(np.float64, order="C")
             if header.kind == "probs":
                 with np.errstate(divide="ignore"):

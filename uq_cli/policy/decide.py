@@ -61,6 +61,6 @@ class Decider:
         if policy.slices:
             assert slices is not None
             arrays = policy.slices.arrays
-            own = slice(self._classes) if policy.slices.by_class else slices[rows, None]
-            usual, if_abstained = arrays["sets"][own], arrays["sets_abstained"][own]
+            numbers = slice(self._classes) if policy.slices.by_class else slices[rows, None]
+            usual, if_abstained = arrays["sets"][numbers], arrays["sets_abstained"][numbers]
         return np.where(accept[rows, None], usual, if_abstained) if policy.abstains else usual

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from uq_cli.measures.registry import ALIASES, MEASURES
+from uq_cli.measures.registry import ALIASES, MEASURES, find_measure
 from uq_cli.policy.fields import PolicyFields
 from uq_cli.policy.goals import SET_METHODS
 from uq_cli.policy.wording import limits, promises
@@ -29,10 +29,8 @@ _DEEPEST = 3  # Records within records, as in slices.thresholds[0].risk.
 
 
 def to_document(policy: PolicyFields) -> dict[str, Any]:
-    """It has the oldest format that can hold the policy, so that older releases still read it."""
     words = {"promised": promises(policy), "not_promised": limits(policy)}
-    fields = _plain(policy, PolicyFields)
-    return {"format": 2 if _new_fields(policy) else 1, "type": "policy", **words, **fields}
+    return {"format": POLICY_FORMAT, "type": "policy", **words, **_plain(policy, PolicyFields)}
 
 
 def from_json(text: bytes, name: str) -> PolicyFields:
@@ -76,11 +74,9 @@ def from_document(document: object, name: str) -> PolicyFields:
         raise _damaged(name, _explain(error, given)) from None
     # msgspec skips unknown fields of a dataclass, so they are looked for here.
     known = {"format", "type", "promised", "not_promised", *_by_path(msgspec.to_builtins(policy))}
-    faults: dict[str, object] = {
-        f"'{p}' is not a field of a policy": 1 for p in given if p not in known
-    }
-    faults |= {f"'{path}' is not a field of format 1": version == 1 for path in _new_fields(policy)}
-    for fault, found in (faults | _impossible_values(policy)).items():
+    if unknown_paths := [path for path in given if path not in known]:
+        raise _damaged(name, f"'{unknown_paths[0]}' is not a field of a policy")
+    for fault, found in _impossible_values(policy).items():
         if found:
             raise _damaged(name, fault)
     return policy
@@ -94,18 +90,6 @@ def detectors_in(policy: PolicyFields) -> list[str]:
 
 def _damaged(name: str, fault: str) -> UqError:
     return UqError(f"{name}: {fault}. Restore the policy, or run `uq calibrate` again.")
-
-
-def _new_fields(policy: PolicyFields) -> list[str]:
-    """The fields that the policy needs, and format 1 lacks."""
-    records: dict[str, Any] = {"": policy, "model.": policy.model, "sets.": policy.sets}
-    return [
-        prefix + field.name
-        for prefix, record in records.items()
-        if record
-        for field in dataclasses.fields(record if prefix else PolicyFields)
-        if field.default is not dataclasses.MISSING and getattr(record, field.name) != field.default
-    ] + (["model.kind = answers"] if policy.model.kind == ANSWERS else [])
 
 
 def _plain(value: Any, record: Any = None) -> Any:
@@ -162,13 +146,13 @@ def _impossible_values(policy: PolicyFields) -> dict[str, object]:
     faults: dict[str, object] = {}
     for part, check in policy.checks.items():
         fault = f"'{part}.measure' is \"{check.measure}\", which `uq measures` does not list"
-        is_own = check.measure.startswith(SAVED)
-        faults[fault] = not (is_own or check.measure in [*MEASURES, *ALIASES, *policy.plugins])
-        if measure := MEASURES.get(ALIASES.get(check.measure, check.measure)):
+        is_saved = check.measure.startswith(SAVED)
+        faults[fault] = not (is_saved or check.measure in [*MEASURES, *ALIASES, *policy.plugins])
+        if measure := find_measure(check.measure):
             faults[f"'{part}.measure' uses the label, which new rows lack"] = measure.uses_label
             if measure.needs != "reference" and (obstacle := measure.obstacle(model.header)):
                 faults[f"'{part}.measure' {obstacle}"] = True
-        faults[f"'{part}.measure' must be a saved score, for answers"] = is_answers and not is_own
+        faults[f"'{part}.measure' must be a saved score, for answers"] = is_answers and not is_saved
     return (
         faults
         | _impossible_slices(policy)

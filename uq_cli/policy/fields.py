@@ -1,6 +1,6 @@
 """The fields of a policy. Its JSON has the same names and types, so they are a stored format.
 
-A field with a default is new in format 2, and is written only if it has another value.
+A field with a default is written only if it has another value. Format 1 has no such field.
 """
 
 import sys
@@ -93,7 +93,7 @@ class Slice:
 
 @dataclass(frozen=True)
 class Slices:
-    """The parts' own thresholds are then those of an unseen slice: -inf, or inf for sets."""
+    """With slices, a part's `threshold` is that of an unseen slice: -inf, or inf for sets."""
 
     column: str
     by_class: bool  # Checks go by the predicted class, and sets by the class that is offered.

@@ -58,17 +58,17 @@ def fit_thresholds(
         warn_of_ties(source, name, ood.threshold, scores)
         policy = replace(policy, ood=ood)
     if RISK in parts:
-        name, own = rows.measures[RISK], parts[RISK]
+        name, part = rows.measures[RISK], parts[RISK]
         passed = np.where(rows.accepted_by(policy), rows.scores[name], np.nan)
-        risk = fit_risk(source, goals, goals.risk_delta, name, passed[own], rows.wrong[own])
+        risk = fit_risk(source, goals, goals.risk_delta, name, passed[part], rows.wrong[part])
         policy = replace(policy, risk=risk)
     accepted = rows.accepted_by(policy)
     if SETS in parts:
-        own = rows.answered(parts[SETS])
-        cells = {"accepted": rows.label_scores[own[accepted[own]]]}
+        part = rows.answered(parts[SETS])
+        cells = {"accepted": rows.label_scores[part[accepted[part]]]}
         if goals.abstains:
             # A threshold shared with the accepted rows would cover too few of these.
-            cells["abstained"] = rows.label_scores[own[~accepted[own]]]
+            cells["abstained"] = rows.label_scores[part[~accepted[part]]]
         _warn_of_few_rows(source, goals, cells)
         sets, found = fit_sets(source, goals, goals.sets_delta, [*cells.values()], len(parts[SETS]))
         other = found[1] if goals.abstains else None
@@ -142,11 +142,9 @@ def fit_sets(
             "or ask for less coverage."
         )
     is_aps = goals.set_method == "aps"
-    # Under lac a masked class scores 1, so lower thresholds leave it out without a format 2 field.
-    drops_masked = not needs_masked and bool(is_aps or goals.by or found.max() >= 1)
     other = math.inf if goals.abstains else None
     method, shared = goals.set_method, goals.each_delta
-    sets = Sets(method, math.inf, other, level, shared, rows, is_aps, drops_masked)
+    sets = Sets(method, math.inf, other, level, shared, rows, is_aps, drops_masked=not needs_masked)
     return sets, found.tolist()
 
 

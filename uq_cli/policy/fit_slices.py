@@ -73,35 +73,35 @@ class _Fitter:
             replace(policy, slices=self.slices()), self._for_checks
         )
 
-    def ood(self, own: HostArray) -> OodCheck:
+    def ood(self, part_rows: HostArray) -> OodCheck:
         goals, name = self._goals, self._rows.measures[OOD]
         assert goals.accept_id is not None
-        scores, cells = self._rows.scores[name], self._cells(own, self._for_checks)
+        scores, cells = self._rows.scores[name], self._cells(part_rows, self._for_checks)
         delta, least = _share(goals.each_delta, cells, partial(conformal_rows, goals.accept_id))
 
         def fit_one(at: str, cell: HostArray) -> OodCheck:
             return fit.fit_ood(at, goals, delta, name, scores[cell])
 
         checks = self._certify("ood", cells, least, fit_one)
-        fit.warn_of_ties(self._source, name, max(c.threshold for c in checks), scores[own])
-        return OodCheck(name, -math.inf, goals.accept_id, goals.each_delta, len(own))
+        fit.warn_of_ties(self._source, name, max(c.threshold for c in checks), scores[part_rows])
+        return OodCheck(name, -math.inf, goals.accept_id, goals.each_delta, len(part_rows))
 
-    def risk(self, own: HostArray) -> RiskCheck:
+    def risk(self, part_rows: HostArray) -> RiskCheck:
         goals, name, wrong = self._goals, self._rows.measures[RISK], self._rows.wrong
         assert goals.max_risk is not None
         scores = np.where(self.accepted, self._rows.scores[name], np.nan)
-        cells = self._cells(own, self._for_checks)
+        cells = self._cells(part_rows, self._for_checks)
         delta, least = _share(goals.risk_delta, cells, partial(risk_rows, goals.max_risk))
 
         def fit_one(at: str, cell: HostArray) -> RiskCheck:
             return fit.fit_risk(at, goals, delta, name, scores[cell], wrong[cell])
 
         checks = self._certify("risk", cells, least, fit_one)
-        counts = len(own), sum(c.accepted for c in checks), sum(c.wrong for c in checks)
+        counts = len(part_rows), sum(c.accepted for c in checks), sum(c.wrong for c in checks)
         return RiskCheck(name, -math.inf, goals.max_risk, goals.risk_delta, *counts)
 
-    def sets(self, own: HostArray) -> Sets:
-        goals, size, usable = self._goals, len(self._slicing.values), self._rows.answered(own)
+    def sets(self, part_rows: HostArray) -> Sets:
+        goals, size, usable = self._goals, len(self._slicing.values), self._rows.answered(part_rows)
         assert goals.coverage is not None
         cells = self._cells(usable[self.accepted[usable]], self._for_sets)
         if goals.abstains:
@@ -110,15 +110,15 @@ class _Fitter:
         if max(map(len, cells)) < least:
             warn(f"{self._source}: the sets hold every class. {_too_few(cells)}")
         scores = [self._rows.label_scores[cell] for cell in cells]
-        sets, found = fit.fit_sets(self._source, goals, delta, scores, len(own))
+        sets, found = fit.fit_sets(self._source, goals, delta, scores, len(part_rows))
         self._found["sets"] = found[:size]
         if goals.abstains:
             self._found["sets_abstained"] = found[size:]
         return sets
 
-    def _cells(self, own: HostArray, numbers: HostArray) -> list[HostArray]:
-        """For each slice, its rows among `own`, which keep their random order."""
-        ordered = own[np.argsort(numbers[own], kind="stable")]
+    def _cells(self, part_rows: HostArray, numbers: HostArray) -> list[HostArray]:
+        """For each slice, its rows among `part_rows`, which keep their random order."""
+        ordered = part_rows[np.argsort(numbers[part_rows], kind="stable")]
         starts = np.searchsorted(numbers[ordered], np.arange(len(self._slicing.values)))
         return np.split(ordered, starts)[1:]
 

@@ -28,8 +28,8 @@ class Goals:
     fit_temperature: bool = _goal("", "Find the temperature with the lowest log loss.", False, bool)
     measure: str | None = _method(
         "NAME",
-        "The score to threshold: one of `uq measures`, your own, or auto for the one that best "
-        "finds mistakes. Default: entropy; for a Dirichlet msp, and vacuity in the OOD check.",
+        "The score to threshold: one of `uq measures`, a saved score, or auto for the one that "
+        "best finds mistakes. Default: entropy; for a Dirichlet msp, and vacuity in the OOD check.",
         parsed_as=list[str],
     )
     ood_measure: str | None = _method("NAME", "A different score for the OOD check.")

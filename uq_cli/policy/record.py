@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from uq_cli.measures.custom import measure_from
-from uq_cli.measures.registry import ALIASES, MEASURES, Measure
+from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.measures.selection import items
 from uq_cli.options import PathLike
 from uq_cli.policy.decide import Decision
@@ -62,7 +62,7 @@ class Policy(PolicyFields):
         With one member, `outputs` are (K,) for a request and (N, K) for a batch; with M members,
         (M, K) and (M, N, K). A row with invalid values abstains, with the reason `invalid`.
 
-        A policy may also need each sample's `slice`, its `features` for a detector, or your own
+        A policy may also need each sample's `slice`, its `features` for a detector, or saved
         `scores` by name. One for answers takes `confidence` or `scores`, and no outputs.
 
             >>> decision = policy.decide(logits)
@@ -70,10 +70,10 @@ class Policy(PolicyFields):
         """
         return self._server.decide(outputs, slice, features, scores, confidence)
 
-    def column(self, name: str) -> Measure | str:
-        """The measure that a stored name stands for, or the name of the user's own score."""
+    def measure_named(self, name: str) -> Measure:
+        """The measure that a name in this policy stands for."""
         if name.startswith(SAVED):
-            return name.removeprefix(SAVED)
+            return saved_score(name.removeprefix(SAVED))
         return self.supplied.get(name) or MEASURES[ALIASES.get(name, name)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class Policy(PolicyFields):
     @cached_property
     def _server(self) -> Server:
         names = [self.main_score, *(check.measure for check in self.checks.values())]
-        return Server(self, {name: self.column(name) for name in names})
+        return Server(self, {name: self.measure_named(name) for name in names})
 
 
 def complete(fields: PolicyFields, name: str, measure: Any, file: Path | None = None) -> Policy:

@@ -25,15 +25,15 @@ Shape = tuple[int, ...]  # That of the rows: () for one request, and (N,) for a 
 
 
 class Server:
-    """`columns` maps the policy's scores to measures, or to the names of the user's own."""
+    """`columns` has the measure of each score that the policy names."""
 
-    def __init__(self, policy: PolicyFields, columns: Mapping[str, Measure | str]) -> None:
+    def __init__(self, policy: PolicyFields, columns: Mapping[str, Measure]) -> None:
         self._model = model = policy.model
         header = model.header
         if len(model.prior) == 1:
             header = replace(header, prior=model.prior * model.classes)
-        measures = {name: c for name, c in columns.items() if isinstance(c, Measure)}
-        self._own = {name: c for name, c in columns.items() if isinstance(c, str)}
+        measures = {name: c for name, c in columns.items() if not c.is_saved}
+        self._saved = {name: c.saved_name for name, c in columns.items() if c.is_saved}
         self._job = Job(header, measures, policy.temperature)
         is_plain = all(measure.is_plain for measure in measures.values())
         self._backend = QuickNumPy() if is_plain and not header.is_dirichlet else Backend()
@@ -58,7 +58,7 @@ class Server:
         if self._model.kind == ANSWERS:
             return self._on_answers(outputs, slice, scores or {}, confidence)
         values, shape = self._values(outputs)
-        own = self._own_scores(scores or {}, shape) if self._own else {}
+        saved = self._saved_scores(scores or {}, shape)
         valid = _valid_rows(self._model.kind, values)
         if self._detectors:
             features = self._features(features, shape)
@@ -71,7 +71,7 @@ class Server:
         class_scores = (
             [(_ALL, found.pop(_SETS).reshape(-1, values.shape[-1]))] if _SETS in found else []
         )
-        found |= own
+        found |= saved
         if not all_valid:
             prediction = np.where(valid, prediction, NO_ANSWER)
             found = {name: np.where(valid, score, np.nan) for name, score in found.items()}
@@ -100,7 +100,7 @@ class Server:
             doubt = np.where((sure >= 0) & (sure <= 1), 1 - sure, np.nan)
             scores = {"msp": doubt, "negative_confidence": -sure, **scores}
         shape = np.shape(next(iter(scores.values()), 0))
-        found = self._own_scores(scores, shape)
+        found = self._saved_scores(scores, shape)
         answered = np.where(np.isnan(list(found.values())).any(axis=0), NO_ANSWER, 0)
         slices = self._slice_numbers(slice, shape, None)
         decision = self._decider(answered, found, slices, ())
@@ -139,9 +139,9 @@ class Server:
             )
         return _as_rows(values, members)
 
-    def _own_scores(self, scores: Mapping[str, Any], shape: Shape) -> dict[str, HostArray]:
+    def _saved_scores(self, scores: Mapping[str, Any], shape: Shape) -> dict[str, HostArray]:
         found = {}
-        for stored, name in self._own.items():
+        for stored, name in self._saved.items():
             if name not in scores and stored not in scores:
                 how = f"scores={{{name!r}: ...}}"
                 if self._model.kind == ANSWERS and name in ("msp", "negative_confidence"):

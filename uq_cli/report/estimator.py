@@ -52,9 +52,8 @@ class Estimator:
     signature: Signature
     id: ScoredSet
     ood: list[ScoredSet]
-    undefined: Mapping[str, str]  # For each measure, why a score of it can be NaN.
+    measures: Mapping[str, Measure]  # By column name.
     bootstrap: Bootstrap = field(default_factory=Bootstrap)
-    measures: Mapping[str, Measure] = field(default_factory=dict)  # Without a file's own scores.
     families: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Of OOD sets, by name.
     slices: Mapping[str, HostArray] = field(default_factory=dict)  # Each one's rows of the ID set.
     beside_groups: bool = False  # It is compared with a run that has groups.
@@ -84,7 +83,7 @@ class Estimator:
         return self.groups > 1 or self.beside_groups
 
     def definition(self, measure: str) -> str:
-        return self.measures[measure].name if measure in self.measures else ""
+        return "" if self.measures[measure].is_saved else self.measures[measure].name
 
     def quality(self, scored: ScoredSet | None = None, *, is_slice: bool = False) -> Estimates:
         """The model's own metrics, on the ID set or else on a shifted one."""
@@ -107,7 +106,7 @@ class Estimator:
 
     def correlations(self, measures: Iterable[str]) -> Iterator[Estimates]:
         """On each set, of an Excess risk among `measures` and the Bayes risk that goes with it."""
-        names = {self.definition(name): name for name in measures if name in self.measures}
+        names = {self.definition(name): name for name in measures}
         pairs = [
             (excess.pair != (1, 2), f"{excess.rule.name}_bayes_{excess.pair[0]}", name)
             for name, excess in ((name, self.measures[name]) for name in names.values())
@@ -138,7 +137,7 @@ class Estimator:
         self, measure: str, tasks: Iterable[ScoredSet], shift: bool
     ) -> Iterator[Estimates]:
         header, definition = self.id.data.header, self.definition(measure)
-        constant = measure in self.measures and self.measures[measure].is_constant(header)
+        constant = self.measures[measure].is_constant(header)
         inside = self.id.sorted(measure)
         for scored in tasks:
             if scored is self.id:
@@ -169,7 +168,7 @@ class Estimator:
     def _nan_reason(self, measure: str, scored: ScoredSet, *sides: Sorted) -> str | None:
         if not (rows := sum(side.nans for side in sides)):
             return None
-        return f"{self.undefined[measure]} for {count(rows, 'row')} of {scored.data.name}"
+        return f"{self.measures[measure].undefined} for {count(rows, 'row')} of {scored.data.name}"
 
     def _ood(self, measure: str, ood: ScoredSet, inside: Sorted, outside: Sorted) -> GroupMetrics:
         for scored, side in ((self.id, inside), (ood, outside)):

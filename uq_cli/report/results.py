@@ -32,7 +32,7 @@ class Result(Estimate):
     rows: int | None = None  # The size of the slice.
     measure: str  # As it was selected, which may be by an alias. Empty for a model's own metrics.
     metric: str
-    definition: str = ""  # The measure's name in the registry. Empty for a file's own score.
+    definition: str = ""  # The measure's name in the registry. Empty for a saved score.
     p_vs_best: float | None = None  # Of an AUROC against the task's best, after Holm's correction.
     difference: Estimate | None = None  # This run minus the baseline.
     p_vs_baseline: float | None = None  # Two-sided, after Holm's correction.

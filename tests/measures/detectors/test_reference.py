@@ -107,9 +107,10 @@ def test_ood_rows_are_not_fitted_on():
     assert_allclose(found["knn"], definitions.knn(kept, SCORED["features"], 2), atol=1e-7)
 
 
-def test_an_own_score_keeps_a_detectors_name():
+def test_a_saved_score_does_not_hide_a_detector():
     found = uq_cli.score(SCORED | {"scores/knn": np.arange(40.0)}, reference=KNOWN)
-    assert found["knn"].tolist() == list(range(40))
+    assert found["scores/knn"].tolist() == list(range(40))
+    assert_allclose(found["knn"], uq_cli.score(SCORED, reference=KNOWN)["knn"])
 
 
 def test_the_reference_is_an_input_and_part_of_the_signature(save):

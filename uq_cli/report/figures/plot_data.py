@@ -48,7 +48,7 @@ class PlotData:
         """The AUROC of each risk by its name in the registry, or None if it is constant."""
         found = {}
         for measure, value in self.aurocs(index).items():
-            if (risk := self.estimator.measures.get(measure)) and risk.rule:
+            if (risk := self.estimator.measures[measure]).rule:
                 scores = self.estimator.id.scores[measure][0]
                 found[risk.name] = None if value == 0.5 and np.all(scores == scores[0]) else value
         return found
