@@ -6,9 +6,9 @@ from typing import Any
 from uq_cli.api.score import gather
 from uq_cli.backend import HostArray
 from uq_cli.options import DECIDING, Options, PathLike, takes
-from uq_cli.pipeline.decisions import open_decisions, set_form
-from uq_cli.pipeline.following import PolicyLike
 from uq_cli.pipeline.inputs import Outputs
+from uq_cli.pipeline.policies.decisions import open_decisions, set_form
+from uq_cli.pipeline.policies.following import PolicyLike
 from uq_cli.policy.tally import Reached
 from uq_cli.store.write.scores import write_scores
 

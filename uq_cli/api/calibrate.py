@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from uq_cli.options import Options, PathLike, fields_of, takes
-from uq_cli.pipeline.calibration import fit_policy
 from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.inputs import Inputs, Outputs
+from uq_cli.pipeline.policies.calibration import fit_policy
 from uq_cli.policy import state
 from uq_cli.policy.goals import CALIBRATE_OPTIONS, Goals
 from uq_cli.policy.record import Policy

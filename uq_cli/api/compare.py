@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 
 from uq_cli.options import takes
+from uq_cli.pipeline.evaluation.destinations import Destinations, Paths
+from uq_cli.pipeline.evaluation.ood_sets import OodSets
+from uq_cli.pipeline.evaluation.runs import Folders, choose_measures, open_runs, parse_runs
 from uq_cli.pipeline.inputs import Outputs
-from uq_cli.pipeline.ood_sets import OodSets
-from uq_cli.pipeline.outputs import Destinations, Paths
-from uq_cli.pipeline.runs import Folders, choose_measures, open_runs, parse_runs
 from uq_cli.report.build_comparison import build_comparison
 from uq_cli.report.comparison import Comparison
 from uq_cli.report.options import REPORTING, ReportOptions

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from uq_cli.engine.plan import choose_threads
 from uq_cli.options import takes
+from uq_cli.pipeline.evaluation.destinations import Destinations, Paths
+from uq_cli.pipeline.evaluation.model_sets import ModelSets
+from uq_cli.pipeline.evaluation.ood_sets import OodSets, ood_sets
 from uq_cli.pipeline.inputs import Outputs
-from uq_cli.pipeline.ood_sets import OodSets, ood_sets
-from uq_cli.pipeline.outputs import Destinations, Paths
-from uq_cli.pipeline.sets import ModelSets
 from uq_cli.report.build import build_report
 from uq_cli.report.evaluation import Report
 from uq_cli.report.gates import Gate

@@ -7,11 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from uq_cli.options import takes
-from uq_cli.pipeline.following import PolicyLike, as_fitted, group_for, open_for, read_policy
+from uq_cli.pipeline.evaluation.destinations import Destinations, Paths
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.monitoring import DriftTest, check_reference, follow_policy
-from uq_cli.pipeline.outputs import Destinations, Paths
-from uq_cli.pipeline.policies import choose_group
+from uq_cli.pipeline.policies.following import (
+    PolicyLike,
+    as_fitted,
+    group_for,
+    open_for,
+    read_policy,
+)
+from uq_cli.pipeline.policies.model import choose_group
 from uq_cli.pipeline.slices import CLASS, slices_of
 from uq_cli.report.monitoring import MonitorReport, judge, parse_gate, results_of
 from uq_cli.report.options import MONITORING, ReportOptions

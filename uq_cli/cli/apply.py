@@ -47,7 +47,7 @@ def apply(
       uq apply policy.json cifar10_noise.h5 -o decisions.csv
     """
     from uq_cli.cli.overview import print_first_rows
-    from uq_cli.pipeline.decisions import SET_FORMS, open_decisions, set_form
+    from uq_cli.pipeline.policies.decisions import SET_FORMS, open_decisions, set_form
     from uq_cli.store.write.scores import write_scores
 
     with session(quiet) as monitor:

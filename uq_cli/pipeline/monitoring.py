@@ -8,7 +8,7 @@ import numpy as np
 from uq_cli.backend import Backend, HostArray
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.options import MeasureOptions, Options
-from uq_cli.pipeline.decisions import DecisionRows
+from uq_cli.pipeline.policies.decisions import DecisionRows
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.slices import Slices
 from uq_cli.pipeline.temperature import fit_temperature

@@ -10,9 +10,9 @@ from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import open_reference
+from uq_cli.pipeline.evaluation.ood_sets import OodSet
+from uq_cli.pipeline.evaluation.scored_sets import score_set, slice_rows
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
-from uq_cli.pipeline.ood_sets import OodSet
-from uq_cli.pipeline.scored_sets import score_set, slice_rows
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.slices import Slices, slices_of
 from uq_cli.report.estimator import Estimator

@@ -8,9 +8,9 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.measures.registry import Measure, restored
 from uq_cli.options import Options
-from uq_cli.pipeline.choice import choose_score, hint_at_auto
 from uq_cli.pipeline.detectors import Reference
-from uq_cli.pipeline.policies import choose_group, find_score, model_of
+from uq_cli.pipeline.policies.choice import choose_score, hint_at_auto
+from uq_cli.pipeline.policies.model import choose_group, find_score, model_of
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.pipeline.slices import CLASS, slices_of
 from uq_cli.pipeline.temperature import fit_temperature

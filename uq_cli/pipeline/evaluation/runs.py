@@ -10,9 +10,9 @@ from typing import TypeAlias
 from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import items
 from uq_cli.options import Options, PathLike
+from uq_cli.pipeline.evaluation.model_sets import ModelSets
+from uq_cli.pipeline.evaluation.ood_sets import OodSets, as_listed, exists, ood_sets
 from uq_cli.pipeline.inputs import Outputs, names_in
-from uq_cli.pipeline.ood_sets import OodSets, as_listed, exists, ood_sets
-from uq_cli.pipeline.sets import ModelSets
 from uq_cli.report.comparison import MeasurePair
 from uq_cli.spec import UqError, warn
 from uq_cli.store.locate import STDIN, is_zarr, root_folder

@@ -12,7 +12,8 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.measures.compute import ChunkScores
 from uq_cli.options import MeasureOptions, Options, PathLike
-from uq_cli.pipeline.following import (
+from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
+from uq_cli.pipeline.policies.following import (
     PolicyLike,
     as_fitted,
     group_for,
@@ -20,7 +21,6 @@ from uq_cli.pipeline.following import (
     open_for,
     read_policy,
 )
-from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
 from uq_cli.pipeline.score_rows import leading_columns, names_of, with_names
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.policy.decide import Decider, Decision

@@ -10,7 +10,7 @@ from uq_cli.measures.detectors.detector import Fitted
 from uq_cli.measures.registry import Measure
 from uq_cli.options import Options, PathLike
 from uq_cli.pipeline.inputs import Inputs, Outputs
-from uq_cli.pipeline.policies import choose_group, model_of
+from uq_cli.pipeline.policies.model import choose_group, model_of
 from uq_cli.policy.document import HOW_TO_MAKE, MOST_BYTES, from_document, from_json
 from uq_cli.policy.record import Policy, complete
 from uq_cli.policy.state import state_path

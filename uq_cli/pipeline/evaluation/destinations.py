@@ -12,7 +12,7 @@ import numpy as np
 
 from uq_cli.measures.registry import Measure
 from uq_cli.options import PathLike
-from uq_cli.pipeline.sets import ModelSets
+from uq_cli.pipeline.evaluation.model_sets import ModelSets
 from uq_cli.report.base import Record
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.figures import FORMATS, has_simplex, needed_measures

@@ -1,0 +1,1 @@
+"""The steps of `calibrate` and `apply`: fitting a policy, and following it on new outputs."""
