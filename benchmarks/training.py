@@ -21,8 +21,8 @@ from uq_cli.train.batches import Batches
 from uq_cli.train.data.samples import Samples, numbered
 from uq_cli.train.loop import Trainer, make_optimizer
 from uq_cli.train.network import Network
-from uq_cli.train.own_code import OwnCode
 from uq_cli.train.settings import DataChoice, InputSpec, Objective, Recipe, Settings
+from uq_cli.train.user_code import UserCode
 
 OWN_SCORE = {"ensemble": "epkl", "f-edl": "variance", "natpn": "neg_log_density"}
 
@@ -104,7 +104,7 @@ def step(_: Path) -> None:
             DataChoice(""), Objective("ensemble", "log"), recipe, input_spec, (), 1, 1, 0
         )
         batches = Batches(Samples(images.__getitem__, rows, labels, array=images), device, size)
-        ours, theirs = (Network(settings, device, OwnCode()) for _ in range(2))
+        ours, theirs = (Network(settings, device, UserCode()) for _ in range(2))
         trainer = Trainer(ours, make_optimizer(ours, recipe), recipe, batches, None, None, 0)
         x = (torch.tensor(images, device=device) / 255 - 0.5) / 0.3
         bare = partial(bare_epoch, theirs, make_optimizer(theirs, recipe), x, batches.labels, size)

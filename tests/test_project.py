@@ -1,10 +1,12 @@
 """The manual's examples run, and the layers hold."""
 
+import ast
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -82,6 +84,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_no_two_classes_share_a_name():
+    files = [p for p in (ROOT / "uq_cli").rglob("*.py") if "store" not in p.relative_to(ROOT).parts]
+    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, times in names.items() if times > 1] == []
 
 
 def test_imports_go_one_way(checkout):

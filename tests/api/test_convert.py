@@ -14,28 +14,33 @@ import uq_cli
 STORED = Path(__file__).parents[1] / "stored/outputs-1.h5"
 
 
-def sources(rng):
-    labels = np.where(rng.random((7, 3)) < 0.3, -100, rng.integers(4, size=(7, 3)))
-    own = {"scores/a/b": rng.normal(size=(2, 7)), "ids": [f"é{i}" for i in range(7)], "set": "x"}
-    mixture = {"q": rng.dirichlet(np.ones(4), (2, 7)), "tau": rng.gamma(2, size=(2, 7))}
+def sources(rng, rows):
+    labels = np.where(rng.random((rows, 3)) < 0.3, -100, rng.integers(4, size=(rows, 3)))
+    saved = {
+        "scores/a/b": rng.normal(size=(2, rows)),
+        "ids": [f"é{i}" for i in range(rows)],
+        "set": "x",
+    }
+    mixture = {"q": rng.dirichlet(np.ones(4), (2, rows)), "tau": rng.gamma(2, size=(2, rows))}
     return [
-        ({"out": rng.normal(size=(4, 7, 3)).astype(">f2")}, {"axes": "knm"}),
-        ({"logits": rng.normal(size=(7, 4, 3, 2, 2)), "labels": labels}, {"axes": "nktgm"}),
+        ({"out": rng.normal(size=(4, rows, 3)).astype(">f2")}, {"axes": "knm"}),
+        ({"logits": rng.normal(size=(rows, 4, 3, 2, 2)), "labels": labels}, {"axes": "nktgm"}),
         (
-            {"probs": rng.random(7).astype("f4"), "y": np.arange(7) % 2 + 1},
+            {"probs": rng.random(rows).astype("f4"), "y": np.arange(rows) % 2 + 1},
             {"axes": "n", "first_label": 1},
         ),
-        ({"evidence": rng.integers(9, size=(2, 7, 4)), **own}, {"prior": "1,2,3,4"}),
-        ({"alpha": 1 + rng.gamma(2, size=(2, 7, 4)).astype("f4"), **mixture}, {}),
+        ({"evidence": rng.integers(9, size=(2, rows, 4)), **saved}, {"prior": "1,2,3,4"}),
+        ({"alpha": 1 + rng.gamma(2, size=(2, rows, 4)).astype("f4"), **mixture}, {}),
     ]
 
 
+@pytest.mark.filterwarnings("ignore:.*accuracy is")  # The labels are random.
+@pytest.mark.parametrize("rows", [7, pytest.param(140_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("number", range(5))
-def test_nothing_is_lost(rng, monkeypatch, number):
-    monkeypatch.setattr("uq_cli.store.source._BLOCK", 30)
-    monkeypatch.setattr("uq_cli.store.write.outputs.PIECE", 6)
-    source, options = sources(rng)[number]
-    assert uq_cli.convert(source, "a.h5", **options) == Path("a.h5")
+def test_nothing_is_lost(rng, number, rows):
+    """The larger sets take many blocks within this memory."""
+    source, options = sources(rng, rows)[number]
+    assert uq_cli.convert(source, "a.h5", memory="1MB", **options) == Path("a.h5")
     before, after = uq_cli.score(source, **options), uq_cli.score("a.h5")
     assert list(before) == list(after)
     for name, column in before.items():

@@ -95,8 +95,8 @@ def test_saved_scores_are_not_squashed_and_may_be_missing():
     def file(**scores):
         return {"logits": np.zeros((2, 2))} | {f"scores/{k}": v for k, v in scores.items()}
 
-    report = uq_cli.evaluate(file(knn=[40, 41]), {"a": file(knn=[42, 43]), "b": file()})
-    assert report.value("knn", "auroc", "a") == 1
+    report = uq_cli.evaluate(file(far=[40, 41]), {"a": file(far=[42, 43]), "b": file()})
+    assert report.value("far", "auroc", "a") == 1
     assert nulls(report)["ood", "auroc"] == "b does not have this score"
 
 

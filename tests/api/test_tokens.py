@@ -12,19 +12,18 @@ from sklearn.metrics import roc_auc_score
 
 import uq_cli
 from uq_cli.engine import plan
-from uq_cli.store import budget
 
 HOW = {"mean": np.mean, "max": np.max, "sum": np.sum}
 
 
 class Sequences:
-    def __init__(self, rng, scale=2.0):
-        logits = rng.normal(0, scale, (2, 30, 4, 5))
-        self.mask = np.arange(4) < rng.integers(1, 5, 30)[:, None]
+    def __init__(self, rng, scale=2.0, samples=30):
+        logits = rng.normal(0, scale, (2, samples, 4, 5))
+        self.mask = np.arange(4) < rng.integers(1, 5, samples)[:, None]
         self.mask[[7, 29]] = False
         mean = softmax(logits, -1).mean(0)
         self.entropy = entropy(mean, axis=-1)
-        self.right = rng.random((30, 4)) < 0.75
+        self.right = rng.random((samples, 4)) < 0.75
         labels = np.where(self.right, mean.argmax(-1), mean.argmin(-1))
         logits[:, ~self.mask] = np.nan
         self.file = {"logits": logits, "axes": "mntk", "labels": np.where(self.mask, labels, -100)}
@@ -67,12 +66,11 @@ def test_reduced_scores(rng, how):
 
 
 @pytest.mark.parametrize("how", [None, *HOW])
-@pytest.mark.parametrize("on_disk", [False, True])
-def test_reports_at_either_level(monkeypatch, rng, how, on_disk):
-    monkeypatch.setattr(budget, "for_scores", lambda memory: 0 if on_disk else memory)
-    inside, outside = Sequences(rng), Sequences(rng, 1.0)
+@pytest.mark.parametrize("samples", [30, 2000], ids=["in memory", "on disk"])
+def test_reports_at_either_level(rng, how, samples):
+    inside, outside = Sequences(rng, 2.0, samples), Sequences(rng, 1.0)
     report = uq_cli.evaluate(
-        inside.file, {"ood": outside.unlabelled}, measure="entropy", reduce=how
+        inside.file, {"ood": outside.unlabelled}, measure="entropy", reduce=how, memory="1MB"
     )
     ours, theirs = (data.each(data.entropy, HOW.get(how)) for data in (inside, outside))
     wrong = inside.each(~inside.right, how and np.any)

@@ -12,7 +12,7 @@ from uq_cli import nn
 from uq_cli.train.choose import choose_objective
 from uq_cli.train.methods import METHODS, flows, natpn
 from uq_cli.train.options import TrainOptions
-from uq_cli.train.own_code import OwnCode
+from uq_cli.train.user_code import UserCode
 
 
 def double(values):
@@ -24,7 +24,7 @@ Z, LABELS = double([[2, -1, 0.5], [-0.5, 0.25, 1.5]]), torch.tensor([0, 1])
 
 def method(name, features=2, **options):
     return METHODS[name](
-        features, 3, choose_objective(name, "", 3, 30, TrainOptions(**options), OwnCode())
+        features, 3, choose_objective(name, "", 3, 30, TrainOptions(**options), UserCode())
     ).double()
 
 

@@ -12,7 +12,7 @@ from uq_cli.train.backbones import cnn, resnet18
 from uq_cli.train.choose import choose_objective, choose_recipe
 from uq_cli.train.loop import learning_rate
 from uq_cli.train.options import TrainOptions
-from uq_cli.train.own_code import OwnCode
+from uq_cli.train.user_code import UserCode
 
 CIFAR = (3, 32, 32)
 
@@ -80,5 +80,5 @@ def test_the_papers_recipes():
     ],
 )
 def test_default_beta_and_warmup(family, classes, epochs, expected):
-    objective = choose_objective("vi-edl", family, classes, epochs, TrainOptions(), OwnCode())
+    objective = choose_objective("vi-edl", family, classes, epochs, TrainOptions(), UserCode())
     assert (objective.beta, objective.warmup) == expected

@@ -54,7 +54,7 @@ def fit(
     `out` is the run's folder: `resume` continues the run there, and `overwrite` replaces it.
     `member` trains one member only. Data sets are looked for in `data_dir` before any download.
     `data` can also be arrays, as `(x, y)` or a dict like a file's, and `ood` arrays or a dict of
-    them by title. `model`, `method` and `loss` can be the objects themselves.
+    them by name. `model`, `method` and `loss` can be the objects themselves.
 
     >>> run = uq_cli.fit("edl", beta=0.5)
     >>> uq_cli.evaluate(run.id, run.ood, dir=run.path)
@@ -83,7 +83,7 @@ def fit(
 
         folder = folder or new_folder()
         inputs = [Path(each.base) for each in (name, *oods) if not each.family]
-        folder.claim(settings, given, sets.by_title, inputs, resume, overwrite, member)
+        folder.claim(settings, given, sets.by_stem, inputs, resume, overwrite, member)
         to_train = range(members) if member is None else [member]
         for number in to_train:
             resources.enter_context(folder.lock(number))
@@ -94,13 +94,13 @@ def fit(
         with folder.lock():
             finished = folder.finished_members(settings)
             exporter = Exporter(run, finished, chosen.keep or ())
-            for title, samples in sets.by_title.items():
-                exporter.save(folder.outputs(title), title, samples)
+            for stem, samples in sets.by_stem.items():
+                exporter.save(folder.outputs(stem), stem, samples)
             write_diagnostics(run, data)
             run.write_curves(finished)
             outdated = [path.name for path in folder.outputs_with_fewer(len(finished))]
         warn_if_collapsed(run, data.train)
-    monitor.note(f"wrote {folder.path}: {', '.join(f'{title}.h5' for title in sets.by_title)}")
+    monitor.note(f"wrote {folder.path}: {', '.join(f'{stem}.h5' for stem in sets.by_stem)}")
     if len(finished) < members:
         warn(f"{folder.path}: its outputs hold {len(finished)} of {members} members so far.")
     if outdated:
@@ -108,4 +108,4 @@ def fit(
             f"{folder.path}: the new members are not in {listed(outdated)}. "
             "Run `uq predict` again, with --overwrite."
         )
-    return Run(folder.path, name.title, sets.val, sets.ood, sets.reference)
+    return Run(folder.path, name.stem, sets.val, sets.ood, sets.reference)

@@ -22,9 +22,9 @@ from uq_cli.train.export import Exporter
 from uq_cli.train.folder import Folder
 from uq_cli.train.methods.method import kind_of
 from uq_cli.train.options import PREDICTING, TrainOptions
-from uq_cli.train.own_code import OwnCode, is_own_code, name_of
 from uq_cli.train.run import TrainingRun
 from uq_cli.train.settings import Settings
+from uq_cli.train.user_code import UserCode, is_user_code, name_of
 
 
 @takes(PREDICTING | DEVICE, build=CallOptions.of)
@@ -45,7 +45,7 @@ def predict(
     """Save a run's outputs on each data set, as `uq predict` does. Returns the files.
 
     `data` is a name, a path, arrays as `x` or `(x, y)`, a list of those, or a dict of arrays by
-    title. The default is the run's own test and OOD sets. The files go into the run's folder, or
+    name. The default is the run's own test and OOD sets. The files go into the run's folder, or
     into `out`: another folder, or for one set an `.h5` file. `mc_samples` keeps dropout on for that
     many passes, drawn from `seed`. A run on your own `model` or `method` needs it again.
     """
@@ -73,8 +73,8 @@ def predict(
         )
         names = [name for text in texts for name in parse_sets(text, trained, loader.data_dir)]
         suffix = "" if split == "test" else f"_{split}"
-        titles = distinct(name.title + suffix for name in names)
-        paths = _paths(Path(run if out is None else out), titles)
+        stems = distinct(name.stem + suffix for name in names)
+        paths = _paths(Path(run if out is None else out), stems)
         for path in (path for path in paths if path.parent.exists()):
             check_output(path, [".h5", ".hdf5"], [Path(name.base) for name in names])
             if path.exists() and not overwrite:
@@ -86,34 +86,34 @@ def predict(
         if mc_samples and sets:
             _check_dropout(trained_run, sets[0])
         exporter = Exporter(trained_run, members, chosen.keep or (), mc_samples, seed)
-        for path, title, samples in zip(paths, titles, sets, strict=True):
+        for path, stem, samples in zip(paths, stems, sets, strict=True):
             with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
-            exporter.save(path, title, samples)
-            monitor.note(f"{title}: {count(samples.count, 'row')}")
+            exporter.save(path, stem, samples)
+            monitor.note(f"{stem}: {count(samples.count, 'row')}")
     return paths
 
 
 def _with_code(
     folder: Folder, settings: Settings, model: Any, method: Any
-) -> tuple[Settings, OwnCode]:
+) -> tuple[Settings, UserCode]:
     """The settings with the caller's model and method, whose names may have changed."""
     given = {name: v for name, v in (("model", model), ("method", method)) if v is not None}
     folder.check_code_is_named(settings, given, ("model", "method"))
     recipe, objective = settings.recipe, settings.objective
     if model is not None:
         recipe = dataclasses.replace(recipe, model=name_of(model))
-    if method is not None and is_own_code(objective.method):
+    if method is not None and is_user_code(objective.method):
         objective = dataclasses.replace(objective, method=name_of(method))
     elif method is not None and name_of(method) != objective.method:
         raise UqError(f"{folder.path}: the run there is {objective.method}. Leave out --method.")
     settings = msgspec.structs.replace(settings, recipe=recipe, objective=objective)
-    return settings, OwnCode.load(given)
+    return settings, UserCode.load(given)
 
 
 def _default_sets(folder: Folder, settings: Settings) -> list[str]:
     held_out = SetName(settings.data.name, held_out=True)
-    if folder.outputs(held_out.title).exists():
+    if folder.outputs(held_out.stem).exists():
         return [settings.data.name, str(held_out), *settings.ood]
     return [settings.data.name, *settings.ood]
 
@@ -134,9 +134,9 @@ def _check_dropout(run: TrainingRun, samples: Samples) -> None:
         )
 
 
-def _paths(out: Path, titles: list[str]) -> list[Path]:
+def _paths(out: Path, stems: list[str]) -> list[Path]:
     if out.is_dir() or not out.suffix:
-        return [out / f"{title}.h5" for title in titles]
-    if out.suffix.lower() not in (".h5", ".hdf5") or len(titles) > 1:
+        return [out / f"{stem}.h5" for stem in stems]
+    if out.suffix.lower() not in (".h5", ".hdf5") or len(stems) > 1:
         raise UqError(f"{out}: give --out a folder, or for a single data set an .h5 file.")
     return [out]

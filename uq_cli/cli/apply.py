@@ -34,7 +34,7 @@ def apply(
             help=options.PLUGIN_HELP,
         ),
     ] = None,
-    names: rows.Names = False,
+    names: rows.WriteNames = False,
     raw_text: rows.RawText = False,
     quiet: options.Quiet = False,
 ) -> None:

@@ -97,7 +97,7 @@ def _place(parameter: inspect.Parameter) -> int:
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
-    """Its default is None, which leaves the choice to the field's default."""
+    """The flag for a field. It defaults to None, so that the field's default applies."""
     about, name = field.metadata, field.name.replace("_", "-")
     parsed_as = about["parsed_as"]
     has_opposite = parsed_as is bool and field.default is None

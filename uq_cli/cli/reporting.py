@@ -14,7 +14,7 @@ from uq_cli.cli.options import option
 from uq_cli.cli.session import session
 
 if TYPE_CHECKING:
-    from uq_cli.report.base import Record
+    from uq_cli.report.base import BaseReport
 
 main_option = partial(option, "Options")  # In the help's first panel.
 
@@ -54,7 +54,7 @@ def reporting(
     """Where a report goes. `options.taking` adds these to a command."""
 
 
-def report(context: typer.Context, workflow: Callable[..., "Record"]) -> None:
+def report(context: typer.Context, workflow: Callable[..., "BaseReport"]) -> None:
     """Run `workflow` with the command's options, print its result, and name each failed gate."""
     from uq_cli.report.render import choose_format
     from uq_cli.report.render.terminal import print_summary

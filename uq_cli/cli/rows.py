@@ -28,7 +28,7 @@ Format = Annotated[
         help="For stdout: table (default on a terminal), csv (default in a pipe) or jsonl.",
     ),
 ]
-Names = Annotated[bool, switch("--names", help="Write class names in place of their numbers.")]
+WriteNames = Annotated[bool, switch("--names", help="Write class names in place of their numbers.")]
 RawText = Annotated[
     bool,
     switch(

@@ -31,7 +31,7 @@ def score(
         typer.Option("--random", metavar="N", help="Only N samples drawn at random, to label."),
     ] = None,
     seed: Annotated[int, typer.Option("--seed", metavar="N", help="Seed for --random.")] = 0,
-    names: rows.Names = False,
+    names: rows.WriteNames = False,
     raw_text: rows.RawText = False,
     quiet: options.Quiet = False,
 ) -> None:

@@ -33,7 +33,7 @@ _WORKER_SECONDS = 120  # How long the cluster may be without workers.
 
 
 @dataclasses.dataclass(frozen=True)
-class _Request:
+class _RemoteJob:
     """A job, in a form that can be sent to a worker. `token` names it while it runs."""
 
     token: str
@@ -64,7 +64,7 @@ def run_on_cluster(
                 "Leave out --scheduler."
             )
     names = {column: measure.name for column, measure in job.measures.items()}
-    request = _Request(
+    remote = _RemoteJob(
         uuid.uuid4().hex, source.reopen, _identity(source),
         names, job.temperature, plan, outcome, signed,
     )  # fmt: skip
@@ -74,7 +74,7 @@ def run_on_cluster(
         waiting: deque[tuple[Block, Any]] = deque()
         try:
             for block in _blocks(source, threads):
-                task = (_score, request, block.group, block.samples.start, block.samples.stop)
+                task = (_score, remote, block.group, block.samples.start, block.samples.stop)
                 waiting.append((block, client.submit(*task, pure=False)))
                 if len(waiting) > _TASKS_PER_THREAD * threads:
                     yield _oldest(waiting, client, plan.scheduler)
@@ -84,7 +84,7 @@ def run_on_cluster(
             waiting.clear()
             if client.status == "running":
                 with suppress(OSError):
-                    client.run(_forget, request.token, on_error="ignore")
+                    client.run(_forget, remote.token, on_error="ignore")
 
 
 def _blocks(source: Source, threads: int) -> Iterator[Block]:
@@ -180,18 +180,18 @@ _OPEN: dict[str, tuple[ExitStack, Source, ChunkScorer]] = {}
 _OPENING = threading.Lock()
 
 
-def _score(request: _Request, group: int, start: int, stop: int) -> ChunkScores:
+def _score(remote: _RemoteJob, group: int, start: int, stop: int) -> ChunkScores:
     try:
         with _OPENING:
-            if request.token not in _OPEN:
-                _OPEN[request.token] = _open(request)
-            _, source, scorer = _OPEN[request.token]
+            if remote.token not in _OPEN:
+                _OPEN[remote.token] = _open(remote)
+            _, source, scorer = _OPEN[remote.token]
     except UqError as error:
         raise UqError(
             f"worker on {socket.gethostname()}: {error} Each worker must see the same files at "
             "the same paths."
         ) from None
-    step, parts = _whole_strides(source, request.plan.block_rows(source.header)), []
+    step, parts = _whole_strides(source, remote.plan.block_rows(source.header)), []
     for first in range(start, stop, step):
         block = source.block(group, first, min(first + step, stop))
         parts += [scorer(block, row) for row in scorer.starts(block)]
@@ -204,18 +204,18 @@ def _forget(token: str) -> None:
             opened[0].close()
 
 
-def _open(request: _Request) -> tuple[ExitStack, Source, ChunkScorer]:
+def _open(remote: _RemoteJob) -> tuple[ExitStack, Source, ChunkScorer]:
     from distributed import get_worker
 
     with ExitStack() as resources, warnings.catch_warnings():
         warnings.simplefilter("ignore", UqWarning)  # The client has shown them already.
-        source = request.reopen(resources)
-        if _identity(source) != request.identity:
+        source = remote.reopen(resources)
+        if _identity(source) != remote.identity:
             raise UqError(f"{source.name} holds other values there.")
-        measures = {column: MEASURES[name] for column, name in request.measures.items()}
-        job = Job(source.header, measures, request.temperature)
-        plan = request.plan
+        measures = {column: MEASURES[name] for column, name in remote.measures.items()}
+        job = Job(source.header, measures, remote.temperature)
+        plan = remote.plan
         if gpu := choose_gpu(plan.worker_device, math.inf):
             plan = Plan.for_gpu(gpu, get_worker().state.nthreads, fused=False)
-        scorer = ChunkScorer(job, plan, source, request.outcome, request.signed, group=None)
+        scorer = ChunkScorer(job, plan, source, remote.outcome, remote.signed, group=None)
         return resources.pop_all(), source, scorer

@@ -10,7 +10,7 @@ from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.options import MeasureOptions, Options
 from uq_cli.pipeline.policies.decisions import DecisionRows
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
-from uq_cli.pipeline.slices import Slices
+from uq_cli.pipeline.slices import SampleSlices
 from uq_cli.pipeline.temperature import fit_temperature
 from uq_cli.policy.record import Policy
 from uq_cli.report.monitoring import Alarm, Window
@@ -98,7 +98,7 @@ class DriftTest:
         self._mean_prediction = total[:-1] / max(total.sum(), 1)
         self._scores = shift.ReferenceScores(scores, right, np.random.default_rng(seed))
 
-    def windows(self, slices: Slices) -> list[Window]:
+    def windows(self, slices: SampleSlices) -> list[Window]:
         source, size = self.log.source, len(slices.values)
         rows = sum(np.bincount(p[p >= 0], minlength=size) for p in slices.codes.pieces())
         wanted = max(_SAMPLED_VALUES // max(self._classes, 1), _LEAST_SAMPLED_ROWS)
@@ -133,7 +133,7 @@ class DriftTest:
         return windows
 
     def _rows(self, scoring: ScoringPass) -> Iterator[tuple[Block, HostArray, HostArray]]:
-        """Scores and predictions. A row with no answer is the least sure, in a class of its in_window."""
+        """Scores and predictions. A row with no answer gets the score inf and an extra class."""
         plan = plan_for([scoring], self._options)
         for block, scored in scoring.run(plan, signed=True, group=self._group):
             scores = np.where(np.isnan(scored.scores[_SCORE]), np.inf, scored.scores[_SCORE])
@@ -185,7 +185,12 @@ class DriftTest:
 
 
 def follow_policy(
-    policy: Policy, log: Source, group: int, options: Options, slices: Slices, windows: list[Window]
+    policy: Policy,
+    log: Source,
+    group: int,
+    options: Options,
+    slices: SampleSlices,
+    windows: list[Window],
 ) -> tuple[list[Window], Alarm | None]:
     """The windows with what the policy accepted in each and its risk there, and the alarm."""
     size, outcomes = len(windows), Spool(Scratch(for_scores(log.memory)))

@@ -27,7 +27,7 @@ def leading_columns(
 ) -> Chunk:
     """The columns that start every row of scores or decisions: which sample, and its classes.
 
-    Those that --keep names come last, and take no name from `scores`.
+    Those that --keep names come last. One with the name of a score becomes kept_NAME.
     """
     header, index = source.header, np.arange(block.samples.start, block.samples.stop)
     shape = (len(index), *header.inner_shape)

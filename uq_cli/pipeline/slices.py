@@ -20,15 +20,15 @@ CLASS = "class"
 MOST_SLICES = 10_000
 _UNITS = {"hour": "h", "day": "D", "week": "D", "month": "M"}
 _SECONDS = range(10**8, 10**10)  # Unix times from 1973 to 2286.
-_LEAST_ROWS = 20  # In fewer, a value per row is no sign of an id.
+_LEAST_ROWS = 20  # From this size, a column of mostly distinct values is refused as an id.
 
 
 @dataclass(frozen=True)
-class Slices:
+class SampleSlices:
     column: str
     values: list[str]  # In natural order, or in order of time.
     codes: Column  # Each sample's place in `values`, or -1 if it is in no slice.
-    recurs: bool = True  # Future samples fall into the same slices, as they do not with times.
+    recurs: bool = True  # New samples fall into these slices too. False for times and rows.
     by_class: bool = False
 
     @property
@@ -36,7 +36,7 @@ class Slices:
         return [f"{self.column}={value}" for value in self.values]
 
 
-def slices_of(source: Source, by: str) -> Slices:
+def slices_of(source: Source, by: str) -> SampleSlices:
     """`by` is a column, `class`, `COLUMN:day` (or hour, week, month) or `rows:N`."""
     column, _, unit = by.rpartition(":")
     if by == CLASS:
@@ -59,7 +59,7 @@ def _check_number(source: Source, by: str, slices: int, advice: str) -> None:
         raise UqError(f"{source.name}: --by {by} gives over {MOST_SLICES:,} slices. {advice}")
 
 
-def _by_class(source: Source) -> Slices:
+def _by_class(source: Source) -> SampleSlices:
     header, names = source.header, source.class_names
     if not header.classes or header.inner:
         why = "a sample here has no single class" if header.inner else "this has no classes"
@@ -68,10 +68,10 @@ def _by_class(source: Source) -> Slices:
     labels = source.labels.pieces() if source.labels else iter([np.full(header.samples, -1)])
     values = list(map(str, range(header.classes) if names is None else names.tolist()))
     codes = _new_column(source, (np.maximum(piece, -1) for piece in labels))
-    return Slices(CLASS, values, codes, by_class=True)
+    return SampleSlices(CLASS, values, codes, by_class=True)
 
 
-def _by_rows(source: Source, text: str) -> Slices:
+def _by_rows(source: Source, text: str) -> SampleSlices:
     if not re.fullmatch(r"0*[1-9][0-9]{0,17}", text):
         raise UqError(f"--by rows:{text} needs a number of rows above 0, as in --by rows:1000.")
     size, samples = int(text), source.header.samples
@@ -79,12 +79,12 @@ def _by_rows(source: Source, text: str) -> Slices:
     _check_number(source, f"rows:{text}", len(starts), "Give more rows per slice.")
     values = [f"{start}-{min(start + size, samples) - 1}" for start in starts]
     pieces = (np.arange(at, min(at + PIECE, samples)) // size for at in range(0, samples, PIECE))
-    return Slices("rows", values, _new_column(source, pieces), recurs=False)
+    return SampleSlices("rows", values, _new_column(source, pieces), recurs=False)
 
 
 def _by_values(
     source: Source, name: str, keys: Callable[[HostArray], HostArray], recurs: bool
-) -> Slices:
+) -> SampleSlices:
     column, seen = source.metadata(name), {"": -1}
     advice = "Slice by a column with fewer values; for times, add :hour, :day, :week or :month."
 
@@ -105,7 +105,9 @@ def _by_values(
         )
     ranks = np.full(len(seen), -1)  # The last stays -1, for the code -1.
     ranks[[seen[value] for value in values]] = np.arange(len(values))
-    return Slices(name, values, _new_column(source, (ranks[p] for p in unsorted.pieces())), recurs)
+    return SampleSlices(
+        name, values, _new_column(source, (ranks[p] for p in unsorted.pieces())), recurs
+    )
 
 
 def _periods(values: HostArray, unit: str, source: Source, name: str) -> HostArray:

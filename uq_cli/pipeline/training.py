@@ -18,8 +18,8 @@ from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader, TrainingData
 from uq_cli.train.data.samples import Samples
 from uq_cli.train.options import TrainOptions, given_options
-from uq_cli.train.own_code import OwnCode
 from uq_cli.train.settings import Settings
+from uq_cli.train.user_code import UserCode
 
 DEVICE = fields_of(EngineOptions, without=["fuse", "scheduler"])
 _DIGITS_OOD = ("photos", "noise:5")
@@ -29,7 +29,7 @@ _DIGITS_OOD = ("photos", "noise:5")
 class CallOptions:
     training: dict[str, Any]  # Only those that were given: a resumed run supplies the others.
     arrays: ArraySets
-    code: OwnCode
+    code: UserCode
     engine: EngineOptions
     monitor: Monitor
 
@@ -41,7 +41,7 @@ class CallOptions:
             named["data"] = arrays.add(keywords["data"], "data")
         if keywords.get("ood") is not None:
             named["ood"] = arrays.add_all(keywords["ood"], "ood")
-        given, code = given_options(named), OwnCode.load(keywords)
+        given, code = given_options(named), UserCode.load(keywords)
         return CallOptions(given, arrays, code, shared.engine, shared.monitor)
 
 
@@ -93,7 +93,7 @@ def parse_data(options: TrainOptions, data_dir: Path | None) -> tuple[SetName, l
 class OutputSets:
     """The sets that a run saves outputs on."""
 
-    by_title: dict[str, Samples]
+    by_stem: dict[str, Samples]  # By the name of the set's file, without its suffix.
     val: str | None
     ood: tuple[str, ...]
     reference: str | None  # The training rows, if their features are kept.
@@ -106,19 +106,19 @@ def output_sets(
     loader: Loader,
     keep: Collection[str],
 ) -> OutputSets:
-    title = SetName(settings.data.name).title
+    stem = SetName(settings.data.name).stem
     candidates = [
-        (title, "id", data.test),
-        (f"{title}_val", "val", data.val),
-        (f"{title}_held_out", "ood", data.held_out),
-        (f"{title}_held_out_val", "other", data.held_out_val),
-        *((o.title, "ood", loader.other_set(o, settings.data, data.input_spec)) for o in oods),
-        (f"{title}_train", "reference", data.train if "features" in keep else None),
+        (stem, "id", data.test),
+        (f"{stem}_val", "val", data.val),
+        (f"{stem}_held_out", "ood", data.held_out),
+        (f"{stem}_held_out_val", "other", data.held_out_val),
+        *((o.stem, "ood", loader.other_set(o, settings.data, data.input_spec)) for o in oods),
+        (f"{stem}_train", "reference", data.train if "features" in keep else None),
     ]
-    titles, roles, samples = zip(*(each for each in candidates if each[2]), strict=True)
+    stems, roles, samples = zip(*(each for each in candidates if each[2]), strict=True)
     check_keepable(keep, samples)
-    sets = dict(zip(distinct(titles), samples, strict=True))
-    ood = tuple(title for title, role in zip(sets, roles, strict=True) if role == "ood")
+    sets = dict(zip(distinct(stems), samples, strict=True))
+    ood = tuple(stem for stem, role in zip(sets, roles, strict=True) if role == "ood")
     by_role = dict(zip(roles, sets, strict=True))
     return OutputSets(sets, by_role.get("val"), ood, by_role.get("reference"))
 
@@ -128,13 +128,13 @@ def check_keepable(keep: Collection[str], sets: Iterable[Samples]) -> None:
         raise UqError("--keep inputs: a set is over 2 GiB. Leave it out, or split the set.")
 
 
-def distinct(titles: Iterable[str]) -> list[str]:
-    """The titles, with repeats numbered: data, data_2."""
+def distinct(stems: Iterable[str]) -> list[str]:
+    """The stems, with repeats numbered: data, data_2."""
     names: list[str] = []
-    for title in titles:
-        name, number = title, 1
+    for stem in stems:
+        name, number = stem, 1
         while name.lower() in map(str.lower, names):
             number += 1
-            name = f"{title}_{number}"
+            name = f"{stem}_{number}"
         names.append(name)
     return names

@@ -33,7 +33,7 @@ class Model:
     inner_axes: str  # The letters of token or pixel axes.
     prior: tuple[Positive, ...]  # One number if every class has the same.
     class_names: tuple[str, ...] | None
-    labels: Size | None = None  # Their number, in a multi-label model.
+    labels: Size | None = None  # The number of labels of a multi-label model.
     # The options of these names, which change the values that are read. `apply` repeats them.
     confidence: str | None = None
     answer_field: str | None = None
@@ -42,7 +42,7 @@ class Model:
 
     @property
     def header(self) -> Header:
-        """That of one row. Its prior is as stored, so it may be one number for all classes."""
+        """The header of one row. Its prior is as stored, so may be one number for all classes."""
         return Header(self.kind, 1, self.classes, self.members, prior=self.prior)
 
 

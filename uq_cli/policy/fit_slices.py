@@ -60,7 +60,7 @@ class _Fitter:
         self._found = dict.fromkeys(("ood", "risk", "sets", "sets_abstained"), none)
 
     def slices(self) -> Slices:
-        """With the thresholds that are known so far."""
+        """The slices, with the thresholds that are fitted so far."""
         slicing, size = self._slicing, len(self._slicing.values) + 1
         numbers = 1 + (self._for_checks if self._goals.abstains else self._for_sets)
         counts = (np.bincount(n, minlength=size)[1:] for n in (numbers, numbers[~self.accepted]))

@@ -21,7 +21,7 @@ from uq_cli.store.verify.values import sums_to_one
 
 _ALL = slice(None)
 _SETS = "sets"  # The column of the classes' scores.
-Shape = tuple[int, ...]  # That of the rows: () for one request, and (N,) for a batch.
+Shape = tuple[int, ...]  # The shape of the rows: () for one request, and (N,) for a batch.
 
 
 class Server:

@@ -43,7 +43,7 @@ class SetScore:
             )
 
     def measure(self, values: HostArray) -> Measure:
-        """For a job on these values. It gives one score per class of each row."""
+        """A measure for a job on exactly these values. It gives one score per class of each row."""
         return Measure(self.method, "", partial(self._compute, values))
 
     def _compute(self, values: HostArray, belief: Belief) -> HostArray:

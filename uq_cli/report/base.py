@@ -1,4 +1,4 @@
-"""What every kind of record has: a table of results, gates, and every format."""
+"""What every kind of report has: a table of results, gates, and every format."""
 
 import json
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ _CSV_EXTRAS = ("values", "slice", "rows", "warnings")  # Last, and only where th
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Record(ABC):
+class BaseReport(ABC):
     """A subclass gives its JSON fields, its CSV header and its summary."""
 
     _CSV_HEADER: ClassVar[str]

@@ -35,7 +35,10 @@ class BestMeasureTest:
             self._aurocs[measure] = [GroupEstimate(auroc.value) for auroc in defined]
 
     def verdicts(self, measures: Sequence[str]) -> dict[str, tuple[float | None, bool]]:
-        """Each one's `holm_verdicts` against the best. The data chose it, so every pair counts."""
+        """Each measure's `holm_verdicts` against the best.
+
+        The data chose the best, so the correction counts every pair of measures.
+        """
         names = [name for name in measures if name in self._aurocs]
         if len(names) < 2:
             return {}

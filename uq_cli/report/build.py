@@ -29,7 +29,7 @@ def to_results(found: Estimates, run: str = "", baseline: Estimates | None = Non
         fields = about | vars(estimate(metric, groups))
         if baseline and metric != SHIFT:
             change = estimate_difference(metric, groups, baseline.metrics[metric])
-            # That two runs agree on a slice's few rows does not make their difference certain.
+            # Two runs may agree on a slice's few rows by chance, so their difference is uncertain.
             is_flat = found.slice and change.low == change.high
             fields["difference"] = replace(change, low=None, high=None) if is_flat else change
         results.append(Result(**fields, run=run, metric=metric))

@@ -1,11 +1,11 @@
-"""The record that `uq compare` makes, and what it says to a reader."""
+"""The report that `uq compare` makes, and what it says to a reader."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from uq_cli.report.base import Record
+from uq_cli.report.base import BaseReport
 from uq_cli.report.results import (
     MISCLASSIFICATION,
     NO_LABELS,
@@ -19,7 +19,7 @@ from uq_cli.report.results import (
 from uq_cli.report.slice_tables import slice_change_tables
 from uq_cli.report.summary import (
     Summary,
-    Table,
+    SummaryTable,
     apart_from_families,
     difference_cell,
     failed_notes,
@@ -59,7 +59,7 @@ class ComparedRun:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Comparison(Record):
+class Comparison(BaseReport):
     """Several runs on the same samples, each tested against the first."""
 
     _CSV_HEADER = (
@@ -149,7 +149,9 @@ class Comparison(Record):
             margin=self.margin if self.gates else None,
         )
 
-    def _tables(self, chosen: list[str], families: Mapping[str, Sequence[str]]) -> list[Table]:
+    def _tables(
+        self, chosen: list[str], families: Mapping[str, Sequence[str]]
+    ) -> list[SummaryTable]:
         base = self.runs[0]
         usual = _BRIEF if families else _USUAL  # AUROC alone keeps a paper's table narrow.
         metrics: dict[str, Sequence[str]] = {t: chosen or shown for t, shown in usual.items()}
@@ -159,7 +161,9 @@ class Comparison(Record):
         names, whole = [name for name, _ in pairs], [self._row(*each) for each in pairs]
         scores = [", ".join(dict.fromkeys(r.measure for r in row if r.measure)) for row in whole]
         rows, each_set = apart_from_families(whole, families)
-        main = Table("run", names, "score", scores, pivot(rows, metrics, value_cell), any(scores))
+        main = SummaryTable(
+            "run", names, "score", scores, pivot(rows, metrics, value_cell), any(scores)
+        )
         tables = [main]
         if columns := pivot(each_set, {OOD: metrics[OOD]}, value_cell):
             tables.append(replace(main, columns=columns, title="Each set", is_detail=True))

@@ -86,7 +86,7 @@ class Estimator:
         return "" if self.measures[measure].is_saved else self.measures[measure].name
 
     def quality(self, scored: ScoredSet | None = None, *, is_slice: bool = False) -> Estimates:
-        """The model's own metrics, on the ID set or else on a shifted one."""
+        """Accuracy and the other quality metrics, on the ID set or else on a shifted one."""
         scored, resampling = scored or self.id, replace(self.bootstrap, resamples=self.resamples)
         groups = (
             estimate_quality(scored, group, resampling, self._needs_influences, is_slice)
@@ -105,7 +105,7 @@ class Estimator:
         return self._with_families(self._detection(measure, tasks, shift))
 
     def correlations(self, measures: Iterable[str]) -> Iterator[Estimates]:
-        """On each set, of an Excess risk among `measures` and the Bayes risk that goes with it."""
+        """Per set, the rank correlation of an Excess risk in `measures` with its Bayes risk."""
         names = {self.definition(name): name for name in measures}
         pairs = [
             (excess.pair != (1, 2), f"{excess.rule.name}_bayes_{excess.pair[0]}", name)

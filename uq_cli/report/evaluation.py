@@ -1,4 +1,4 @@
-"""The record that `uq eval` makes, and what it says to a reader."""
+"""The report that `uq eval` makes, and what it says to a reader."""
 
 import re
 import statistics
@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from uq_cli.measures.registry import ALIASES, MEASURES
-from uq_cli.report.base import Record
+from uq_cli.report.base import BaseReport
 from uq_cli.report.results import (
     CLASS_SLICE,
     CORRELATION,
@@ -24,7 +24,7 @@ from uq_cli.report.slice_tables import slice_tables, worst_slice
 from uq_cli.report.summary import (
     Cell,
     Summary,
-    Table,
+    SummaryTable,
     apart_from_families,
     failed_notes,
     families_legend,
@@ -53,7 +53,7 @@ _COMMON_NAMES = {
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Report(Record):
+class Report(BaseReport):
     """How well each measure of one model detects mistakes and OOD data."""
 
     _CSV_HEADER = "task,set,measure,metric,value,std,low,high,p_vs_best,reason,signature"
@@ -137,7 +137,11 @@ class Report(Record):
         usual = _USUAL if len(tasks) <= 3 and not families else _AUROC
         columns = pivot(rows, {task: chosen or usual[task] for task in usual}, _cell)
         aliases = [_alias(equal[measure]) for measure in ranked]
-        tables = [Table("measure", names, "also called", aliases, columns)] if self.results else []
+        tables = (
+            [SummaryTable("measure", names, "also called", aliases, columns)]
+            if self.results
+            else []
+        )
         if more := pivot(each_set, {OOD: chosen or _AUROC[OOD]}, _cell):
             tables.append(replace(tables[0], columns=more, title="Each set", is_detail=True))
         cells = [cell for table in tables for column in table.columns for cell in column.cells]
@@ -188,8 +192,8 @@ def _main_results(report: Report) -> list[Result]:
     return apart_from_families([report.results], families_of(report.table))[0][0]
 
 
-def _shifted_tables(report: Report) -> list[Table]:
-    """The model's own metrics, with a row for the ID set and for each shifted set."""
+def _shifted_tables(report: Report) -> list[SummaryTable]:
+    """The model's quality metrics, with a row for the ID set and for each shifted set."""
     sets: dict[str, list[Result]] = {}
     for result in (*report.quality.values(), *report.shifted):
         if len(result.sets) != 1:
@@ -197,7 +201,7 @@ def _shifted_tables(report: Report) -> list[Table]:
     columns = pivot(
         list(sets.values()), {SHIFTED: QUALITY_METRICS}, lambda r, _: value_cell(r, False)
     )
-    table = Table("set", list(sets), "", [""] * len(sets), columns, title="Under shift")
+    table = SummaryTable("set", list(sets), "", [""] * len(sets), columns, title="Under shift")
     return [table] if report.shifted else []
 
 
@@ -233,7 +237,7 @@ def _shown_names(report: Report) -> tuple[dict[str, Sequence[str]], list[str]]:
             found = [_common_name(name) if name in measures else name for name in names]
             return list(dict.fromkeys(found[:1] + [n for n in found[1:] if n not in risks]))
 
-        # Where rounding keeps two forms of one score apart, the first stands for both.
+        # Two forms of one score can differ by rounding. Only the first of them is shown.
         firsts = {common(names)[0]: first for first, names in reversed(equal.items())}.values()
         equal = {first: common(names) for first, names in equal.items() if first in firsts}
         zero = [

@@ -97,7 +97,7 @@ class Gate:
         if self.metric in MACRO_METRICS and self.slice:
             raise self.refusal(f"{self.metric} is for the whole set. Name no slice.")
         names = {MISTAKES: id} | {name: name for name in (id, *defaults, *families)}
-        if names[MISTAKES] != id:  # An OOD set has that name, so it goes by its title.
+        if names[MISTAKES] != id:  # An OOD set has that name, so it is called "mistakes (OOD)".
             names[title := ood_title(MISTAKES)] = MISTAKES
             if id in defaults and f"{self.scope}/".startswith(f"{MISTAKES}/"):
                 names[MISTAKES] = id

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from uq_cli.report.base import Record
+from uq_cli.report.base import BaseReport
 from uq_cli.report.gates import Gate
 from uq_cli.report.results import PREDICTION, DataSet, Result, Verdict
-from uq_cli.report.summary import Cell, Column, Summary, Table
+from uq_cli.report.summary import Cell, Summary, SummaryColumn, SummaryTable
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.inference import Estimate
 from uq_cli.stats.metrics import WINDOW_METRICS
@@ -80,7 +80,7 @@ class WindowResult(Result):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class MonitorReport(Record):
+class MonitorReport(BaseReport):
     _CSV_HEADER = "set,slice,verdict,metric,value,low,high,reason,signature"
 
     data: DataSet
@@ -141,15 +141,17 @@ class MonitorReport(Record):
             gates=self.gates,
         )
 
-    def _table(self) -> Table:
+    def _table(self) -> SummaryTable:
         is_long = len(self.windows) > _MOST_IN_ORDER
         order = slice(None, None, -1 if is_long else 1)
         columns = []
         for name in self.windows[0].figures:
             results = [result for result in self.table if result.metric == name][order]
             task = "with labels" if name in ("labelled", "accuracy", "risk") else "all rows"
-            columns.append(Column(task, WINDOW_METRICS[name], list(map(_cell, results)), results))
-        return Table(
+            columns.append(
+                SummaryColumn(task, WINDOW_METRICS[name], list(map(_cell, results)), results)
+            )
+        return SummaryTable(
             "window",
             [window.name for window in self.windows[order]],
             "verdict",

@@ -5,13 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from uq_cli.report.results import CLASS_SLICE, PREDICTION, Result
-from uq_cli.report.summary import Cell, Column, Table, difference_cell, pivot, value_cell
+from uq_cli.report.summary import (
+    Cell,
+    SummaryColumn,
+    SummaryTable,
+    difference_cell,
+    pivot,
+    value_cell,
+)
 from uq_cli.stats.metrics import CLASS_METRICS, METRICS
 
 
 def slice_tables(
     results: Iterable[Result], measures: Mapping[str, str], tasks: Sequence[Result]
-) -> list[Table]:
+) -> list[SummaryTable]:
     """With the AUROC of `measures` (each by its name to show) on the sets of `tasks`."""
     sets, tables = {task.set for task in tasks}, []
     wanted = (r for r in results if not r.measure or (r.measure in measures and r.set in sets))
@@ -35,7 +42,7 @@ def slice_tables(
     return tables
 
 
-def worst_slice(table: Table) -> str:
+def worst_slice(table: SummaryTable) -> str:
     column = table.columns[0]
     worst = column.results[0]
     if len(table.names) < 2 or worst.measure:
@@ -44,7 +51,7 @@ def worst_slice(table: Table) -> str:
     return f"Worst slice: {worst.slice}, {found}"
 
 
-def slice_change_tables(results: Iterable[Result], base: str) -> list[Table]:
+def slice_change_tables(results: Iterable[Result], base: str) -> list[SummaryTable]:
     """For each run beyond the baseline: both accuracies or recalls, and their difference."""
     tables = []
     tested = (result for result in results if result.is_tested and result.value is not None)
@@ -54,9 +61,9 @@ def slice_change_tables(results: Iterable[Result], base: str) -> list[Table]:
             metric, run = METRICS[after[0].metric], after[0].run
             changes = list(map(difference_cell, after))
             columns = [
-                Column("difference", metric, changes, after),
-                Column(base, metric, [value_cell(r, False) for r in before], before),
-                Column(run, metric, [value_cell(r, False) for r in after], after),
+                SummaryColumn("difference", metric, changes, after),
+                SummaryColumn(base, metric, [value_cell(r, False) for r in before], before),
+                SummaryColumn(run, metric, [value_cell(r, False) for r in after], after),
             ]
             order = [(cell.tone != "bad", cell.value or 0) for cell in changes]
             tables.append(_table(by, columns, order, f"{run} by {by}, the worst first"))
@@ -79,8 +86,8 @@ def _cell(result: Result, _is_best: bool) -> Cell:
 
 
 def _table(
-    by: str, columns: list[Column], keys: list[float] | list[tuple[bool, float]], title: str
-) -> Table:
+    by: str, columns: list[SummaryColumn], keys: list[float] | list[tuple[bool, float]], title: str
+) -> SummaryTable:
     """With its rows in the order of their keys."""
     order = sorted(range(len(keys)), key=lambda row: keys[row])
     columns = [
@@ -89,4 +96,4 @@ def _table(
     ]
     names = [result.slice.partition("=")[2] for result in columns[0].results]
     sizes = [f"{result.rows:,}" for result in columns[0].results]
-    return Table(by, names, "rows", sizes, columns, True, title, is_long=True)
+    return SummaryTable(by, names, "rows", sizes, columns, True, title, is_long=True)

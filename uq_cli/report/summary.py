@@ -1,4 +1,4 @@
-"""What a record says to a reader, before any format lays it out, and the pivot into its tables."""
+"""What a report says to a reader, before any format lays it out, and the pivot into its tables."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Column:
+class SummaryColumn:
     task: str  # A set's name, or "mistakes".
     metric: Metric
     cells: list[Cell]
@@ -31,18 +31,18 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class SummaryTable:
     heading: str
     names: list[str]
     subheading: str
     subnames: list[str]  # A second name for each row, such as an alias, or "".
-    columns: list[Column]
+    columns: list[SummaryColumn]
     needs_subnames: bool = False  # Show them even where room is short.
     title: str = ""
     is_long: bool = False  # Text shows only its first rows, and a page lets it scroll.
     is_detail: bool = False  # It adds to a paper's main table, so LaTeX leaves it out.
 
-    def shortened(self) -> "Table":
+    def shortened(self) -> "SummaryTable":
         if not self.is_long or len(self.names) <= _LONGEST:
             return self
         columns = [
@@ -75,7 +75,7 @@ class Summary:
     details: list[str]  # The findings that the headline leaves out.
     model: str
     findings: list[str]
-    tables: list[Table]
+    tables: list[SummaryTable]
     legend: list[str]
     brief_legend: str = ""  # Explains `Cell.brief`.
     full_legend: str = ""  # Explains `Cell.interval`.
@@ -108,7 +108,7 @@ def pivot(
     rows: Sequence[Iterable[Result]],
     metrics: Mapping[str, Sequence[str]],
     cell: Callable[[Result, bool], Cell],
-) -> list[Column]:
+) -> list[SummaryColumn]:
     """One column per set and metric, from the results that belong to each row of a table.
 
     `metrics` lists those to show for each task. `cell` is told if a result is its column's best.
@@ -121,7 +121,7 @@ def pivot(
                 results = [row[task, set, metric] for row in indexed]
                 best = _best_values(metric, results)
                 cells = [cell(r, r.value in best) for r in results]
-                columns.append(Column(results[0].title(), METRICS[metric], cells, results))
+                columns.append(SummaryColumn(results[0].title(), METRICS[metric], cells, results))
     return columns
 
 

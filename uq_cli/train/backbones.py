@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from uq_cli.spec import UqError, unknown
-from uq_cli.train.own_code import OwnCode
 from uq_cli.train.settings import Recipe
+from uq_cli.train.user_code import UserCode
 
 Shape = tuple[int, ...]
 
@@ -66,7 +66,7 @@ def resnet18(shape: Shape) -> nn.Module:
 BACKBONES: dict[str, Callable[[Shape], nn.Module]] = {"mlp": mlp, "cnn": cnn, "resnet18": resnet18}
 
 
-def make_backbone(recipe: Recipe, shape: Shape, code: OwnCode) -> nn.Module:
+def make_backbone(recipe: Recipe, shape: Shape, code: UserCode) -> nn.Module:
     if "model" in code.objects:
         advice = "Give an nn.Module, or a function that makes one from the input shape or nothing."
         with code.running("model", advice):

@@ -16,7 +16,6 @@ from uq_cli.train.methods.natpn import FLOWS
 from uq_cli.train.methods.softmax import LOSSES
 from uq_cli.train.methods.vi_edl import COLLAPSE_LIMIT, ViEdl
 from uq_cli.train.options import EDL_ONLY, ENSEMBLE_ONLY, TrainOptions
-from uq_cli.train.own_code import CODE_OPTIONS, OwnCode, is_own_code
 from uq_cli.train.settings import (
     ENSEMBLE,
     DataChoice,
@@ -25,6 +24,7 @@ from uq_cli.train.settings import (
     Recipe,
     Settings,
 )
+from uq_cli.train.user_code import CODE_OPTIONS, UserCode, is_user_code
 
 _KINDS = (ENSEMBLE, "edl")
 _COSINE_ONLY = ("scale", "margin")
@@ -38,23 +38,23 @@ _CROP_AND_FLIP = ("crop", "flip")
 _RISK_PAPER = Recipe("resnet18", 200, 128, 0.1, "sgd", 5e-4, "cosine", _CROP_AND_FLIP)
 
 
-def method_class(name: str, code: OwnCode) -> type[Method]:
+def method_class(name: str, code: UserCode) -> type[Method]:
     if "method" not in code.objects:
         if name not in METHODS:
             raise unknown("method", name, METHODS)
         return METHODS[name]
-    own = code.objects["method"]
-    if not (isinstance(own, type) and issubclass(own, Method)):
+    method = code.objects["method"]
+    if not (isinstance(method, type) and issubclass(method, Method)):
         raise UqError(f"--method {name}: give a subclass of uq_cli.train.methods.Method.")
-    if unknown_names := own.defaults.keys() - _CONSTANTS:
+    if unknown_names := method.defaults.keys() - _CONSTANTS:
         raise UqError(
             f"--method {name}: its defaults have '{min(unknown_names)}'. They can have "
             f"{', '.join(_CONSTANTS)}; make any other constant an attribute of the class."
         )
-    return own
+    return method
 
 
-def choose_method(kind: str, options: TrainOptions, given: Collection[str], code: OwnCode) -> str:
+def choose_method(kind: str, options: TrainOptions, given: Collection[str], code: UserCode) -> str:
     """The method's name. Unknown names, and `given` options that it does not use, are refused."""
     if kind not in _KINDS:
         raise unknown("kind of model", kind, _KINDS)
@@ -80,7 +80,7 @@ def choose_method(kind: str, options: TrainOptions, given: Collection[str], code
 
 
 def _hyphenated(name: str) -> str:
-    return name if is_own_code(name) else canonical(name).replace("_", "-")
+    return name if is_user_code(name) else canonical(name).replace("_", "-")
 
 
 def _given(options: TrainOptions, names: Iterable[str]) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def choose_settings(
     oods: list[SetName],
     spec: InputSpec,
     options: TrainOptions,
-    code: OwnCode,
+    code: UserCode,
 ) -> Settings:
     recipe = choose_recipe(method, name.family, spec.shape, options)
     objective = choose_objective(
@@ -133,13 +133,13 @@ def choose_recipe(
         recipe = _RISK_PAPER
     given = _given(options, ("model", "epochs", "batch_size", "pretrained", "freeze"))
     given |= {n: float(x) for n, x in _given(options, ("lr", "weight_decay", "dropout")).items()}
-    if "model" in given and not is_own_code(given["model"]):
+    if "model" in given and not is_user_code(given["model"]):
         given["model"] = canonical(given["model"]).replace("_", "")
     return replace(recipe, **given)
 
 
 def choose_objective(
-    method: str, family: str, classes: int, epochs: int, options: TrainOptions, code: OwnCode
+    method: str, family: str, classes: int, epochs: int, options: TrainOptions, code: UserCode
 ) -> Objective:
     chosen = method_class(method, code)
     values: dict[str, Any] = {**chosen.defaults, **chosen.defaults_by_dataset.get(family, {})}

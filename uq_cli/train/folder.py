@@ -17,11 +17,11 @@ from uq_cli.options import PathLike
 from uq_cli.spec import FILE_FORMAT, VERSION, UqError
 from uq_cli.store.write.atomic import check_output, replacing, writing
 from uq_cli.train.options import TRAINING, TrainOptions
-from uq_cli.train.own_code import CODE_OPTIONS, is_own_code
 from uq_cli.train.settings import ENSEMBLE, InputSpec, Settings
+from uq_cli.train.user_code import CODE_OPTIONS, is_user_code
 
 _RUNS = Path("runs")
-Record = TypeVar("Record")
+Parsed = TypeVar("Parsed")
 
 
 class _Versioned(msgspec.Struct):
@@ -108,8 +108,8 @@ class Folder:
     ) -> None:
         """Join the run that is in the folder, or start one there."""
         with self.lock():
-            for title in sets:
-                check_output(self.outputs(title), [".h5"], inputs)
+            for stem in sets:
+                check_output(self.outputs(stem), [".h5"], inputs)
             if self.record.exists() and (resume or member is not None):
                 self._check_same(settings)
                 if member is not None and not resume and self._has_started(member):
@@ -154,7 +154,7 @@ class Folder:
     ) -> None:
         """A run may come from anywhere, so uq imports only a module that the user names."""
         saved = _flat(settings)
-        for name in (name for name in needed if is_own_code(saved[name]) and name not in given):
+        for name in (name for name in needed if is_user_code(saved[name]) and name not in given):
             raise UqError(
                 f"{self.path}: its {name} is the code {saved[name]}, which uq runs only when you "
                 f"name it. If you trust it, repeat it with --{name}."
@@ -220,7 +220,7 @@ def _flat(settings: Settings) -> dict[str, Any]:
     return flat | {name: value for part in parts for name, value in part.items()}
 
 
-def _read_json(path: Path, record: type[Record], advice: str) -> Record:
+def _read_json(path: Path, record: type[Parsed], advice: str) -> Parsed:
     try:
         # msgspec's own parser refuses the escapes that stand for a non-UTF-8 file name.
         fields = json.loads(path.read_bytes())

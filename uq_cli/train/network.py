@@ -14,8 +14,8 @@ from uq_cli.train.data.samples import Samples, as_float
 from uq_cli.train.methods import Evidential
 from uq_cli.train.methods.method import Outputs, check_outputs
 from uq_cli.train.methods.softmax import Softmax
-from uq_cli.train.own_code import CODE_OPTIONS, OwnCode
 from uq_cli.train.settings import Settings
+from uq_cli.train.user_code import CODE_OPTIONS, UserCode
 
 _DROPOUT = nn.modules.dropout._DropoutNd
 _TRIAL_ROWS = 16
@@ -25,7 +25,7 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, settings: Settings, device: torch.device, code: OwnCode) -> None:
+    def __init__(self, settings: Settings, device: torch.device, code: UserCode) -> None:
         super().__init__()
         spec, recipe, objective = settings.input_spec, settings.recipe, settings.objective
         self._code, self._frozen, self._classes = code, recipe.freeze, len(spec.class_names)
@@ -107,16 +107,18 @@ class Network(nn.Module):
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
         """One value per sample."""
-        if own := self._code.objects.get("loss"):
+        if user_loss := self._code.objects.get("loss"):
             with self._code.running("loss"):
-                return _per_sample(own(outputs["logits"], labels), len(labels))
+                return _per_sample(user_loss(outputs["logits"], labels), len(labels))
         with self._code.running("method"):
             return _per_sample(self.method.loss(outputs, labels, epoch), len(labels))
 
     def backward(self, loss: Tensor) -> None:
         # A failure here cannot be traced to one part, so the user's last part is named.
-        own = [option for option in CODE_OPTIONS if option in self._code.objects]
-        with self._code.running(own[-1] if own else "", "Check that your code is differentiable."):
+        given = [option for option in CODE_OPTIONS if option in self._code.objects]
+        with self._code.running(
+            given[-1] if given else "", "Check that your code is differentiable."
+        ):
             loss.mean().backward()  # type: ignore[no-untyped-call]
 
     def finish(self, batches: Iterable[Tensor]) -> None:
@@ -133,7 +135,7 @@ class Network(nn.Module):
         self.predict(outputs)
 
 
-def _feature_count(backbone: nn.Module, shape: tuple[int, ...], code: OwnCode) -> int:
+def _feature_count(backbone: nn.Module, shape: tuple[int, ...], code: UserCode) -> int:
     advice = (
         f"It fails on a batch of shape {(2, *shape)}, for which it must return one tensor, "
         "with one row of features per sample."

@@ -10,7 +10,7 @@ from typing import Any
 from uq_cli.options import choose, fields_of, flag
 from uq_cli.spec import UqError
 from uq_cli.text import split
-from uq_cli.train.own_code import CODE_OPTIONS, name_of
+from uq_cli.train.user_code import CODE_OPTIONS, name_of
 
 
 def _flag(panel: str, metavar: str, help: str, parsed_as: Any = str, default: Any = None) -> Any:

@@ -22,8 +22,8 @@ from uq_cli.train.data.samples import Samples
 from uq_cli.train.folder import Folder, derive_seed
 from uq_cli.train.loop import Epoch, Trainer, make_optimizer, seed_torch
 from uq_cli.train.network import Network
-from uq_cli.train.own_code import OwnCode
 from uq_cli.train.settings import ENSEMBLE, Settings
+from uq_cli.train.user_code import UserCode
 
 _EVAL_BATCH = 256  # Rows per batch outside training, unless a smaller --batch-size is given.
 
@@ -37,7 +37,7 @@ class TrainingRun:
     device: torch.device
     monitor: Monitor
     batch_size: int | None  # --batch-size, if it was given.
-    code: OwnCode
+    code: UserCode
 
     def batches(self, samples: Samples) -> Batches:
         return Batches(samples, self.device, min(self.batch_size or _EVAL_BATCH, _EVAL_BATCH))
@@ -83,7 +83,7 @@ class TrainingRun:
         recipe, objective, method = settings.recipe, settings.objective, settings.objective.method
         classes, val_rows = len(data.input_spec.class_names), data.val.count if data.val else 0
         note(
-            f"{SetName(settings.data.name).title}: {data.train.count:,} training, {val_rows:,} "
+            f"{SetName(settings.data.name).stem}: {data.train.count:,} training, {val_rows:,} "
             f"validation and {data.test.count:,} test rows, {count(classes, 'class')}"
         )
         what = count(settings.members, "member") if method == ENSEMBLE else method

@@ -167,7 +167,7 @@ def test_cifar10_c_by_severity_and_corruption(serve, loader):
     )
     assert_split(loader, "cifar10-c:fog:2", "test", PLANES[2:4], LABELS[2:4])
     assert_split(loader, "cifar10-c:5", "test", [*PLANES[8:], *(255 - PLANES[8:])], [1, 0, 1, 0])
-    assert [name.title for name in parse_sets("cifar10-c:fog", None, None)][::4] == [
+    assert [name.stem for name in parse_sets("cifar10-c:fog", None, None)][::4] == [
         "cifar10-c_fog1",
         "cifar10-c_fog5",
     ]

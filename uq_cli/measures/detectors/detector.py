@@ -12,7 +12,7 @@ from uq_cli.backend import Array, Backend, HostArray, Namespace
 from uq_cli.measures.detectors.reference import ReferenceRows
 from uq_cli.spec import UqError
 
-State: TypeAlias = dict[str, Array]  # What a detector has learnt about one network.
+DetectorState: TypeAlias = dict[str, Array]  # What a detector has learnt about one network.
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Detector:
 
     name: str
     summary: str
-    fit: Callable[[ReferenceRows], State]
-    score: Callable[[Namespace, State, Array, Array], Array]
+    fit: Callable[[ReferenceRows], DetectorState]
+    score: Callable[[Namespace, DetectorState, Array, Array], Array]
     uses_features: bool = True
     uses_labels: bool = False
     uses_outputs: bool = False  # Then each member is fitted, even if they share their features.
@@ -42,14 +42,14 @@ class Fitted:
     def __init__(
         self,
         detector: Detector,
-        states: Sequence[Sequence[State]] = (),
+        states: Sequence[Sequence[DetectorState]] = (),
         feature_members: int = 1,
         width: int = 0,
         digest: str = "",
     ) -> None:
         self.detector, self.states, self.digest = detector, states, digest
         self.feature_members, self.width = feature_members, width
-        self._placed: dict[tuple[str | None, int], list[State]] = {}
+        self._placed: dict[tuple[str | None, int], list[DetectorState]] = {}
         self._placing = threading.Lock()
 
     def arrays(self, group: int = 0) -> dict[str, HostArray]:
@@ -61,7 +61,7 @@ class Fitted:
 
     @staticmethod
     def restore(detector: Detector, arrays: Mapping[str, HostArray]) -> "Fitted":
-        states: dict[str, State] = {}
+        states: dict[str, DetectorState] = {}
         for name, values in arrays.items():
             member, _, key = name.partition("/")
             if key:
@@ -87,7 +87,7 @@ class Fitted:
             mean = mean + detector.score(xp, state, own, logits) / len(states)
         return xp.where(finite, mean, math.nan) if self.width else mean
 
-    def _on_device(self, backend: Backend, group: int) -> list[State]:
+    def _on_device(self, backend: Backend, group: int) -> list[DetectorState]:
         with self._placing:
             if (key := (backend.torch_device, group)) not in self._placed:
                 self._placed[key] = [

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, Namespace, logsumexp
-from uq_cli.measures.detectors.detector import Detector, State
+from uq_cli.measures.detectors.detector import Detector, DetectorState
 from uq_cli.measures.detectors.head import LEAST_SINGULAR_VALUE, head_of
 from uq_cli.measures.detectors.reference import ReferenceRows, Unfit, lengths
 
 _REACT_QUANTILE = 0.9
 
 
-def fit_vim(rows: ReferenceRows) -> State:
+def fit_vim(rows: ReferenceRows) -> DetectorState:
     head, ((size,), (centre,), covariance) = head_of(rows), rows.overall()
     origin = -np.linalg.pinv(head.weight, LEAST_SINGULAR_VALUE) @ head.bias
     spreads, directions = np.linalg.eigh(covariance + np.outer(centre - origin, centre - origin))
@@ -28,17 +28,17 @@ def fit_vim(rows: ReferenceRows) -> State:
     return {"origin": origin, "basis": basis, "scale": np.array([head.mean_top_logit / residual])}
 
 
-def vim(xp: Namespace, state: State, features: Array, logits: Array) -> Array:
+def vim(xp: Namespace, state: DetectorState, features: Array, logits: Array) -> Array:
     residual = lengths((features - state["origin"]) @ state["basis"], xp)
     return state["scale"] * residual - logsumexp(xp, logits, axis=1)
 
 
-def fit_fdbd(rows: ReferenceRows) -> State:
+def fit_fdbd(rows: ReferenceRows) -> DetectorState:
     weight = head_of(rows).weight
     return {"weight": weight - weight.mean(axis=0), "centre": rows.overall().means[0]}
 
 
-def fdbd(xp: Namespace, state: State, features: Array, logits: Array) -> Array:
+def fdbd(xp: Namespace, state: DetectorState, features: Array, logits: Array) -> Array:
     weight, top = state["weight"], xp.argmax(logits, axis=1)
     squares = xp.sum(weight * weight, axis=1)
     both = squares[top][:, None] + squares
@@ -50,12 +50,12 @@ def fdbd(xp: Namespace, state: State, features: Array, logits: Array) -> Array:
     return -xp.sum(to_boundaries, axis=1) / (len(weight) - 1) / from_centre
 
 
-def fit_react(rows: ReferenceRows) -> State:
+def fit_react(rows: ReferenceRows) -> DetectorState:
     head, ceiling = head_of(rows), quantile(rows.features, _REACT_QUANTILE)
     return {"weight": head.weight, "bias": head.bias, "ceiling": np.array([ceiling])}
 
 
-def react(xp: Namespace, state: State, features: Array, _: Array) -> Array:
+def react(xp: Namespace, state: DetectorState, features: Array, _: Array) -> Array:
     clipped = xp.minimum(features, state["ceiling"])
     return -logsumexp(xp, clipped @ state["weight"].T + state["bias"], axis=1)
 

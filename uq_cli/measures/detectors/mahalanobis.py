@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, Namespace
-from uq_cli.measures.detectors.detector import Detector, State
+from uq_cli.measures.detectors.detector import Detector, DetectorState
 from uq_cli.measures.detectors.reference import ReferenceRows, Unfit, unit_length
 
 _RIDGE = 1e-6  # Of the covariance's mean diagonal.
 
 
-def fit(rows: ReferenceRows, *, unit: bool, relative: bool) -> State:
+def fit(rows: ReferenceRows, *, unit: bool, relative: bool) -> DetectorState:
     counts, means, within = rows.by_class(unit)
     shares = counts / counts.sum()
     centre = shares @ means
@@ -34,7 +34,7 @@ def _whitening(covariance: HostArray) -> HostArray:
     return np.ascontiguousarray(np.linalg.inv(lower).T)
 
 
-def score(xp: Namespace, state: State, features: Array, _: Array, *, unit: bool) -> Array:
+def score(xp: Namespace, state: DetectorState, features: Array, _: Array, *, unit: bool) -> Array:
     centred = (unit_length(features, xp) if unit else features) - state["centre"]
     white, means = centred @ state["whitening"], state["means"]
     # The expanded square only finds the class, since it cancels near that class's mean.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from uq_cli.backend import Array, Namespace, kth_largest
-from uq_cli.measures.detectors.detector import Detector, State
+from uq_cli.measures.detectors.detector import Detector, DetectorState
 from uq_cli.measures.detectors.reference import ReferenceRows, Unfit, lengths, unit_length
 
 _MOST_BY_DEFAULT = 50
@@ -13,7 +13,7 @@ _EXACT_VALUES = 1 << 18
 _BUNDLE = 16
 
 
-def fit(rows: ReferenceRows) -> State:
+def fit(rows: ReferenceRows) -> DetectorState:
     size = sum(map(len, rows.labels()))
     k = rows.neighbours or int(np.clip(size // (4 * rows.classes), 1, _MOST_BY_DEFAULT))
     if k > size:
@@ -27,7 +27,7 @@ def fit(rows: ReferenceRows) -> State:
     return {"rows": kept, "half_squares": half_squares, "neighbours": np.array([k])}
 
 
-def score(xp: Namespace, state: State, features: Array, _: Array) -> Array:
+def score(xp: Namespace, state: DetectorState, features: Array, _: Array) -> Array:
     queries, rows, k = unit_length(features, xp), state["rows"], int(state["neighbours"][0])
     if xp is not np:  # torch can be set to multiply float32 with fewer bits than it has.
         rows = xp.astype(rows, xp.float64)

@@ -14,7 +14,7 @@ class Unfit(UqError):
     """A detector cannot be fitted on these rows. The message follows the detector's name."""
 
 
-class Moments(NamedTuple):
+class ClassMoments(NamedTuple):
     counts: HostArray  # For each class that has rows.
     means: HostArray  # (those classes, width)
     covariance: HostArray  # Within classes: pooled, and divided by the number of rows.
@@ -33,13 +33,13 @@ class ReferenceRows:
     neighbours: int | None = None
 
     @shared
-    def by_class(self, unit: bool) -> Moments:
+    def by_class(self, unit: bool) -> ClassMoments:
         """Of the labelled rows. If `unit`, they are scaled to length 1 first."""
         batches = map(unit_length, self.features()) if unit else self.features()
         return _moments(zip(batches, self.labels(), strict=True), self.classes, self.width)
 
     @shared
-    def overall(self) -> Moments:
+    def overall(self) -> ClassMoments:
         """Of all the rows, as one class."""
         return _moments(((h, np.zeros(len(h), int)) for h in self.features()), 1, self.width)
 
@@ -55,7 +55,9 @@ def unit_length(features: Array, xp: Namespace = np) -> Array:
     return features / xp.where(length == 0, 1.0, length)
 
 
-def _moments(batches: Iterable[tuple[HostArray, HostArray]], classes: int, width: int) -> Moments:
+def _moments(
+    batches: Iterable[tuple[HostArray, HostArray]], classes: int, width: int
+) -> ClassMoments:
     # Rows are measured from the first of their class, so that a large mean cancels nothing.
     origins, sums = np.zeros((2, classes, width))
     counts, scatter = np.zeros(classes, np.int64), np.zeros((width, width))
@@ -77,4 +79,4 @@ def _moments(batches: Iterable[tuple[HostArray, HostArray]], classes: int, width
         raise Unfit("needs the reference's labels, but no row has one")
     shifts = sums[seen] / counts[seen, None]
     covariance = (scatter - shifts.T @ sums[seen]) / counts.sum()
-    return Moments(counts[seen], origins[seen] + shifts, covariance)
+    return ClassMoments(counts[seen], origins[seen] + shifts, covariance)

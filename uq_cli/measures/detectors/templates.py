@@ -5,13 +5,13 @@ import sys
 import numpy as np
 
 from uq_cli.backend import Array, Namespace
-from uq_cli.measures.detectors.detector import Detector, State
+from uq_cli.measures.detectors.detector import Detector, DetectorState
 from uq_cli.measures.detectors.reference import ReferenceRows
 from uq_cli.measures.point import Point
 from uq_cli.measures.rules.log import divergence
 
 
-def fit(rows: ReferenceRows) -> State:
+def fit(rows: ReferenceRows) -> DetectorState:
     sums = np.zeros((rows.classes, rows.classes))
     for logits in rows.logits():
         point = Point(np, logits)
@@ -22,7 +22,7 @@ def fit(rows: ReferenceRows) -> State:
     return {"log_templates": np.log(templates.clip(sys.float_info.min))}
 
 
-def score(xp: Namespace, state: State, _: Array, logits: Array) -> Array:
+def score(xp: Namespace, state: DetectorState, _: Array, logits: Array) -> Array:
     point, log_templates = Point(xp, logits), state["log_templates"]
     nearest = xp.argmax(point.probs @ log_templates.T, axis=1)
     return xp.clip(divergence(point, Point(xp, log_templates[nearest]))[:, 0], 0.0, None)

@@ -1,4 +1,4 @@
-"""The files that a record goes to: one per format, a page, and a folder of figures."""
+"""The files that a report goes to: one per format, a page, and a folder of figures."""
 
 import os
 import re
@@ -13,7 +13,7 @@ import numpy as np
 from uq_cli.measures.registry import Measure
 from uq_cli.options import PathLike
 from uq_cli.pipeline.evaluation.model_sets import ModelSets
-from uq_cli.report.base import Record
+from uq_cli.report.base import BaseReport
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.figures import FORMATS, has_simplex, needed_measures
 from uq_cli.report.options import ReportOptions
@@ -77,11 +77,11 @@ class Destinations:
         names = needed_measures(model.id.header) if self._has_figures else []
         return model.columns_named(names) if names else {}
 
-    def write(self, record: Record, models: Models) -> None:
-        page, files = self._draw(record, models) if self._has_figures else ("", {})
+    def write(self, report: BaseReport, models: Models) -> None:
+        page, files = self._draw(report, models) if self._has_figures else ("", {})
         for path in self._paths:
             suffix = path.suffix.lower()
-            text = page if suffix == _PAGE else record.render(SUFFIXES[suffix], self._metrics)
+            text = page if suffix == _PAGE else report.render(SUFFIXES[suffix], self._metrics)
             files[path] = text.encode(errors="backslashreplace")
         if self._folder is not None:
             with writing(self._folder):
@@ -92,7 +92,7 @@ class Destinations:
         if self._folder is not None:
             self._monitor.note(f"wrote the figures to {self._folder}")
 
-    def _draw(self, record: Record, models: Models) -> tuple[str, dict[Path, bytes]]:
+    def _draw(self, report: BaseReport, models: Models) -> tuple[str, dict[Path, bytes]]:
         """The page, if it is asked for, and the files for the folder."""
         # Imported here, since matplotlib takes longer to load than a plain report takes to make.
         from uq_cli.report.figures.canvas import stamp, styled, to_bytes
@@ -101,17 +101,17 @@ class Destinations:
         from uq_cli.report.figures.windows import over_windows
         from uq_cli.report.render.page import to_page
 
-        whole = [result for result in record.table if not result.slice]
+        whole = [result for result in report.table if not result.slice]
         runs = [
             PlotData(name, estimator, model.sources, [r for r in whole if r.run == name])
             for name, (model, estimator) in models.items()
         ]
-        summary = record.summary(self._metrics)
+        summary = report.summary(self._metrics)
         if runs:
             gallery = Gallery(summary, runs)
             sections, notes = gallery.sections(self._samples), gallery.notes()
         else:
-            sections, notes = over_windows(record.table), []
+            sections, notes = over_windows(report.table), []
         plots = [plot for _, _, plots in sections for plot in plots]
         formats = dict.fromkeys([*self._formats, "svg"] if self._has_page else self._formats)
         images, files, taken = [], dict[Path, bytes](), set[str]()

@@ -14,7 +14,7 @@ from uq_cli.pipeline.evaluation.ood_sets import OodSet
 from uq_cli.pipeline.evaluation.scored_sets import score_set, slice_rows
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
-from uq_cli.pipeline.slices import Slices, slices_of
+from uq_cli.pipeline.slices import SampleSlices, slices_of
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.gates import Gate
 from uq_cli.report.results import MISTAKES, DataSet
@@ -65,7 +65,7 @@ class ModelSets:
         if not self.labelled[0] and len(self.sources) == 1:
             raise UqError(self.id.labels_advice or _nothing_to_evaluate(self.id))
         self.names = _set_names([(each.name, each.outputs) for each in self._given], self.sources)
-        self.slices: dict[str, Slices] = {}  # By their column.
+        self.slices: dict[str, SampleSlices] = {}  # By their column.
         self._reference = open_reference(self.id, options, resources)
         self.paths = inputs.paths + (self._reference.paths if self._reference else [])
 
@@ -80,7 +80,7 @@ class ModelSets:
             raise UqError(f"--ood {family}=...: '{family}' is taken. Give the family another name.")
         return found
 
-    def slice_by(self, by: str) -> Slices:
+    def slice_by(self, by: str) -> SampleSlices:
         slices = slices_of(self.id, by)
         if self.slices.setdefault(slices.column, slices).values != slices.values:
             raise UqError(f"--by {by}: '{slices.column}' is already sliced in another way.")
@@ -101,9 +101,9 @@ class ModelSets:
         return self.columns(self.selection.only(measures))
 
     def resolve(self, gate: Gate, columns: dict[str, Measure]) -> tuple[Gate, dict[str, str]]:
-        """The gate with its targets, and their measures' columns.
+        """The gate with its targets, and the column's name for each of their measures.
 
-        Columns and slices that it needs are added.
+        A measure that `columns` lacks is added to it, and a missing slicing to `self.slices`.
         """
         (id, *ood), kind, families = self.names, self.id.header.traits, self.families
         scores = [prefix + name for name in self.id.saved_scores for prefix in ("", SAVED)]
@@ -162,7 +162,7 @@ def _nothing_to_evaluate(id: Source) -> str:
 
 
 def _set_names(given: list[tuple[str | None, Outputs]], sources: list[Source]) -> list[str]:
-    """Each set's given name, or else its stored name, file name or path: the first to differ."""
+    """Each set's given name. The rest go by stored names, file names or paths, whichever differ."""
     choices = []
     for (name, outputs), source in zip(given, sources, strict=True):
         typed = (names_in(outputs) or [source.name])[0]

@@ -159,14 +159,14 @@ def _pair(models: list[ModelSets]) -> None:
 
 def _check_paired(base: Source, run: Source) -> None:
     fields = ["samples", "inner", "classes", "labels", "ids", "padding"]
-    doubts = ["set_name", "class_names"]
+    only_warned = ["set_name", "class_names"]
     if base.header.is_answers or run.header.is_answers:
         fields.remove("classes")  # A file of answers knows only the classes that occur in it.
-        doubts.remove("class_names")
+        only_warned.remove("class_names")
         if not (base.header.classes and run.header.classes):
             fields.remove("labels")  # Without classes, labels only say right or wrong.
     check_agree(base, run, fields, _ADVICE)
-    for found in differences(base, run, doubts):
+    for found in differences(base, run, only_warned):
         warn(f"{found}, but are paired row by row as the same samples.")
 
 
@@ -200,7 +200,7 @@ def _shared_labels(labels: object, root: Path) -> object:
 
 
 def _split(typed: PathLike, root: Path) -> tuple[str, str, str]:
-    """The name, path and score. Of the ways to cut them apart, the longest existing path wins."""
+    """Split [NAME=]PATH[@SCORE]. A path may hold = or @, so the longest that exists is taken."""
     text = os.fspath(typed)
     starts = [0, *(at + 1 for at, letter in enumerate(text) if letter == "=")]
     ends = [len(text), *(at for at, letter in enumerate(text) if letter == "@")]

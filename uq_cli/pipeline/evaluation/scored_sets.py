@@ -8,7 +8,7 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.engine.plan import Plan
 from uq_cli.pipeline.scoring import ScoringPass
-from uq_cli.pipeline.slices import Slices
+from uq_cli.pipeline.slices import SampleSlices
 from uq_cli.report.results import DataSet
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER, UqError
@@ -64,7 +64,7 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
     )
 
 
-def slice_rows(scored: ScoredSet, every: Iterable[Slices]) -> dict[str, HostArray]:
+def slice_rows(scored: ScoredSet, every: Iterable[SampleSlices]) -> dict[str, HostArray]:
     """Each slice's rows of `scored.prediction`, in ascending order."""
     found: dict[str, HostArray] = {}
     for slices in every:

@@ -67,7 +67,7 @@ def fit_policy(
 
 
 def _goals_for(source: Source, goals: Goals) -> Goals:
-    """The goals, once they are found to suit the source."""
+    """Refuse goals that do not suit the source, and give `auto` its one spelling."""
     header = source.header
     if goals.fit_temperature and (header.is_dirichlet or header.is_answers):
         raise UqError(

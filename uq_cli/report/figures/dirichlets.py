@@ -13,7 +13,7 @@ from uq_cli.spec import MIXTURE
 
 @dataclass(frozen=True)
 class Pick:
-    index: int  # Its set's; 0 is the ID set.
+    index: int  # The index of its set. 0 is the ID set.
     row: int  # Its index in the file.
     why: str = ""  # Why it was chosen, unless the user did.
 

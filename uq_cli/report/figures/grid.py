@@ -15,7 +15,7 @@ _HEAD = 1.5  # Rows' worth of room for a rule's headings.
 
 
 def plot_grids(title: str, rules: Sequence[str], aurocs: Mapping[str, float | None]) -> Figure:
-    """`aurocs` goes by the measures' own names. None stands for a constant or undefined one."""
+    """`aurocs` is keyed by names in the registry. None stands for a constant or undefined one."""
     figure, axes = canvas(title, height=0.45 + 1.3 * len(rules))
     known = [value for value in aurocs.values() if value is not None]
     low, high = min(known), max(known)

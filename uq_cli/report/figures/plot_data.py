@@ -40,7 +40,7 @@ class PlotData:
         return inside, self.sets[index].sorted(measure)[0]
 
     def aurocs(self, index: int) -> dict[str, float | None]:
-        """By measure, on one task."""
+        """The AUROC of each measure on one task."""
         name = self.sets[index].data.name
         return {r.measure: r.value for r in self.results if (r.set, r.metric) == (name, "auroc")}
 

@@ -22,7 +22,7 @@ class Trend:
 def against_strength(
     name: str, colour: str, run: PlotData, measure: str, metric: str, indices: Sequence[int]
 ) -> Trend:
-    """On the sets with those indices. The model's own metrics start at 0, with the ID set."""
+    """A metric on the sets with those indices. Quality metrics have the ID set as strength 0."""
     points = {}
     for index in indices if measure else [0, *indices]:
         data = run.sets[index].data

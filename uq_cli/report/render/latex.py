@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from uq_cli.report.summary import Cell, Column, Summary, Table
+from uq_cli.report.summary import Cell, Summary, SummaryColumn, SummaryTable
 from uq_cli.text import printable
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -52,7 +52,7 @@ def to_latex(summary: Summary) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _fitted(table: Table) -> Iterator[str]:
+def _fitted(table: SummaryTable) -> Iterator[str]:
     """The table in the largest size that fits, or else in parts with fewer columns.
 
     Before it is split, rows that their names tell apart give up their second names to a comment.
@@ -68,7 +68,7 @@ def _fitted(table: Table) -> Iterator[str]:
         yield from others
         return
     size, scale, gap = _SIZES[1]
-    together: list[Column] = []
+    together: list[SummaryColumn] = []
     for column in table.columns:
         if together and _width(replace(table, columns=[*together, column]), scale, gap) > _PAGE:
             yield _sized(replace(table, columns=together), size, gap)
@@ -77,7 +77,7 @@ def _fitted(table: Table) -> Iterator[str]:
     yield _sized(replace(table, columns=together), size, gap)
 
 
-def _sized(table: Table, size: str, gap: int) -> str:
+def _sized(table: SummaryTable, size: str, gap: int) -> str:
     title = [f"% {_latex(table.title)}"] if table.title else []
     if not size:
         return "\n".join([*title, r"\noindent", *_tabular(table)])
@@ -85,7 +85,7 @@ def _sized(table: Table, size: str, gap: int) -> str:
     return "\n".join([*title, start, *_tabular(table)]) + "}"
 
 
-def _width(table: Table, scale: float, gap: int) -> float:
+def _width(table: SummaryTable, scale: float, gap: int) -> float:
     """An estimate in points, which errs on the wide side."""
 
     def of(text: str) -> float:
@@ -104,12 +104,12 @@ def _width(table: Table, scale: float, gap: int) -> float:
     return total
 
 
-def _left(table: Table) -> list[tuple[str, list[str]]]:
+def _left(table: SummaryTable) -> list[tuple[str, list[str]]]:
     left = [(table.heading, table.names), (table.subheading, table.subnames)]
     return left if table.needs_subnames else left[:1]
 
 
-def _tabular(table: Table) -> list[str]:
+def _tabular(table: SummaryTable) -> list[str]:
     left = _left(table)
     tasks, rules, first = [], [], len(left) + 1
     for task, columns in itertools.groupby(table.columns, key=lambda column: column.task):

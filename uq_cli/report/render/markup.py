@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from uq_cli.report.summary import Cell, Summary, Table
+from uq_cli.report.summary import Cell, Summary, SummaryTable
 from uq_cli.text import printable
 
 _OUTCOMES = {"passed": "✅ passed", "failed": "❌ **failed**", "inconclusive": "⚠️ **inconclusive**"}
@@ -28,7 +28,7 @@ def _markdown_rows(rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _markdown_table(table: Table) -> str:
+def _markdown_table(table: SummaryTable) -> str:
     titles = [
         f"{_markdown(column.task)} {column.metric.title} {column.metric.arrow}".strip()
         for column in table.columns

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from uq_cli.report.summary import Column, Summary, Table
+from uq_cli.report.summary import Summary, SummaryColumn, SummaryTable
 from uq_cli.text import printable
 
 _GAP = 2
@@ -23,7 +23,7 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.print(Text(summary.gate_count, style=_STYLES["good" if passed else "bad"]))
     for warning in summary.warnings:
         console.print(Text(f"Warning: {printable(warning)}", style="yellow"))
-    for table in map(Table.shortened, summary.tables):
+    for table in map(SummaryTable.shortened, summary.tables):
         if table.title:
             console.print(Text(f"\n{printable(table.title)}", style="bold"), end="")
         _print_table(console, table)
@@ -34,7 +34,7 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.print(Text(printable(signature), style="dim"), soft_wrap=True)
 
 
-def _print_table(console: Console, table: Table) -> None:
+def _print_table(console: Console, table: SummaryTable) -> None:
     fixed = [_left(table.heading, table.names, "")]
     subnames = _left(table.subheading, table.subnames, "dim")
     fixed += [subnames] if table.needs_subnames else []
@@ -75,7 +75,7 @@ def _right(lines: list[Text], width: int) -> Lines:
     return [Text.assemble(" " * (width - line.cell_len), line) for line in lines]
 
 
-def _task_blocks(columns: list[Column], room: int) -> Iterator[Lines]:
+def _task_blocks(columns: list[SummaryColumn], room: int) -> Iterator[Lines]:
     """One task's metrics under its name, in as many blocks as the width demands."""
     cells = []
     for column in columns:

@@ -15,11 +15,11 @@ from uq_cli.train.data.images import Size, folder_splits, read_folder
 from uq_cli.train.data.samples import Samples, Splits, numbered
 
 # The mean and the deviation of each channel.
-Moments = tuple[tuple[float, ...], tuple[float, ...]]
+ChannelMoments = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 @dataclass(frozen=True)
-class Request:
+class LoadRequest:
     """What a named set needs in order to load its splits."""
 
     files: DatasetFiles
@@ -31,13 +31,15 @@ class Request:
 
 @dataclass(frozen=True)
 class NamedSet:
-    splits: Callable[[Request], Splits]
+    splits: Callable[[LoadRequest], Splits]
     family: str | None = None  # The set whose files, classes and recipe it shares.
-    moments: Moments | None = None  # The published values. If None, they are measured.
+    moments: ChannelMoments | None = None  # The published values. If None, they are measured.
     label_noise: str | None = None
 
 
-def _each(load: Callable[[Request, str], Samples], *splits: str) -> Callable[[Request], Splits]:
+def _each(
+    load: Callable[[LoadRequest, str], Samples], *splits: str
+) -> Callable[[LoadRequest], Splits]:
     return lambda request: {split: partial(load, request, split) for split in splits}
 
 
@@ -101,7 +103,7 @@ _CIFAR10_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
 _CLOTHES = "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot"
 
 
-def _idx(name: str, request: Request, split: str) -> Samples:
+def _idx(name: str, request: LoadRequest, split: str) -> Samples:
     """MNIST or Fashion-MNIST, whose files have the same names."""
     other = "fashion-mnist" if name == "mnist" else "mnist"
     pair = slice(0, 2) if split == "train" else slice(2, 4)
@@ -109,38 +111,38 @@ def _idx(name: str, request: Request, split: str) -> Samples:
     return readers.idx(images, labels, numbered(10) if name == "mnist" else tuple(_CLOTHES.split()))
 
 
-def _cifar10(request: Request, split: str) -> Samples:
+def _cifar10(request: LoadRequest, split: str) -> Samples:
     folder = request.files.folder(REMOTES["cifar10"][0], "cifar-10-batches-bin")
     files = [f"data_batch_{i}.bin" for i in range(1, 6)] if split == "train" else ["test_batch.bin"]
     return readers.cifar(folder, files, 1, "batches.meta.txt")
 
 
-def _cifar100(request: Request, split: str) -> Samples:
+def _cifar100(request: LoadRequest, split: str) -> Samples:
     folder = request.files.folder(REMOTES["cifar100"][0], "cifar-100-binary")
     return readers.cifar(folder, [f"{split}.bin"], 2, "fine_label_names.txt")
 
 
-def _cifar10_c(request: Request, _: str) -> Samples:
+def _cifar10_c(request: LoadRequest, _: str) -> Samples:
     folder = request.files.folder(REMOTES["cifar10-c"][0], "CIFAR-10-C")
     classes = tuple(_CIFAR10_CLASSES.split())
     return readers.cifar10_c(folder, request.corruption, request.severity, classes)
 
 
-def _svhn(request: Request, split: str) -> Samples:
+def _svhn(request: LoadRequest, split: str) -> Samples:
     return readers.svhn(request.files.file(REMOTES["svhn"][split == "test"]))
 
 
-def _tinyimagenet(request: Request, split: str) -> Samples:
+def _tinyimagenet(request: LoadRequest, split: str) -> Samples:
     folder = request.files.folder(REMOTES["tinyimagenet"][0], "tiny-imagenet-200")
     return readers.tinyimagenet(folder, split, request.size)
 
 
-def _imagenet(name: str, request: Request, _: str) -> Samples:
+def _imagenet(name: str, request: LoadRequest, _: str) -> Samples:
     images = read_folder(request.files.folder(REMOTES[name][0], name), request.size)
     return dataclasses.replace(images, labels=None, class_names=())
 
 
-def _flowers(request: Request, split: str) -> Samples:
+def _flowers(request: LoadRequest, split: str) -> Samples:
     archive, *tables = REMOTES["flowers102"]
     labels, splits = map(request.files.file, tables)
     return readers.flowers(
@@ -148,11 +150,11 @@ def _flowers(request: Request, split: str) -> Samples:
     )
 
 
-def _medmnist(name: str, request: Request) -> Splits:
+def _medmnist(name: str, request: LoadRequest) -> Splits:
     return array_splits(open_container(request.files.file(REMOTES[name][0]), request.resources))
 
 
-def _bdd100k(request: Request) -> Splits:
+def _bdd100k(request: LoadRequest) -> Splits:
     if not (found := request.files.find("images/100k")):
         raise UqError(
             "bdd100k: it needs a manual download. Get '100K Images' from "

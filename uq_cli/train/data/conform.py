@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import Monitor, UqError
-from uq_cli.train.data.catalogue import Moments
+from uq_cli.train.data.catalogue import ChannelMoments
 from uq_cli.train.data.samples import Samples, as_float
 from uq_cli.train.settings import InputSpec
 
@@ -17,7 +17,7 @@ IN_MEMORY = 1 << 31  # Bytes. A larger set is read again for each batch.
 _LUMINANCE = (0.299, 0.587, 0.114)
 
 
-def input_spec_of(train: Samples, moments: Moments | None) -> InputSpec:
+def input_spec_of(train: Samples, moments: ChannelMoments | None) -> InputSpec:
     """Without `moments`, the mean and deviation of each channel or feature are measured."""
     assert train.labels is not None
     digest = hashlib.sha256(train.labels.tobytes())

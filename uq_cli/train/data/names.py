@@ -22,7 +22,7 @@ _SHIFT = re.compile(rf"(?:(.+)\+)?({'|'.join(SHIFTS)})(?::(.*))?")
 
 @dataclass(frozen=True)
 class SetName:
-    base: str  # A named set, the absolute path of the user's own, or <title> for arrays.
+    base: str  # A named set, the absolute path of the user's own, or <stem> for arrays.
     corruption: str | None = None  # These two are for CIFAR-10-C.
     severity: int = 0
     shift: str | None = None
@@ -39,12 +39,12 @@ class SetName:
         return (NAMED[self.base].family or self.base) if self.base in NAMED else ""
 
     @property
-    def title(self) -> str:
+    def stem(self) -> str:
         """The name of its output file, which is safe in a shell and as a glob."""
         path = Path(self.base)
-        stem = path.name if path.is_dir() else path.stem
-        stem = self.base if self.family or self.is_in_memory else stem
-        parts = [re.sub(r"[^\w-]+", "_", stem).strip("_-") or "data"]
+        base = path.name if path.is_dir() else path.stem
+        base = self.base if self.family or self.is_in_memory else base
+        parts = [re.sub(r"[^\w-]+", "_", base).strip("_-") or "data"]
         parts += ["held_out"] if self.held_out else []
         parts += [f"{self.corruption or ''}{self.severity}"] if self.severity else []
         return "_".join([*parts, f"{self.shift}{self.strength}"] if self.shift else parts)
@@ -85,7 +85,7 @@ def _unshifted(text: str, trained: str | None, data_dir: Path | None) -> list[Se
         return [SetName(text)]
     if trained:
         held_out = SetName(trained, held_out=True)
-        if plain_spelling(text) in map(plain_spelling, (_HELD_OUT, held_out.title)):
+        if plain_spelling(text) in map(plain_spelling, (_HELD_OUT, held_out.stem)):
             return [held_out]
     advice = f"No file or folder has that name either. The names are {', '.join(NAMED)}."
     if "+" in text:

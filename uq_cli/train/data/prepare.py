@@ -12,7 +12,7 @@ from uq_cli.options import PathLike
 from uq_cli.spec import Monitor, UqError
 from uq_cli.store.formats.opening import open_container
 from uq_cli.train.data.arrays import array_splits
-from uq_cli.train.data.catalogue import NAMED, Request
+from uq_cli.train.data.catalogue import NAMED, LoadRequest
 from uq_cli.train.data.conform import conform, input_spec_of, load, split_by_class
 from uq_cli.train.data.download import DatasetFiles
 from uq_cli.train.data.images import Size, folder_splits
@@ -54,7 +54,7 @@ class Loader:
     def splits(self, name: SetName, size: Size | None) -> Splits:
         if name.family:
             files = DatasetFiles(name.family, self.data_dir, self.monitor)
-            request = Request(files, size, self.resources, name.corruption, name.severity)
+            request = LoadRequest(files, size, self.resources, name.corruption, name.severity)
             return NAMED[name.base].splits(request)
         if name.is_in_memory:
             return array_splits(self.arrays.open(name.base))
@@ -87,7 +87,7 @@ class Loader:
             ready[split], others = split_by_class(samples, names)
             if split != "train":
                 ready[f"held_out_{split}"] = others
-        ready = {s: load(name.title, rows, self.monitor) for s, rows in ready.items() if rows.count}
+        ready = {s: load(name.stem, rows, self.monitor) for s, rows in ready.items() if rows.count}
         if "test" not in ready or "train" not in ready or ready["train"].count < 2:
             raise UqError(f"{name.base}: it has too few rows to train and test on. Add more.")
         spec = input_spec_of(ready["train"], NAMED[name.base].moments if name.family else None)
@@ -116,7 +116,7 @@ class Loader:
         if name.held_out:
             _, samples = split_by_class(samples, spec.class_names)
             if not samples.count:
-                raise UqError(f"{name.title}: the run left no class out. Train with --classes.")
+                raise UqError(f"{name.stem}: the run left no class out. Train with --classes.")
         elif shares_classes or (
             not name.family and set(samples.class_names) <= set(spec.class_names)
         ):
@@ -131,11 +131,11 @@ class Loader:
             shift = f"{name.base}:{name.corruption}" if name.corruption else name.base
             samples = dataclasses.replace(samples, shift=(shift, name.severity))
         if name.shift:
-            unshifted = dataclasses.replace(name, shift=None).title
+            unshifted = dataclasses.replace(name, shift=None).stem
             shift = name.shift if is_same and not name.held_out else f"{unshifted}+{name.shift}"
             samples = shifted(samples, name.shift, name.strength)
             samples = dataclasses.replace(samples, shift=(shift, name.strength))
-        return load(name.title, samples, self.monitor)
+        return load(name.stem, samples, self.monitor)
 
 
 def _partners(choice: DataChoice, names: tuple[str, ...], kept: list[int]) -> HostArray | None:

@@ -15,7 +15,7 @@ _ADVICE = {
 }
 
 
-def is_own_code(name: object) -> bool:
+def is_user_code(name: object) -> bool:
     """Whether an option's value names the user's code, as package.module:name."""
     return isinstance(name, str) and ":" in name
 
@@ -29,21 +29,21 @@ def name_of(value: Any) -> str:
 
 
 @dataclass(frozen=True)
-class OwnCode:
+class UserCode:
     """By option, the code that the caller gave. A name in a run's files never gets in here."""
 
     objects: Mapping[str, Any] = field(default_factory=dict)
     names: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
-    def load(keywords: Mapping[str, Any]) -> "OwnCode":
+    def load(keywords: Mapping[str, Any]) -> "UserCode":
         objects = {}
         for option in CODE_OPTIONS:
-            if is_own_code(value := keywords.get(option)):
+            if is_user_code(value := keywords.get(option)):
                 objects[option] = plugins.load(f"--{option}", str(value))
             elif value is not None and not isinstance(value, str):
                 objects[option] = value
-        return OwnCode(objects, {option: name_of(keywords[option]) for option in objects})
+        return UserCode(objects, {option: name_of(keywords[option]) for option in objects})
 
     def running(self, option: str, advice: str = "") -> AbstractContextManager[None]:
         """If this option is the user's code, turn whatever it raises into one message."""
