@@ -55,6 +55,18 @@ def csv_quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
 
 
+def distinct_stems(stems: Iterable[str], separator: str) -> list[str]:
+    """File names that differ in more than case. Repeats are numbered: data, data_2."""
+    found: dict[str, str] = {}
+    for stem in stems:
+        name, number = stem, 1
+        while name.casefold() in found:
+            number += 1
+            name = f"{stem}{separator}{number}"
+        found[name.casefold()] = name
+    return list(found.values())
+
+
 def made_distinct(names: list[str]) -> list[str]:
     """A name that comes again gets its position, as in 'run (2)'."""
     return [f"{name} ({i})" if name in names[:i] else name for i, name in enumerate(names)]

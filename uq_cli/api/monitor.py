@@ -13,11 +13,11 @@ from uq_cli.pipeline.monitoring import DriftTest, check_reference, follow_policy
 from uq_cli.pipeline.policies.following import (
     PolicyLike,
     as_fitted,
+    choose_group,
     group_for,
     open_for,
     read_policy,
 )
-from uq_cli.pipeline.policies.model import choose_group
 from uq_cli.pipeline.slices import CLASS, slices_of
 from uq_cli.report.monitoring import MonitorReport, judge, parse_gate, results_of
 from uq_cli.report.options import MONITORING, ReportOptions

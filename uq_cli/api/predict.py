@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from uq_cli.options import PathLike, choose, takes
-from uq_cli.pipeline.training import DEVICE, CallOptions, check_keepable, distinct, torch_session
+from uq_cli.pipeline.training import DEVICE, CallOptions, check_keepable, torch_session
 from uq_cli.spec import KINDS, UqError
 from uq_cli.store.write.atomic import check_output, writing
-from uq_cli.text import count
+from uq_cli.text import count, distinct_stems
 from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader
@@ -73,7 +73,7 @@ def predict(
         )
         names = [name for text in texts for name in parse_sets(text, trained, loader.data_dir)]
         suffix = "" if split == "test" else f"_{split}"
-        stems = distinct(name.stem + suffix for name in names)
+        stems = distinct_stems((name.stem + suffix for name in names), "_")
         paths = _paths(Path(run if out is None else out), stems)
         for path in (path for path in paths if path.parent.exists()):
             check_output(path, [".h5", ".hdf5"], [Path(name.base) for name in names])

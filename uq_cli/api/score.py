@@ -106,10 +106,6 @@ def _has_gradient(source: Outputs) -> bool:
     return is_tensor(source) and source.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
-def _gpu_of(source: Outputs) -> str | None:
-    return str(source.device) if is_tensor(source) and source.is_cuda else None
-
-
 @contextmanager
 def open_scores(
     source: Outputs,
@@ -152,7 +148,8 @@ def open_scores(
             columns = {first: columns[first]} | columns
             check_varies(opened, first, columns[first])
         scoring = ScoringPass(opened, columns, options)
-        home = _gpu_of(source) if out is None and not top else None
+        stays_on_gpu = is_tensor(source) and source.is_cuda and out is None and not top
+        home = str(source.device) if stays_on_gpu else None
         plan = plan_for([scoring], options, home, history)
         table = ScoreRows(scoring, plan, signed=out is not None, names=names)
         if random:

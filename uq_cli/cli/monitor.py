@@ -1,6 +1,6 @@
 """`uq monitor`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -64,7 +64,4 @@ def monitor(
     """
     import uq_cli
 
-    def workflow(files: list[str], **given: Any) -> Any:
-        return uq_cli.monitor(files, **given)
-
-    report(context, workflow)
+    report(context, lambda files, **given: uq_cli.monitor(files, **given))

@@ -153,10 +153,8 @@ class Reference:
             logits = scored.block(group, 0, size).values
             features = read_features(scored, group, 0, size)
             for member in range(scored.header.members):
-                member_features = features[:, member % features.shape[1]]
-                if head_of(self._rows(group, member)).contradicts(
-                    member_features, logits[:, member]
-                ):
+                inputs = features[:, member % features.shape[1]]
+                if head_of(self._rows(group, member)).contradicts(inputs, logits[:, member]):
                     warn(
                         f"{scored.name}: the last layer of {self._source.name} does not give "
                         f"these logits from these features, so the models differ. {_SAME_MODEL}"

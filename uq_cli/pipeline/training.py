@@ -12,6 +12,7 @@ import torch
 from uq_cli.engine.plan import choose_gpu
 from uq_cli.options import EngineOptions, Options, fields_of
 from uq_cli.spec import Monitor, UqError
+from uq_cli.text import distinct_stems
 from uq_cli.train.checkpoint import is_out_of_memory
 from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_sets
@@ -117,7 +118,7 @@ def output_sets(
     ]
     stems, roles, samples = zip(*(each for each in candidates if each[2]), strict=True)
     check_keepable(keep, samples)
-    sets = dict(zip(distinct(stems), samples, strict=True))
+    sets = dict(zip(distinct_stems(stems, "_"), samples, strict=True))
     ood = tuple(stem for stem, role in zip(sets, roles, strict=True) if role == "ood")
     by_role = dict(zip(roles, sets, strict=True))
     return OutputSets(sets, by_role.get("val"), ood, by_role.get("reference"))
@@ -126,15 +127,3 @@ def output_sets(
 def check_keepable(keep: Collection[str], sets: Iterable[Samples]) -> None:
     if "inputs" in keep and any(samples.array is None for samples in sets):
         raise UqError("--keep inputs: a set is over 2 GiB. Leave it out, or split the set.")
-
-
-def distinct(stems: Iterable[str]) -> list[str]:
-    """The stems, with repeats numbered: data, data_2."""
-    names: list[str] = []
-    for stem in stems:
-        name, number = stem, 1
-        while name.lower() in map(str.lower, names):
-            number += 1
-            name = f"{stem}_{number}"
-        names.append(name)
-    return names

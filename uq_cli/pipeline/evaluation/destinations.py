@@ -20,7 +20,7 @@ from uq_cli.report.options import ReportOptions
 from uq_cli.report.render import SUFFIXES
 from uq_cli.spec import UqError, unknown, warn
 from uq_cli.store.write.atomic import check_output, replacing, writing
-from uq_cli.text import canonical, count, split
+from uq_cli.text import canonical, count, distinct_stems, split
 
 Paths: TypeAlias = PathLike | Sequence[PathLike] | None
 Models: TypeAlias = Mapping[str, tuple[ModelSets, Estimator]]  # By the name of the run, or "".
@@ -114,10 +114,11 @@ class Destinations:
             sections, notes = over_windows(report.table), []
         plots = [plot for _, _, plots in sections for plot in plots]
         formats = dict.fromkeys([*self._formats, "svg"] if self._has_page else self._formats)
-        images, files, taken = [], dict[Path, bytes](), set[str]()
+        stems = distinct_stems((_stem(plot.name) for plot in plots), "-")
+        images, files = [], dict[Path, bytes]()
         with styled(), _one_warning_for_missing_letters(self._formats):
-            for done, plot in enumerate(plots, 1):
-                figure, stem = plot.draw(plot.title), _stem(plot.name, taken)
+            for done, (plot, stem) in enumerate(zip(plots, stems, strict=True), 1):
+                figure = plot.draw(plot.title)
                 if any(run.estimator.groups > 1 for run in plot.runs):
                     stamp(figure, "group 0")
                 saved = {format: to_bytes(figure, format) for format in formats}
@@ -151,14 +152,10 @@ def _find_sample(text: str, model: ModelSets) -> tuple[int, int]:
     return place, index
 
 
-def _stem(parts: Sequence[str], taken: set[str]) -> str:
-    """A name that any file system accepts, and that differs from those `taken` in any case."""
+def _stem(parts: Sequence[str]) -> str:
+    """A name that any file system accepts."""
     words = (re.sub(r"[^\w]+", "-", part)[:24].strip("-") for part in parts)
-    stem = first = "-".join(filter(None, words))
-    for number in range(2, len(taken) + 2):
-        stem = f"{first}-{number}" if stem.casefold() in taken else stem
-    taken.add(stem.casefold())
-    return stem
+    return "-".join(filter(None, words))
 
 
 @contextmanager

@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.measures.registry import Measure, restored
+from uq_cli.measures.registry import Measure, restored, saved_score
+from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import Reference
 from uq_cli.pipeline.policies.choice import choose_score, hint_at_auto
-from uq_cli.pipeline.policies.model import choose_group, find_score, model_of
+from uq_cli.pipeline.policies.following import choose_group, model_of
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.pipeline.slices import CLASS, slices_of
 from uq_cli.pipeline.temperature import fit_temperature
@@ -22,7 +24,7 @@ from uq_cli.policy.goals import AUTO, Goals
 from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, check_rows, least_rows, split_rows
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
-from uq_cli.spec import Monitor, UqError, warn, warnings_so_far
+from uq_cli.spec import SAVED, Monitor, UqError, warn, warnings_so_far
 from uq_cli.store.source import Source
 from uq_cli.text import canonical, count
 
@@ -47,7 +49,7 @@ def fit_policy(
         scores[RISK] = choose_score(source, group, rows[parts[CHOICE]], temperature, monitor)
 
     scaled = dataclasses.replace(options.measure, temperature=temperature)
-    columns = dict(scores.values() or [find_score(source, "msp")])
+    columns = dict(scores.values() or [_find_score(source, "msp")])
     scoring = ScoringPass(source, columns, dataclasses.replace(options, measure=scaled))
     measures = {part: name for part, (name, _) in scores.items()}
     scored = _score_rows(scoring, group, rows, measures, goals, options)
@@ -101,9 +103,9 @@ def _named_scores(
         )
     kind, scores = source.header.traits, {}
     if goals.accept_id is not None:
-        scores[OOD] = find_score(source, goals.ood_measure or named or kind.ood_score, reference)
+        scores[OOD] = _find_score(source, goals.ood_measure or named or kind.ood_score, reference)
     if goals.max_risk is not None and goals.measure != AUTO:
-        scores[RISK] = find_score(source, named or kind.mistake_score, reference)
+        scores[RISK] = _find_score(source, named or kind.mistake_score, reference)
     for name, measure in scores.values():
         check_varies(source, name, measure)
     if reference and not any(measure.fitted for _, measure in scores.values()):
@@ -112,6 +114,28 @@ def _named_scores(
             "mahalanobis or --measure knn, or leave it out."
         )
     return scores
+
+
+def _find_score(
+    source: Source, asked: Any, reference: Reference | None = None
+) -> tuple[str, Measure]:
+    """The name under which a policy keeps a score, and its measure.
+
+    `asked` must come from the user and never from a policy file, since a name may import code.
+    """
+    if asked in [SAVED + name for name in source.saved_scores]:
+        return asked, saved_score(asked.removeprefix(SAVED))
+    if isinstance(asked, str) and (canonical(asked) == "all" or "," in asked):
+        raise UqError(f"'{asked}' is several measures, but a threshold is for one. Name one.")
+    selection = Selection(None, None, asked, SCORE_DEFAULTS)
+    columns = selection.columns(source.name, source.header, source.saved_scores, reference)
+    (measure,) = columns.values()
+    if measure.uses_label:
+        raise UqError(
+            f"'{asked}' uses the label, which new rows lack, so a policy cannot decide by it. "
+            "Choose another score, or --measure auto."
+        )
+    return canonical(asked) if measure.is_plain else measure.name, measure
 
 
 def _slicing(source: Source, by: str, rows: HostArray) -> Slicing:

@@ -1,6 +1,7 @@
 """Opens a policy, and reads new outputs in the way that its calibration data was read."""
 
 import dataclasses
+import numbers
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,10 +9,10 @@ from typing import Any, TypeAlias
 
 from uq_cli.measures.detectors.detector import Fitted
 from uq_cli.measures.registry import Measure
-from uq_cli.options import Options, PathLike
+from uq_cli.options import Options, PathLike, ReadOptions
 from uq_cli.pipeline.inputs import Inputs, Outputs
-from uq_cli.pipeline.policies.model import choose_group, model_of
 from uq_cli.policy.document import HOW_TO_MAKE, MOST_BYTES, from_document, from_json
+from uq_cli.policy.fields import Model
 from uq_cli.policy.record import Policy, complete
 from uq_cli.policy.state import state_path
 from uq_cli.spec import SAVED, UqError, short_prior, warn
@@ -81,6 +82,21 @@ def measure_for(policy: Policy, name: str, source: Source) -> Measure:
     return dataclasses.replace(measure, compute=compute)
 
 
+def choose_group(source: Source, group: int | None) -> int:
+    groups = source.header.groups
+    if group is None and groups > 1:
+        raise UqError(
+            f"{source.name}: it holds {groups} groups, and a policy is for one model. "
+            f"Choose it with --group, from 0 to {groups - 1}."
+        )
+    if group is not None and not (isinstance(group, numbers.Integral) and 0 <= group < groups):
+        advice = f"Choose from 0 to {groups - 1}." if groups > 1 else "Leave it out."
+        raise UqError(
+            f"{source.name}: --group is {group}, but this holds {count(groups, 'group')}. {advice}"
+        )
+    return int(group or 0)
+
+
 def group_for(policy: Policy, source: Source, asked: int | None) -> int:
     fitted, groups = policy.model.group, source.header.groups
     if asked is None and fitted is not None and groups > max(fitted, 1):
@@ -92,6 +108,27 @@ def group_for(policy: Policy, source: Source, asked: int | None) -> int:
             "same model, it promises nothing here."
         )
     return group
+
+
+def model_of(source: Source, group: int, read: ReadOptions) -> Model:
+    header, names = source.header, source.class_names
+    # The classes of answers are merely those that occur in a file, so a policy does not keep them.
+    return Model(
+        kind=header.kind,
+        classes=0 if header.is_answers else header.classes,
+        members=header.members,
+        group=group if header.groups > 1 else None,
+        inner_axes="".join(dict(header.inner)),
+        prior=short_prior(header.prior),
+        class_names=read.class_names
+        if header.is_answers or names is None
+        else tuple(names.tolist()),
+        labels=header.rows_per_sample if header.is_multilabel else None,
+        confidence=read.confidence if header.is_answers else None,
+        answer_field=read.answer_field,
+        answer_after=read.answer_after,
+        length_norm=read.length_norm,
+    )
 
 
 def _check_same_model(policy: Policy, source: Source, options: Options) -> None:

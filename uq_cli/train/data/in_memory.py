@@ -39,9 +39,7 @@ class ArraySets:
         """The names of one set, a list of sets, or a dict of arrays by name (one without `x`)."""
         if isinstance(sets, Mapping) and not any(_INPUTS_KEY.fullmatch(str(k)) for k in sets):
             if named := [key for key, data in sets.items() if _is_name(data)]:
-                raise UqError(
-                    f"{named[0]}: only arrays can be in a dict. Give names in a list."
-                )
+                raise UqError(f"{named[0]}: only arrays can be in a dict. Give names in a list.")
             return [self.add(data, key) for key, data in sets.items()]
         is_pair = isinstance(sets, tuple) and not all(map(_is_name, sets))
         if isinstance(sets, list | tuple | Set | Iterator) and not is_pair:
