@@ -52,7 +52,7 @@ class Measure:
 
     @lazy
     def is_plain(self) -> bool:
-        """Whether it is uq's own formula of the outputs alone, and so can be compiled."""
+        """Whether it is a built-in formula of the outputs alone, and so can be compiled."""
         return not (self.uses_label or self.fitted or self.is_plugin or self.is_saved)
 
     @property

@@ -33,9 +33,9 @@ def i_edl_loss(
 ) -> Tensor:
     """Deng et al. (2023): EDL's error weighted by Fisher information. It can be negative."""
     alpha, prior = _with_prior(evidence, prior)
-    own, whole = alpha.polygamma(1), alpha.sum(1).polygamma(1)
-    log_determinant = own.log().sum(1) + (-whole * own.reciprocal().sum(1)).log1p()
-    error = (own * expected_squared_error(alpha, labels)).sum(1)
+    per_class, whole = alpha.polygamma(1), alpha.sum(1).polygamma(1)
+    log_determinant = per_class.log().sum(1) + (-whole * per_class.reciprocal().sum(1)).log1p()
+    error = (per_class * expected_squared_error(alpha, labels)).sum(1)
     penalty = _wrong_class_penalty(alpha, labels, beta, prior)
     return error - fisher * log_determinant + penalty
 

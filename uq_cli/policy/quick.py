@@ -31,7 +31,7 @@ _NAMESPACE = SimpleNamespace(**vars(np) | _DIRECT)
 
 
 class QuickNumPy(Backend):
-    """For uq's own formulas on ensembles. Those of a Dirichlet look for NumPy itself."""
+    """For the built-in formulas on ensembles. Those of a Dirichlet look for NumPy itself."""
 
     @property
     def xp(self) -> Namespace:

@@ -98,10 +98,10 @@ class Gate:
             raise self.refusal(f"{self.metric} is for the whole set. Name no slice.")
         names = {MISTAKES: id} | {name: name for name in (id, *defaults, *families)}
         if names[MISTAKES] != id:  # An OOD set has that name, so it is called "mistakes (OOD)".
-            names[title := ood_title(MISTAKES)] = MISTAKES
+            names[shown := ood_title(MISTAKES)] = MISTAKES
             if id in defaults and f"{self.scope}/".startswith(f"{MISTAKES}/"):
                 names[MISTAKES] = id
-                warn(f"--require '{self.text}' tests {id}'s mistakes. The OOD set is '{title}'.")
+                warn(f"--require '{self.text}' tests {id}'s mistakes. The OOD set is '{shown}'.")
         typed, measure = _start(self.scope, names), _after(self.scope, names)
         if typed is None and "/" in measure.removeprefix(SAVED):
             raise self.refusal(f"{unknown('set', measure.rpartition('/')[0], [id, *defaults])}")

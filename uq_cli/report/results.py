@@ -30,7 +30,7 @@ class Result(Estimate):
     sets: tuple[str, ...] = ()  # If `set` is a family, the sets that this is the mean of.
     slice: str = ""  # Such as domain=home, a part of the ID set. Empty for all of it.
     rows: int | None = None  # The size of the slice.
-    measure: str  # As it was selected, which may be by an alias. Empty for a model's own metrics.
+    measure: str  # As it was selected, which may be by an alias. Empty for accuracy and its like.
     metric: str
     definition: str = ""  # The measure's name in the registry. Empty for a saved score.
     p_vs_best: float | None = None  # Of an AUROC against the task's best, after Holm's correction.

@@ -26,7 +26,7 @@ def slice_tables(
         metrics: dict[str, Sequence[str]] = {PREDICTION: CLASS_METRICS}
         if f"{by}=" != CLASS_SLICE:
             metrics = {PREDICTION: ("accuracy", "ece")} | {task.task: ("auroc",) for task in tasks}
-        # The model's own metrics come first, and the first column with values sets the order.
+        # Metrics of the predictions come first, and the first column with values sets the order.
         rows = [sorted(row, key=lambda result: bool(result.measure)) for row in slices]
         columns = [
             c for c in pivot(rows, metrics, _cell) if any(c.value is not None for c in c.cells)

@@ -54,9 +54,9 @@ def _mean_precision(counts: HostArray, averaged: HostArray) -> HostArray:
     """For the share of negatives up to a row's score, as a mean over the `averaged` sides' rows."""
     kept, weights = np.cumsum(counts.sum(axis=0)), np.sum(counts * averaged, axis=0)
     precision = np.cumsum(counts[0]) / kept
-    own = averaged * (precision - np.average(precision, weights=weights))
+    on_itself = averaged * (precision - np.average(precision, weights=weights))
     on_others = _from_here(weights * np.array([1 - precision, -precision]) / kept)
-    return np.asarray((own + on_others) / weights.sum())
+    return np.asarray((on_itself + on_others) / weights.sum())
 
 
 def _false_positives(counts: HostArray) -> HostArray:

@@ -70,7 +70,7 @@ def make_backbone(recipe: Recipe, shape: Shape, code: UserCode) -> nn.Module:
     if "model" in code.objects:
         advice = "Give an nn.Module, or a function that makes one from the input shape or nothing."
         with code.running("model", advice):
-            return _own_backbone(code.objects["model"], shape)
+            return _user_backbone(code.objects["model"], shape)
     if (model := recipe.model) not in BACKBONES:
         advice = f"Choose from {', '.join(BACKBONES)}, or give package.module:factory."
         raise unknown("model", model, BACKBONES, advice)
@@ -91,7 +91,7 @@ def _add_dropout(module: nn.Module, share: float) -> None:
             _add_dropout(child, share)
 
 
-def _own_backbone(model: Any, shape: Shape) -> nn.Module:
+def _user_backbone(model: Any, shape: Shape) -> nn.Module:
     if not isinstance(model, nn.Module):
         parameters = inspect.signature(model).parameters.values()
         needs_shape = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)

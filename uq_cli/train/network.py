@@ -29,7 +29,7 @@ class Network(nn.Module):
         super().__init__()
         spec, recipe, objective = settings.input_spec, settings.recipe, settings.objective
         self._code, self._frozen, self._classes = code, recipe.freeze, len(spec.class_names)
-        is_image, is_own_model = len(spec.shape) == 3, "model" in code.objects
+        is_image, is_user_model = len(spec.shape) == 3, "model" in code.objects
         for name, values in (("mean", spec.mean), ("std", spec.std)):
             # Feature vectors need float64: their mean can be far larger than their spread.
             tensor = torch.tensor(values, dtype=torch.float32 if is_image else torch.float64)
@@ -40,14 +40,14 @@ class Network(nn.Module):
         if recipe.freeze:
             self.backbone.requires_grad_(False)
         # uq's backbones have their dropout inside. The user's gets it on its features.
-        self.dropout = nn.Dropout(recipe.dropout) if is_own_model and recipe.dropout else None
+        self.dropout = nn.Dropout(recipe.dropout) if is_user_model and recipe.dropout else None
         method = method_class(objective.method, code)
         with code.running("method", "It is made with (features, classes, objective)."):
             self.method = method(features, self._classes, objective)
         self.to(device)
 
         # The user's backbone may call `view`, which channels-last breaks.
-        self._channels_last = is_image and recipe.model != "mlp" and not is_own_model
+        self._channels_last = is_image and recipe.model != "mlp" and not is_user_model
         if self._channels_last:
             self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.mixed_precision = device.type == "cuda" and torch.cuda.is_bf16_supported(False)

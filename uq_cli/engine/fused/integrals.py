@@ -153,21 +153,21 @@ def spherical_sums(
                 rivals[node] += _decay(decays, column, shares, node)
         lead = deficit = spread(0)
         for node in range(nodes):
-            own = _decay(decays, columns[0, sample, top], weights[0, :, sample, top], node)
-            own_next = _decay(decays, columns[1, sample, top], weights[1, :, sample, top], node)
+            decay = _decay(decays, columns[0, sample, top], weights[0, :, sample, top], node)
+            next_decay = _decay(decays, columns[1, sample, top], weights[1, :, sample, top], node)
             rivalry = 0 - expm1(0 - rivals[node])
-            lead += exp(0 - own) * rivalry / roots[node]
-            deficit += exp(0 - own_next) * rivalry * roots[node]
-            rivals[node] += own  # From here on, of every class.
+            lead += exp(0 - decay) * rivalry / roots[node]
+            deficit += exp(0 - next_decay) * rivalry * roots[node]
+            rivals[node] += decay  # From here on, of every class.
         out[sample, 0, 0], out[sample, 0, 1] = add_lanes(lead), add_lanes(deficit)
         for k in range(classes):
             column, shares = columns[0, sample, k], weights[0, :, sample, k]
             next_column, next_shares = columns[1, sample, k], weights[1, :, sample, k]
             direction = spread(0)
             for node in range(nodes):
-                own = _decay(decays, column, shares, node)
-                own_next = _decay(decays, next_column, next_shares, node)
-                direction += exp(own - own_next - rivals[node]) * roots[node]
+                decay = _decay(decays, column, shares, node)
+                next_decay = _decay(decays, next_column, next_shares, node)
+                direction += exp(decay - next_decay - rivals[node]) * roots[node]
             out[sample, 0, 2 + k] = add_lanes(direction)
 
 

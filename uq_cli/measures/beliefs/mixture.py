@@ -37,13 +37,15 @@ class Mixture(Dirichlet):
     @lazy
     def log_bias(self) -> Array:
         xp = self.xp
-        own = self.expect(lambda a, _: digamma_minus_log(xp, a) + xp.log(a / self.alpha))
-        return own - digamma_minus_log(xp, self.strength)
+        of_classes = self.expect(lambda a, _: digamma_minus_log(xp, a) + xp.log(a / self.alpha))
+        return of_classes - digamma_minus_log(xp, self.strength)
 
     @lazy
     def inverse_bias(self) -> Array:
+        xp = self.xp
+
         def bias(a: Array, b: Array) -> Array:
-            own = b / self.strength / (a - 1)
-            return self.xp.where(a > 1, (own * self.alpha + (self.alpha - a)) / a, math.nan)
+            of_component = b / self.strength / (a - 1)
+            return xp.where(a > 1, (of_component * self.alpha + (self.alpha - a)) / a, math.nan)
 
         return self.expect(bias)

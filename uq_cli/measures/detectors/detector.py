@@ -82,9 +82,9 @@ class Fitted:
         states = self._on_device(belief.given.backend, belief.given.group)
         mean: Array = 0.0
         for member, state in enumerate(states):
-            own = features[:, member % self.feature_members] if self.width else None
+            inputs = features[:, member % self.feature_members] if self.width else None
             logits = belief.members.logits[:, member] if detector.uses_outputs else None
-            mean = mean + detector.score(xp, state, own, logits) / len(states)
+            mean = mean + detector.score(xp, state, inputs, logits) / len(states)
         return xp.where(finite, mean, math.nan) if self.width else mean
 
     def _on_device(self, backend: Backend, group: int) -> list[DetectorState]:

@@ -67,11 +67,11 @@ def _moments(
         for label, start, size in zip(
             *np.unique(labels[order], return_index=True, return_counts=True), strict=True
         ):
-            own = rows[start : start + size]
+            in_class = rows[start : start + size]
             if not counts[label]:
-                origins[label] = own[0]
-            own -= origins[label]
-            sums[label] += own.sum(axis=0)
+                origins[label] = in_class[0]
+            in_class -= origins[label]
+            sums[label] += in_class.sum(axis=0)
             counts[label] += size
         scatter += rows.T @ rows
     seen = counts > 0

@@ -131,15 +131,15 @@ def _integrands(belief: Dirichlet, node: int) -> tuple[Sums, Array]:
     """The integrands at one node, and the deficit's once more without its factor 1 - Q."""
     xp, mean, root = belief.xp, belief.mean, math.exp(LOG_TAUS[node] / 2)
     (alpha, largest), row = clipped(belief), _on_device(belief)[node]
-    own, own_next = (
+    decay, next_decay = (
         sum(weight * row[i:][first] for i, weight in enumerate(weights))
         for first, weights in stencils(belief)
     )
-    top = xp.take_along_axis(own, mean.top, axis=-1)
-    rivals = mean.sum(xp.where(mean.is_top, 0.0, own))
+    top = xp.take_along_axis(decay, mean.top, axis=-1)
+    rivals = mean.sum(xp.where(mean.is_top, 0.0, decay))
     rivalry = -xp.expm1(-rivals)
-    alone = largest * xp.exp(-xp.take_along_axis(own_next, mean.top, axis=-1)) * root
-    direction = alpha * xp.exp(own - own_next - (top + rivals)) * root
+    alone = largest * xp.exp(-xp.take_along_axis(next_decay, mean.top, axis=-1)) * root
+    direction = alpha * xp.exp(decay - next_decay - (top + rivals)) * root
     return Sums(xp.exp(-top) * rivalry / (2 * root), alone * rivalry, direction), alone
 
 
