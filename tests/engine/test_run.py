@@ -1,5 +1,3 @@
-from contextlib import ExitStack
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,14 +5,8 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import uq_cli
-from uq_cli.backend import Backend
 from uq_cli.engine import plan
-from uq_cli.engine.run import run
-from uq_cli.measures.compute import Job
 from uq_cli.measures.point import Point
-from uq_cli.measures.registry import MEASURES
-from uq_cli.options import Options
-from uq_cli.pipeline.inputs import Inputs
 from uq_cli.spec import Header
 
 
@@ -110,15 +102,8 @@ def test_chunks_in_flight_fit_the_budget(threads, memory):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_one_group_is_scored_and_all_are_signed(rng, threads):
-    logits = rng.normal(size=(3, 2, 20, 4))
-    with ExitStack() as resources:
-        source = Inputs([logits], Options.of({"axes": "gmnk"}), resources).open(logits)
-        job = Job(source.header, {"entropy": MEASURES["log_bayes_2"]}, 1.0)
-        work = (job, plan.Plan(Backend(), threads, 50), source)
-        whole, one = (
-            list(run(*work, outcome=False, signed=True, group=group)) for group in (None, 1)
-        )
-        assert [block.group for block, _ in run(*work, outcome=False, signed=False, group=1)] == [1]
-    assert [list(scored.scores) for _, scored in one] == [[], ["entropy"], []]
-    assert_allclose(one[1][1].scores["entropy"], entropy(softmax(logits[1], -1).mean(0), axis=-1))
-    assert_array_equal([s.fingerprints for _, s in one], [s.fingerprints for _, s in whole])
+    logits, given = rng.normal(size=(3, 2, 40, 4)), {"axes": "gmnk", "threads": threads}
+    policy = uq_cli.calibrate(logits, accept_id=0.9, group=1, **given)
+    scores = uq_cli.apply(policy, logits, **given)["score"]
+    assert_allclose(scores, entropy(softmax(logits[1], -1).mean(0), axis=-1))
+    assert f"data:{uq_cli.inspect(logits, axes='gmnk')['data']}|" in policy.calibration.signature

@@ -1,26 +1,28 @@
-from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.special import log_softmax
 
+import uq_cli
 from uq_cli import UqError
-from uq_cli.options import Options
-from uq_cli.pipeline.inputs import Inputs
-from uq_cli.pipeline.slices import slices_of
 
 
-def sliced(by, **columns):
-    """Each row's slice, by name."""
-    rows = len(next(iter(columns.values())))
-    logits = np.random.default_rng(0).normal(size=(rows, 3))
-    pq.write_table(pa.table({"logits": logits.tolist(), **columns}), "a.parquet")
-    with ExitStack() as resources:
-        source = Inputs(["a.parquet"], Options.of({}), resources).open("a.parquet")
-        slices = slices_of(source, by)
-        return slices, [slices.values[code] if code >= 0 else None for code in slices.codes[:]]
+def check_slices(by, expected, **columns):
+    """The slices' names in the report's order. `expected` is each row's slice, or None."""
+    labels = np.array(columns.pop("label", [0] * len(expected)))
+    logits = np.random.default_rng(0).normal(size=(len(expected), 3)) + 3 * np.eye(3)[labels]
+    pq.write_table(pa.table({"logits": logits.tolist(), "label": labels, **columns}), "a.parquet")
+    losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
+    report = uq_cli.evaluate("a.parquet", by=by, measure="entropy")
+    found = {r.slice.partition("=")[2]: r for r in report.slices if r.metric == "nll" and r.rows}
+    assert set(found) == set(expected) - {None}
+    for value, result in found.items():  # Every row has another loss, so this identifies the rows.
+        rows = np.array(expected) == value
+        assert (result.rows, result.value) == (rows.sum(), pytest.approx(losses[rows].mean()))
+    return [result.slice for result in found.values()]
 
 
 @pytest.mark.parametrize(
@@ -32,9 +34,8 @@ def sliced(by, **columns):
     ],
 )
 def test_a_column_gives_slices_in_natural_order(values, order):
-    slices, found = sliced("site", site=values)
-    assert slices.names == [f"site={value}" for value in order]
-    assert found == [None if value is None else str(value) for value in values]
+    expected = [None if value is None else str(value) for value in values]
+    assert check_slices("site", expected, site=values) == [f"site={value}" for value in order]
 
 
 @pytest.mark.parametrize(
@@ -60,14 +61,15 @@ def test_a_column_gives_slices_in_natural_order(values, order):
 def test_times_fall_into_their_periods_however_they_are_saved(rng, unit, start_of, saved):
     seconds = rng.integers(10**7, size=40).tolist()
     times = [datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=s) for s in seconds]
-    slices, found = sliced(f"time:{unit}", time=list(map(saved, times)))
-    assert found == list(map(start_of, times))
-    assert (slices.values, slices.recurs) == (sorted(set(found)), False)
+    names = check_slices(f"time:{unit}", list(map(start_of, times)), time=list(map(saved, times)))
+    assert names == sorted(names)
+    with pytest.raises(UqError, match="new rows will never fall into"):
+        uq_cli.calibrate("a.parquet", accept_id=0.9, by=f"time:{unit}")
 
 
 def test_runs_of_rows_and_classes():
-    assert sliced("rows:2", label=[2, 0, 1])[1] == ["0-1", "0-1", "2-2"]
-    assert sliced("class", label=[2, -1, 1])[1] == ["2", None, "1"]
+    check_slices("rows:2", ["0-1", "0-1", "2-2"], label=[2, 0, 1])
+    check_slices("class", ["2", None, "1"], label=[2, -1, 1])
 
 
 @pytest.mark.parametrize(
@@ -83,4 +85,4 @@ def test_runs_of_rows_and_classes():
 )
 def test_what_cannot_be_sliced_is_refused(by, values, message):
     with pytest.raises(UqError, match=message):
-        sliced(by, site=values)
+        check_slices(by, values, site=values)
