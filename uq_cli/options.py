@@ -209,6 +209,10 @@ class Options:
     engine: EngineOptions
     monitor: Monitor
 
+    def at_temperature(self, temperature: float) -> "Options":
+        """For a workflow that has its measures already, and finds the temperature itself."""
+        return dataclasses.replace(self, measure=MeasureOptions(temperature=temperature))
+
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> "Options":
         """From flags or keywords. None means the default, and other names are passed over."""

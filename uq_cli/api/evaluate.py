@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from uq_cli.engine.plan import choose_threads
+from uq_cli.engine.plan import available_cores
 from uq_cli.options import takes
 from uq_cli.pipeline.evaluation.destinations import Destinations, Paths
 from uq_cli.pipeline.evaluation.model_sets import ModelSets
@@ -49,7 +49,7 @@ def evaluate(
         columns = model.columns(model.selection)
         resolved = [model.resolve(gate, columns) for gate in gates]
         estimator = model.score(columns | destinations.needs(model), resampling)
-        threads = choose_threads(scoring.engine.threads)
+        threads = scoring.engine.threads or available_cores()
         report = build_report(estimator, list(columns), threads, model.id.memory, scoring.monitor)
         verdicts = [v for gate, named in resolved for v in gate.judge(report.table, named)]
         report = replace(report, gates=tuple(verdicts))

@@ -106,7 +106,7 @@ def make_plan(
 
     Without a `history`, the jobs and the options alone decide, so the digits never vary.
     """
-    device, fuse, threads = options.device, options.fuse, choose_threads(options.threads)
+    device, fuse, threads = options.device, options.fuse, options.threads or available_cores()
     work = sum(map(_work, jobs))
     kernel = work >= _KERNEL_FROM if fuse is None else fuse
     if any(job.header.kind == MIXTURE for job in jobs):
@@ -125,10 +125,6 @@ def make_plan(
     graph = can_trace and (work >= _GRAPH_FROM if fuse is None else fuse)
     threads = 1 if gpu == home else min(threads, _GPU_THREADS)
     return Plan.for_gpu(gpu, threads, fused=graph, resident=gpu == home)
-
-
-def choose_threads(threads: int | None) -> int:
-    return threads or available_cores()
 
 
 def choose_gpu(device: str, cpu_seconds: float) -> str | None:

@@ -64,10 +64,8 @@ class ChunkScorer:
             )
         if job.feature_values:
             most = max(1, max(_FEATURE_CHUNK, plan.chunk_values) // job.feature_values)
-            self.chunk_rows, self.block_rows = (
-                min(self.chunk_rows, most),
-                min(self.block_rows, most),
-            )
+            self.chunk_rows = min(self.chunk_rows, most)
+            self.block_rows = min(self.block_rows, most)
 
     def features(self, block: Block) -> HostArray | None:
         """The block's features, if they are needed. Only the thread that reads may call this."""

@@ -108,6 +108,11 @@ class Job:
         return Ensemble(TemperedPoint(xp, logits, self.temperature))
 
 
+def to_compute(columns: Mapping[str, Measure]) -> dict[str, Measure]:
+    """The columns for a `Job`: all but the saved scores."""
+    return {name: measure for name, measure in columns.items() if not measure.is_saved}
+
+
 def _outcome(belief: Belief, labels: Array) -> dict[str, Array]:
     """Confidence, log loss and Brier score. The losses of an unlabelled sample mean nothing."""
     xp, mean = belief.xp, belief.mean

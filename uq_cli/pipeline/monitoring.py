@@ -7,7 +7,7 @@ import numpy as np
 
 from uq_cli.backend import Backend, HostArray
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
-from uq_cli.options import MeasureOptions, Options
+from uq_cli.options import Options
 from uq_cli.pipeline.policies.decisions import DecisionRows
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.slices import SampleSlices
@@ -70,7 +70,7 @@ class DriftTest:
             everything = np.arange(header.samples)
             temperature, _ = fit_temperature(reference, group, everything, options.monitor)
             temperature = float(f"{temperature:.6g}")  # It goes into the signature.
-        self._options = replace(options, measure=MeasureOptions(temperature=temperature))
+        self._options = options.at_temperature(temperature)
         self._group, self._seed = group, seed
         self._classes = max(header.classes, log.header.classes)
         self._names = reference.class_names if header.is_answers else log.class_names
@@ -87,9 +87,8 @@ class DriftTest:
             pieces.append([column[known] for column in (scores, predicted, labels, right)])
             if not header.is_answers:
                 answered = known & (predicted < self._classes)
-                total[:-1] += sum(
-                    p.sum(axis=0) for p in self._probs(self.reference, block, answered)
-                )
+                batches = self._probs(self.reference, block, answered)
+                total[:-1] += sum(probs.sum(axis=0) for probs in batches)
         scores, self._predicted, self._labels, right = map(
             np.concatenate, zip(*pieces, strict=True)
         )
@@ -108,16 +107,15 @@ class DriftTest:
         labelled, correct = np.zeros((2, size), np.int64)
         for block, scores, predicted in self._rows(self.log):
             codes = slices.codes[block.samples]
-            for code, in_window in _by_code(codes):
-                spools[code].add(
-                    {_SCORE: scores[in_window], "predicted": predicted[in_window].astype(np.int32)}
-                )
+            predicted = predicted.astype(np.int32)
+            for code, inside in _by_code(codes):
+                spools[code].add({_SCORE: scores[inside], "predicted": predicted[inside]})
             if not source.header.is_answers:
                 drawn = (rng.random(len(codes)) < rates[codes]) & (predicted < self._classes)
                 if drawn.any():
                     probs = np.concatenate(list(self._probs(self.log, block, drawn)))
-                    for code, in_window in _by_code(codes[drawn]):
-                        spools[code].add({"probs": probs[in_window]})
+                    for code, inside in _by_code(codes[drawn]):
+                        spools[code].add({"probs": probs[inside]})
             known, right = _judged(source, block, predicted)
             labelled += _tally(codes, known, size)
             correct += _tally(codes, right, size)
@@ -161,9 +159,8 @@ class DriftTest:
         for piece in spool.columns["predicted"].pieces():
             counts += np.bincount(piece, minlength=len(counts))
         if not shift.counts_differ(counts, self._counts, rng):
-            return Window(
-                name, shift.INPUTS if self._scores.differs(bins) else shift.STEADY, figures
-            )
+            verdict = shift.INPUTS if self._scores.differs(bins) else shift.STEADY
+            return Window(name, verdict, figures)
         growth = counts / rows - self._counts / self._counts.sum()
         if "probs" in spool:
             weights = shift.class_weights(spool.columns["probs"][:], self._mean_prediction)

@@ -13,7 +13,7 @@ from uq_cli.backend import Array, HostArray, namespace
 from uq_cli.engine.cluster import run_on_cluster
 from uq_cli.engine.plan import History, Plan, make_plan
 from uq_cli.engine.run import run
-from uq_cli.measures.compute import ChunkScores, Job, reduce
+from uq_cli.measures.compute import ChunkScores, Job, reduce, to_compute
 from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import check_features
@@ -43,11 +43,6 @@ def check_varies(source: Source, name: str, measure: Measure) -> None:
     else:
         why = "needs two or more members, and is zero for this one network"
     raise UqError(f"{source.name}: '{name}' {why}. Choose another score, such as entropy.")
-
-
-def to_compute(columns: Mapping[str, Measure]) -> dict[str, Measure]:
-    """The columns for a `Job`: all but the saved scores."""
-    return {name: measure for name, measure in columns.items() if not measure.is_saved}
 
 
 def read_saved(source: Source, columns: Mapping[str, Measure], block: Block) -> dict[str, Array]:

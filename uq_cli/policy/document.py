@@ -5,8 +5,9 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -18,8 +19,8 @@ from uq_cli.spec import ANSWERS, KINDS, SAVED, UqError
 from uq_cli.text import json_number, listed
 
 POLICY_FORMAT = 2
-MOST_BYTES = 100_000_000
-HOW_TO_MAKE = "Make one with `uq calibrate FILE -o policy.json`, and name it before the outputs."
+_MOST_BYTES = 100_000_000
+_HOW_TO_MAKE = "Make one with `uq calibrate FILE -o policy.json`, and name it before the outputs."
 
 _MAY_BE_INFINITE = (
     *("threshold", "threshold_abstained", "nll_before", "nll_after"),
@@ -33,10 +34,16 @@ def to_document(policy: PolicyFields) -> dict[str, Any]:
     return {"format": POLICY_FORMAT, "type": "policy", **words, **_plain(policy, PolicyFields)}
 
 
-def from_json(text: bytes, name: str) -> PolicyFields:
-    """`name` is what messages call the policy."""
-    if len(text) > MOST_BYTES:
-        raise UqError(f"{name}: this is not a policy, which is at most 100 MB. {HOW_TO_MAKE}")
+def read_json(opener: Callable[[], AbstractContextManager[BinaryIO]], name: str) -> PolicyFields:
+    """`opener` gives the stream to read, and `name` is what messages call the policy."""
+    try:
+        with opener() as stream:
+            text = stream.read(_MOST_BYTES + 1)
+    except OSError as error:
+        why = f"the policy cannot be read ({error.strerror})"
+        raise UqError(f"{name}: {why}. {_HOW_TO_MAKE}") from error
+    if len(text) > _MOST_BYTES:
+        raise UqError(f"{name}: this is not a policy, which is at most 100 MB. {_HOW_TO_MAKE}")
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         for key, times in Counter(key for key, _ in pairs).items():
@@ -48,13 +55,15 @@ def from_json(text: bytes, name: str) -> PolicyFields:
         document = json.loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         at = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise UqError(f"{name}: this is not a policy: it is not JSON{at}. {HOW_TO_MAKE}") from error
+        raise UqError(
+            f"{name}: this is not a policy: it is not JSON{at}. {_HOW_TO_MAKE}"
+        ) from error
     return from_document(document, name)
 
 
 def from_document(document: object, name: str) -> PolicyFields:
     if not isinstance(document, Mapping) or document.get("type") != "policy":
-        raise UqError(f'{name}: this is not a policy: it lacks "type": "policy". {HOW_TO_MAKE}')
+        raise UqError(f'{name}: this is not a policy: it lacks "type": "policy". {_HOW_TO_MAKE}')
     version = document.get("format")
     if type(version) is not int or version < 1:
         raise _damaged(name, "'format' must be a whole number above 0")
@@ -153,38 +162,34 @@ def _impossible_values(policy: PolicyFields) -> dict[str, object]:
             if measure.needs != "reference" and (obstacle := measure.obstacle(model.header)):
                 faults[f"'{part}.measure' {obstacle}"] = True
         faults[f"'{part}.measure' must be a saved score, for answers"] = is_answers and not is_saved
-    return (
-        faults
-        | _impossible_slices(policy)
-        | {
-            "'state' must be given exactly if a score is a detector": (
-                bool(policy.state) != bool(detectors_in(policy))
-            ),
-            "'model.classes' must be 0 exactly for answers": (model.classes == 0) != is_answers,
-            "answers can have neither sets nor a temperature": is_answers
-            and (sets or policy.temperature_fit),
-            "'model.labels' does not suit the classes and axes": (
-                model.labels and (model.classes, model.inner_axes) != (2, "l")
-            ),
-            "'sets.method' must be lac or aps": sets and sets.method not in SET_METHODS,
-            "it has no check, sets or fitted temperature": not (
-                policy.abstains or sets or policy.temperature_fit
-            ),
-            f"'temperature' must be 1 for {model.kind}": kind.is_dirichlet
-            and policy.temperature != 1,
-            "'model.prior' does not suit the kind and classes": len(model.prior) not in priors,
-            "'model.class_names' does not name every class": (
-                model.class_names is not None and model.classes not in (0, len(model.class_names))
-            ),
-            "'sets.threshold_abstained' must be given exactly if there is a check": (
-                sets and (sets.threshold_abstained is not None) != policy.abstains
-            ),
-            "'calibration.abstained' exceeds its rows": calibration.abstained > calibration.rows,
-            "'risk' counts more rows than it had": (
-                risk and not risk.wrong <= risk.accepted <= risk.rows
-            ),
-        }
-    )
+    faults |= _impossible_slices(policy)
+    has_parts = policy.abstains or sets or policy.temperature_fit
+    return faults | {
+        "'state' must be given exactly if a score is a detector": (
+            bool(policy.state) != bool(detectors_in(policy))
+        ),
+        "'model.classes' must be 0 exactly for answers": (model.classes == 0) != is_answers,
+        "answers can have neither sets nor a temperature": (
+            is_answers and (sets or policy.temperature_fit)
+        ),
+        "'model.labels' does not suit the classes and axes": (
+            model.labels and (model.classes, model.inner_axes) != (2, "l")
+        ),
+        "'sets.method' must be lac or aps": sets and sets.method not in SET_METHODS,
+        "it has no check, sets or fitted temperature": not has_parts,
+        f"'temperature' must be 1 for {model.kind}": kind.is_dirichlet and policy.temperature != 1,
+        "'model.prior' does not suit the kind and classes": len(model.prior) not in priors,
+        "'model.class_names' does not name every class": (
+            model.class_names is not None and model.classes not in (0, len(model.class_names))
+        ),
+        "'sets.threshold_abstained' must be given exactly if there is a check": (
+            sets and (sets.threshold_abstained is not None) != policy.abstains
+        ),
+        "'calibration.abstained' exceeds its rows": calibration.abstained > calibration.rows,
+        "'risk' counts more rows than it had": (
+            risk and not risk.wrong <= risk.accepted <= risk.rows
+        ),
+    }
 
 
 def _impossible_slices(policy: PolicyFields) -> dict[str, object]:

@@ -175,6 +175,11 @@ class PolicyFields:
         return check.measure if check else KINDS[self.model.kind].mistake_score
 
     @property
+    def score_names(self) -> list[str]:
+        """Every score that a decision needs."""
+        return [self.main_score, *(check.measure for check in self.checks.values())]
+
+    @property
     def plugins(self) -> list[str]:
         """The checks' measures that are the user's code, named package.module:name."""
         names = (check.measure for check in self.checks.values())

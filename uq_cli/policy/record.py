@@ -14,7 +14,7 @@ from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.measures.selection import items
 from uq_cli.options import PathLike
 from uq_cli.policy.decide import Decision
-from uq_cli.policy.document import HOW_TO_MAKE, MOST_BYTES, detectors_in, from_json, to_document
+from uq_cli.policy.document import detectors_in, read_json, to_document
 from uq_cli.policy.fields import PolicyFields
 from uq_cli.policy.serving import Server
 from uq_cli.policy.state import read_detectors
@@ -38,13 +38,7 @@ class Policy(PolicyFields):
         A policy on a plug-in measure needs that again as `measure`, by name or as the function.
         """
         name, file = os.fspath(path), Path(path).expanduser()
-        try:
-            with file.open("rb") as stream:
-                text = stream.read(MOST_BYTES + 1)
-        except OSError as error:
-            why = f"the policy cannot be read ({error.strerror})"
-            raise UqError(f"{name}: {why}. {HOW_TO_MAKE}") from error
-        policy = complete(from_json(text, name), name, measure, file)
+        policy = complete(read_json(lambda: file.open("rb"), name), name, measure, file)
         policy._server.warm_up()
         return policy
 
@@ -94,8 +88,7 @@ class Policy(PolicyFields):
 
     @cached_property
     def _server(self) -> Server:
-        names = [self.main_score, *(check.measure for check in self.checks.values())]
-        return Server(self, {name: self.measure_named(name) for name in names})
+        return Server(self, {name: self.measure_named(name) for name in self.score_names})
 
 
 def complete(fields: PolicyFields, name: str, measure: Any, file: Path | None = None) -> Policy:

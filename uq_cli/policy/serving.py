@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from uq_cli.backend import Backend, HostArray, is_tensor, special, to_host
-from uq_cli.measures.compute import Job
+from uq_cli.measures.compute import Job, to_compute
 from uq_cli.measures.registry import Measure
 from uq_cli.policy.decide import Decider, Decision
 from uq_cli.policy.fields import PolicyFields
@@ -32,7 +32,7 @@ class Server:
         header = model.header
         if len(model.prior) == 1:
             header = replace(header, prior=model.prior * model.classes)
-        measures = {name: c for name, c in columns.items() if not c.is_saved}
+        measures = to_compute(columns)
         self._saved = {name: c.saved_name for name, c in columns.items() if c.is_saved}
         self._job = Job(header, measures, policy.temperature)
         is_plain = all(measure.is_plain for measure in measures.values())

@@ -37,10 +37,8 @@ class SetScore:
         for start in range(0, len(values), step):
             rows = slice(start, start + step)
             piece = Job(header, {"sets": self.measure(values[rows])}, job.temperature)
-            yield (
-                rows,
-                piece.run(Backend(), values[rows]).scores["sets"].reshape(-1, header.classes),
-            )
+            scores = piece.run(Backend(), values[rows]).scores["sets"]
+            yield rows, scores.reshape(-1, header.classes)
 
     def measure(self, values: HostArray) -> Measure:
         """A measure for a job on exactly these values. It gives one score per class of each row."""

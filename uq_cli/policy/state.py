@@ -11,12 +11,10 @@ from uq_cli.measures.registry import Measure, restored
 from uq_cli.policy.fields import State
 from uq_cli.spec import UqError
 
-SUFFIX = ".state.safetensors"
-
 
 def state_path(policy_path: Path) -> Path:
     """policy.state.safetensors for policy.json."""
-    return policy_path.with_suffix(SUFFIX)
+    return policy_path.with_suffix(".state.safetensors")
 
 
 def packed(measures: Mapping[str, Measure]) -> bytes:

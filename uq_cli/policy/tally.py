@@ -143,10 +143,8 @@ class Tally:
             return calibration.abstained / calibration.rows, calibration.rows
         # A slice without rows, like an unseen one, always abstains.
         pairs = [(s.abstained, s.rows) if s.rows else (1, 1) for s in self._slices.thresholds]
-        (abstained, rows), shares = (
-            np.array([*pairs, (1, 1)]).T,
-            self._by_slice / self._by_slice.sum(),
-        )
+        abstained, rows = np.array([*pairs, (1, 1)]).T
+        shares = self._by_slice / self._by_slice.sum()
         rate = min(1.0, float(shares @ (abstained / rows)))
         return rate, 1 / float(np.sum(shares**2 / rows))
 

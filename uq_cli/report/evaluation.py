@@ -105,11 +105,9 @@ class Report(BaseReport):
         def described(data: DataSet, quality: Iterable[Result]) -> dict[str, Any]:
             found = data.to_dict()
             for result in (result for result in quality if result.set == data.name):
-                fields = result.to_fields(std=grouped, interval=False, prefix=result.metric)
-                if reason := fields.pop("reason", None):
-                    fields |= {f"{result.metric}_reason": reason}
-                    found.setdefault("reason", reason)
-                found |= fields
+                if result.reason:
+                    found.setdefault("reason", result.reason)
+                found |= result.to_fields(std=grouped, interval=False, prefix=result.metric)
             return found
 
         optional = {"slices": self.slices, "shifted": self.shifted}
@@ -137,13 +135,10 @@ class Report(BaseReport):
         usual = _USUAL if len(tasks) <= 3 and not families else _AUROC
         columns = pivot(rows, {task: chosen or usual[task] for task in usual}, _cell)
         aliases = [_alias(equal[measure]) for measure in ranked]
-        tables = (
-            [SummaryTable("measure", names, "also called", aliases, columns)]
-            if self.results
-            else []
-        )
+        main = SummaryTable("measure", names, "also called", aliases, columns)
+        tables = [main] if self.results else []
         if more := pivot(each_set, {OOD: chosen or _AUROC[OOD]}, _cell):
-            tables.append(replace(tables[0], columns=more, title="Each set", is_detail=True))
+            tables.append(replace(main, columns=more, title="Each set", is_detail=True))
         cells = [cell for table in tables for column in table.columns for cell in column.cells]
 
         aurocs = [c.results for c in pivot(rows, _AUROC, _cell)]

@@ -47,8 +47,7 @@ class Window:
     def to_dict(self) -> dict[str, Any]:
         found: dict[str, Any] = {"name": self.name, "verdict": self.verdict}
         for metric, figure in self.figures.items():
-            fields = figure.to_fields(std=False, interval=metric not in COUNTS, prefix=metric)
-            found |= {f"{metric}_reason" if n == "reason" else n: v for n, v in fields.items()}
+            found |= figure.to_fields(std=False, interval=metric not in COUNTS, prefix=metric)
         return found | ({"grew": self.grew, "shrank": self.shrank} if self.grew else {})
 
 

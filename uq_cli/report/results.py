@@ -1,7 +1,7 @@
 """The long table that every format is made from: one result per row."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from uq_cli.measures.registry import ALIASES
@@ -79,8 +79,8 @@ class Result(Estimate):
             found = {"slice": self.slice} | {name: text for name, text in found.items() if text}
             fields["rows"] = self.rows
         if self.difference:
-            change = self.difference.to_fields(std=False, interval=True, prefix="difference")
-            fields |= {name: value for name, value in change.items() if name != "reason"}
+            change = replace(self.difference, reason=None)
+            fields |= change.to_fields(std=False, interval=True, prefix="difference")
         p_values = {"p_vs_best": self.p_vs_best, "p_vs_baseline": self.p_vs_baseline}
         return found | fields | {name: p for name, p in p_values.items() if p is not None}
 

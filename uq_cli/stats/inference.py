@@ -39,9 +39,9 @@ class Estimate:
         more |= {"low": self.low, "high": self.high} if interval or self.low is not None else {}
         more |= {"skipped": self.skipped} if self.skipped else {}
         more |= {"values": list(map(json_number, self.values))} if self.values else {}
+        more |= {"reason": self.reason} if self.reason else {}
         named = {f"{prefix}_{name}" if prefix else name: value for name, value in more.items()}
-        reason = {"reason": self.reason} if self.reason else {}
-        return {prefix or "value": json_number(self.value)} | named | reason
+        return {prefix or "value": json_number(self.value)} | named
 
 
 @dataclass(frozen=True)

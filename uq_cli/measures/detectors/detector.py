@@ -32,6 +32,7 @@ class Detector:
         return self.uses_features and self.uses_outputs
 
 
+@dataclass(eq=False, repr=False)
 class Fitted:
     """A detector with a state per group and member. It is the `compute` of a `Measure`.
 
@@ -39,16 +40,13 @@ class Fitted:
     `digest` identifies the reference.
     """
 
-    def __init__(
-        self,
-        detector: Detector,
-        states: Sequence[Sequence[DetectorState]] = (),
-        feature_members: int = 1,
-        width: int = 0,
-        digest: str = "",
-    ) -> None:
-        self.detector, self.states, self.digest = detector, states, digest
-        self.feature_members, self.width = feature_members, width
+    detector: Detector
+    states: Sequence[Sequence[DetectorState]] = ()
+    feature_members: int = 1
+    width: int = 0
+    digest: str = ""
+
+    def __post_init__(self) -> None:
         self._placed: dict[tuple[str | None, int], list[DetectorState]] = {}
         self._placing = threading.Lock()
 

@@ -48,9 +48,8 @@ def fit_policy(
     if CHOICE in parts:
         scores[RISK] = choose_score(source, group, rows[parts[CHOICE]], temperature, monitor)
 
-    scaled = dataclasses.replace(options.measure, temperature=temperature)
     columns = dict(scores.values() or [_find_score(source, "msp")])
-    scoring = ScoringPass(source, columns, dataclasses.replace(options, measure=scaled))
+    scoring = ScoringPass(source, columns, options.at_temperature(temperature))
     measures = {part: name for part, (name, _) in scores.items()}
     scored = _score_rows(scoring, group, rows, measures, goals, options)
     if RISK in parts and goals.measure is None:

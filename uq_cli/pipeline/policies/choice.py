@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 
 from uq_cli.backend import Backend, HostArray, widened
-from uq_cli.measures.compute import Job
+from uq_cli.measures.compute import Job, to_compute
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
-from uq_cli.pipeline.scoring import read_saved, to_compute
+from uq_cli.pipeline.scoring import read_saved
 from uq_cli.policy.choose import CANDIDATES, MistakeRanking, rank
 from uq_cli.spec import SAVED, Monitor
 from uq_cli.store.source import Source

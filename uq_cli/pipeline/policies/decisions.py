@@ -11,7 +11,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.measures.compute import ChunkScores
-from uq_cli.options import MeasureOptions, Options, PathLike
+from uq_cli.options import Options, PathLike
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
 from uq_cli.pipeline.policies.following import (
     PolicyLike,
@@ -61,13 +61,9 @@ class DecisionRows:
         self.tally = Tally(source.name, policy, self.header.rows_per_sample)
         self._names = names_of(source) if names else None
         self._slice_column = self._find_slice_column()
-        needed = [policy.main_score, *(check.measure for check in policy.checks.values())]
-        needed += ["msp"] if policy.temperature_fit else []
-        scaled = dataclasses.replace(
-            options, measure=MeasureOptions(temperature=policy.temperature)
-        )
+        needed = [*policy.score_names, "msp"] if policy.temperature_fit else policy.score_names
         columns = {name: measure_for(policy, name, source) for name in needed}
-        self._scoring = ScoringPass(source, columns, scaled)
+        self._scoring = ScoringPass(source, columns, options.at_temperature(policy.temperature))
         self._decide = Decider(policy, self.header.classes, "failed")
         self._plan = plan_for([self._scoring], options)
         self._may_be_calibration = self.header.samples == policy.calibration.samples

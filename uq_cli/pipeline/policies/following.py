@@ -4,14 +4,14 @@ import dataclasses
 import numbers
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from uq_cli.measures.detectors.detector import Fitted
 from uq_cli.measures.registry import Measure
 from uq_cli.options import Options, PathLike, ReadOptions
 from uq_cli.pipeline.inputs import Inputs, Outputs
-from uq_cli.policy.document import HOW_TO_MAKE, MOST_BYTES, from_document, from_json
+from uq_cli.policy.document import from_document, read_json
 from uq_cli.policy.fields import Model
 from uq_cli.policy.record import Policy, complete
 from uq_cli.policy.state import state_path
@@ -33,13 +33,8 @@ def read_policy(given: PolicyLike, measure: Any = None) -> tuple[Policy, list[Pa
     if given != STDIN:
         path = Path(given).expanduser()
         return Policy.load(given, measure=measure), [path, state_path(path)]
-    try:
-        text = sys.stdin.buffer.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise UqError(
-            f"stdin: the policy cannot be read ({error.strerror}). {HOW_TO_MAKE}"
-        ) from error
-    return complete(from_json(text, "stdin"), "stdin", measure), [Path(STDIN)]
+    fields = read_json(lambda: nullcontext(sys.stdin.buffer), "stdin")
+    return complete(fields, "stdin", measure), [Path(STDIN)]
 
 
 def as_fitted(policy: Policy, options: Options) -> Options:
@@ -78,7 +73,7 @@ def measure_for(policy: Policy, name: str, source: Source) -> Measure:
     if not (fitted := measure.fitted):
         return measure
     states = [*fitted.states] * source.header.groups
-    compute = Fitted(fitted.detector, states, fitted.feature_members, fitted.width)
+    compute = dataclasses.replace(fitted, states=states, digest="")
     return dataclasses.replace(measure, compute=compute)
 
 
@@ -111,8 +106,9 @@ def group_for(policy: Policy, source: Source, asked: int | None) -> int:
 
 
 def model_of(source: Source, group: int, read: ReadOptions) -> Model:
-    header, names = source.header, source.class_names
+    header = source.header
     # The classes of answers are merely those that occur in a file, so a policy does not keep them.
+    names = None if header.is_answers else source.class_names
     return Model(
         kind=header.kind,
         classes=0 if header.is_answers else header.classes,
@@ -120,9 +116,7 @@ def model_of(source: Source, group: int, read: ReadOptions) -> Model:
         group=group if header.groups > 1 else None,
         inner_axes="".join(dict(header.inner)),
         prior=short_prior(header.prior),
-        class_names=read.class_names
-        if header.is_answers or names is None
-        else tuple(names.tolist()),
+        class_names=read.class_names if names is None else tuple(names.tolist()),
         labels=header.rows_per_sample if header.is_multilabel else None,
         confidence=read.confidence if header.is_answers else None,
         answer_field=read.answer_field,

@@ -14,9 +14,8 @@ from uq_cli.report.figures.canvas import GREY, INK, canvas, literal, power_of_te
 from uq_cli.spec import UqError
 
 _CORNERS = np.array([[0.5, math.sqrt(3) / 2], [0, 0], [1, 0]])
-_LEVELS = np.linspace(
-    -2.05, 2.05, 42
-)  # Powers of ten. The flat density is in the middle of a band.
+# Powers of ten. The flat density is in the middle of a band.
+_LEVELS = np.linspace(-2.05, 2.05, 42)
 _STEPS = 160
 
 
