@@ -15,8 +15,8 @@ def _sets(save):
     def leads(*values):
         return np.array([[value, 0.0] for value in values])
 
-    own = {"scores/knn": [4.0, 3, 2, 1]}
-    save("val.npz", logits=leads(1, 2, 3, 4), labels=[1, 0, 0, 0], **own)
+    saved = {"scores/knn": [4.0, 3, 2, 1]}
+    save("val.npz", logits=leads(1, 2, 3, 4), labels=[1, 0, 0, 0], **saved)
     save("far.npz", logits=leads(0.2, 0.5), **{"scores/knn": [0.0, 0]})
     save("near.npz", logits=leads(2.5, 2.6))
 
@@ -49,8 +49,12 @@ def test_a_gate_holds_for_each_of_its_sets(gate, expected):
         ("aurc<=0.0625", {"val/entropy/aurc": True}),
         ("far/margin/fpr95<=0", {"far/margin/fpr95": True}),
         (
-            "knn/auroc<=0.9",
-            {"far/knn/auroc": True, "near/knn/auroc": False, "val/knn/auroc": False},
+            "scores/knn/auroc<=0.9",
+            {
+                "far/scores/knn/auroc": True,
+                "near/scores/knn/auroc": False,
+                "val/scores/knn/auroc": False,
+            },
         ),
     ],
 )
@@ -65,12 +69,13 @@ def test_a_dirichlet_has_a_default_score_for_each_task(rng):
 
 
 def test_failures_are_named_and_every_report_is_still_written(uq):
-    gates = ["--require", "auroc>=0.9", "--require", "near/knn/fpr95<=0.5"]
+    gates = ["--require", "auroc>=0.9", "--require", "near/scores/knn/fpr95<=0.5"]
     files = ["-o", "r.json", "-o", "r.xml", "-o", "r.md"]
     run = uq("eval", "--id", "val", "--ood", "far", "--ood", "near", *gates, *files, "-q", code=1)
     assert run.stderr.splitlines() == [
         "failed: auroc>=0.9: near/entropy/auroc is 0.5 (50%), and the bound is 0.9 (90%)",
-        "failed: near/knn/fpr95<=0.5: near/knn/fpr95 is null: near does not have this score",
+        "failed: near/scores/knn/fpr95<=0.5: near/scores/knn/fpr95 is null: "
+        "near does not have this score",
     ]
     assert "Gates: 2 passed, 2 failed" in run.stdout
     assert Path("r.md").read_text("utf-8").count("**failed**") == 2

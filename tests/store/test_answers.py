@@ -113,7 +113,7 @@ def test_another_set_is_read_like_the_first(inputs, save_table):
     other = opened.open("b.csv", like=opened.open("a.csv"))
     assert other.class_names[other.prediction[:]].tolist() == ["a", "d", "d"]
     assert other.prediction[:].tolist() == [3, 2, 2]
-    assert other.own_scores["negative_confidence"][0, :].tolist() == [-0.1, -0.8, -0.9]
+    assert other.saved_scores["negative_confidence"][0, :].tolist() == [-0.1, -0.8, -0.9]
 
 
 def test_shards_share_their_classes(inputs, save_table):

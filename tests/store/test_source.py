@@ -60,7 +60,7 @@ def test_ood_rows_are_split_off(rng, save, logits, inputs, where):
     for side, rows in zip(sides, (ROWS[~is_ood], ROWS[is_ood]), strict=True):
         assert_array_equal(values(side), logits[:, rows])
         assert_array_equal(side.ids[:], rows)
-        assert_array_equal(side.own_scores["u"][0, :], rows / 2)
+        assert_array_equal(side.saved_scores["u"][0, :], rows / 2)
         assert_array_equal(side.kept["group"][:], 2 * is_ood[rows])
         assert_array_equal(side.features.read(0, 2, 99)[:, 0], features[rows[2:]])
         with ExitStack() as resources:
