@@ -1,8 +1,13 @@
-"""However one model's outputs are saved, uq gives their report, a warning or a refusal."""
+"""However one model's outputs are saved, uq never gives a wrong number in silence.
+
+Conventions decide how a file is read, and its values may only veto that. So a bad model's file gives
+its own bad numbers or a refusal, even if another order of the classes would look very accurate.
+"""
 
 import csv
 import json
 import re
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +20,7 @@ from scipy.special import log_softmax, softmax
 from scipy.stats import entropy
 
 from tests.store.cases import advice, evaluate, model, right_for, table
-from uq_cli import UqError
+from uq_cli import UqError, UqWarning
 
 CLASSES = [
     ["neg", "pos"],
@@ -33,9 +38,11 @@ CLASSES = [
     ["1", "2", "3", "4", "5"],
     [str(k) for k in range(12)],
 ]
-# Titles for class k, which is called `name`. {kind} is a word for the kind of outputs.
-TITLES = [
-    *("{name}", "{k}", "{kind}_{name}", "{kind}_{k}", "{kind}{one}", "{name}_{kind}"),
+# Column names for class k, which is called `name`. {kind} is a word for the kind of outputs.
+USUAL_COLUMNS = ["{name}", "{k}", "{kind}_{name}", "{kind}_{k}", "{kind}{one}"]
+COLUMNS = [
+    *USUAL_COLUMNS,
+    "{name}_{kind}",
     *("{kind}[{k}]", "{kind}({name})", "score_{name}", "class_{k}", "out{k}", "V{one}"),
     *(".pred_{name}", "pred_{k}", "y_{k}", "LABEL_{k}", "{name}_score"),
 ]
@@ -44,10 +51,9 @@ KINDS = {
     "probs": (lambda z: softmax(z, 1), ["p", "prob", "proba", "Probability", "softmax"]),
     "log_probs": (lambda z: log_softmax(z, 1), ["logprob", "log_prob", "logp"]),
 }
-TRUTH = [
-    *("label", "labels", "Label", "y", "y_true", "target", "class", "gold", "truth", "actual"),
-    *("answer", "true_label"),
-]
+USUAL_TRUTH = ["label", "labels", "Label", "y", "y_true", "target"]
+TRUTH = [*USUAL_TRUTH, "class", "gold", "truth", "actual", "answer", "true_label"]
+USUAL_OTHERS = {"id", "text", "prediction", "pred", "y_pred", "fold"}
 GUESS = [
     *("prediction", "pred", "y_pred", "predicted", "pred_label", "label", "class", "output"),
     *("top1", "guess"),
@@ -58,18 +64,46 @@ CONTAINERS = [
 ]
 
 
+BAD_MODELS = ["at chance", "classes shifted", "right in the file's order"]
+# The warnings that only say which convention was followed.
+CONVENTIONS = "sorted order|only -1 and 1"
+
+
 def pick(rng, options):
     return options[rng.integers(len(options))]
 
 
-def spelling(rng, names):
-    """A name for it, and each class as a cell."""
+def spellings(names):
+    """Ways to write the labels, each with a cell per class."""
     numbers = np.arange(len(names))
     ways = {"numbers": numbers, "floats": 1.0 * numbers, "from 1": numbers + 1, "names": names}
     ways |= {"capitals": np.char.upper(names), "digits": numbers.astype(str)}
     if len(names) == 2:
         ways |= {"booleans": numbers == 1, "signs": 2 * numbers - 1}
-    return ways[pick(rng, [*ways, "numbers", "names"])]
+    return ways
+
+
+def conventional_spellings(names, pattern, is_reordered):
+    """Those that the conventions match with the right outputs. An array has no `pattern`."""
+    by_position = ["numbers", "floats", "digits", *["booleans", "signs"] * (len(names) == 2)]
+    by_name = ["names", "capitals"]
+    are_words = all(name.isalpha() for name in names)
+    if "{name}" in pattern:
+        return by_name + by_position * (are_words and not is_reordered)
+    if "{one}" in pattern:
+        return ["from 1"]
+    return by_position + by_name * (are_words and list(names) == sorted(names))
+
+
+def labels_for(skill, rng, good, order):
+    """`good` are labels that the outputs fit, and `order` is the classes' order in the file."""
+    if skill == "at chance":
+        return rng.permutation(good)
+    if skill == "classes shifted":
+        return (good + 1) % len(order)
+    if skill == "right in the file's order":
+        return np.argsort(order)[good]
+    return good
 
 
 def others(rng, logits, labels, spelt):
@@ -130,83 +164,143 @@ class Saved(NamedTuple):
     story: str
 
 
-def saved(seed):
-    """One way to save one model's outputs."""
+def saved(seed, skill, is_ordinary):
+    """One way to save one model's outputs.
+
+    An ordinary file has the usual names, and follows the conventions on which class is which. A
+    bad model's file follows those too, since nothing in its values could show that it does not.
+    """
     rng = np.random.default_rng(seed)
+    is_conventional = is_ordinary or skill != "good"
     names = np.array(pick(rng, CLASSES))
-    logits, labels = model(rng, 60 * len(names), len(names), scale=4)
+    logits, good = model(rng, 60 * len(names), len(names), scale=4)
     container, kind = pick(rng, CONTAINERS), pick(rng, list(KINDS))
     form, words = KINDS[kind]
-    values, word, spelt = form(logits), pick(rng, words), spelling(rng, names)
+    values, word = form(logits), pick(rng, words)
     is_array = container in ("npz", "h5", "dict") or "lists" in container
-    # A binary model may save one column, which is class 1's unless its title says otherwise.
-    is_single = len(names) == 2 and rng.random() < 0.4
+    order = np.arange(len(names))
+    if skill == "right in the file's order":
+        is_array, container = False, pick(rng, ["csv", "excel", "jsonl", "parquet"])
+        order = np.roll(order, rng.integers(1, len(names)))
+    elif not is_array and rng.random() < 0.4:
+        order = rng.permutation(order)
+    labels = labels_for(skill, rng, good, order)
+    # A binary model may save one column, which is class 1's unless its name says otherwise.
+    is_single = len(names) == 2 and rng.random() < 0.4 and (is_array or not is_conventional)
     if is_single and kind == "logits":
         values = logits - logits[:, ::-1]
     if is_array:
-        key = pick(rng, [word, f"test_{word}", "scores", "preds", "output", "y_score", "arr_0"])
-        outputs = {key: values[:, 1] if is_single else values}
+        keys = [word, f"test_{word}", "scores", "preds", "output", "y_score", "arr_0"]
+        key = kind if is_ordinary else pick(rng, keys)
+        pattern, outputs = "", {key: values[:, 1] if is_single else values}
     else:
-        pattern = pick(rng, TITLES)
-        order = rng.permutation(len(names)) if rng.random() < 0.4 else range(len(names))
+        pattern = pick(rng, USUAL_COLUMNS if is_ordinary else COLUMNS)
         outputs = {
             pattern.format(name=names[k], k=k, one=k + 1, kind=word): values[:, k]
             for k in (order[:1] if is_single else order)
         }
-    truth, options = {pick(rng, [t for t in TRUTH if t not in outputs]): spelt[labels]}, {}
+    ways = [*spellings(names), "numbers", "names"]
+    if is_conventional:
+        ways = conventional_spellings(names, pattern, list(order) != sorted(order))
+    spelt = spellings(names)[pick(rng, ways)]
+    free = [name for name in (USUAL_TRUTH if is_ordinary else TRUTH) if name not in outputs]
+    truth, options = {pick(rng, free): spelt[labels]}, {}
     extra = {
-        t: v for t, v in others(rng, logits, labels, spelt).items() if t not in outputs | truth
+        name: column
+        for name, column in others(rng, logits, labels, spelt).items()
+        if name not in outputs | truth and (name in USUAL_OTHERS or not is_ordinary)
     }
     if rng.random() < 0.15:  # The labels are in a file of their own, in another order.
-        ids, order = (
+        ids, rows = (
             np.char.add("s", np.arange(len(labels)).astype(str)),
             rng.permutation(len(labels)),
         )
-        options["labels"] = table("y.csv", {t: v[order] for t, v in ({"id": ids} | truth).items()})
+        options["labels"] = table("y.csv", {t: v[rows] for t, v in ({"id": ids} | truth).items()})
         truth, extra = {}, extra | {"id": ids}
-    parts = [outputs, truth, *({title: column} for title, column in extra.items())]
+    parts = [outputs, truth, *({name: column} for name, column in extra.items())]
     columns = {t: v for i in rng.permutation(len(parts)) for t, v in parts[i].items()}
-    first_row = {title: column[0].tolist() for title, column in columns.items()}
+    first_row = {name: column[0].tolist() for name, column in columns.items()}
     story = f"seed {seed}, {container}, {kind}, classes {names}: {first_row}"
     return Saved(write(container, columns), options, kind, right_for(logits, labels), story)
 
 
-def followed(message, kind):
+def followed(message, kind, skill):
     """The advice that a user takes, who knows the kind and that every row has a label."""
     if re.search(rf"--kind {kind}\b", message):
         return {"kind": kind}
     found = re.search("[Gg]ive --(key '|labels '|first-label 1).*", message)
-    return advice(found[0]) if found else {}
+    return advice(found[0]) if found and skill == "good" else {}
 
 
-def outcome(seed):
-    """'read', 'advised' if it was read after following a message's advice, or 'refused'."""
-    source, options, kind, right, story = saved(seed)
-    for result in ("read", "advised", "advised"):
+def attempt(source, options):
+    """The report's numbers under default options, or None, and the refusal or the warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UqWarning)
         try:
-            found = evaluate(source, **options)
+            found = evaluate(source, strict=False, **options)
         except UqError as error:
-            if not (more := followed(str(error), kind)):
-                break
-            options |= more
-            continue
-        if found["nll"] is None:  # The prediction and its confidence were read, and are true too.
-            right = {name: right[name] for name in ("accuracy", "auroc")}
-        found = {name: found[name] for name in right}
-        assert found == pytest.approx(right, abs=1e-6), f"{story}, {options}: {found} for {right}"
-        return result
-    return "refused"
+            return None, [str(error)]
+    return found, [str(each.message) for each in caught if each.category is UqWarning]
 
 
-def assert_never_wrong(seeds):
-    outcomes = [outcome(seed) for seed in seeds]
+def assert_right(found, right, story):
+    if found["nll"] is None:  # The prediction and its confidence were read, and are true too.
+        right = {name: right[name] for name in ("accuracy", "auroc")}
+    found = {name: found[name] for name in right}
+    assert found == pytest.approx(right, abs=1e-6), f"{story}: {found} for {right}"
+
+
+def with_a_slow_rest(quick, in_all):
+    """Ranges of seeds: a few for every run of the tests, and the rest for the slow run."""
+    rest = pytest.param(range(quick, in_all), id="many", marks=pytest.mark.slow)
+    return pytest.mark.parametrize("seeds", [pytest.param(range(quick), id="few"), rest])
+
+
+@with_a_slow_rest(40, 600)
+def test_an_ordinary_file_is_read(seeds):
+    for seed in seeds:
+        source, options, _, right, story = saved(seed, "good", is_ordinary=True)
+        found, messages = attempt(source, options)
+        assert found, f"{story}: {messages}"
+        assert_right(found, right, story)
+        assert [m for m in messages if not re.search(CONVENTIONS, m)] == [], story
+
+
+@with_a_slow_rest(12, 150)
+@pytest.mark.parametrize("skill", BAD_MODELS)
+def test_an_ordinary_file_of_a_bad_model_is_never_flattered(seeds, skill):
+    """No warning excuses a wrong number, and only the labels are a reason to refuse."""
+    for seed in seeds:
+        source, options, _, right, story = saved(seed, skill, is_ordinary=True)
+        found, messages = attempt(source, options)
+        if found:
+            assert_right(found, right, story)
+        else:
+            assert attempt(source, {"labels": "none", "ood": source})[0], f"{story}: {messages}"
+
+
+def outcome(seed, skill):
+    """'read', 'advised' if it was read after following a message's advice, or 'doubted'."""
+    source, options, kind, right, story = saved(seed, skill, is_ordinary=False)
+    for result in ("read", "advised", "advised"):
+        found, messages = attempt(source, options)
+        if not messages:
+            assert_right(found, right, f"{story}, {options}")
+            return result
+        if not (more := followed(messages[0], kind, skill)):
+            break
+        options |= more
+    return "doubted"
+
+
+@with_a_slow_rest(60, 1500)
+def test_an_unusual_file_gives_no_wrong_number_in_silence(seeds):
+    outcomes = [outcome(seed, "good") for seed in seeds]
     assert outcomes.count("read") > 0.3 * len(outcomes)  # Refusing everything would not do.
 
 
-def test_no_silent_wrong_number():
-    assert_never_wrong(range(120))
-
-
-@pytest.mark.slow
-def test_no_silent_wrong_number_at_length():
-    assert_never_wrong(range(120, 2500))
+@with_a_slow_rest(8, 200)
+@pytest.mark.parametrize("skill", BAD_MODELS)
+def test_an_unusual_file_of_a_bad_model_gives_no_wrong_number_in_silence(seeds, skill):
+    for seed in seeds:
+        outcome(seed, skill)
