@@ -94,7 +94,12 @@ def plan(request):
 @pytest.fixture
 def follow(monkeypatch):
     """Make the Python functions follow a given plan."""
-    return lambda plan: monkeypatch.setattr("uq_cli.pipeline.scoring.make_plan", lambda *_: plan)
+
+    def use(plan):
+        for maker in ("for_cpu", "for_gpu"):
+            monkeypatch.setattr(Plan, maker, staticmethod(lambda *_, **__: plan))
+
+    return use
 
 
 @pytest.fixture

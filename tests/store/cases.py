@@ -3,14 +3,16 @@
 import csv
 import re
 import shlex
+import warnings
 
+import h5py
 import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import uq_cli
-from uq_cli import UqError
+from uq_cli import UqError, UqWarning
 
 ANIMALS = np.array(["cat", "dog", "bird"])  # Not in sorted order.
 
@@ -53,9 +55,44 @@ def evaluate(id, ood=None, **options):
     return numbers_of(report.to_dict())
 
 
+def evaluate_or_refuse(id, **options):
+    """The report's numbers under default options, whatever the warnings. None if it is refused."""
+    with warnings.catch_warnings(action="ignore", category=UqWarning):
+        try:
+            return evaluate(id, strict=False, **options)
+        except UqError:
+            return None
+
+
 def numbers_of(report):
     aurocs = {r["task"]: r["value"] for r in report["results"] if r["metric"] == "auroc"}
     return report["id"] | {"auroc": aurocs.get("misclassification"), "ood": aurocs.get("ood")}
+
+
+class Notes(uq_cli.Monitor):
+    """Collects the notes that uq gives, one per line of `text`."""
+
+    text = ""
+
+    def note(self, message):
+        self.text += f"{message}\n"
+
+
+def converted(source, **options):
+    """The arrays that uq reads from `source`, by the keys that `convert` gives them.
+
+    A column that `keep` names is under its own name.
+    """
+    arrays = {}
+
+    def add(key, item):
+        if isinstance(item, h5py.Dataset):
+            values = item.asstr() if h5py.check_string_dtype(item.dtype) else item
+            arrays[key.removeprefix("metadata/")] = values[()]
+
+    with h5py.File(uq_cli.convert(source, "converted.h5", **options)) as file:
+        file.visititems(add)
+    return arrays
 
 
 def assert_gives(right, found, tolerance=1e-9):

@@ -1,6 +1,5 @@
 import csv
 import gzip
-from contextlib import ExitStack
 from pathlib import Path
 
 import h5py
@@ -11,8 +10,6 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import uq_cli
-from uq_cli.options import Options
-from uq_cli.pipeline.inputs import Inputs
 
 
 @pytest.fixture
@@ -45,13 +42,6 @@ def save_table():
         return name
 
     return write
-
-
-@pytest.fixture
-def inputs():
-    """Makes the `Inputs` of some sets, whose files stay open until the test ends."""
-    with ExitStack() as resources:
-        yield lambda *sets, **options: Inputs(sets, Options.of(options), resources)
 
 
 def _tensor(values):

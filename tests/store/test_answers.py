@@ -70,10 +70,10 @@ def test_names_beside_numbers_are_refused(answers, save_table):
         judged(save_table("a.csv", {"pred": NAMES[said], "conf": sure, "label": labels}))
 
 
-def test_gaps(inputs, save_table):
+def test_gaps(save_table):
     save_table("a.csv", {"pred": ["a", "", "b"], "conf": [0.9, "", 0.8]})
-    source = inputs("a.csv").open("a.csv")
-    assert (source.prediction[:].tolist(), source.failed[:].tolist()) == ([0, -2, 1], [0, 1, 0])
+    scores = uq_cli.score("a.csv")
+    assert (scores["prediction"].tolist(), scores["failed"].tolist()) == ([0, -2, 1], [0, 1, 0])
     with pytest.raises(UqError, match="'conf' has no number in line 3"):
         uq_cli.inspect(save_table("a.csv", {"pred": [3, 4, 5], "conf": [0.9, "", 0.8]}))
     with pytest.raises(UqError, match="'correct' holds 'maybe' in line 3"):
@@ -106,29 +106,32 @@ def test_true_labels_beside_a_probability_stay_labels(rng, save_table):
     assert judged("a.csv", measure="msp")[0] == np.mean((p > 0.5) == labels)
 
 
-def test_another_set_is_read_like_the_first(inputs, save_table):
-    save_table("a.csv", {"pred": ["b", "c", "d"], "score": [9.5, 3, 2]})
+def test_another_set_is_read_like_the_first(save_table):
+    """Alone, b.csv would have a probability for its score, and 'a' as class 0."""
+    save_table("a.csv", {"pred": ["b", "c", "d"] * 10, "score": [9.5, 3, 0.5] * 10})
     save_table("b.csv", {"pred": ["a", "d", "d"], "score": [0.1, 0.8, 0.9]})
-    opened = inputs("a.csv", "b.csv")
-    other = opened.open("b.csv", like=opened.open("a.csv"))
-    assert other.class_names[other.prediction[:]].tolist() == ["a", "d", "d"]
-    assert other.prediction[:].tolist() == [3, 2, 2]
-    assert other.saved_scores["negative_confidence"][0, :].tolist() == [-0.1, -0.8, -0.9]
+    report = uq_cli.evaluate("a.csv", "b.csv")
+    assert report.value("negative_confidence", "auroc", "b") == pytest.approx(7 / 9)
+    policy = uq_cli.calibrate("a.csv", accept_id=0.5)
+    decisions = uq_cli.apply(policy, "b.csv")
+    assert decisions["prediction"].tolist() == [3, 2, 2]
+    assert decisions["ood_score"].tolist() == [-0.1, -0.8, -0.9]
+    assert uq_cli.apply(policy, "b.csv", names=True)["prediction"].tolist() == ["a", "d", "d"]
 
 
-def test_shards_share_their_classes(inputs, save_table):
+def test_shards_share_their_classes(save_table):
     files = [
         save_table(f"{n}.csv", {"pred": said, "confidence": [0.9, 0.8]})
         for n, said in enumerate([["c", "b"], ["a", "c"]])
     ]
-    assert_array_equal(inputs(files, join="samples").open(files).prediction[:], [2, 1, 0, 2])
+    assert_array_equal(uq_cli.score(files, join="samples")["prediction"], [2, 1, 0, 2])
     with pytest.raises(UqError, match="--join samples"):
         uq_cli.inspect(files)
 
 
 @pytest.mark.parametrize("judge", ["label", "correct"])
 @pytest.mark.parametrize("scale", [1, 100])
-def test_convert(answers, save_table, inputs, judge, scale):
+def test_convert(answers, save_table, judge, scale):
     said, sure, labels = answers
     truth = NAMES[labels] if judge == "label" else said == labels
     scores = {"scores/z": 1 / sure, "scores/a": -sure, "confidence": scale * sure}
@@ -137,14 +140,14 @@ def test_convert(answers, save_table, inputs, judge, scale):
     before, after = (uq_cli.inspect(name) for name in ("a.csv", "a.h5"))
     for field in ("data", "reading", "scores", "class_names", "labelled"):
         assert before[field] == after[field]
-    assert_array_equal(inputs("a.h5").open("a.h5").metadata("cost")[:], sure / 3)
+    assert_array_equal(uq_cli.score("a.h5", keep="cost")["cost"], sure / 3)
 
 
 @pytest.mark.parametrize("said", [["1", "", "2"], ["-1", "1", ""], ["b", "", "a"]])
-def test_convert_keeps_classes_and_failures(save_table, inputs, said):
+def test_convert_keeps_classes_and_failures(save_table, said):
     save_table("a.csv", {"pred": said, "confidence": [0.7, 0.7, 0.7], "label": said[::-1]})
     uq_cli.convert("a.csv", "a.h5")
-    before, after = (inputs(name).open(name) for name in ("a.csv", "a.h5"))
-    assert_array_equal(after.failed[:], [not text for text in said])
-    for column in ("prediction", "labels"):
-        assert_array_equal(after.columns[column][:], before.columns[column][:])
+    before, after = (uq_cli.score(name) for name in ("a.csv", "a.h5"))
+    assert_array_equal(after["failed"], [not text for text in said])
+    for column in ("prediction", "label"):
+        assert_array_equal(after[column], before[column])

@@ -1,17 +1,13 @@
 """Members and shards from several files or keys, and signs that they do not belong together."""
 
-import pickle
-from contextlib import ExitStack
-
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import uq_cli
+from tests.store.cases import auroc, msp
 from uq_cli import UqError, UqWarning
-from uq_cli.options import Options
-from uq_cli.pipeline.inputs import Inputs
 
 
 def test_one_key_a_member(save, reads_as, logits):
@@ -32,17 +28,17 @@ def test_sets_in_one_file(save, logits):
 
 
 @pytest.mark.parametrize("suffix", ["h5", "npz"])
-def test_shards(save, reads_as, logits, monkeypatch, suffix):
-    monkeypatch.setattr("uq_cli.engine.plan._CPU_CHUNK", 100)
-    monkeypatch.setattr("uq_cli.engine.plan._LEAST_BLOCK", 1)
-    truth, rows = logits[0].argmax(1), np.arange(40)
-    for number, part in zip((1, 2, 10, 11), np.split(rows, [17, 18, 38]), strict=True):
+def test_shards(save, reads_as, rng, suffix):
+    """There are so many rows that uq reads them in several blocks, which end inside shards."""
+    logits = 3 * rng.normal(size=(40_000, 2)) + rng.normal(size=(2, 40_000, 2))
+    truth, rows = logits[0].argmax(1), np.arange(40_000)
+    for number, part in zip((1, 2, 10, 11), np.split(rows, [17_000, 17_001, 38_000]), strict=True):
         extra = {"labels": truth[part], "ids": part + 100, "scores/a": part / 2}
         save(f"s{number}.{suffix}", logits=logits[:, part], **extra)
         np.save(f"y{number}.npy", truth[part])
     np.save("all.npy", truth)
     for labels in (None, "y*.npy", "all.npy"):
-        scores = reads_as(logits, "s*", join="samples", labels=labels, rule="log")
+        scores = reads_as(logits, "s*", join="samples", labels=labels, rule="log", memory="1MB")
         assert_array_equal(
             [scores["label"], scores["id"], scores["a"]], [truth, rows + 100, rows / 2]
         )
@@ -87,12 +83,6 @@ def test_shards_may_outnumber_file_handles(save, reads_as, logits):
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-def opened(files, **options):
-    """Warnings must come before any block is read, or a cluster's client would not give them."""
-    with ExitStack() as resources:
-        return Inputs([files], Options.of(options), resources).open(files)
-
-
 @pytest.fixture
 def sorted_set(rng):
     """Two good models, on rows that are sorted by class."""
@@ -101,12 +91,15 @@ def sorted_set(rng):
     return 3 * np.eye(3)[labels] + rng.normal(size=(2, 9000, 3))
 
 
-@pytest.mark.parametrize("tried", [20_000, 10**6])
-def test_sorted_rows_raise_no_alarm(sorted_set, monkeypatch, tried):
-    monkeypatch.setattr("uq_cli.store.verify.sample._VALUES_TRIED", tried)
-    np.save("a.npy", sorted_set[0])
-    np.save("b.npy", sorted_set[1])
-    assert opened(["a.npy", "b.npy"], labels="y.npy").header.members == 2
+@pytest.mark.parametrize(("rows", "classes"), [(9000, 3), (3000, 500)])
+def test_sorted_rows_raise_no_alarm(rng, rows, classes):
+    """With many classes, the checks can look at only a small share of the rows."""
+    np.save("y.npy", labels := np.arange(rows) * classes // rows)
+    for name in ("a.npy", "b.npy"):
+        logits = rng.standard_normal((rows, classes), "f4")
+        logits[np.arange(rows), labels] += 5
+        np.save(name, logits)
+    assert uq_cli.inspect(["a.npy", "b.npy"], labels="y.npy", strict=True)["members"] == 2
 
 
 def test_traps(sorted_set, rng, save):
@@ -114,27 +107,52 @@ def test_traps(sorted_set, rng, save):
     for name, values in (("a", a), ("b", b), ("copy", a), ("shuffled", rng.permutation(b))):
         np.save(f"{name}.npy", values)
     with pytest.warns(UqWarning, match="row order"):
-        opened(["a", "shuffled"])
+        uq_cli.inspect(["a", "shuffled"])
     with pytest.warns(UqWarning, match=r"accuracy is 3\d\.\d% .* chance gives 33"):
-        opened("shuffled", labels="y")
+        uq_cli.inspect("shuffled", labels="y")
     for same in (["a", "copy"], np.stack([a, a, a])):
         with pytest.warns(UqWarning, match="Excess risk is zero"):
-            opened(same)
+            uq_cli.inspect(same)
     with pytest.warns(UqWarning, match=r"a\.npy and copy\.npy are identical"):
-        opened(["a", "b", "copy"])
+        uq_cli.inspect(["a", "b", "copy"])
     with pytest.warns(UqWarning, match="--kind probs"):
-        opened(save("c.h5", logits=softmax(a, -1)))
+        uq_cli.inspect(save("c.h5", logits=softmax(a, -1)))
 
 
-def test_another_process_reads_the_same(container, write, logits, monkeypatch):
-    np.save("y.npy", truth := logits[0].argmax(1))
-    source = opened(write(container, out=softmax(logits[0], -1)), labels="y")
-    assert source.seekable == (
-        container not in ("npz-deflated", "npy-gz", "torch-old", "text", "text-gz")
-    )
-    monkeypatch.chdir("..")
-    with ExitStack() as resources:
-        again = pickle.loads(pickle.dumps(source.reopen))(resources)
-        assert again.header == source.header
-        assert_array_equal(again.block(0, 7, 19).values[:, 0], softmax(logits[0, 7:19], -1))
-        assert_array_equal(again.labels[7:19], truth[7:19])
+READ_THROUGH_A_COPY = ("npz-deflated", "npy-gz", "torch-old", "text", "text-gz")
+
+
+def test_inspect_says_whether_a_file_can_be_read_in_parts(container, write, logits):
+    [file] = uq_cli.inspect(write(container, out=logits[0]))["files"]
+    assert file["seekable"] == (container not in READ_THROUGH_A_COPY)
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    """The address of a Dask cluster on loopback, whose worker opens each input anew."""
+    distributed = pytest.importorskip("distributed")
+    where = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **where) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.mark.slow
+def test_a_worker_reads_the_same(container, write, logits, scheduler):
+    probs, options = softmax(logits[0], -1), {"labels": "y", "measure": "label_doubt"}
+    np.save("y.npy", truth := logits[1].argmax(1))
+    name = write(container, out=probs)
+    if container in READ_THROUGH_A_COPY:
+        with pytest.raises(UqError, match="uq convert"):
+            uq_cli.score(name, scheduler=scheduler, **options)
+    else:
+        found = uq_cli.score(name, scheduler=scheduler, **options)["label_doubt"]
+        assert_allclose(found, 1 - probs[np.arange(40), truth], atol=1e-12)
+
+
+@pytest.mark.slow
+def test_a_worker_splits_off_the_same_ood_rows(save, logits, scheduler):
+    is_ood = np.arange(40) % 3 == 0
+    save("a.h5", logits=logits[0], group=1 * is_ood)
+    report = uq_cli.evaluate("a.h5", ood_where="group=1", measure="msp", scheduler=scheduler)
+    expected = auroc(msp(logits[0, ~is_ood]), msp(logits[0, is_ood]))
+    assert report.value("msp", "auroc", "group=1") == pytest.approx(expected)

@@ -1,104 +1,62 @@
-"""Any order and any chunks give the same samples, read once, in bounded memory."""
+"""Any order and any chunks give the same samples, in bounded memory."""
 
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 
 import uq_cli
-from uq_cli.store import buffers, column
-from uq_cli.store.buffers import SampleReader
-from uq_cli.store.column import Column, Spool
-from uq_cli.store.formats import flat
-from uq_cli.store.formats.container import Stored
-from uq_cli.store.formats.flat import Flat
-from uq_cli.store.scratch import Scratch
+from tests.store.cases import converted
 
-
-class Chunked(Stored):
-    """Counts how often each chunk would be decompressed."""
-
-    def __init__(self, values, chunks):
-        self.values, self.shape, self.dtype, self.chunks = (
-            values,
-            values.shape,
-            values.dtype,
-            chunks,
-        )
-        self.reads = np.zeros([-(-n // c) for n, c in zip(self.shape, chunks, strict=True)], int)
-        self.largest = 0
-
-    def __getitem__(self, index):
-        spans = zip(self.box(index), self.chunks, strict=True)
-        self.reads[tuple(slice(r.start // c, -(-r.stop // c)) for r, c in spans)] += 1
-        self.largest = max(self.largest, self.values[index].nbytes)
-        return self.values[index]
-
-
-def read_through(reader, values, axes, step):
-    sizes = dict(zip(axes, values.shape, strict=True))
-    for group in range(sizes["g"]):
-        for start in range(0, sizes["n"], step):
-            wanted = {"g": slice(group, group + 1), "n": slice(start, start + step)}
-            expected = values[tuple(wanted.get(a, slice(None)) for a in axes)]
-            assert_array_equal(reader.read(group, start, start + step), expected)
+pytestmark = pytest.mark.filterwarnings("ignore:.*row order")  # The members are unrelated.
 
 
 def random_outputs(rng):
+    """Logits in a random order of axes. They take some 1 MB, the least that --memory allows."""
     axes = "".join(rng.permutation(list("gmnk")))
-    shape = [rng.integers(1, {"n": 60, "g": 3}.get(a, 7)) for a in axes]
-    return rng.normal(size=shape), axes
+    sizes = {"g": 2, "m": rng.integers(2, 4), "k": rng.choice([3, 40, 700])}
+    sizes["n"] = 60_000 // (sizes["m"] * sizes["k"]) + rng.integers(9)
+    return rng.normal(size=[sizes[axis] for axis in axes]), axes
 
 
-def test_each_chunk_is_decompressed_once(rng):
-    for _ in range(60):
+def assert_reads(name, values, axes, memory):
+    found = converted(name, axes=axes, memory=memory)["logits"]
+    assert_array_equal(found, np.einsum(f"{axes}->gmnk", values))
+
+
+@pytest.mark.parametrize("memory", ["1MB", "500MB"])
+def test_any_chunks(rng, memory):
+    for _ in range(6):
         values, axes = random_outputs(rng)
-        stored = Chunked(values, tuple(rng.integers(1, np.add(values.shape, 1))))
-        room, step = int(rng.choice([300, 2000, 10**6])), int(rng.integers(1, 9))
-        read_through(SampleReader(stored, axes, room, Scratch(1000)), values, axes, step)
-        assert (stored.reads == 1).all()
-        block = step * values.nbytes // values.shape[axes.index("n")]
-        assert stored.largest <= max(room, 8 * np.prod(stored.chunks)) + block
+        chunks = tuple(rng.integers(1 + size // 8, 1 + size) for size in values.shape)
+        with h5py.File("a.h5", "w") as file:
+            file.create_dataset("logits", data=values, chunks=chunks, compression="lzf")
+        assert_reads("a.h5", values, axes, memory)
 
 
-def test_any_strides(rng, monkeypatch):
-    monkeypatch.setattr(buffers, "_RUN", 200)
-    monkeypatch.setattr(flat, "_WINDOW", 300)
-    for _ in range(60):
-        whole, axes = random_outputs(rng)
-        order, scratch = rng.permutation(4), Scratch(1000)
-        values = whole[tuple(slice(None, None, rng.choice([1, 1, 2])) for _ in axes)].transpose(
-            order
-        )
-        axes, place = "".join(axes[i] for i in order), (scratch, scratch.keep(whole))
-        stored = Flat(lambda place=place: place, values.shape, values.dtype, values.strides)
-        reader = SampleReader(stored, axes, int(rng.choice([300, 10**6])), scratch)
-        read_through(reader, values, axes, int(rng.integers(1, 9)))
-        rows = np.flatnonzero(np.r_[True, rng.random(len(values) - 1) < 0.5])
-        assert_array_equal(stored[rows], values[rows])
+@pytest.mark.parametrize("memory", ["1MB", "500MB"])
+def test_any_strides(rng, memory):
+    """torch saves a view as it lies in memory, with the values that it skips."""
+    for _ in range(6):
+        values, axes = random_outputs(rng)
+        steps, order = rng.choice([1, 1, 2], 4), rng.permutation(4)
+        whole = torch.zeros(*(steps * values.shape).tolist(), dtype=torch.float64)
+        view = whole[tuple(slice(None, None, step) for step in steps.tolist())]
+        view[:] = torch.from_numpy(values)
+        torch.save({"logits": view.permute(*order.tolist())}, "a.pt")
+        assert_reads("a.pt", values.transpose(order), "".join(axes[i] for i in order), memory)
 
 
-def test_every_slice_of_a_column_has_one_type(rng):
-    pieces = [np.array(["x" * rng.integers(9)] * rng.integers(4), str) for _ in range(30)]
-    kept, whole = Column(Scratch(100), pieces), np.concatenate(pieces)
-    for start, stop in np.sort(rng.integers(0, len(whole) + 3, (50, 2))):
-        assert_array_equal(kept[start:stop], whole[start:stop], strict=True)
-
-
-@pytest.mark.parametrize("room", [0, 500, 10**6])
-def test_threads_fill_a_spool(rng, room):
-    spool, values = Spool(Scratch(room), groups=3), rng.normal(size=(8, 3, 20))
-
-    def fill(number):
-        for piece in np.array_split(values[number].ravel(), 7):
-            spool.add({str(number): piece})
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(fill, range(8)))
-    assert_array_equal([spool[name] for name in sorted(spool)], values)
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_threads_score_many_blocks_in_order(rng, reads_as, write, order):
+    logits = rng.integers(-9, 9, (3, 1000, 100), "i1")
+    write("a.npz", logits=np.array(logits, order=order), ids=np.arange(1000))
+    scores = reads_as(logits.astype(float), "a.npz", memory="1MB", threads=4)
+    assert_array_equal(scores["id"], np.arange(1000))
 
 
 def save_large(layout, rows, rng):
@@ -115,17 +73,17 @@ def save_large(layout, rows, rng):
     return "a.h5"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["npz", "hdf5"])
-def test_memory_does_not_grow_with_the_file(layout, rng, monkeypatch):
-    for module in (buffers, column):
-        monkeypatch.setattr(module, "PIECE", 4096)
-    monkeypatch.setattr("uq_cli.store.formats.archive._BUFFER", 1 << 14)
+def test_memory_does_not_grow_with_the_file(layout, rng):
     peaks = []
-    for rows in (100, 20_000, 100_000):  # The first loads the modules.
+    for rows in (100, 400_000, 1_200_000):  # The first loads the modules.
         name = save_large(layout, rows, rng)
         tracemalloc.start()
-        found = uq_cli.inspect(name, memory="1MB")
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+        try:
+            found = uq_cli.inspect(name, memory="1MB")
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
         assert found["labelled"] == rows
-    assert peaks[2] - peaks[1] < 80_000 * 4  # Half of what one more column would take.
+    assert peaks[2] - peaks[1] < 800_000 * 4  # Half of what one more column would take.

@@ -13,6 +13,7 @@ from tests.store.cases import (
     auroc,
     doubt,
     evaluate,
+    evaluate_or_refuse,
     model,
     msp,
     right_for,
@@ -65,20 +66,50 @@ def test_labels_from_one(rng):
         assert_gives(right_for(logits[kept], labels[kept]), evaluate("a.npz", **options))
 
 
-@pytest.mark.parametrize("by_name", [False, True])
-def test_numbers_as_class_names(rng, by_name):
+def assert_gives_or_refuses(right, file):
+    if found := evaluate_or_refuse(file):
+        assert_gives(right, found)
+
+
+def test_labels_are_positions_even_if_the_class_names_are_numbers(rng):
     logits, labels = model(rng)
     names = np.array([0, 2, 1])
-    np.savez("a.npz", logits=logits, labels=names[labels] if by_name else labels, class_names=names)
+    np.savez("a.npz", logits=logits, labels=labels, class_names=names)
     assert_gives(right_for(logits, labels), evaluate("a.npz"))
+    # These labels would be far more accurate as names.
+    np.savez("b.npz", logits=logits, labels=names[labels], class_names=names)
+    assert_gives_or_refuses(right_for(logits, names[labels]), "b.npz")
 
 
-@pytest.mark.parametrize("by_name", [False, True])
-def test_numbers_sorted_as_text(rng, by_name):
-    logits, labels = model(rng, classes=12)
-    titles = np.array(sorted(map(str, range(12))))
-    columns = titled(titles, logits) | {"label": titles[labels] if by_name else labels}
+def test_numbers_sorted_as_text_name_their_classes(rng):
+    logits, places = model(rng, classes=12)
+    names = np.array(sorted(map(str, range(12))))
+    columns, by_number = titled(names, logits), logits[:, np.argsort(names.astype(int))]
+    file = table("a.csv", columns | {"label": names[places]})
+    assert_gives(right_for(logits, places), evaluate(file))
+    # These labels would be far more accurate as the columns' places in the file.
+    file = table("b.csv", columns | {"label": places})
+    assert_gives_or_refuses(right_for(by_number, places), file)
+
+
+@pytest.mark.parametrize("stem", ["prob_", "p_", "p", ""])
+def test_a_good_model_whose_numbered_columns_are_swapped(rng, stem):
+    logits, labels = model(rng, classes=2)
+    columns = titled([f"{stem}1", f"{stem}0"], softmax(logits, 1)[:, ::-1]) | {"label": labels}
     assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)))
+
+
+@pytest.mark.parametrize("stem", ["prob_", "p_", "p", ""])
+def test_a_bad_model_whose_numbered_columns_are_swapped(rng, uq, stem):
+    """It would be nearly always right, if the first column were class 0."""
+    logits, opposite = model(rng, 500, classes=2, scale=20)
+    labels = 1 - opposite
+    columns = titled([f"{stem}1", f"{stem}0"], softmax(logits, 1)[:, ::-1]) | {"label": labels}
+    accuracy = np.mean(logits.argmax(1) == labels)
+    assert accuracy < 0.05
+    if found := evaluate_or_refuse(table("a.csv", columns)):
+        assert found["accuracy"] == pytest.approx(accuracy)
+    uq("eval", "--id", "a.csv", "--require", "accuracy>=0.9", code=1 if found else 2)
 
 
 def test_class_names_that_end_in_numbers(rng):

@@ -3,25 +3,20 @@
 import tracemalloc
 
 import h5py
-import numpy as np
 import pandas as pd
 import pytest
 
 import uq_cli
-from uq_cli.store.column import Column
-from uq_cli.store.formats.container import as_text
-from uq_cli.store.scratch import Scratch
 
 LONG = "é" * 2000
 
 
-def test_pieces_of_any_type_join():
-    pieces = [np.array([7, 8]), np.array(["a", LONG]), as_text(["b"]), as_text([LONG, "", "c"])]
-    column, whole = Column(Scratch(0), pieces), ["7", "8", "a", LONG, "b", LONG, "", "c"]
-    for start in range(8):
-        for stop in range(start, 9):
-            assert column[start:stop].tolist() == whole[start:stop]
-    assert np.concatenate(list(column.fixed_pieces())).tolist() == whole
+def test_shards_with_ids_of_any_type_join(save):
+    shards = [[7, 8], ["a", LONG], ["b"], [LONG + "x", "", "c"]]
+    for number, ids in enumerate(shards):
+        save(f"s{number}.npz", logits=[[number, -0.5 - row] for row in range(len(ids))], ids=ids)
+    found = uq_cli.score("s*", join="samples", memory="1MB")["id"]
+    assert found.tolist() == [str(id) for ids in shards for id in ids]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl", "h5"])

@@ -11,16 +11,9 @@ from scipy.special import log_softmax, softmax
 
 import uq_cli
 from uq_cli import UqError, UqWarning
-from uq_cli.engine import plan
 
 # The labels here are arbitrary.
 pytestmark = pytest.mark.filterwarnings("ignore:.*accuracy is", "ignore:.*are identical")
-
-
-@pytest.fixture(autouse=True)
-def _small_blocks(monkeypatch):
-    monkeypatch.setattr(plan, "_CPU_CHUNK", 32)
-    monkeypatch.setattr(plan, "_LEAST_BLOCK", 1)
 
 
 @pytest.mark.parametrize("name", ["a.h5", "a.npz"])

@@ -1,8 +1,6 @@
 """What a set offers beside its outputs: joined labels, metadata, OOD rows and features."""
 
 import json
-import pickle
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -10,29 +8,27 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 import uq_cli
+from tests.store.cases import auroc, converted
 from uq_cli import UqError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*accuracy is")
 ROWS = np.arange(40)
 
 
-def values(source):
-    return np.concatenate([block.values for block in source.blocks(7)]).swapaxes(0, 1)
-
-
 @pytest.mark.parametrize("form", [int, float, "q{}".format, lambda n: "x" * 90 + str(n)])
-def test_labels_are_joined_on_ids(rng, save, save_table, logits, inputs, form):
+def test_labels_are_joined_on_ids(rng, save, save_table, logits, form):
     ids, truth, some = np.array([form(n) for n in ROWS * 3]), ROWS % 5, rng.permutation(40)[:25]
     save("a.npz", logits=logits, ids=ids)
     save_table("y.csv", {"id": ids[some], "label": truth[some], "by": [f"n{n}" for n in some]})
-    source = inputs("a.npz", labels="y.csv").open("a.npz")
+    found = converted("a.npz", labels="y.csv", keep="by")
     covered = np.isin(ROWS, some)
-    assert_array_equal(source.labels[:], np.where(covered, truth, -100))
-    assert_array_equal(source.label_order[:][some], range(25))
-    assert source.metadata("by")[:].tolist() == [f"n{n}" if covered[n] else "" for n in ROWS]
+    assert_array_equal(found["labels"], np.where(covered, truth, -100))
+    assert uq_cli.inspect("a.npz", labels="y.csv")["labels_joined"]
+    assert found["by"].tolist() == [f"n{n}" if covered[n] else "" for n in ROWS]
 
 
 @pytest.mark.parametrize(
@@ -50,49 +46,50 @@ def test_bad_joins(save, save_table, logits, ids, labels, phrase):
 
 
 @pytest.mark.parametrize("where", ["group=2", "labels=9", "label=9"])
-def test_ood_rows_are_split_off(rng, save, logits, inputs, where):
-    is_ood, features = rng.random(40) < 0.3, rng.normal(size=(40, 6))
-    extra = {"ids": ROWS, "group": 2 * is_ood, "features": features, "scores/u": ROWS / 2}
-    save("a.h5", logits=logits, labels=np.where(is_ood, 9, ROWS % 5), **extra)
-    opened = inputs("a.h5", ood_where=where, keep="group")
-    assert_array_equal(opened.open("a.h5").labels[:] < 0, is_ood)
-    sides = opened.split("a.h5")
-    for side, rows in zip(sides, (ROWS[~is_ood], ROWS[is_ood]), strict=True):
-        assert_array_equal(values(side), logits[:, rows])
-        assert_array_equal(side.ids[:], rows)
-        assert_array_equal(side.saved_scores["u"][0, :], rows / 2)
-        assert_array_equal(side.kept["group"][:], 2 * is_ood[rows])
-        assert_array_equal(side.features.read(0, 2, 99)[:, 0], features[rows[2:]])
-        with ExitStack() as resources:
-            again = pickle.loads(pickle.dumps(side.reopen))(resources)
-            assert_array_equal(values(again), logits[:, rows])
-    assert_array_equal(sides[0].labels[:], ROWS[~is_ood] % 5)
-    assert sides[1].labels is None
+def test_ood_rows_are_split_off(rng, save, logits, where):
+    is_ood, features, own = rng.random(40) < 0.3, rng.normal(size=(40, 6)), rng.random(40)
+    extra = {"ids": ROWS, "group": 2 * is_ood, "features": features, "scores/u": own}
+    save("a.h5", logits=logits, labels=np.where(is_ood, 9, ROWS % 5), fold=ROWS % 2, **extra)
+    known = rng.normal(size=(40, 6))
+    save("train.h5", logits=logits[:, ::-1] + 1, features=known)
+    options = {"measure": "msp,u,knn", "reference": "train.h5", "neighbours": 1, "by": "fold"}
+    report = uq_cli.evaluate("a.h5", ood_where=where, **options).to_dict()
+
+    probs = softmax(logits, -1).mean(0)
+    nearest = cdist(features, known, "cosine").min(1)  # It ranks as the distance on a sphere does.
+    found = {(r["task"], r["measure"], r["metric"]): r["value"] for r in report["results"]}
+    for name, scores in {"msp": 1 - probs.max(1), "u": own, "knn": nearest}.items():
+        assert found["ood", name, "auroc"] == pytest.approx(auroc(scores[~is_ood], scores[is_ood]))
+    is_right = probs.argmax(1) == ROWS % 5
+    assert report["id"]["accuracy"] == pytest.approx(is_right[~is_ood].mean())
+    slices = {(row["slice"], row["metric"]): row["value"] for row in report["slices"]}
+    assert slices["fold=1", "accuracy"] == pytest.approx(is_right[~is_ood & (ROWS % 2 == 1)].mean())
+    assert_array_equal(uq_cli.score("a.h5", ood_where=where)["label"] < 0, is_ood)
 
 
-def test_faults_in_a_split_set(save, logits, inputs):
+def test_faults_in_a_split_set(save, logits):
     logits[1, 31, 0] = np.nan
     save("a.h5", logits=logits, group=ROWS % 2)
     with pytest.raises(UqError, match=r"NaN logits in row 31 \(member 1\)"):
-        list(inputs("a.h5", ood_where="group=1").split("a.h5")[1].checked_blocks())
+        uq_cli.evaluate("a.h5", ood_where="group=1")
     with pytest.raises(UqError, match="no row has '7' in 'group'"):
-        inputs("a.h5", ood_where="group=7").split("a.h5")
+        uq_cli.evaluate("a.h5", ood_where="group=7")
     with pytest.raises(UqError, match="no array is named 'grp'"):
-        inputs("a.h5", ood_where="grp=1").open("a.h5")
+        uq_cli.evaluate("a.h5", ood_where="grp=1")
 
 
-def test_features_follow_the_members(rng, save, logits, inputs):
+def test_features_follow_the_members(rng, save, logits):
     features, weight, bias = (rng.normal(size=(3, *shape)) for shape in ((40, 6), (5, 6), (5,)))
     for name, some in (("m1.h5", slice(2)), ("m2.h5", 2)):
         head = {"head/weight": weight[some], "head/bias": bias[some]}
         save(name, logits=logits[some], features=features[some], **head)
     uq_cli.convert("m*", "all.h5")
     for name, members in (("m*", 3), ("m*", 1), ("all.h5", 3), ("all.h5", 2)):
-        source = inputs(name, members=members).open(name)
-        assert_array_equal(values(source), logits[:members])
-        assert_array_equal(source.features.read(0, 5, 9).swapaxes(0, 1), features[:members, 5:9])
-        assert_array_equal(source.head(0)[0], weight[:members])
-        assert_array_equal(source.head(0)[1], bias[:members])
+        found, some = converted(name, members=members), slice(members) if members > 1 else 0
+        assert_array_equal(found["logits"], logits[some])
+        assert_array_equal(found["features"], features[some])
+        assert_array_equal(found["head/weight"], weight[some])
+        assert_array_equal(found["head/bias"], bias[some])
     with pytest.raises(UqError, match="--members is 4, but it has 3 members"):
         uq_cli.score("m*", members=4)
 
@@ -107,28 +104,27 @@ def test_a_file_per_seed(rng, save, logits):
     assert_array_equal([scores["group"], scores["u"]], [np.repeat([0, 1], 40), [*ROWS, *ROWS + 1]])
 
 
-def test_classes_are_aligned_with_what_goes_with_them(rng, save, inputs):
+def test_classes_are_aligned_with_what_goes_with_them(rng, save):
     evidence, order, names = rng.random((40, 3)), [2, 0, 1], np.array(["a", "b", "c"])
     labels = np.argsort(order)[ROWS % 3]
     save("a.npz", evidence=evidence[:, order], class_names=names[order], prior=[3, 1, 2], y=labels)
-    source = inputs("a.npz").open("a.npz", classes=["a", "b", "c"])
-    assert_array_equal(values(source)[0], evidence)
-    assert_array_equal(source.labels[:], ROWS % 3)
-    assert source.header.prior == (1, 2, 3)
+    save("first.npz", evidence=2 * evidence, class_names=names, prior=[1, 2, 3], y=ROWS % 3)
+    found = converted(["first.npz", "a.npz"])
+    assert_array_equal(found["evidence"], [2 * evidence, evidence])
+    assert_array_equal(found["labels"], ROWS % 3)
+    assert found["prior"].tolist() == [1, 2, 3]
 
 
-def test_convert_carries_kept_columns(logits, inputs):
+def test_convert_carries_kept_columns(logits):
     times = np.datetime64("2026-03-01T00:00:00") + ROWS
     columns = {"logits": logits[0].tolist(), "time": times, "y": ROWS % 3, "text": ["é" * 99] * 40}
     pq.write_table(pa.table(columns), "a.parquet")
     uq_cli.convert("a.parquet", "a.h5", keep="time,y,text", labels="none")
-    source = inputs("a.h5", keep="time,y,text").open("a.h5")
-    assert source.labels is None
-    assert_array_equal(source.kept["time"][:].astype("M8[s]"), times)
-    assert [source.kept[name][:].tolist() for name in ("y", "text")] == [
-        [*ROWS % 3],
-        columns["text"],
-    ]
+    scores = uq_cli.score("a.h5", keep="time,y,text")
+    assert "label" not in scores
+    assert_array_equal(scores["time"].astype("M8[s]"), times)
+    assert_array_equal(scores["y"], ROWS % 3)
+    assert scores["text"].tolist() == columns["text"]
 
 
 def test_arrays_with_equal_values_are_one(save, logits, reads_as):

@@ -85,12 +85,12 @@ def test_ids_own_scores_and_blank_labels():
     assert found == [["007", "a,b"], [1, 0], [1, -100], [4.5, 3]]
 
 
-def test_many_batches(rng, reads_as, monkeypatch):
-    monkeypatch.setattr("uq_cli.store.formats.tables.cells._BLOCK", 100)
-    logits = rng.normal(size=(500, 3))
-    rows = [f"{'x' * (i // 50)},{a!r},{b!r},{c!r}" for i, (a, b, c) in enumerate(logits.tolist())]
+def test_many_batches(rng, reads_as):
+    """The file has some 3 MB, and its ids grow longer as it goes on."""
+    logits, ids = rng.normal(size=(5000, 3)), [f"{'x' * (i // 5)}q{i}" for i in range(5000)]
+    rows = [f"{id},{a!r},{b!r},{c!r}" for id, (a, b, c) in zip(ids, logits.tolist(), strict=True)]
     Path("t.csv").write_text("\n".join(["id,logit0,logit1,logit2", *rows]))
-    assert reads_as(logits, "t.csv")["id"].tolist() == ["x" * (i // 50) for i in range(500)]
+    assert reads_as(logits, "t.csv", memory="1MB")["id"].tolist() == ids
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import csv
-import io
 import json
+import sys
 from pathlib import Path
 
 import h5py
@@ -11,9 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import uq_cli
 from tests import oracle
-from uq_cli.engine import plan
-from uq_cli.spec import Header
-from uq_cli.store.write.rows import ROW_WRITERS
+from uq_cli.cli.app import app
 
 SUFFIXES = ["h5", "npz", "csv", "jsonl", "parquet"]
 STORED = Path(__file__).parents[1] / "stored"
@@ -39,9 +37,7 @@ def read(path):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-def test_scores_read_back_exactly(monkeypatch, uq, save, rng, suffix):
-    monkeypatch.setattr(plan, "_CPU_CHUNK", 24)
-    monkeypatch.setattr(plan, "_LEAST_BLOCK", 1)
+def test_scores_read_back_exactly(uq, save, rng, suffix):
     ids = np.array(['a,"b"\n', "naïve", *map(str, range(28))])
     logits = rng.normal(0, 30, (2, 3, 30, 4))
     save("in.npz", logits=logits, axes="gmnk", labels=np.arange(30) % 4, ids=ids)
@@ -54,6 +50,19 @@ def test_scores_read_back_exactly(monkeypatch, uq, save, rng, suffix):
     if settings:
         assert int(settings["uq_format"]) == 1
         assert "|groups:2|members:3|temp:1|" in settings["signature"]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_scores_are_written_a_block_at_a_time(uq, save, rng, suffix):
+    """Each group has several blocks, and the longest id is in the last."""
+    logits, ids = rng.standard_normal((2, 300, 1000), "f4"), [*map(str, range(299)), "the last"]
+    save("in.npz", logits=logits, axes="gnk", ids=ids)
+    uq("score", "in.npz", "--measure", "max_logit", "--memory", "1MB", "-o", f"out.{suffix}")
+    columns = read(f"out.{suffix}")[0]
+    assert list(columns["id"]) == 2 * ids
+    assert_array_equal(np.array(columns["group"], int), np.repeat([0, 1], 300))
+    assert_array_equal(np.array(columns["prediction"], int), logits.argmax(-1).ravel())
+    assert_allclose(np.array(columns["max_logit"], float), -logits.max(-1).ravel())
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -100,24 +109,21 @@ def test_text_formats_spell_what_is_not_finite_and_defuse_formulas():
     ("terminal", "raw_text", "expected"),
     [(False, False, "'-a\x1b[2J"), (False, True, "-a\x1b[2J"), (True, True, r"-a\x1b[2J")],
 )
-def test_text_in_csv(terminal, raw_text, expected):
-    stream = io.StringIO()
-    stream.isatty = lambda: terminal
-    columns = {"index": np.arange(2), "id": np.array(["-a\x1b[2J", 'b,"c"'])}
-    ROW_WRITERS["csv"](stream, [columns], Header("logits", 2, 2), raw_text)
-    assert [row[1] for row in csv.reader(stream.getvalue().splitlines())] == [
-        "id",
-        expected,
-        'b,"c"',
-    ]
+def test_text_in_csv(save, capsys, monkeypatch, terminal, raw_text, expected):
+    save("a.npz", logits=[[0, -2], [-1, 3]], ids=["-a\x1b[2J", 'b,"c"'])
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+    app(["score", "a.npz", "--format", "csv", *["--raw-text"] * raw_text], standalone_mode=False)
+    rows = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert [row["id"] for row in rows] == [expected, 'b,"c"']
 
 
-@pytest.mark.parametrize("form", ROW_WRITERS)
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
 def test_any_float_reads_back_from_text(rng, form):
     values = rng.integers(2**64, size=5000, dtype=np.uint64).view(np.float64)
     values[:7] = [np.inf, -np.inf, np.nan, 5e-324, 1e22, 0.1, 1]
-    columns = {"index": np.arange(5000), "50%": values, "null": values[::-1]}
-    with open(f"o.{form}", "w") as stream:
-        ROW_WRITERS[form](stream, [columns], Header("logits", 5000, 2))
-    for name, column in read(f"o.{form}")[0].items():
-        assert_array_equal(np.array(column, dtype=float), columns[name])
+    columns = {"50%": values, "null": values[::-1]}
+    source = {"logits": rng.normal(size=(5000, 2))} | columns
+    uq_cli.score(source, measure="msp", keep=list(columns), out=f"o.{form}")
+    found = read(f"o.{form}")[0]
+    for name, column in columns.items():
+        assert_array_equal(np.array(found[name], dtype=float), column)

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from uq_cli.options import ReadOptions
-from uq_cli.store.formats.logs.opening import open_log
-from uq_cli.store.scratch import Scratch
+from tests.store.cases import converted
 
 
 @pytest.fixture
@@ -36,11 +34,10 @@ def jsonl():
 
 @pytest.fixture
 def read(jsonl):
-    """Open a file, or a list of records, as a log."""
+    """The arrays that uq reads from a log, which is a file or a list of records."""
 
     def run(log, **options):
-        name = jsonl(log) if isinstance(log, list) else str(log)
-        return open_log(Path(name), name, Scratch(1 << 20), ReadOptions(**options))
+        return converted(jsonl(log) if isinstance(log, list) else log, **options)
 
     return run
 

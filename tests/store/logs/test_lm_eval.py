@@ -5,7 +5,8 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from uq_cli.spec import UqError
+from tests.store.cases import Notes
+from uq_cli import UqError
 
 
 def sample(doc_id, choices, target, layout="current", **fields):
@@ -39,36 +40,36 @@ def test_missing_choices_are_masked_and_targets_are_positions_or_text(read, layo
         sample(7, {"a": -1.0, "b": -2.0}, targets[0], layout, acc=0.0),
         sample(3, {"c": -3.0, "d": -math.inf, "e": -0.5}, targets[1], layout, acc=1.0),
     ]
-    log = read(rows)
-    np.testing.assert_equal(softmax(log.value("logits"), 1) > 0, [[1, 1, 0], [1, 0, 1]])
-    assert log.value("logits")[:, 0].tolist() == [-1, -3]
-    assert log.value("labels").tolist() == [1, 2]
-    assert log.value("ids").tolist() == [7, 3]
-    assert log.value("doc.subject").tolist() == ["s7", "s3"]
-    assert log.array("class_names") is None
+    log = read(rows, keep="doc.subject")
+    np.testing.assert_equal(softmax(log["logits"], 1) > 0, [[1, 1, 0], [1, 0, 1]])
+    assert log["logits"][:, 0].tolist() == [-1, -3]
+    assert log["labels"].tolist() == [1, 2]
+    assert log["ids"].tolist() == [7, 3]
+    assert log["doc.subject"].tolist() == ["s7", "s3"]
+    assert "class_names" not in log
 
 
 @pytest.mark.parametrize(("acc", "label"), [(1.0, 0), (0.0, 1)])
 def test_the_logs_accuracy_tells_a_position_from_a_number_as_text(read, acc, label):
     log = read([sample(0, {"1": -1.0, "2": -2.0}, "1", acc=acc)])
-    assert log.value("labels").tolist() == [label]
-    assert log.array("class_names") is None
+    assert log["labels"].tolist() == [label]
+    assert "class_names" not in log
 
 
 def test_choices_that_every_question_shares_are_classes(read):
     rows = [sample(n, {"no": -1.0, "yes": -2.0}, n, acc=1.0 - n) for n in range(2)]
-    assert read(rows).value("class_names").tolist() == ["no", "yes"]
+    assert read(rows)["class_names"].tolist() == ["no", "yes"]
     log = read(rows, class_names="yes,no")
-    assert log.value("logits").tolist() == [[-2, -1]] * 2
-    assert log.value("labels").tolist() == [1, 0]
+    assert log["logits"].tolist() == [[-2, -1]] * 2
+    assert log["labels"].tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("layout", ["current", "pairs"])
 def test_mutual_information_doubles_the_list(read, layout):
     pairs = [("a", -3.0), ("bbbb", -4.0), ("a", -0.1), ("bbbb", -9.0)]
     rows = [sample(0, pairs, "bbbb", layout, acc=0.0, acc_norm=1.0, acc_mutual_info=1.0)]
-    assert read(rows).value("logits").tolist() == [[-3, -4]]
-    assert read(rows, length_norm=True).value("logits").tolist() == [[-3, -1]]
+    assert read(rows)["logits"].tolist() == [[-3, -4]]
+    assert read(rows, length_norm=True)["logits"].tolist() == [[-3, -1]]
 
 
 @pytest.mark.parametrize(
@@ -82,18 +83,20 @@ def test_mutual_information_doubles_the_list(read, layout):
 )
 def test_without_the_right_choice_the_logs_accuracy_judges(read, row):
     log = read([row])
-    assert log.value("correct").tolist() == [True]
-    assert log.value("confidence") == pytest.approx([1 / (1 + math.exp(-1))])
-    assert log.value("scores/entropy") == pytest.approx([entropy(softmax([1, 2]))])
-    assert log.array("logits") is log.array("labels") is None
-    assert read([row], labels="doc.answer").value("logits").tolist() == [[-2, -1]]
+    assert log["correct"].tolist() == [True]
+    assert log["confidence"] == pytest.approx([1 / (1 + math.exp(-1))])
+    assert log["scores/entropy"] == pytest.approx([entropy(softmax([1, 2]))])
+    assert not {"logits", "labels"} & set(log)
+    assert read([row | {"doc": {"answer": 1}}], labels="doc.answer")["logits"].tolist() == [
+        [-2, -1]
+    ]
 
 
 def test_a_log_that_disagrees_with_itself_is_refused(read):
     rows = [sample(n, {"a": -1.0, "bbb": -2.0}, 0, acc=1.0 - n, acc_norm=1.0) for n in range(2)]
     with pytest.raises(UqError, match=r"line 2 has an `acc` that.*again.*give --correct acc\."):
         read(rows)
-    assert read(rows, correct="acc").value("confidence").shape == (2,)
+    assert read(rows, correct="acc")["confidence"].shape == (2,)
     with pytest.raises(UqError, match="line 1 has an `acc_norm` that"):
         read(rows, length_norm=True)
 
@@ -115,8 +118,8 @@ def test_other_refusals(read, row, options, message):
 
 def test_one_continuation_is_scored_by_its_likelihood(read):
     log = read([sample(0, {"word": -2.5}, "word", acc=0, perplexity=-2.5)])
-    assert log.value("scores/sequence_nll").tolist() == [2.5]
-    assert log.value("correct").tolist() == [0]
+    assert log["scores/sequence_nll"].tolist() == [2.5]
+    assert log["correct"].tolist() == [0]
 
 
 def test_the_first_filter_gives_the_rows_and_the_others_are_fields(read):
@@ -125,26 +128,26 @@ def test_the_first_filter_gives_the_rows_and_the_others_are_fields(read):
         for name, right in (("strict", 1), ("flexible", 2))
         for n in range(3)
     ]
-    log = read(rows)
-    assert log.value("ids").tolist() == [0, 1, 2]
-    assert log.value("correct").tolist() == [1, 0, 0]
-    assert "--correct flexible.exact_match" in log.notes[0]
-    assert read(rows, correct="flexible.exact_match").value("correct").tolist() == [1, 1, 0]
+    log = read(rows, monitor=(notes := Notes()))
+    assert log["ids"].tolist() == [0, 1, 2]
+    assert log["correct"].tolist() == [1, 0, 0]
+    assert "--correct flexible.exact_match" in notes.text
+    assert read(rows, correct="flexible.exact_match")["correct"].tolist() == [1, 1, 0]
 
 
 def test_unnamed_filters_are_told_from_joined_tasks_by_their_documents(read):
     rows = [
         generation(0, ["x"], "x", "x", doc=doc, exact_match=n % 2) for n, doc in enumerate("aa")
     ]
-    assert read(rows, correct="filter2.exact_match").value("correct").tolist() == [1]
+    assert read(rows, correct="filter2.exact_match")["correct"].tolist() == [1]
     rows[1]["doc"] = "b"
-    assert read(rows, ids="doc").value("ids").tolist() == ["a", "b"]
+    assert read(rows, ids="doc")["ids"].tolist() == ["a", "b"]
 
 
 def test_repeats_are_samples(read):
     replies = ["So: yes", "Thus: no", "Well: Yes."]
     rows = [generation(0, replies, "yes", " no", exact_match=0.0)]
-    assert read(rows).value("scores/answer_entropy") == pytest.approx([math.log(3)])
+    assert read(rows)["scores/answer_entropy"] == pytest.approx([math.log(3)])
     log = read(rows, class_names="yes,no", answer_after=":")
-    assert log.value("evidence").tolist() == [[2, 1]]
-    assert log.value("labels").tolist() == ["no"]
+    assert log["evidence"].tolist() == [[2, 1]]
+    assert log["labels"].tolist() == [1]

@@ -4,7 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from uq_cli.spec import UqError, UqWarning
+from tests.store.cases import Notes
+from uq_cli import UqError, UqWarning
 
 
 def result(**scores):
@@ -27,34 +28,35 @@ ROWS = [result(b=0.7, a=0.2, c=0.1), result(c=0.5, b=0.3, a=0.2)]
 )
 def test_classes_are_matched_by_name(read, text):
     Path("log").write_text(text)
-    np.testing.assert_allclose(read("log").value("probs"), [[0.2, 0.7, 0.1], [0.2, 0.3, 0.5]])
-    assert read("log", class_names="c,a,b").value("probs")[0] == pytest.approx([0.1, 0.2, 0.7])
+    np.testing.assert_allclose(read("log")["probs"], [[0.2, 0.7, 0.1], [0.2, 0.3, 0.5]])
+    assert read("log", class_names="c,a,b")["probs"][0] == pytest.approx([0.1, 0.2, 0.7])
 
 
 def test_a_single_list_is_one_input_only_if_it_is_a_distribution(read):
-    assert read([result(b=0.7, a=0.3)]).value("probs").shape == (1, 2)
+    assert read([result(b=0.7, a=0.3)])["probs"].shape == (1, 2)
     log = read([result(b=0.7, a=0.9)])
-    assert log.value("prediction").tolist() == ["b", "a"]
-    assert log.value("confidence").tolist() == [0.7, 0.9]
+    assert log["class_names"][log["prediction"]].tolist() == ["b", "a"]
+    assert log["confidence"].tolist() == [0.7, 0.9]
 
 
 def test_a_top_k_is_completed(read):
-    log = read([result(LABEL_10=0.6, LABEL_2=0.31), result(LABEL_0=0.5, LABEL_2=0.01)])
-    assert log.value("class_names").tolist() == [f"LABEL_{n}" for n in range(11)]
+    rows = [result(LABEL_10=0.6, LABEL_2=0.31), result(LABEL_0=0.5, LABEL_2=0.01)]
+    log = read(rows, monitor=(notes := Notes()))
+    assert log["class_names"].tolist() == [f"LABEL_{n}" for n in range(11)]
     expected = np.full((2, 11), 0.01)
     expected[0, [10, 2]], expected[1, 0] = (0.6, 0.31), 0.5
-    np.testing.assert_allclose(log.value("probs"), expected / expected.sum(1, keepdims=True))
-    assert "2 of 2 replies leave a class unlisted" in log.notes[-1]
+    np.testing.assert_allclose(log["probs"], expected / expected.sum(1, keepdims=True))
+    assert "2 of 2 replies leave a class unlisted" in notes.text
 
 
 def test_sigmoids_and_logits_are_kept_when_the_user_says_so(read):
     sigmoids, logits = [result(a=0.9, b=0.8)] * 2, [result(a=2.0, b=-1.0)] * 2
     with pytest.raises(UqError, match=r"line 1 has scores that sum to 1\.7.*--multilabel"):
         read(sigmoids)
-    assert read(sigmoids, multilabel=True).value("probs")[0].tolist() == [0.9, 0.8]
+    assert read(sigmoids, multilabel=True)["probs"][0].tolist() == [0.9, 0.8]
     with pytest.raises(UqError, match=r"line 1 has scores that are not.*--kind logits"):
         read(logits)
-    assert read(logits, kind="logits").value("logits")[0].tolist() == [2, -1]
+    assert read(logits, kind="logits")["logits"][0].tolist() == [2, -1]
     with pytest.raises(UqError, match=r"line 1 lists 2 of the 3 classes.*top_k=None"):
         read(logits, kind="logits", class_names="a,b,c")
 

@@ -1,19 +1,20 @@
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from uq_cli.store.formats.opening import open_container
+from tests.store.cases import converted
 
 
 @pytest.fixture
-def opened():
-    """Open a file by its name, or text or bytes as a file with no suffix."""
-    with ExitStack() as resources:
+def read():
+    """The arrays that uq reads from text or bytes, or else from the file or folder `t`.
 
-        def run(name="t", text=None):
-            if text is not None:
-                Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
-            return open_container(Path(name), resources)
+    `key` names the columns of outputs. They are taken as logits, which may be any numbers.
+    """
 
-        yield run
+    def run(text=None, key=None, name="t", **options):
+        if text is not None:
+            Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return converted(name, key=key, **{"kind": "logits"} | options)
+
+    return run

@@ -16,10 +16,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import uq_cli
+from tests.store.cases import converted
 from uq_cli import UqError
-from uq_cli.store.formats.container import EmptyError
-from uq_cli.store.formats.opening import as_table
-from uq_cli.store.scratch import Scratch
 
 
 def in_parts(frame, name):
@@ -72,13 +70,6 @@ ALL = TYPED | {
 }
 
 
-@pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
-    monkeypatch.setattr("uq_cli.store.formats.tables.typed.BATCH_VALUES", 20)
-    monkeypatch.setattr("uq_cli.store.formats.tables.records._LARGEST_BATCH", 300)
-    monkeypatch.setattr("uq_cli.store.formats.json_records._PIECE", 7)
-
-
 @pytest.fixture
 def values(rng):
     return rng.normal(size=(45, 3))
@@ -92,19 +83,26 @@ def frame(values):
 
 
 @pytest.mark.parametrize("form", ALL)
-def test_formats_agree(form, frame, values, reads_as, opened):
+def test_formats_agree(form, frame, values, read):
     ALL[form](frame, "t")
-    scores = reads_as(values, "t")
-    assert scores["id"].tolist() == frame["id"].tolist()
-    assert_array_equal(scores["label"], values.argmax(axis=1))
-    table = opened()
-    assert table.fractional == {"logit_a", "logit_b", "logit_c"}
-    assert table.array("fold")[3:6].tolist() == [3, 0, 1]
-    assert table.array("fold").dtype == np.int64
-    assert_array_equal(table.columns(["logit_c", "logit_a"])[5:31], values[5:31, [2, 0]])
-    assert_array_equal(table.head(["logit_b"])[:4, 0], values[:4, 1])
-    assert table.first("id")[1] == "001"
-    assert table.gaps(["logit_a", "fold"]) is None
+    found = read(kind=None, keep="fold")
+    assert_array_equal(found["logits"], values)
+    assert found["ids"].tolist() == frame["id"].tolist()
+    assert_array_equal(found["labels"], values.argmax(axis=1))
+    assert_array_equal(found["fold"], np.arange(45, dtype=np.int64) % 4, strict=True)
+    assert_array_equal(read(key="logit_c,logit_a", labels="none")["logits"], values[:, [2, 0]])
+
+
+@pytest.mark.parametrize("write", ["to_parquet", "to_feather"])
+def test_a_table_of_many_batches(write, rng, read):
+    """The last row has the only list of three."""
+    values, ids = rng.normal(size=(70_000, 2)), np.arange(70_000)
+    frame = pd.DataFrame(values, columns=["logit_0", "logit_1"]).assign(id=ids)
+    getattr(frame.assign(options=[[-1.5, 2]] * 69_999 + [[1, 2, 3]]), write)("t")
+    found = read(key="logit_*", memory="1MB")
+    assert_array_equal(found["logits"], values)
+    assert_array_equal(found["ids"], ids)
+    assert read(key="options")["logits"][-2:].tolist() == [[-1.5, 2, -np.inf], [1, 2, 3]]
 
 
 @pytest.mark.parametrize("form", ["parquet", "polars stream", "json lines"])
@@ -115,41 +113,35 @@ def test_standard_input(form, frame, values, reads_as, monkeypatch):
 
 
 @pytest.mark.parametrize("form", TYPED)
-def test_lists_and_nested_fields(form, frame, rng, opened):
-    members = rng.normal(size=(45, 2, 3))
+def test_lists_and_nested_fields(form, frame, rng, read):
+    members = rng.normal(size=(45, 1, 3)) + rng.normal(0, 0.1, (45, 2, 3))
     lengths = rng.integers(1, 5, 45)
     lengths[:41] = 3
     lengths[41] = 4
-    ragged = np.where(np.arange(4) < lengths[:, None], rng.integers(9, size=(45, 4)), np.nan)
+    ragged = np.where(np.arange(4) < lengths[:, None], rng.integers(9, size=(45, 4)), -np.inf)
     lists = [row[:length].astype(int).tolist() for row, length in zip(ragged, lengths, strict=True)]
     response = [{"scores": row, "cost": {"usd": 0.5}} for row in members.tolist()]
     TYPED[form](frame.assign(response=response, options=lists), "t")
-    table = opened()
-    assert table.lists == ["response.scores", "options"]
-    assert "response.cost.usd" in table.numeric
-    assert_array_equal(table.columns(["response.scores"])[3:40, 1:], members[3:40, 1:])
-    assert table.gaps(["response.scores"]) is None
-    assert_array_equal(table.array("options")[2:], ragged[2:])
-    assert table.gaps(["options"])[:3] == (0, "options", "short")
+    found = read(key="response.scores", axes="nmk", labels="none", keep="response.cost.usd")
+    assert_array_equal(found["logits"], members.swapaxes(0, 1))
+    assert found["response.cost.usd"].tolist() == [0.5] * 45
+    assert_array_equal(read(key="options", labels="none")["logits"], ragged)
     with pytest.raises(UqError, match="'options' holds lists"):
-        table.columns(["logit_a", "options"])
+        read(key="logit_a,options", labels="none")
 
 
 @pytest.mark.parametrize("form", TYPED)
 @pytest.mark.parametrize("hole", [None, [1.0, None]])
-def test_a_null_is_reported_before_a_shorter_list(form, hole, frame, opened):
+def test_a_null_is_reported_before_a_shorter_list(form, hole, frame, read):
     lists = [[1.0, 2.0]] * 45
     lists[3], lists[30] = [1.0], hole
     TYPED[form](frame.assign(logits=lists), "t")
-    table = opened()
-    gap = table.gaps(["logits"])
-    assert gap[:3] == (30, "logits", "null")
     where = {"json lines": "line 31", "parts": "row 2 of part-7.parquet"}.get(form, "row 30")
-    assert gap.found == f"{where} has a null in column 'logits'"
-    assert np.isnan(table.array("logits")[30:31][0, 1])
+    with pytest.raises(UqError, match=f"{where} has a null in column 'logits'"):
+        read(key="logits", labels="none")
 
 
-def test_types(opened):
+def test_types(read):
     day = np.array(["2026-01-02T03:00", "NaT"], "M8[us]")
     tensor = np.arange(12, dtype=np.float32).reshape(2, 2, 3)
     columns = {
@@ -161,58 +153,59 @@ def test_types(opened):
         "big": [2**62 + 1, 3],
         "text": pa.array([None, "é"]).dictionary_encode(),
         "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(tensor),
-        "image": [b"\0", b"\1"],
+        "bytes": [b"\0", b"\1"],
     }
     pq.write_table(pa.table(columns), "t")
-    table = opened()
-    expected = [[0.5, 1.5], [0.1, 0.7], day, [True, False], [1, np.nan], [2**62 + 1, 3], ["", "é"]]
-    for title, values in zip(columns, [*expected, tensor], strict=False):
-        assert_array_equal(table.array(title)[:], values)
-    assert table.columns(["half"]).dtype == np.float16
-    assert table.fractional == {"half", "decimal"}
-    with pytest.raises(UqError, match="'image' has the type binary"):
-        table.array("image")
+    found = read(key="tensor", axes="nmk", keep="half,decimal,time,flag,big,text")
+    assert_array_equal(found["logits"], tensor.swapaxes(0, 1), strict=True)
+    assert_array_equal(found["time"].astype("M8[us]"), day)
+    expected = {"half": [0.5, 1.5], "decimal": [0.1, 0.7], "flag": [True, False]}
+    expected |= {"labels": [1, -100], "big": [2**62 + 1, 3], "text": ["", "é"]}
+    assert {name: found[name].tolist() for name in expected} == expected
+    assert uq_cli.inspect("t", key="half", kind="logits")["files"][0]["dtype"] == "float16"
+    with pytest.raises(UqError, match="'bytes' has the type binary"):
+        read(key="half", keep="bytes")
 
 
-def test_a_fraction_far_down_counts(opened):
-    pq.write_table(pa.table({"p": [1.0] * 40 + [0.5], "label": [1.0] * 41}), "t")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("uq_cli.store.formats.table.HEAD_VALUES", 4)
-        assert opened().fractional == {"p"}
+def test_a_fraction_far_down_counts(read):
+    """A column of whole numbers would not be taken for outputs."""
+    pq.write_table(pa.table({"out": [1.0] * 70_000 + [0.5], "fold": [1.0] * 70_001}), "t")
+    assert read(kind="probs")["probs"][-2:].tolist() == [[0, 1], [0.5, 0.5]]
 
 
-def test_class_names_come_from_the_schema(opened):
+def test_class_names_come_from_the_schema(read):
     table = pa.table({"p0": [0.5], "p1": [0.5], "label": [1], "topic": [0]})
-    features = {"topic": {"names": ["x"]}, "label": {"names": ["no", "yes"]}, "p0": {}}
+    features = {"topic": {"names": ["x", "y"]}, "label": {"names": ["no", "yes"]}, "p0": {}}
     for metadata in (
         {"class_names": '["no", "yes"]'},
         {"huggingface": json.dumps({"info": {"features": features}})},
     ):
         pq.write_table(table.replace_schema_metadata(metadata), "t")
-        assert opened().value("class_names").tolist() == ["no", "yes"]
-    assert opened().attribute("class_names", "topic") == ["x"]
+        assert read(key="p0,p1", kind="probs")["class_names"].tolist() == ["no", "yes"]
+    assert read(key="p0,p1", kind="probs", labels="topic")["class_names"].tolist() == ["x", "y"]
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, from_polars, pa.table, pa.record_batch])
 def test_objects_in_python(convert, frame, values):
-    table = as_table(convert(frame.assign(logits=values.tolist())), "x", Scratch(np.inf))
-    assert_array_equal(table.columns(["logit_a", "logit_b", "logit_c"])[:], values)
-    assert_array_equal(table.array("logits")[:], values)
-    assert table.array("label")[:].tolist() == frame["label"].tolist()
+    table = convert(frame.assign(logits=values.tolist()))
+    for key in ("logit_a,logit_b,logit_c", "logits"):
+        found = converted(table, key=key, class_names="a,b,c")
+        assert_array_equal(found["logits"], values)
+        assert_array_equal(found["labels"], values.argmax(axis=1))
 
 
 def test_what_only_pandas_holds(values):
-    members = list(np.stack([values, -values], axis=1))
+    members = list(np.stack([values, 2 * values], axis=1))
     frame = pd.DataFrame({0: values[:, 0], "logits": members, "model": object()})
-    table = as_table(frame.set_axis([f"q{i}" for i in range(45)]), "x", Scratch(np.inf))
-    assert table.names() == ["", "0", "logits", "model"]
-    assert table.array("")[:2].tolist() == ["q0", "q1"]
-    assert_array_equal(table.array("logits")[:][:, 1], -values)
+    found = converted(frame.set_axis([f"q{i}" for i in range(45)]), axes="nmk", keep="0")
+    assert found["ids"][:2].tolist() == ["q0", "q1"]
+    assert_array_equal(found["0"], values[:, 0])
+    assert_array_equal(found["logits"], [values, 2 * values])
 
 
-def test_other_objects_are_not_tables(values):
-    others = values, {"a": 1}, pd.Series([1]), pl.Series([1]), pa.chunked_array([[1]])
-    assert [as_table(other, "x", Scratch(0)) for other in others] == [None] * 5
+@pytest.mark.parametrize("convert", [pd.Series, pl.Series, lambda z: pa.chunked_array([z])])
+def test_one_column_in_python_is_an_array(convert, values):
+    assert_array_equal(converted(convert(values[:, 0]), axes="n")["logits"][:, 1], values[:, 0])
 
 
 @pytest.mark.parametrize("form", ["parquet", "feather", "polars stream", "json records"])
@@ -224,7 +217,7 @@ def test_a_file_that_is_cut_off(form, frame):
 
 
 @pytest.mark.parametrize("form", ["parquet", "feather", "json records", "csv", "parts"])
-def test_a_table_with_no_rows(form, frame, opened):
+def test_a_table_with_no_rows(form, frame):
     ALL[form](frame[:0], "t")
-    with pytest.raises(EmptyError):
-        opened()
+    with pytest.raises(UqError, match=r"no (table with )?rows"):
+        uq_cli.score("t")

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import uq_cli
 from uq_cli import UqError
-from uq_cli.store.locate import NotFoundError, locate
 
 
 def files(*names, text="p\n0.5\n"):
@@ -16,28 +16,28 @@ def files(*names, text="p\n0.5\n"):
         Path(name).write_text(text)
 
 
-def test_hive_folders_are_columns(opened):
+def test_hive_folders_are_columns(read):
     table = pa.table({"p": [0.25, 0.5, 0.75, 1.0], "day": ["10", "2", "a/b", None]})
     pq.write_to_dataset(table, "t", partition_cols=["day"])
-    parts = opened()
-    assert parts.array("p")[:].tolist() == [0.5, 0.25, 1.0, 0.75]
-    assert parts.array("day")[:].tolist() == ["2", "10", "", "a/b"]
+    parts = read(kind="probs", keep="day")
+    assert parts["probs"][:, 1].tolist() == [0.5, 0.25, 1.0, 0.75]
+    assert parts["day"].tolist() == ["2", "10", "", "a/b"]
 
 
-def test_what_datasets_saves(opened):
+def test_what_datasets_saves(read):
     files("t/state.json", "t/dataset_info.json", "t/README.md", text="{}")
     table = pa.table({"p": [0.25]})
     for number in range(2):
         with pa.ipc.new_stream(f"t/data-0000{number}-of-00002.arrow", table.schema) as writer:
             writer.write_table(table)
-    assert opened().array("p")[:].tolist() == [0.25, 0.25]
+    assert read(kind="probs")["probs"][:, 1].tolist() == [0.25, 0.25]
 
 
-def test_columns_are_matched_by_name(opened):
+def test_columns_are_matched_by_name(read):
     files("t/part-0.csv", text="a,b\n0.25,0.5\n")
     files("t/part-1.csv", text="")
     files("t/part-2.csv", text="b,a\n1.5,1.25\n")
-    assert opened().columns(["a", "b"])[:].tolist() == [[0.25, 0.5], [1.25, 1.5]]
+    assert read(key="a,b")["logits"].tolist() == [[0.25, 0.5], [1.25, 1.5]]
 
 
 @pytest.mark.parametrize(
@@ -49,11 +49,11 @@ def test_columns_are_matched_by_name(opened):
         ('{"a": "x", "b": [1]}', "1.jsonl: column 'a' holds text"),
     ],
 )
-def test_parts_that_differ(second, phrase, opened):
+def test_parts_that_differ(second, phrase, read):
     files("t/0.jsonl", text='{"a": 0.5, "b": [1]}')
     files("t/1.jsonl", text=second)
     with pytest.raises(UqError, match=phrase):
-        opened().columns(["a"] if "text" in phrase else ["b"])
+        read(key="a" if "text" in phrase else "b")
 
 
 @pytest.mark.parametrize(
@@ -61,8 +61,8 @@ def test_parts_that_differ(second, phrase, opened):
 )
 def test_other_folders_are_not_tables(names):
     files(*(f"t/{name}" for name in names))
-    with pytest.raises(NotFoundError, match="this is a folder"):
-        locate(["t"], None)
+    with pytest.raises(UqError, match="this is a folder"):
+        uq_cli.inspect("t")
 
 
 @pytest.mark.parametrize(
@@ -77,10 +77,10 @@ def test_other_folders_are_not_tables(names):
     ],
 )
 def test_bare_names_find_tables_last(held, found):
-    files(*held)
-    assert locate(["x"], None) == {"x": [Path(found)]}
+    files(*held)  # They all hold text, since the content decides how a file is read.
+    assert [Path(file["path"]) for file in uq_cli.inspect("x")["files"]] == [Path(found)]
 
 
 def test_a_url_is_to_be_piped():
     with pytest.raises(UqError, match="pipe it"):
-        locate(["s3://bucket/x.parquet"], None)
+        uq_cli.inspect("s3://bucket/x.parquet")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from tests.store.cases import Notes
 from uq_cli import UqError, UqWarning
 
 VALUES = [[-1.25, 0.5], [2.0, -0.125], [0.75, 3.5]]
@@ -30,25 +31,17 @@ FORMS = {
 }
 
 
-@pytest.fixture(autouse=True, params=[1, 1 << 20])
-def block(request, monkeypatch):
-    """No result depends on where the file is cut into blocks."""
-    monkeypatch.setattr("uq_cli.store.formats.tables.cells._BLOCK", request.param)
-
-
 @pytest.mark.parametrize("form", FORMS)
-def test_forms(form, opened):
-    table = opened(text=FORMS[form])
-    assert table.columns(["a", "b"])[:].tolist() == VALUES
-    assert bool(table.notes) == ("title" in form)
+def test_forms(form, read):
+    assert read(FORMS[form], "a,b", monitor=(notes := Notes()))["logits"].tolist() == VALUES
+    assert ("title" in notes.text) == ("title" in form)
 
 
 @pytest.mark.parametrize(
     "text", ["logit\n-1,25\n0,5\n2\n", "logit\n-1,25\n0,5\n2,0\n", "-1,25\n \n0,5\n2\n"]
 )
-def test_one_column_of_decimal_commas(text, opened):
-    table = opened(text=text)
-    assert table.columns(table.names())[:].tolist() == [[-1.25], [0.5], [2]]
+def test_one_column_of_decimal_commas(text, read):
+    assert read(text)["logits"].tolist() == [[0, -1.25], [0, 0.5], [0, 2]]
 
 
 @pytest.mark.parametrize(
@@ -59,57 +52,74 @@ def test_one_column_of_decimal_commas(text, opened):
         ("1,2,7\n0.5,-1.5,2.5\n", r"first row \(1, 2, 7\) is taken as a header"),
     ],
 )
-def test_doubts(text, phrase, opened):
+def test_doubts(text, phrase, read):
     with pytest.warns(UqWarning, match=phrase):
-        opened(text=text)
+        read(text)
 
 
 @pytest.mark.parametrize(
-    ("text", "titles"),
+    ("text", "options", "values"),
     [
-        ("1,2,7\n0.5,0.25,0.25\n", ["1", "2", "7"]),
-        ("0,1\n1,0\n0,1\n", ["0", "1"]),
-        ("0,12\n1,3\n2,40\n", ["0", "1"]),
-        ("x\n1,5\n2,3\n", ["", "x"]),
+        ("1,2,7\n0.5,0.25,0.25\n", {"kind": "probs"}, [[0.5, 0.25, 0.25]]),
+        ("0,1\n1,0\n0,1\n", {"kind": "probs"}, [[0, 1], [1, 0], [0, 1]]),
+        ("0,12\n1,3\n2,40\n", {"kind": "evidence"}, [[0, 12], [1, 3], [2, 40]]),
+        ("x\n1,5\n2,3\n", {"kind": "logits", "key": "x"}, [[0, 5], [0, 3]]),
     ],
 )
-def test_what_is_no_decimal_comma_and_leaves_no_doubt(text, titles, opened):
-    assert opened(text=text).names() == titles
+def test_what_is_no_decimal_comma_and_leaves_no_doubt(text, options, values, read):
+    assert read(text, strict=True, **options)[options["kind"]].tolist() == values
 
 
 @pytest.mark.parametrize("width", [1, 3, 80])
 @pytest.mark.parametrize("delimiter", ",;\t")
-def test_whatever_csv_writes_is_read_back(width, delimiter, rng, opened):
+def test_whatever_csv_writes_is_read_back(width, delimiter, rng, read):
     values = rng.normal(size=(12, width)) * 10.0 ** rng.integers(-30, 30, (12, width))
     plain = ["x", "é", "007", "a b"]
     texts = [*rng.choice(plain, 6), *rng.choice([*plain, 'a "b"', "c\n\nd", "e,;\tf", '"'], 6)]
-    titles = [f"p{i}" for i in range(width)]
+    titles = [f"logit_{i}" for i in range(width)]
     writer = csv.writer(stream := io.StringIO(), delimiter=delimiter)
     rows = [[*row, text] for row, text in zip(values.tolist(), texts, strict=True)]
-    writer.writerows([[*titles, "id"], *rows])
-    table = opened(text=stream.getvalue())
-    assert_array_equal(table.columns(titles)[:], values)
-    assert table.array("id")[:].tolist() == texts
-    assert table.row_name(11) == f"line {13 + ''.join(texts[:11]).count(chr(10))}"
+    writer.writerows([[*titles, "note"], *rows])
+    found = read(stream.getvalue(), keep="note")
+    assert_array_equal(found["logits"][:, -width:], values)
+    assert found["note"].tolist() == texts
+    writer.writerow(["oops"] * width + ["last"])
+    line = 14 + "".join(texts).count("\n")
+    with pytest.raises(UqError, match=f"line {line} has 'oops'"):
+        read(stream.getvalue(), ",".join(titles))
 
 
-def test_codes_keep_their_text(opened):
-    table = opened(text="zip,request,n,p\n00501,12345678901234567891,7,0.5\n10001,1,8,0.25\n")
-    found = [table.array(title)[:].tolist() for title in ("zip", "request", "n")]
+def test_quoted_line_breaks_in_a_large_file(rng, read):
+    """Most of its 3 MB lie inside quotes, so wherever it is cut into blocks, a cell is cut."""
+    values = rng.normal(size=(300, 2))
+    texts = [f"{row}" + 'é, "a"\r\n\n1,2,' * 700 for row in range(300)]
+    rows = [[*row, text] for row, text in zip(values.tolist(), texts, strict=True)]
+    csv.writer(stream := io.StringIO()).writerows([["a", "b", "id"], *rows])
+    found = read(stream.getvalue(), "a,b", memory="1MB")
+    assert_array_equal(found["logits"], values)
+    assert found["ids"].tolist() == texts
+
+
+def test_codes_keep_their_text(read):
+    text = "zip,request,n,p\n00501,12345678901234567891,7,-0.5\n10001,1,8,0.25\n"
+    table = read(text, "p", keep="zip,request,n")
+    found = [table[name].tolist() for name in ("zip", "request", "n")]
     assert found == [["00501", "10001"], ["12345678901234567891", "1"], [7, 8]]
 
 
-def test_columns_that_start_empty(opened):
-    table = opened(text="a,e,note,spare\n" + "0.5,,,\n" * 201 + "0.5,0.25,late,\n")
-    assert table.numeric == ["a", "e"]
-    assert table.array("e")[201:].tolist() == [0.25]
-    assert table.array("note")[200:].tolist() == ["", "late"]
-    assert table.gaps(["a", "e"]) == (0, "e", "empty", "line 2 has nothing in column 'e'")
+@pytest.mark.parametrize("padding", [0, 10_000], ids=["small", "several blocks"])
+def test_columns_that_start_empty(read, padding):
+    text = "a,e,note,spare,text\n" + f"-0.5,,,,{'x' * padding}\n" * 201 + "0.5,0.25,late,,x\n"
+    found = read(text, "a,e", keep="note")
+    assert found["logits"][200:].tolist() == [[-0.5, -np.inf], [0.5, 0.25]]
+    assert found["note"][200:].tolist() == ["", "late"]
+    with pytest.raises(UqError, match="line 2 has nothing in column 'e'"):
+        read(key="e")
 
 
-def test_nan_is_reported_before_an_empty_cell(opened):
-    table = opened(text="a,b\n0.5,\n\n0.5,nan\n")
-    assert table.gaps(["a", "b"]).found == "line 4 has NaN in column 'b'"
+def test_nan_is_reported_before_an_empty_cell(read):
+    with pytest.raises(UqError, match="line 4 has NaN in column 'b'"):
+        read("a,b\n0.5,\n\n0.5,nan\n", "a,b")
 
 
 @pytest.mark.parametrize(
@@ -120,11 +130,10 @@ def test_nan_is_reported_before_an_empty_cell(opened):
         ('a,b\n0.5,"1,234"\n0.5,"2,345"\n', "'b' holds text, such as '1,234'"),
     ],
 )
-def test_a_word_matters_only_if_its_column_is_used(text, phrase, opened):
-    table = opened(text=text)
-    assert table.columns(["a"])[:2].tolist() == [[0.5], [0.5]]
+def test_a_word_matters_only_if_its_column_is_used(text, phrase, read):
+    assert read(text, "a", kind="probs")["probs"][:2, 1].tolist() == [0.5, 0.5]
     with pytest.raises(UqError, match=phrase):
-        table.columns(["a", "b"])
+        read(key="a,b")
 
 
 @pytest.mark.parametrize(
@@ -140,20 +149,17 @@ def test_a_word_matters_only_if_its_column_is_used(text, phrase, opened):
         ("a,b\nlogit,logit\n0.5,0.5\n", "line 2 has no numbers"),
     ],
 )
-def test_faults(text, phrase, opened):
+def test_faults(text, phrase, read):
     with pytest.raises(UqError, match=phrase):
-        opened(text=text)
+        read(text)
 
 
-def test_a_line_past_the_limit(opened, monkeypatch):
-    monkeypatch.setattr("uq_cli.store.formats.lines.LONGEST_LINE", 100)
-    with pytest.raises(UqError, match="line 5 has over 100 characters"):
-        opened(text=PLAIN + "1" * 200)
+@pytest.mark.slow
+def test_a_line_past_the_limit(read):
+    with pytest.raises(UqError, match="line 5 has over 64,000,000 characters"):
+        read(PLAIN + "1" * 70_000_000)
 
 
-def test_one_long_text_does_not_widen_the_others(opened):
+def test_a_very_long_cell_is_kept_whole(read):
     ids = ["a", "é" * 200_000, "", "b"]
-    column = opened(text="id,p\n" + "".join(f"{text},0.5\n" for text in ids)).array("id")
-    assert column[:].tolist() == ids
-    assert column[2:].nbytes < 100
-    assert np.concatenate(list(column.fixed_pieces())).tolist() == ids
+    assert read("id,z\n" + "".join(f"{text},-0.5\n" for text in ids))["ids"].tolist() == ids
