@@ -11,7 +11,6 @@ import pytest
 
 import uq_cli
 from uq_cli import UqError
-from uq_cli.store.write.atomic import replacing
 
 
 def refused(target, workflow, *arguments, **options):
@@ -67,10 +66,20 @@ def test_the_file_that_stdin_is_redirected_from(logits, monkeypatch):
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
-def test_a_replaced_file_keeps_its_mode(mode):
-    (path := Path("a.csv")).touch()
+def test_a_replaced_file_keeps_its_mode(logits, mode):
+    """While it is being written, the new file is private."""
+    Path("out").mkdir()
+    (path := Path("out/a.h5")).touch()
     path.chmod(mode)
-    with replacing(path) as temporary:
-        temporary.write_text("new")
-        assert stat.S_IMODE(temporary.stat().st_mode) == 0o600
-    assert (path.read_text(), stat.S_IMODE(path.stat().st_mode)) == ("new", mode)
+    unfinished = set()
+
+    class Watcher(uq_cli.Monitor):
+        def progress(self, *_, **__):
+            others = set(path.parent.iterdir()) - {path}
+            unfinished.update(stat.S_IMODE(file.stat().st_mode) for file in others)
+
+    uq_cli.convert(logits, path, monitor=Watcher())
+    assert unfinished == {0o600}
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file["logits"], logits)
