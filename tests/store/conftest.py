@@ -1,5 +1,6 @@
 import csv
 import gzip
+import socket
 from pathlib import Path
 
 import h5py
@@ -42,6 +43,14 @@ def save_table():
         return name
 
     return write
+
+
+@pytest.fixture
+def address():
+    """A port of the test's own for URLs, so that a fetch could reach no other host."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
 
 
 def _tensor(values):

@@ -225,8 +225,8 @@ def test_an_empty_shard(rng, empty):
     assert_gives(right_for(logits, labels), evaluate("s*.npz", join="samples"))
 
 
-def test_a_url_is_to_be_piped(uq, rng):
-    assert "pipe" in uq("score", "https://example.invalid/a.csv", code=2).stderr.lower()
+def test_a_url_is_to_be_piped(uq, rng, address):
+    assert "pipe" in uq("score", f"https://{address}/a.csv", code=2).stderr.lower()
     logits = model(rng)[0]
     text = Path(table("a.csv", titled(ANIMALS, logits))).read_text()
     lines = uq("score", "-", "--measure", "msp", "--format", "jsonl", input=text).stdout

@@ -81,6 +81,7 @@ def test_bare_names_find_tables_last(held, found):
     assert [Path(file["path"]) for file in uq_cli.inspect("x")["files"]] == [Path(found)]
 
 
-def test_a_url_is_to_be_piped():
+@pytest.mark.parametrize("scheme", ["http", "ftp"])
+def test_a_url_is_to_be_piped(scheme, address):
     with pytest.raises(UqError, match="pipe it"):
-        uq_cli.inspect("s3://bucket/x.parquet")
+        uq_cli.inspect(f"{scheme}://{address}/x.parquet")
