@@ -1,7 +1,7 @@
 """However one model's outputs are saved, uq never gives a wrong number in silence.
 
-Conventions decide how a file is read, and its values may only veto that. So a bad model's file gives
-its own bad numbers or a refusal, even if another order of the classes would look very accurate.
+Conventions decide how a file is read, and its values may only veto that. So a bad model's file
+gives its own bad numbers or a refusal, even if another order of the classes would look accurate.
 """
 
 import csv

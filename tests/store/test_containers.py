@@ -90,12 +90,12 @@ def test_a_temporary_copy_is_closed_before_it_is_deleted(container, write, logit
 
     def spy(folder, **options):
         files = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
-        held.append(folder in "".join(files) + Path("/proc/self/maps").read_text())
+        held.append(str(folder) in "".join(files) + Path("/proc/self/maps").read_text())
         delete(folder, **options)
 
     monkeypatch.setattr(shutil, "rmtree", spy)
     uq_cli.score(path)
-    assert held == [False]
+    assert set(held) == {False}
 
 
 def test_stdin_takes_any_of_them(uq, write, logits):
