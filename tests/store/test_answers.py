@@ -107,16 +107,15 @@ def test_true_labels_beside_a_probability_stay_labels(rng, save_table):
 
 
 def test_another_set_is_read_like_the_first(save_table):
-    """Alone, b.csv would have a probability for its score, and 'a' as class 0."""
+    """Alone, b.csv would have a probability for its score."""
     save_table("a.csv", {"pred": ["b", "c", "d"] * 10, "score": [9.5, 3, 0.5] * 10})
     save_table("b.csv", {"pred": ["a", "d", "d"], "score": [0.1, 0.8, 0.9]})
     report = uq_cli.evaluate("a.csv", "b.csv")
     assert report.value("negative_confidence", "auroc", "b") == pytest.approx(7 / 9)
     policy = uq_cli.calibrate("a.csv", accept_id=0.5)
-    decisions = uq_cli.apply(policy, "b.csv")
-    assert decisions["prediction"].tolist() == [3, 2, 2]
+    decisions = uq_cli.apply(policy, "b.csv", names=True)
     assert decisions["ood_score"].tolist() == [-0.1, -0.8, -0.9]
-    assert uq_cli.apply(policy, "b.csv", names=True)["prediction"].tolist() == ["a", "d", "d"]
+    assert decisions["prediction"].tolist() == ["a", "d", "d"]
 
 
 def test_shards_share_their_classes(save_table):

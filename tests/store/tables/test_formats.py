@@ -182,6 +182,9 @@ def test_class_names_come_from_the_schema(read):
     ):
         pq.write_table(table.replace_schema_metadata(metadata), "t")
         assert read(key="p0,p1", kind="probs")["class_names"].tolist() == ["no", "yes"]
+    del features["label"]
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(table.drop_columns("label").replace_schema_metadata(metadata), "t")
     assert read(key="p0,p1", kind="probs", labels="topic")["class_names"].tolist() == ["x", "y"]
 
 

@@ -83,9 +83,9 @@ def test_whatever_csv_writes_is_read_back(width, delimiter, rng, read):
     found = read(stream.getvalue(), keep="note")
     assert_array_equal(found["logits"][:, -width:], values)
     assert found["note"].tolist() == texts
-    writer.writerow(["oops"] * width + ["last"])
+    writer.writerow(["nan"] * width + ["last"])
     line = 14 + "".join(texts).count("\n")
-    with pytest.raises(UqError, match=f"line {line} has 'oops'"):
+    with pytest.raises(UqError, match=f"line {line} has NaN"):
         read(stream.getvalue(), ",".join(titles))
 
 
