@@ -44,7 +44,9 @@ def missing_commands(text):
             yield name
             continue
         shown = set(re.findall(FLAG, " ".join(words)))
-        yield from (f"{name} {flag}" for flag in shown - flags_of(COMMANDS[name]))
+        # Prose such as `uq train --keep` speaks of the commands in a group.
+        meant = dict(commands(COMMANDS[name])).values()
+        yield from (f"{name} {flag}" for flag in shown - flags_of(*meant))
     yield from set(re.findall(FLAG, OTHER_PROGRAMS.sub("", text))) - flags_of(*COMMANDS.values())
 
 
