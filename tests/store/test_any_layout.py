@@ -19,7 +19,16 @@ import pytest
 from scipy.special import log_softmax, softmax
 from scipy.stats import entropy
 
-from tests.store.cases import advice, evaluate, model, right_for, table
+from tests.store.cases import (
+    advice,
+    assert_gives,
+    evaluate,
+    evaluate_or_refuse,
+    model,
+    right_for,
+    table,
+    titled,
+)
 from uq_cli import UqError, UqWarning
 
 CLASSES = [
@@ -66,7 +75,7 @@ CONTAINERS = [
 
 BAD_MODELS = ["at chance", "classes shifted", "right in the file's order"]
 # The warnings that only say which convention was followed.
-CONVENTIONS = "sorted order|only -1 and 1"
+CONVENTIONS = "sorted order|only -1 and 1|a 1-D array is read as"
 
 
 def pick(rng, options):
@@ -216,7 +225,8 @@ def saved(seed, skill, is_ordinary):
             rng.permutation(len(labels)),
         )
         options["labels"] = table("y.csv", {t: v[rows] for t, v in ({"id": ids} | truth).items()})
-        truth, extra = {}, extra | {"id": ids}
+        key = "ids" if is_ordinary and container in ("npz", "h5", "dict") else "id"
+        truth, extra = {}, extra | {key: ids}
     parts = [outputs, truth, *({name: column} for name, column in extra.items())]
     columns = {t: v for i in rng.permutation(len(parts)) for t, v in parts[i].items()}
     first_row = {name: column[0].tolist() for name, column in columns.items()}
@@ -304,3 +314,26 @@ def test_an_unusual_file_gives_no_wrong_number_in_silence(seeds):
 def test_an_unusual_file_of_a_bad_model_gives_no_wrong_number_in_silence(seeds, skill):
     for seed in seeds:
         outcome(seed, skill)
+
+
+@pytest.mark.parametrize("container", ["npz", "h5", "dict"])
+def test_ids_under_the_key_id_are_never_passed_over(rng, container):
+    """The file of labels has the same ids in another order, so pairing by row would be wrong."""
+    logits, labels = model(rng)
+    ids, rows = np.char.add("s", np.arange(300).astype(str)), rng.permutation(300)
+    table("y.csv", {"id": ids[rows], "label": labels[rows]})
+    if found := evaluate_or_refuse(write(container, {"logits": logits, "id": ids}), labels="y.csv"):
+        assert_gives(right_for(logits, labels), found)
+
+
+def test_class_names_that_end_in_numbers_after_a_stem(rng):
+    logits, labels = model(rng)
+    names = np.array(["CD8", "CD4", "CD19"])
+    columns = titled([f"logit_{name}" for name in names], logits) | {"label": names[labels]}
+    assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)))
+
+
+def test_one_column_of_log_probabilities(rng):
+    logits, labels = model(rng, classes=2)
+    columns = {"log_probs": log_softmax(logits, 1)[:, 1], "label": labels}
+    assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)), 1e-6)
