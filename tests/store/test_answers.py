@@ -114,7 +114,7 @@ def test_another_set_is_read_like_the_first(save_table):
     assert report.value("negative_confidence", "auroc", "b") == pytest.approx(7 / 9)
     policy = uq_cli.calibrate("a.csv", accept_id=0.5)
     decisions = uq_cli.apply(policy, "b.csv", names=True)
-    assert decisions["ood_score"].tolist() == [-0.1, -0.8, -0.9]
+    assert decisions["score"].tolist() == [-0.1, -0.8, -0.9]
     assert decisions["prediction"].tolist() == ["a", "d", "d"]
 
 

@@ -329,7 +329,8 @@ def test_ids_under_the_key_id_are_never_passed_over(rng, container):
 def test_class_names_that_end_in_numbers_after_a_stem(rng):
     logits, labels = model(rng)
     names = np.array(["CD8", "CD4", "CD19"])
-    columns = titled([f"logit_{name}" for name in names], logits) | {"label": names[labels]}
+    columns = titled([f"logp_{name}" for name in names], log_softmax(logits, 1))
+    columns["label"] = names[labels]
     assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)))
 
 
