@@ -87,7 +87,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_no_two_classes_share_a_name():
-    files = [p for p in (ROOT / "uq_cli").rglob("*.py") if "store" not in p.relative_to(ROOT).parts]
+    files = list((ROOT / "uq_cli").rglob("*.py"))
     nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
     names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, times in names.items() if times > 1] == []

@@ -21,7 +21,9 @@ MIXTURE = "mixture"  # A mixture of Dirichlets.
 ANSWERS = "answers"  # No outputs: only scores, with perhaps a prediction and labels.
 PADDING = -1  # The prediction of a token or pixel that is not there.
 NO_ANSWER = -2  # The prediction of a row where the model failed to give a class.
-SAVED = "scores/"  # What the key of a saved score starts with.
+UNLABELLED = (-1, -100)  # The labels of rows that have none.
+SAVED = "scores/"  # What the key of a score that the user saved starts with.
+METADATA = "metadata/"  # What a key starts with, if it is to have no role whatever its name.
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,16 @@ OUTPUT_KINDS = tuple(name for name, kind in KINDS.items() if kind.arrays)
 class UqError(Exception):
     """Bad input or usage. The message names the file, what was found and what to do."""
 
-    @staticmethod
-    def unwritable(name: object, error: OSError) -> "UqError":
+
+@contextmanager
+def writing(name: object) -> Iterator[None]:
+    """Turn a failure to write into a message."""
+    try:
+        yield
+    except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
         advice = "Free some space, or write" if error.errno == errno.ENOSPC else "Write"
-        return UqError(f"{name}: cannot be written ({cause}). {advice} somewhere else.")
+        raise UqError(f"{name}: cannot be written ({cause}). {advice} somewhere else.") from error
 
 
 class UqWarning(UserWarning):

@@ -19,9 +19,33 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def plural(noun: str) -> str:
+    return noun + ("es" if noun.endswith("s") else "s")
+
+
 def count(number: int, noun: str) -> str:
     """'1 class', '10,000 samples'."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+    return f"{number:,} {noun if number == 1 else plural(noun)}"
+
+
+def spelt(value: object) -> str:
+    """A cell as text, with one spelling for 1 and 1.0. A missing value, NaN or NaT, is empty."""
+    if isinstance(value, str):
+        return value
+    return "" if value != value else str(value).removesuffix(".0")
+
+
+def as_number(text: str) -> float | None:
+    """The number that a cell holds, if any. True and false are 1 and 0."""
+    try:
+        return float(text)
+    except ValueError:
+        return {"false": 0.0, "true": 1.0}.get(text.lower())
+
+
+def natural_order(name: object) -> list[str]:
+    """A key for sorting, which puts run2 before run10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(name))]
 
 
 def split(names: Names) -> list[str]:

@@ -71,14 +71,14 @@ def assert_gives_or_refuses(right, file):
         assert_gives(right, found)
 
 
-def test_labels_are_positions_even_if_the_class_names_are_numbers(rng):
+def test_labels_that_could_be_positions_or_names_are_refused(rng):
     logits, labels = model(rng)
     names = np.array([0, 2, 1])
-    np.savez("a.npz", logits=logits, labels=labels, class_names=names)
-    assert_gives(right_for(logits, labels), evaluate("a.npz"))
-    # These labels would be far more accurate as names.
-    np.savez("b.npz", logits=logits, labels=names[labels], class_names=names)
-    assert_gives_or_refuses(right_for(logits, names[labels]), "b.npz")
+    for saved, options in ((labels, {"first_label": 0}), (names[labels], {"class_names": "0,2,1"})):
+        np.savez("a.npz", logits=logits, labels=saved, class_names=names)
+        with pytest.raises(UqError, match=r"--first-label 0.*--class-names"):
+            evaluate("a.npz")
+        assert_gives(right_for(logits, labels), evaluate("a.npz", **options))
 
 
 def test_numbers_sorted_as_text_name_their_classes(rng):

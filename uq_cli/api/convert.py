@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uq_cli.options import READING, Options, PathLike, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs
-from uq_cli.store.source import Block
+from uq_cli.store.source.source import Block
 from uq_cli.store.write.atomic import check_output
 from uq_cli.store.write.outputs import write_source
 

@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from uq_cli.api.diagnose import diagnose
+from uq_cli.backend import HostArray, widened
+from uq_cli.digest import fingerprints
 from uq_cli.options import READING, Options, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
-from uq_cli.store.column import Column
-from uq_cli.store.digest import fingerprints
-from uq_cli.store.locate import root_folder
-from uq_cli.store.part import Part
-from uq_cli.store.source import Source
+from uq_cli.spec import SAVED
+from uq_cli.store.files.file import pieces
+from uq_cli.store.files.locate import root_folder
+from uq_cli.store.layout.guess import outputs_key
+from uq_cli.store.layout.record import Part
+from uq_cli.store.source.source import Source, shown
 from uq_cli.text import json_number
 
 
@@ -32,7 +35,7 @@ def inspect(source: Outputs, *, options: Options) -> dict[str, Any]:
         opened = Inputs([source], options, resources).open(source)
         header, low, high, done = opened.header, math.inf, -math.inf, 0
         running = hashlib.sha256()
-        for block in opened.checked_values():
+        for block in (widened(each.values) for each in opened.checked_blocks()):
             running.update(fingerprints(block).data)
             if header.is_answers:
                 low = high = math.nan
@@ -52,35 +55,45 @@ def _run_folder(source: Outputs, options: Options) -> Path | None:
 
 
 def _file(part: Part, source: Source) -> dict[str, Any]:
-    array = part.array
-    is_first = array.container is source.parts[0].array.container
+    _, file, layout = part
+    key, roles = outputs_key(layout), [(key, "outputs") for key in layout.outputs]
+    stored = file.numbers(layout.outputs) if layout.outputs else file.array(key)
+    for role, found in layout.roles.items():
+        roles += [(each, role) for each in (role == "labels" and layout.label_columns) or [found]]
     return {
-        "path": array.container.name,
-        "format": array.container.format,
-        "key": array.key,
-        "columns": array.columns,
-        "shape": list(part.shape),
-        "dtype": array.stored.saved_as or array.stored.dtype.name,
-        "kind_from": part.kind_from,
-        "axes": part.axes,
-        "axes_from": part.axes_from,
-        "binary": part.is_binary,
-        "seekable": part.seekable,
-        "unused": source.unused if is_first else part.layout.metadata(source.header.kind),
-        "roles": [{"key": k, "role": role, "from": why} for k, role, why in part.layout.assigned()],
+        "path": file.name,
+        "format": file.format,
+        "key": shown(key),
+        "columns": list(layout.outputs) if layout.is_columns else None,
+        "shape": list(stored.shape),
+        "dtype": stored.saved_as or stored.dtype.name,
+        "kind_from": layout.why["kind"],
+        "axes": layout.axes,
+        "axes_from": layout.why["axes"],
+        "binary": source.is_binary,
+        "seekable": source.seekable,
+        "unused": list(map(shown, source.unused(file))),
+        "roles": [
+            {
+                "key": shown(key),
+                "role": "uncertainty" if role.startswith(SAVED) else role,
+                "from": layout.why.get(role, "its name"),
+            }
+            for key, role in roles
+        ],
     }
 
 
-def _marked(column: Column | None) -> int:
-    return sum(int(piece.sum()) for piece in column.pieces()) if column else 0
+def _marked(column: HostArray | None) -> int:
+    return 0 if column is None else sum(map(int, map(np.count_nonzero, pieces(column))))
 
 
 def _record(opened: Source, low: float, high: float) -> dict[str, Any]:
     header, labels, mask = opened.header, opened.labels, opened.mask
-    saved = opened.labels_from
-    labelled = sum(int(np.sum(piece >= 0)) for piece in labels.pieces()) if labels else None
+    saved = opened.coded.get("labels")
+    labelled = None if labels is None else sum(int(np.sum(p >= 0)) for p in pieces(labels))
     files = [_file(part, opened) for part in opened.parts]
-    features, names = opened.features, opened.label_names
+    features = opened.features
     return {
         "files": files,
         "join": opened.join,
@@ -93,17 +106,17 @@ def _record(opened: Source, low: float, high: float) -> dict[str, Any]:
         "min": json_number(low),
         "max": json_number(high),
         "set": opened.set_name,
-        "labels_from": saved and {"path": saved.container.name, "key": saved.key},
+        "labels_from": saved and {"path": saved.file.name, "key": shown(saved.key)},
         "labelled": labelled,
         "unlabelled": None if labelled is None else header.rows - labelled,
-        "padding": sum(int(np.sum(~piece)) for piece in mask.pieces()) if mask else 0,
+        "padding": 0 if mask is None else header.rows - _marked(mask),
         "ids": opened.ids is not None,
         "class_names": None if opened.class_names is None else opened.class_names.tolist(),
         "prior": list(header.prior) or None,
         "scores": list(opened.saved_scores),
         "multilabel": header.is_multilabel,
-        "label_names": None if names is None else names.tolist(),
-        "labels_joined": opened.label_order is not None,
+        "label_names": opened.classes.names if header.is_multilabel else None,
+        "labels_joined": "label_order" in opened.columns,
         "features": features and features.width,
         "failed": _marked(opened.failed),
         "ood": _marked(opened.is_ood),

@@ -23,7 +23,7 @@ from uq_cli.report.monitoring import MonitorReport, judge, parse_gate, results_o
 from uq_cli.report.options import MONITORING, ReportOptions
 from uq_cli.report.results import DataSet
 from uq_cli.spec import UqError, warnings_so_far
-from uq_cli.store.source import Source
+from uq_cli.store.source.source import Source
 
 
 @takes(MONITORING, ReportOptions.of)

@@ -11,8 +11,8 @@ import torch
 
 from uq_cli.options import PathLike, choose, takes
 from uq_cli.pipeline.training import DEVICE, CallOptions, check_keepable, torch_session
-from uq_cli.spec import KINDS, UqError
-from uq_cli.store.write.atomic import check_output, writing
+from uq_cli.spec import KINDS, UqError, writing
+from uq_cli.store.write.atomic import check_output
 from uq_cli.text import count, distinct_stems
 from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_sets

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from uq_cli.options import PathLike
-from uq_cli.spec import UqError
-from uq_cli.store.write.atomic import replacing, writing
+from uq_cli.spec import UqError, writing
+from uq_cli.store.write.atomic import replacing
 
 _PACKAGE = Path(__file__).parents[1]
 

@@ -13,7 +13,7 @@ from uq_cli.spec import Header, UqError
 
 if TYPE_CHECKING:
     from uq_cli.cli.session import Stderr
-    from uq_cli.store.source import Source
+    from uq_cli.store.source.source import Source
     from uq_cli.store.write.rows import Chunk
 
 Out = Annotated[
@@ -70,7 +70,7 @@ def stream(
 
     monitor.shows_progress &= not sys.stdout.isatty()
     if unchecked is not None and unchecked.header.size <= _CHECK_FIRST:
-        for _ in unchecked.checked_values():
+        for _ in unchecked.checked_blocks():
             pass
     ROW_WRITERS[form](sys.stdout, chunks, header, raw_text=raw_text)
     sys.stdout.flush()

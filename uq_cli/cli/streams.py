@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from uq_cli.spec import UqError
+from uq_cli.spec import writing
 
 
 class ReaderLeft(Exception):
@@ -41,7 +41,8 @@ class _Guarded(io.RawIOBase):
                 return len(data)
             if error.errno in (errno.EPIPE, errno.EINVAL):  # Windows gives the second.
                 raise ReaderLeft from None
-            raise UqError.unwritable("stdout", error) from None
+            with writing("stdout"):
+                raise
 
 
 def guard_streams() -> None:

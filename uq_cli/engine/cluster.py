@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from uq_cli.backend import widened
+from uq_cli.digest import fingerprints
 from uq_cli.engine.plan import Plan, choose_gpu
 from uq_cli.engine.run import ChunkScorer
 from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.measures.registry import MEASURES
 from uq_cli.spec import VERSION, Header, UqError, UqWarning
-from uq_cli.store.digest import fingerprints
-from uq_cli.store.source import Block, Source
+from uq_cli.store.source.source import Block, Source
 
 # A task is long enough to outweigh the scheduler's millisecond, and its scores take a few MB.
 _TASK_VALUES = 1 << 25

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from uq_cli import budget
 from uq_cli.backend import Backend
 from uq_cli.engine.fused.terms import part_for
 from uq_cli.measures.compute import Job
 from uq_cli.measures.registry import Measure
 from uq_cli.options import DEFAULT_MEMORY, EngineOptions
 from uq_cli.spec import MIXTURE, Header, UqError, warn
-from uq_cli.store import budget
 from uq_cli.text import count
 
 # Values per chunk. Larger chunks overflow the CPU's cache, and smaller ones wait for the GIL.

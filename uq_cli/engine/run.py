@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, widened
+from uq_cli.digest import fingerprints
 from uq_cli.engine.plan import Plan
 from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.spec import MIXTURE, UqError
-from uq_cli.store.digest import fingerprints
-from uq_cli.store.source import Block, Source
+from uq_cli.store.source.source import Block, Source
 
 _FEATURE_CHUNK = 1 << 18  # Features per chunk.
 

@@ -11,7 +11,7 @@ from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.nn.gamma import DifferentiableGamma
 from uq_cli.options import Options, choose
 from uq_cli.spec import KINDS, Header, UqError
-from uq_cli.store.verify.checks import check_prior
+from uq_cli.values import check_prior
 
 _NAME = "uq_cli.nn.measure"
 _KINDS = [name for name, kind in KINDS.items() if len(kind.arrays) == 1]

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from uq_cli import budget
 from uq_cli.backend import HostArray, lazy, shared, widened
+from uq_cli.digest import fingerprints
 from uq_cli.engine.run import read_features
 from uq_cli.measures.detectors import DETECTORS
 from uq_cli.measures.detectors.detector import Detector, Fitted
@@ -19,10 +21,8 @@ from uq_cli.measures.registry import MEASURES, Measure
 from uq_cli.options import Options
 from uq_cli.pipeline.inputs import Inputs
 from uq_cli.spec import UqError, warn
-from uq_cli.store import budget
-from uq_cli.store.digest import fingerprints
-from uq_cli.store.source import Source
-from uq_cli.store.verify.agreement import check_agree
+from uq_cli.store.source.agreement import check_agree
+from uq_cli.store.source.source import Source
 from uq_cli.text import count, listed
 
 _BATCH = 1 << 20  # Values read at a time.

@@ -9,17 +9,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from uq_cli import budget
+from uq_cli.backend import is_tensor
 from uq_cli.options import Options
 from uq_cli.spec import SAVED, Header, UqError, warn
-from uq_cli.store import budget
-from uq_cli.store.assembly import open_source, reopener
-from uq_cli.store.formats.container import LONE, Container, Memory
-from uq_cli.store.formats.opening import Opener, as_table
-from uq_cli.store.layout.names import has_other_role
-from uq_cli.store.locate import STDIN, STDIN_TWICE, NotFoundError, locate
-from uq_cli.store.reading import Expected, Reading
-from uq_cli.store.scratch import Scratch
-from uq_cli.store.source import Source
+from uq_cli.store.files.file import LONE, File, from_memory
+from uq_cli.store.files.locate import STDIN, STDIN_TWICE, exists, locate
+from uq_cli.store.files.opening import Opener, as_table
+from uq_cli.store.files.scratch import Scratch
+from uq_cli.store.layout.guess import outputs_key
+from uq_cli.store.layout.record import Reading
+from uq_cli.store.names import has_other_role
+from uq_cli.store.source.opening import open_source, reopener
+from uq_cli.store.source.source import Source
+from uq_cli.store.source.views import side
 from uq_cli.text import canonical, count, listed
 
 # A path, glob or bare name; a list of them, one per member; an array or tensor; a data frame
@@ -42,7 +47,6 @@ class Inputs:
 
     def __init__(self, sets: Sequence[Outputs], options: Options, resources: ExitStack) -> None:
         self._options, self._monitor = options.read, options.monitor
-        self._opener = Opener(resources)
         self._named = {n: self._split(n) for outputs in sets for n in names_in(outputs)}
         names = [self._named[name][0] for outputs in sets for name in names_in(outputs)]
         labels, file, key = options.read.labels, None, None
@@ -53,23 +57,15 @@ class Inputs:
         if names.count(STDIN) > 1:
             raise UqError(STDIN_TWICE)
         self._found = locate(names, options.read.dir) if names else {}
-        memory = options.read.memory
         # Arrays that the caller holds in memory need no disk.
-        scratch = Scratch(budget.for_scratch(memory) if names else math.inf)
-        label_files: Sequence[Path | Container] = self._found[file] if file else []
+        scratch = Scratch(budget.for_scratch(options.read.memory) if names else math.inf)
+        self._label_files: Sequence[Path | File] = self._found[file] if file else []
         if not isinstance(labels, str | os.PathLike | None):
             arrays = labels if isinstance(labels, Mapping) else {"labels": labels}
-            label_files = [as_table(labels, "labels", scratch) or Memory(arrays, "labels")]
-        self._no_labels = no_labels
-        self._reading = Reading(
-            options.read,
-            scratch,
-            budget.for_read_ahead(memory),
-            label_files=tuple(label_files),
-            labels_key=key,
-            own_labels=not (no_labels or label_files),
-            multilabel=options.read.multilabel,
-        )
+            self._label_files = [
+                as_table(labels, "labels", scratch) or from_memory(arrays, "labels")
+            ]
+        self._opener, self._labels_key, self._no_labels = Opener(resources, scratch), key, no_labels
 
     @property
     def paths(self) -> list[Path]:
@@ -78,23 +74,18 @@ class Inputs:
         others = [*map(self._opener.plain_file, paths), self._options.class_names_file]
         return list(dict.fromkeys(filter(None, paths + others)))
 
-    def _exists(self, name: str, *, tables: bool = True) -> bool:
-        try:
-            return bool(locate([name], self._options.dir, tables=tables))
-        except NotFoundError:
-            return False
-
     def _split(self, name: str) -> tuple[str, str | None]:
         """FILE:KEY, unless a file has the whole name. C: is a drive."""
         file, _, key = name.rpartition(":")
         is_drive = os.name == "nt" and len(file) == 1
-        return (name, None) if not file or is_drive or self._exists(name) else (file, key)
+        return (
+            (name, None) if not file or is_drive or exists(name, self._options.dir) else (file, key)
+        )
 
     def _split_labels(self, name: str) -> tuple[str | None, str | None]:
-        """The file and the key. A name that matches no file is a key in the outputs' own file."""
+        """The file and the key. A name that matches no file is a key in the outputs' file."""
         file, key = self._split(name)
-        is_path = _SUFFIX.search(name) or (os.sep in name and self._exists(name))
-        if key or is_path or self._exists(name, tables=False):
+        if key or _SUFFIX.search(name) or exists(name, self._options.dir):
             return file, key
         return None, name.removeprefix(":")
 
@@ -118,36 +109,42 @@ class Inputs:
         It and a `reference` set take them from their own file. The set is read as `like` was, or as
         a policy's `classes`, `kind`, `score` and `multilabel` say.
         """
-        reading, key = self._reading, self._options.key
+        options, key, scratch = self._options, self._options.key, self._opener.scratch
         if header := ood_of or (like and like.header):
             kind, score, multilabel = header.kind, header.default_score, header.is_multilabel
-        classes = like.output_names if like else classes
-        expected = Expected(kind, tuple(classes) if classes else None, score)
-        reading = replace(reading, expected=expected, multilabel=reading.multilabel or multilabel)
-        if ood_of or reference:
-            reading = replace(
-                reading,
-                options=replace(reading.options, ood_where=None) if ood_of else reading.options,
-                label_files=(),
-                labels_key=None if reading.label_files else reading.labels_key,
-                own_labels=not self._no_labels,
-                id_header=ood_of,
-                is_labelled=labelled,
-                is_secondary=True,
-            )
+        classes = like.classes.names if like else classes
+        is_secondary = bool(ood_of or reference)
+        labels = [] if is_secondary else self._label_files
+        how = Reading(
+            replace(options, ood_where=None) if ood_of else options,
+            scratch,
+            labels_key=None if is_secondary and self._label_files else self._labels_key,
+            has_labels=not (self._no_labels or labels),
+            id_header=ood_of,
+            is_labelled=labelled,
+            kind=kind,
+            classes=tuple(classes) if classes else None,
+            score=score,
+            multilabel=options.multilabel or multilabel,
+            is_secondary=is_secondary,
+        )
         if named := [self._named[each] for each in names_in(outputs)]:
-            files = [(path, own or key) for file, own in named for path in self._found[file]]
-            reopen = None if STDIN in self._found else reopener(files, reading)
-            source = open_source(files, reading, self._opener, reopen)
+            files = [(path, given or key) for file, given in named for path in self._found[file]]
+            reopen = None if STDIN in self._found else reopener(files, labels, how)
+            source = replace(open_source(files, labels, how, self._opener), reopen=reopen)
         else:
-            container: Container | None = as_table(outputs, name, reading.scratch)
-            if container is None and not isinstance(outputs, Mapping):
-                key = key or self._options.kind or "logits"
+            is_array = isinstance(outputs, np.ndarray) or is_tensor(outputs)
+            table = None if is_array else as_table(outputs, name, scratch)
+            if table is None and not isinstance(outputs, Mapping):
+                key = key or options.kind or "logits"
                 outputs = {key: outputs}
-            source = open_source([(container or Memory(outputs, name), key)], reading, self._opener)
+            source = open_source(
+                [(table or from_memory(outputs, name), key)], labels, how, self._opener
+            )
+        layout = source.parts[0].layout
         for note in dict.fromkeys([*_guesses(source), *source.notes]):
             self._monitor.note(f"{source.parts[0].name}: {note}")
-        if not named and (source.parts[0].axes, source.parts[0].axes_from) == ("n", "its shape"):
+        if not named and (layout.axes, layout.why["axes"]) == ("n", "its shape"):
             warn(
                 f"{name}: a 1-D array is read as a binary model's outputs, one per sample. "
                 "axes='n' says so; for one sample's classes, add an axis in front."
@@ -158,41 +155,37 @@ class Inputs:
         self, outputs: Outputs, name: str = "array", *, classes: Sequence[str] | None = None
     ) -> tuple[Source, Source | None]:
         """The ID set, and the OOD set that --ood-where takes out of it."""
-        source, where = self.open(outputs, name, classes=classes), self._options.ood_where
-        if where is None or source.is_ood is None:
+        source = self.open(outputs, name, classes=classes)
+        if source.is_ood is None:
             return source, None
-        matched = sum(int(piece.sum()) for piece in source.is_ood.pieces())
-        if matched in (0, source.header.samples):
-            raise UqError(
-                f"{source.name}: {'every' if matched else 'no'} row has '{where[1]}' in "
-                f"'{where[0]}'. Give --ood-where a value that only the OOD rows have."
-            )
-        return source.side(is_ood=False), source.side(is_ood=True)
+        return side(source, is_ood=False), side(source, is_ood=True)
 
 
 def _guesses(source: Source) -> Iterator[str]:
     """What the first file's names did not settle. The other files must agree with it."""
-    part = source.parts[0]
-    array, kind = part.array, source.header.kind
-    if source.is_log:
-        return
-    what = "its array" if array.key == LONE else f"'{array.key}'"
-    what = f"columns {what}" if (array.columns or [])[1:] else what
-    if source.header.is_answers:
-        for key, role, why in part.layout.assigned():
-            if role not in (key, "labels", "ids") and not key.startswith(SAVED) and why[:2] != "--":
+    (_, file, layout), header, classes = source.parts[0], source.header, source.classes
+    what = "its array" if layout.outputs == (LONE,) else f"'{outputs_key(layout)}'"
+    what = f"columns {what}" if layout.outputs[1:] else what
+    unnamed = {r: k for r, k in layout.roles.items() if not layout.why.get(r, "").startswith("--")}
+    if header.is_answers:
+        for role, key in unnamed.items():
+            if role not in (key, "labels", "ids") and not key.startswith(SAVED):
+                role = "uncertainty" if role.startswith(SAVED) else role
                 yield f"took '{key}' as the {role} (--{role} changes that)"
-    elif part.is_guessed:
-        yield f"took {what} as {kind}, since {part.kind_from} (--kind changes that)"
-    elif not array.chosen and array.key != LONE:
-        yield f"took {what} as {kind} (--key and --kind change that)"
-    if source.header.is_multilabel:
-        yield f"took its outputs as {count(source.header.rows_per_sample, 'yes-or-no label')}"
-    elif part.is_binary and not (part.classes.positive == "0" or part.classes.names):
+    elif layout.why["kind"] not in ("--kind", "its name"):
+        yield f"took {what} as {header.kind}, since {layout.why['kind']} (--kind changes that)"
+    elif not layout.is_chosen and layout.outputs != (LONE,):
+        yield f"took {what} as {header.kind} (--key and --kind change that)"
+    if header.is_multilabel:
+        yield f"took its outputs as {count(header.rows_per_sample, 'yes-or-no label')}"
+    elif source.is_binary and not (classes.positive == "0" or classes.names):
         yield "took its one value per sample as class 1 of a binary model"
-    if (labels := part.labels_from) and labels.key.rpartition("/")[2] not in ("labels", "label"):
-        yield f"took '{labels.key}' as the labels (--labels changes that)"
-    left = [name for name in source.unused if not has_other_role(name) and name not in source.kept]
-    if left and (source.header.is_answers or not array.chosen):
-        hint = "" if source.labels else " (--labels KEY takes one as the labels)"
-        yield f"left out {listed(left, 6)}{hint}"
+    if "labels" in source.coded and unnamed.get("labels", "label").rpartition("/")[2] not in (
+        "labels",
+        "label",
+    ):
+        yield f"took '{unnamed['labels']}' as the labels (--labels changes that)"
+    if header.is_answers or not layout.is_chosen:
+        left = [k for k in source.unused(file) if not has_other_role(k) and k not in source.kept]
+        hint = " (--labels KEY takes one as the labels)" if source.labels is None else ""
+        yield from [f"left out {listed(left, 6)}{hint}"] if left else []

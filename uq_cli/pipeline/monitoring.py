@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from uq_cli.backend import Backend, HostArray
+from uq_cli.budget import for_scores
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.options import Options
 from uq_cli.pipeline.policies.decisions import DecisionRows
@@ -18,11 +19,10 @@ from uq_cli.spec import UqError
 from uq_cli.stats import shift
 from uq_cli.stats.inference import Estimate, exact_interval
 from uq_cli.stats.metrics import WINDOW_METRICS
-from uq_cli.store.budget import for_scores
-from uq_cli.store.column import Spool
-from uq_cli.store.scratch import Scratch
-from uq_cli.store.source import Block, Source
-from uq_cli.store.verify.agreement import check_agree
+from uq_cli.store.files.file import pieces
+from uq_cli.store.files.scratch import Scratch, Spool
+from uq_cli.store.source.agreement import check_agree
+from uq_cli.store.source.source import Block, Source
 from uq_cli.text import count
 
 _LEAST_ROWS = 30  # To judge a window, or to serve as a reference.
@@ -42,15 +42,14 @@ def check_reference(log: Source, reference: Source) -> None:
         )
     same = ["kind", "inner", "members", "groups", "prior"]
     if not log.header.is_answers:
-        # A log of questions has as many classes as its longest question has choices.
-        same += ["class_names"] if log.is_log else ["classes", "class_names"]
+        same += ["class_names"] if log.parts[0].file.classes_vary else ["classes", "class_names"]
     check_agree(log, reference, same, "The reference must come from the same model as the log.")
     if log.header.is_answers and log.header.default_score not in reference.saved_scores:
         raise UqError(
             f"{log.name} and {reference.name} share no score to compare. Name its column with "
             "--confidence or --uncertainty."
         )
-    labelled = int(np.sum(reference.labels[:] >= 0)) if reference.labels else 0
+    labelled = 0 if reference.labels is None else int(np.sum(reference.labels >= 0))
     if labelled < _LEAST_ROWS:
         raise UqError(
             f"{reference.name}: the reference has {count(labelled, 'labelled row')}, and needs "
@@ -79,19 +78,17 @@ class DriftTest:
         self.log = ScoringPass(log, {_SCORE: score}, self._options)
         self.reference = ScoringPass(reference, {_SCORE: score}, self._options)
 
-        pieces, total = [], np.zeros(self._classes + 1)
+        parts, total = [], np.zeros(self._classes + 1)
         for block, scores, predicted in self._rows(self.reference):
             known, right = _judged(reference, block, predicted)
             assert reference.labels is not None
             labels = reference.labels[block.rows]
-            pieces.append([column[known] for column in (scores, predicted, labels, right)])
+            parts.append([column[known] for column in (scores, predicted, labels, right)])
             if not header.is_answers:
                 answered = known & (predicted < self._classes)
                 batches = self._probs(self.reference, block, answered)
                 total[:-1] += sum(probs.sum(axis=0) for probs in batches)
-        scores, self._predicted, self._labels, right = map(
-            np.concatenate, zip(*pieces, strict=True)
-        )
+        scores, self._predicted, self._labels, right = map(np.concatenate, zip(*parts, strict=True))
         self.accuracy = float(right.mean())
         self._counts = np.bincount(self._predicted, minlength=self._classes + 1)
         self._mean_prediction = total[:-1] / max(total.sum(), 1)
@@ -99,7 +96,7 @@ class DriftTest:
 
     def windows(self, slices: SampleSlices) -> list[Window]:
         source, size = self.log.source, len(slices.values)
-        rows = sum(np.bincount(p[p >= 0], minlength=size) for p in slices.codes.pieces())
+        rows = sum(np.bincount(p[p >= 0], minlength=size) for p in pieces(slices.codes))
         wanted = max(_SAMPLED_VALUES // max(self._classes, 1), _LEAST_SAMPLED_ROWS)
         rates, rng = wanted / np.maximum(rows, 1), np.random.default_rng(self._seed)
         scratch = Scratch(for_scores(source.memory))
@@ -152,11 +149,11 @@ class DriftTest:
         if rows < _LEAST_ROWS:
             unknown = Estimate(None, reason=f"fewer than {_LEAST_ROWS} rows")
             return Window(name, None, {"rows": Estimate(rows), "estimated_accuracy": unknown})
-        bins = self._scores.count(spool.columns[_SCORE].pieces())
+        bins = self._scores.count(pieces(spool.columns[_SCORE]))
         estimate = self._scores.estimated_accuracy(bins, rng)
         figures = {"rows": Estimate(rows), "estimated_accuracy": estimate}
         counts = np.zeros_like(self._counts)
-        for piece in spool.columns["predicted"].pieces():
+        for piece in pieces(spool.columns["predicted"]):
             counts += np.bincount(piece, minlength=len(counts))
         if not shift.counts_differ(counts, self._counts, rng):
             verdict = shift.INPUTS if self._scores.differs(bins) else shift.STEADY
@@ -201,8 +198,8 @@ def follow_policy(
         judged += _tally(codes, counted, size)
         missed += _tally(codes, counted & ~right, size)
         outcomes.add({"mistake": ~right[counted], "window": codes[counted].astype(np.int16)})
-        if log.label_order is not None:
-            outcomes.add({"order": log.label_order[block.samples][counted]})
+        if "label_order" in log.columns:
+            outcomes.add({"order": log.columns["label_order"][block.samples][counted]})
     for n, window in enumerate(windows):
         figures = {**window.figures, "accepted": _rate(accepted[n], rows[n], "no rows")}
         if log.labels is not None:

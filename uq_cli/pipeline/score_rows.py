@@ -9,7 +9,7 @@ from uq_cli.backend import Array, HostArray, to_host
 from uq_cli.engine.plan import Plan
 from uq_cli.pipeline.scoring import ScoringPass
 from uq_cli.spec import PADDING, Signature, UqError
-from uq_cli.store.source import Block, Source
+from uq_cli.store.source.source import Block, Source
 from uq_cli.store.write.rows import Chunk, flatten
 
 # A kept column with one of these names is written as kept_NAME.

@@ -18,8 +18,8 @@ from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import check_features
 from uq_cli.spec import NO_ANSWER, PADDING, SAVED, Signature, UqError
-from uq_cli.store.column import PIECE
-from uq_cli.store.source import Block, Source
+from uq_cli.store.files.file import PIECE
+from uq_cli.store.source.source import Block, Source
 from uq_cli.text import count, listed
 
 
@@ -178,8 +178,8 @@ def _answers(source: Source, outcome: bool) -> Generator[tuple[Block, ChunkScore
         prediction = np.zeros(rows.stop - rows.start, np.int64)
         if source.prediction is not None:
             prediction = source.prediction[rows]
-        if outcome and source.confidence is not None:
-            losses["confidence"] = source.confidence[rows]
+        if outcome and "confidence" in source.columns:
+            losses["confidence"] = source.columns["confidence"][rows]
         yield block, ChunkScores(prediction, {}, losses)
 
 

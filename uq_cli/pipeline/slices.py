@@ -8,13 +8,12 @@ from datetime import UTC, datetime
 import numpy as np
 
 from uq_cli.backend import HostArray
+from uq_cli.budget import for_scores
 from uq_cli.spec import UqError
-from uq_cli.store.budget import for_scores
-from uq_cli.store.column import PIECE, Column, spelt
-from uq_cli.store.locate import natural_order
-from uq_cli.store.scratch import Scratch
-from uq_cli.store.source import Source
-from uq_cli.text import count
+from uq_cli.store.files.file import PIECE, pieces
+from uq_cli.store.files.scratch import Scratch
+from uq_cli.store.source.source import Source
+from uq_cli.text import count, natural_order, spelt
 
 CLASS = "class"
 MOST_SLICES = 10_000
@@ -27,7 +26,7 @@ _LEAST_ROWS = 20  # From this size, a column of mostly distinct values is refuse
 class SampleSlices:
     column: str
     values: list[str]  # In natural order, or in order of time.
-    codes: Column  # Each sample's place in `values`, or -1 if it is in no slice.
+    codes: HostArray  # Each sample's place in `values`, or -1 if it is in no slice.
     recurs: bool = True  # New samples fall into these slices too. False for times and rows.
     by_class: bool = False
 
@@ -50,8 +49,8 @@ def slices_of(source: Source, by: str) -> SampleSlices:
     return _by_values(source, by, np.asarray, True)
 
 
-def _new_column(source: Source, pieces: Iterator[HostArray]) -> Column:
-    return Column(Scratch(for_scores(source.memory)), (piece.astype(np.int32) for piece in pieces))
+def _new_column(source: Source, parts: Iterator[HostArray]) -> HostArray:
+    return Scratch(for_scores(source.memory)).column(part.astype(np.int32) for part in parts)
 
 
 def _check_number(source: Source, by: str, slices: int, advice: str) -> None:
@@ -65,9 +64,9 @@ def _by_class(source: Source) -> SampleSlices:
         why = "a sample here has no single class" if header.inner else "this has no classes"
         raise UqError(f"{source.name}: --by class cannot be used, since {why}. Slice by a column.")
     _check_number(source, CLASS, header.classes, "Slice by a coarser column.")
-    labels = source.labels.pieces() if source.labels else iter([np.full(header.samples, -1)])
+    labels = np.full(header.samples, -1) if source.labels is None else source.labels
     values = list(map(str, range(header.classes) if names is None else names.tolist()))
-    codes = _new_column(source, (np.maximum(piece, -1) for piece in labels))
+    codes = _new_column(source, (np.maximum(piece, -1) for piece in pieces(labels)))
     return SampleSlices(CLASS, values, codes, by_class=True)
 
 
@@ -78,8 +77,8 @@ def _by_rows(source: Source, text: str) -> SampleSlices:
     starts = range(0, samples, size)
     _check_number(source, f"rows:{text}", len(starts), "Give more rows per slice.")
     values = [f"{start}-{min(start + size, samples) - 1}" for start in starts]
-    pieces = (np.arange(at, min(at + PIECE, samples)) // size for at in range(0, samples, PIECE))
-    return SampleSlices("rows", values, _new_column(source, pieces), recurs=False)
+    parts = (np.arange(at, min(at + PIECE, samples)) // size for at in range(0, samples, PIECE))
+    return SampleSlices("rows", values, _new_column(source, parts), recurs=False)
 
 
 def _by_values(
@@ -94,7 +93,7 @@ def _by_values(
         _check_number(source, name, len(seen) - 1, advice)
         return np.array(codes)[places]
 
-    unsorted = _new_column(source, map(in_order_seen, column.pieces()))
+    unsorted = _new_column(source, map(in_order_seen, pieces(column)))
     values = sorted(seen.keys() - {""}, key=natural_order)
     if not values:
         raise UqError(f"{source.name}: '{name}' is empty in every row. Give --by another column.")
@@ -106,7 +105,7 @@ def _by_values(
     ranks = np.full(len(seen), -1)  # The last stays -1, for the code -1.
     ranks[[seen[value] for value in values]] = np.arange(len(values))
     return SampleSlices(
-        name, values, _new_column(source, (ranks[p] for p in unsorted.pieces())), recurs
+        name, values, _new_column(source, map(ranks.take, pieces(unsorted))), recurs
     )
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from uq_cli import budget
 from uq_cli.backend import HostArray, widened
 from uq_cli.policy.fields import TemperatureFit
 from uq_cli.spec import Monitor, UqError, warn
 from uq_cli.stats.temperature import HIGHEST, LOWEST, Batch, best_temperature, expected_trials
-from uq_cli.store import budget
-from uq_cli.store.source import Source
+from uq_cli.store.source.source import Source
 from uq_cli.text import count
 
 _BATCH = 1 << 15  # Values in a batch, few enough to stay in the cache.

@@ -14,7 +14,7 @@ from msgspec import Meta
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import KINDS, SAVED, Header
-from uq_cli.store.column import spelt
+from uq_cli.text import spelt
 
 Rate = Annotated[float, Meta(gt=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]

@@ -15,9 +15,8 @@ from uq_cli.policy.fields import PolicyFields
 from uq_cli.policy.quick import QuickNumPy
 from uq_cli.policy.sets import SetScore
 from uq_cli.spec import ANSWERS, KINDS, MIXTURE, NO_ANSWER, UqError
-from uq_cli.store.column import spelt
-from uq_cli.store.layout.kinds import two_classes
-from uq_cli.store.verify.values import sums_to_one
+from uq_cli.text import spelt
+from uq_cli.values import two_classes, valid_rows
 
 _ALL = slice(None)
 _SETS = "sets"  # The column of the classes' scores.
@@ -59,7 +58,7 @@ class Server:
             return self._on_answers(outputs, slice, scores or {}, confidence)
         values, shape = self._values(outputs)
         saved = self._saved_scores(scores or {}, shape)
-        valid = _valid_rows(self._model.kind, values)
+        valid = np.logical_and.reduce(valid_rows(self._model.kind, values), axis=1)
         if self._detectors:
             features = self._features(features, shape)
             valid &= np.isfinite(features).all(axis=(1, 2))
@@ -216,24 +215,6 @@ def _expected(members: int, width: int) -> str:
     if members == 1:
         return f"({width},) for one request, or (N, {width}) for a batch"
     return f"({members}, {width}) for one request, or ({members}, N, {width}) for a batch"
-
-
-def _valid_rows(kind: str, values: HostArray) -> HostArray:
-    """Whether each row is one that `apply` would not refuse."""
-    if kind == MIXTURE:
-        parts = zip(("alpha", "probs", "evidence"), np.split(values, 3, axis=1), strict=True)
-        return np.asarray(np.all([_valid_rows(*part) for part in parts], axis=0))
-    # The largest value is finite unless one is NaN or +inf, or all are masked.
-    valid = np.isfinite(np.maximum.reduce(values, axis=-1))
-    if kind in ("probs", "log_probs"):
-        valid &= sums_to_one(kind, values)
-    if kind in ("probs", "evidence", "alpha"):
-        lowest = values.min(axis=-1)
-        valid &= lowest > 0 if kind == "alpha" else lowest >= 0
-    if kind in ("evidence", "alpha"):
-        with np.errstate(all="ignore"):
-            valid &= values.sum(axis=-1, dtype=np.float64) < 1e308
-    return np.asarray(valid[:, 0] if valid.shape[1] == 1 else valid.all(axis=1))
 
 
 def _shaped(rows: Decision, shape: Shape) -> Decision:

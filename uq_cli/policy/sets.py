@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from uq_cli.backend import Backend, HostArray
+from uq_cli.digest import fingerprints
 from uq_cli.measures.beliefs import Belief
 from uq_cli.measures.compute import Job
 from uq_cli.measures.registry import Measure
 from uq_cli.policy.fields import PolicyFields
-from uq_cli.store.digest import fingerprints
 
 _CHUNK = 1 << 16  # Values scored at a time, few enough to stay in the cache.
 

@@ -11,8 +11,7 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.stats.inference import GroupEstimate, Groups, difference
 from uq_cli.stats.significance import Difference, holm_verdicts
-from uq_cli.store.column import Spool
-from uq_cli.store.scratch import Scratch
+from uq_cli.store.files.scratch import Scratch, Spool
 
 _IN_MEMORY = 1 << 24  # Bytes. Beyond this, influences are kept on disk.
 _BLOCK = 1 << 14

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from uq_cli.spec import UqError, unknown
-from uq_cli.store.verify.checks import check_prior
 from uq_cli.text import canonical
 from uq_cli.train.data.catalogue import NAMED
 from uq_cli.train.data.names import SetName
@@ -25,6 +24,7 @@ from uq_cli.train.settings import (
     Settings,
 )
 from uq_cli.train.user_code import CODE_OPTIONS, UserCode, is_user_code
+from uq_cli.values import check_prior
 
 _KINDS = (ENSEMBLE, "edl")
 _COSINE_ONLY = ("scale", "margin")

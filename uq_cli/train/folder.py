@@ -14,8 +14,8 @@ import msgspec
 import numpy as np
 
 from uq_cli.options import PathLike
-from uq_cli.spec import FILE_FORMAT, VERSION, UqError
-from uq_cli.store.write.atomic import check_output, replacing, writing
+from uq_cli.spec import FILE_FORMAT, VERSION, UqError, writing
+from uq_cli.store.write.atomic import check_output, replacing
 from uq_cli.train.options import TRAINING, TrainOptions
 from uq_cli.train.settings import ENSEMBLE, InputSpec, Settings
 from uq_cli.train.user_code import CODE_OPTIONS, is_user_code

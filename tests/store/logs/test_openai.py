@@ -270,7 +270,7 @@ def test_each_refusal_names_the_line_and_what_to_change(read, chat, votes):
         (chat("yes"), {"answer_field": "a"}, "line 2 gives no answer.*Check --answer-after"),
         (chat("yes"), {"labels": "y.csv"}, "holds a reply as text.*--class-names"),
         (chat("yes"), {"class_names": "yes,YES"}, "differ only in case"),
-        (chat("yes"), {"ids": "nope"}, "no field 'nope'"),
+        (chat("yes"), {"ids": "nope"}, "no field is named 'nope'"),
         (chat({"yes": 20, "no": 3}), classes, "line 2 .*sum to 23.*not logits"),
         ({"choices": [{"delta": {}}]}, {}, 'line 2 .*"stream": false'),
         (lists(None), {}, 'line 2 repeats its prompt.*"echo"'),

@@ -48,7 +48,7 @@ def test_a_log_that_is_cut_anywhere_in_its_last_record_names_the_line(read, rows
         with pytest.raises(UqError, match=r"log: line \d+ is cut off") as caught:
             read("log", class_names="yes,no")
         if layout == "lines":
-            assert caught.match("line 3 .*send its request again")
+            assert caught.match("line 3 .*wait for it")
 
 
 @pytest.mark.parametrize(

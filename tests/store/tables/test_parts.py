@@ -45,15 +45,15 @@ def test_columns_are_matched_by_name(read):
     [
         ('{"a": 0.5}', "t: 0.jsonl has the column 'b', but 1.jsonl does not"),
         ('{"a": 0.5, "b": [1], "c": 1}', "t: 1.jsonl has the column 'c', but 0.jsonl does not"),
-        ('{"a": 0.5, "b": 1}', "'b' has one type in 0.jsonl and another in 1.jsonl"),
-        ('{"a": "x", "b": [1]}', "1.jsonl: column 'a' holds text"),
+        ('{"a": 0.5, "b": 1}', "'b' changes its type in row 0 of 1.jsonl"),
+        ('{"a": "x", "b": [1]}', "row 0 of 1.jsonl has 'x' in column 'a'"),
     ],
 )
 def test_parts_that_differ(second, phrase, read):
     files("t/0.jsonl", text='{"a": 0.5, "b": [1]}')
     files("t/1.jsonl", text=second)
     with pytest.raises(UqError, match=phrase):
-        read(key="a" if "text" in phrase else "b")
+        read(key="a" if "'x'" in phrase else "b")
 
 
 @pytest.mark.parametrize(
@@ -72,11 +72,11 @@ def test_other_folders_are_not_tables(names):
         (["x.jsonl.gz"], "x.jsonl.gz"),
         (["x.parquet/part-0.parquet"], "x.parquet"),
         (["x/part-0.csv", "x.json"], "x"),
-        (["x/part-0.csv", "x.parquet", "x.csv"], "x.csv"),
-        (["x.parquet", "sample_data/x.h5"], "sample_data/x.h5"),
+        (["x.json", "x.parquet", "x.csv"], "x.csv"),
+        (["x.parquet", "sample_data/x.h5"], "x.parquet"),
     ],
 )
-def test_bare_names_find_tables_last(held, found):
+def test_bare_names_find_tables(held, found):
     files(*held)  # They all hold text, since the content decides how a file is read.
     assert [Path(file["path"]) for file in uq_cli.inspect("x")["files"]] == [Path(found)]
 

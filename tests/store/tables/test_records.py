@@ -62,9 +62,9 @@ def test_ids_keep_their_text(ids, read):
         ([0.5, 1, '"error"', 2], "line 3 has 'error' in column 'x', which holds numbers"),
         ([0, 1, '"error"', 2], "line 3 has 'error' in column 'x', which holds numbers"),
         ([0, 1, '"error"', 0.5], "line 3 has 'error' in column 'x', which holds numbers"),
-        (["[1]", '["a"]'], r"line 2 has \['a'\] in column 'x', which holds lists of numbers"),
-        (["[1]", "[2]", 3], "line 3 has 3 in column 'x', which holds lists"),
-        (["[1]", "[[2]]"], r"line 2 has \[\[2\]\]"),
+        (["[1]", '["a"]'], r"line 2 has \['a'\] in column 'x', which holds numbers"),
+        (["[1]", "[2]", 3], "line 3 has .*3 in place of a list.* in column 'x'"),
+        (["[1]", "[[2]]"], r"line 2 has .*\[2\].* in column 'x'"),
     ],
 )
 def test_a_value_of_another_kind_matters_only_if_used(values, phrase, read):
@@ -99,11 +99,11 @@ def test_one_record_is_one_row(name, text, read):
     [
         ('{"a": 1}\n{"a": 2}\n{"a": ', "line 3 is cut off"),
         ('{"a": 1}\n{"a": 2}\n3\n', "line 3 is not a JSON object"),
-        ('{"a": 1\n{"a": 2}\n', "line 2 is cut off or is not valid"),
+        ('{"a": 1\n{"a": 2}\n', "line 1 is cut off or is not valid"),
         ('[\n{"a": 1},\n{"a": 2}\n', "line 4 is cut off"),
         ('[\n{"a": 1}\n{"a": 2}]', "line 3 .* valid"),
         ("[[0.1 0.9]\n [0.2 0.8]]", "line 1 .* not valid JSON"),
-        ("{'a': 1}\n{'a': 2}\n", "line 1 .* double quotes"),
+        ("{'a': 1}\n{'a': 2}\n", "line 1 .* keys must be strings"),
         ('{"p0": {"x": 0.5}, "p1": {"x": 0.5}}', "rows or columns"),
         ('{"a.b": 1, "a": {"b": 2}}\n' * 2, r"two columns are named 'a\.b'"),
         (lines("x", *["[" * 70 + "]" * 70] * 2), "nested over 64"),
@@ -121,5 +121,5 @@ def test_faults(text, phrase, read):
 @pytest.mark.slow
 @pytest.mark.parametrize("form", [lines("x", 1, '"LONG"'), '[\n{"x": "LONG"}]'])
 def test_a_record_past_the_limit(form, read):
-    with pytest.raises(UqError, match="line 2 has over 64,000,000 characters"):
+    with pytest.raises(UqError, match="line 2 has over 64,000,000 bytes"):
         read(form.replace("LONG", "a" * 70_000_000))

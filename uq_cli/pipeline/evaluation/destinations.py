@@ -18,8 +18,8 @@ from uq_cli.report.estimator import Estimator
 from uq_cli.report.figures import FORMATS, has_simplex, needed_measures
 from uq_cli.report.options import ReportOptions
 from uq_cli.report.render import SUFFIXES
-from uq_cli.spec import UqError, unknown, warn
-from uq_cli.store.write.atomic import check_output, replacing, writing
+from uq_cli.spec import UqError, unknown, warn, writing
+from uq_cli.store.write.atomic import check_output, replacing
 from uq_cli.text import canonical, count, distinct_stems, split
 
 Paths: TypeAlias = PathLike | Sequence[PathLike] | None

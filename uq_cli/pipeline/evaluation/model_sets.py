@@ -20,8 +20,8 @@ from uq_cli.report.gates import Gate
 from uq_cli.report.results import MISTAKES, DataSet
 from uq_cli.spec import SAVED, UqError, warn
 from uq_cli.stats.inference import Bootstrap
-from uq_cli.store.source import Source
-from uq_cli.store.verify.sets import check_sets
+from uq_cli.store.source.sets import check_sets
+from uq_cli.store.source.source import Source
 from uq_cli.text import Names, made_distinct
 
 
@@ -42,7 +42,7 @@ class ModelSets:
         self._options, chosen = options, options.measure
         self.selection = Selection(chosen.rule, chosen.approx, chosen.measure, EVAL_DEFAULTS)
         inputs = Inputs([id, *(each.outputs for each in ood)], options, resources)
-        self.id, matching = inputs.split(id, "id", classes=like.output_names if like else None)
+        self.id, matching = inputs.split(id, "id", classes=like.classes.names if like else None)
         self.sources, self._given = [self.id], [OodSet(id), *ood]
         for each in ood:
             name, header = each.name or "ood", self.id.header

@@ -12,8 +12,8 @@ import numpy as np
 from uq_cli.options import ReadOptions
 from uq_cli.pipeline.inputs import Outputs, names_in
 from uq_cli.spec import KINDS, OUTPUT_KINDS, SAVED, UqError
-from uq_cli.store.layout.names import has_other_role
-from uq_cli.store.locate import NotFoundError, locate
+from uq_cli.store.files.locate import exists
+from uq_cli.store.names import has_other_role
 
 OodSets: TypeAlias = Outputs | Sequence[Outputs] | Mapping[str, Outputs] | None
 
@@ -53,14 +53,9 @@ def as_listed(ood: OodSets, options: ReadOptions) -> list[tuple[str | None, Outp
     return [(None, outputs) for outputs in sets]
 
 
-def exists(name: str, folder: str | os.PathLike[str] | None) -> bool:
+def is_input(name: str, folder: str | os.PathLike[str] | None) -> bool:
     """Whether this is an input's name, with or without :KEY."""
-    for file in filter(None, (name, name.rpartition(":")[0])):
-        try:
-            return bool(locate([file], folder))
-        except NotFoundError:
-            continue
-    return False
+    return any(exists(file, folder) for file in (name, name.rpartition(":")[0]) if file)
 
 
 def _check_one_set(arrays: Mapping[str, Outputs]) -> None:
@@ -87,7 +82,7 @@ def _could_be_set(value: Outputs, outputs: Outputs) -> bool:
 
 def _parsed(text: str, id: Outputs, options: ReadOptions) -> list[OodSet]:
     """SET, SHIFT or FAMILY=SET,SET. A file's name is never split."""
-    if exists(text, options.dir):
+    if is_input(text, options.dir):
         return [OodSet(text)]
     family, equals, members = text.partition("=")
     if not equals:
@@ -100,7 +95,7 @@ def _parsed(text: str, id: Outputs, options: ReadOptions) -> list[OodSet]:
     pieces, names = members.split(","), []
     while pieces:  # The longest run of pieces that is a file's name, or else one piece.
         joined = (",".join(pieces[:size]) for size in range(len(pieces), 1, -1))
-        whole = (name for name in joined if ":" not in name and exists(name, options.dir))
+        whole = (name for name in joined if ":" not in name and is_input(name, options.dir))
         names.append(next(whole, pieces[0]))
         del pieces[: names[-1].count(",") + 1]
     sets = [each for name in names for each in _strengths(name.strip(), id, options)]
@@ -113,16 +108,16 @@ def _strengths(text: str, id: Outputs, options: ReadOptions) -> list[OodSet]:
     A name that is a file's, or that is no such shift, stays as it is.
     """
     match = re.fullmatch(r"(?:([\w-]+)\+)?([\w-]+)(?::([0-9]))?", text)
-    if not match or exists(text, options.dir) or not (typed := names_in(id)):
+    if not match or is_input(text, options.dir) or not (typed := names_in(id)):
         return [OodSet(text)]
     base, shift, strength = match.groups()
     folder, id_name = Path(typed[0]).parent, Path(typed[0]).name.partition(".")[0]
     for stem in (f"{base or id_name}_{shift}", *([] if base else [f"{shift}_"])):  # As cifar10-c_3.
         names = {n: str(folder / f"{stem}{n}") for n in map(int, strength or "123456789")}
-        if found := {n: name for n, name in names.items() if exists(name, options.dir)}:
+        if found := {n: name for n, name in names.items() if is_input(name, options.dir)}:
             return [OodSet(name, shift=(shift, n)) for n, name in found.items()]
     plain = str(folder / f"{base or id_name}_{shift}")
-    return [OodSet(plain if not strength and exists(plain, options.dir) else text)]
+    return [OodSet(plain if not strength and is_input(plain, options.dir) else text)]
 
 
 def _add(found: list[OodSet], new: OodSet) -> None:

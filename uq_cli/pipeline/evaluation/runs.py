@@ -11,13 +11,13 @@ from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import items
 from uq_cli.options import Options, PathLike
 from uq_cli.pipeline.evaluation.model_sets import ModelSets
-from uq_cli.pipeline.evaluation.ood_sets import OodSets, as_listed, exists, ood_sets
+from uq_cli.pipeline.evaluation.ood_sets import OodSets, as_listed, is_input, ood_sets
 from uq_cli.pipeline.inputs import Outputs, names_in
 from uq_cli.report.comparison import MeasurePair
 from uq_cli.spec import UqError, warn
-from uq_cli.store.locate import STDIN, is_zarr, root_folder
-from uq_cli.store.source import Source
-from uq_cli.store.verify.agreement import check_agree, differences
+from uq_cli.store.files.locate import STDIN, is_zarr, root_folder
+from uq_cli.store.source.agreement import check_agree, differences
+from uq_cli.store.source.source import Source
 from uq_cli.text import canonical, count, listed, made_distinct, split
 
 Folders: TypeAlias = Sequence[PathLike] | Mapping[str, PathLike]
@@ -159,7 +159,7 @@ def _pair(models: list[ModelSets]) -> None:
 
 def _check_paired(base: Source, run: Source) -> None:
     fields = ["samples", "inner", "classes", "labels", "ids", "padding"]
-    only_warned = ["set_name", "class_names"]
+    only_warned = ["set", "class_names"]
     if base.header.is_answers or run.header.is_answers:
         fields.remove("classes")  # A file of answers knows only the classes that occur in it.
         only_warned.remove("class_names")
@@ -214,7 +214,7 @@ def _split(typed: PathLike, root: Path) -> tuple[str, str, str]:
 def _is_run(path: str, root: Path) -> bool:
     if os.path.exists(root / Path(path).expanduser()):
         return True
-    return "@" not in path.rpartition(":")[2] and exists(path, root)
+    return "@" not in path.rpartition(":")[2] and is_input(path, root)
 
 
 def _names(parts: Sequence[tuple[str, str, str]]) -> list[str]:
@@ -233,7 +233,7 @@ def _run(text: str, score: str, id: Outputs, root: Path) -> GivenRun:
     path, scores = root / Path(text).expanduser(), split(score or None)
     if os.path.isdir(path) and id is not None and not is_zarr(path):
         return GivenRun(path, None, scores)
-    if not exists(text, root):
+    if not is_input(text, root):
         if os.path.isdir(path):
             raise UqError(f"{path} is a folder. Name the ID set in it with --id, or give a file.")
         what = "file" if id is None else "folder"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from uq_cli import budget
 from uq_cli.backend import HostArray
 from uq_cli.engine.plan import Plan
 from uq_cli.pipeline.scoring import ScoringPass
@@ -12,9 +13,7 @@ from uq_cli.pipeline.slices import SampleSlices
 from uq_cli.report.results import DataSet
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER, UqError
-from uq_cli.store import budget
-from uq_cli.store.column import Spool
-from uq_cli.store.scratch import Scratch
+from uq_cli.store.files.scratch import Scratch, Spool
 
 
 def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool) -> ScoredSet:

@@ -25,7 +25,7 @@ from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, check_rows, leas
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
 from uq_cli.spec import SAVED, Monitor, UqError, warn, warnings_so_far
-from uq_cli.store.source import Source
+from uq_cli.store.source.source import Source
 from uq_cli.text import canonical, count
 
 _LABEL_ROWS = 1 << 20  # Labels read at a time.

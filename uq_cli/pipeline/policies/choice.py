@@ -10,7 +10,7 @@ from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.pipeline.scoring import read_saved
 from uq_cli.policy.choose import CANDIDATES, MistakeRanking, rank
 from uq_cli.spec import SAVED, Monitor
-from uq_cli.store.source import Source
+from uq_cli.store.source.source import Source
 from uq_cli.text import count
 
 _BLOCK = 1 << 18  # Values scored at a time.

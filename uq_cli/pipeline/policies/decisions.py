@@ -28,9 +28,9 @@ from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
 from uq_cli.policy.tally import Tally
 from uq_cli.spec import PADDING, Signature, UqError
-from uq_cli.store.column import Column
-from uq_cli.store.locate import STDIN, STDIN_TWICE
-from uq_cli.store.source import Block, Source
+from uq_cli.store.files.file import Stored
+from uq_cli.store.files.locate import STDIN, STDIN_TWICE
+from uq_cli.store.source.source import Block, Source
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file
 
@@ -123,10 +123,9 @@ class DecisionRows:
             flat = np.array([" ".join(map(str, members)) for members in sets], object)
         return columns | {"set": flat.reshape(masks.shape[:-1])}
 
-    def _find_slice_column(self) -> Column | None:
+    def _find_slice_column(self) -> Stored | None:
         slices, source = self.policy.slices, self.source
-        has_classes = source.header.classes and (source.prediction or not source.header.is_answers)
-        if slices and slices.by_class and not has_classes:
+        if slices and slices.by_class and not source.header.classes:
             raise UqError(
                 f"{source.name}: the policy has a threshold per predicted class, but this has no "
                 "predictions. Name their column with --prediction."
@@ -161,7 +160,8 @@ class DecisionRows:
         found["decision"] = np.where(
             decision.accept, "accept", np.where(decision.prediction == PADDING, "", "abstain")
         )
-        if len(policy.checks) > 1 or (policy.slices and policy.abstains) or self.source.failed:
+        may_fail = self.source.failed is not None
+        if len(policy.checks) > 1 or (policy.slices and policy.abstains) or may_fail:
             found["reason"] = decision.reason
         if decision.set is not None:
             found |= {"set_size": decision.set.sum(axis=1), "set": decision.set}

@@ -16,8 +16,8 @@ from uq_cli.policy.fields import Model
 from uq_cli.policy.record import Policy, complete
 from uq_cli.policy.state import state_path
 from uq_cli.spec import SAVED, UqError, short_prior, warn
-from uq_cli.store.locate import STDIN
-from uq_cli.store.source import Source
+from uq_cli.store.files.locate import STDIN
+from uq_cli.store.source.source import Source
 from uq_cli.text import count
 
 PolicyLike: TypeAlias = Policy | PathLike | Mapping[str, Any]
@@ -138,9 +138,8 @@ def _check_same_model(policy: Policy, source: Source, options: Options) -> None:
     if found.labels != fitted.labels:
         ours, theirs = (count(m.labels or 1, "label") + " per sample" for m in (found, fitted))
         raise refuse(ours, theirs, again)
-    # A log of multiple-choice questions has as many classes as its longest question has choices.
     by_class = policy.slices and policy.slices.by_class
-    may_vary = source.is_log and not (fitted.class_names or by_class)
+    may_vary = source.parts[0].file.classes_vary and not (fitted.class_names or by_class)
     if found.classes != fitted.classes and not may_vary:
         raise refuse(count(found.classes, "class"), f"{fitted.classes:,}", again)
     if found.members != fitted.members:

@@ -13,7 +13,7 @@ from uq_cli.report.results import Result
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER
 from uq_cli.stats.ranking import Sorted
-from uq_cli.store.source import Source
+from uq_cli.store.source.source import Source
 
 
 @dataclass(frozen=True)

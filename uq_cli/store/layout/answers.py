@@ -1,177 +1,277 @@
-"""Whether a file holds outputs, or only answers: scores, with perhaps a prediction."""
+"""Whether a file holds outputs, or only answers: scores, with perhaps a prediction.
 
+The hard case is one column of numbers, which may be a binary model's output or a confidence.
+"""
+
+import math
 from collections import Counter
 from dataclasses import replace
 
-from uq_cli.spec import ANSWERS, SAVED, UqError
-from uq_cli.store.layout import names
-from uq_cli.store.layout.contents import Contents, NoOutputsError
-from uq_cli.store.layout.keys import outputs_at
-from uq_cli.store.layout.kinds import normalised_kind
-from uq_cli.store.layout.table_outputs import is_scores, outputs_of
-from uq_cli.store.layout.two_classes import as_class_one, is_own_prediction
-from uq_cli.store.reading import NamedArray, OutputArray, Reading
+import numpy as np
 
-# The outputs (or any column of answers), the roles that are settled, and notes.
-Settled = tuple[OutputArray, dict[str, NamedArray], list[str]]
+from uq_cli.backend import HostArray
+from uq_cli.spec import ANSWERS, SAVED, UNLABELLED, UqError, warn
+from uq_cli.store import names
+from uq_cli.store.layout.arrays import array_layout
+from uq_cli.store.layout.columns import columns_layout
+from uq_cli.store.layout.record import Layout, Reading
+from uq_cli.store.layout.roles import Index, NoOutputsError, taken_keys, with_role
+from uq_cli.text import as_number, spelt
+from uq_cli.values import normalised_kind
+
+_LEAST_ROWS = 20
+_OF_PIPELINES = ("confidence", "conf", "score", "probability", "prob")
 
 
 class Answers:
     """What could be a file's answers. `given` has the roles that options gave."""
 
-    def __init__(
-        self, contents: Contents, near: str, given: dict[str, NamedArray], reading: Reading
-    ) -> None:
-        self._contents, self._near, self._given, self._reading = contents, near, given, reading
-        self._taken = {key for found in given.values() for key in found.keys}
-        self._notes: list[str] = []
-        self._has_score_option = any(r == "confidence" or r.startswith(SAVED) for r in given)
+    def __init__(self, index: Index, given: Layout, reading: Reading) -> None:
+        self._index, self._file, self._given, self._reading = index, index.file, given, reading
+        self._taken = taken_keys(given)
+        self._has_score_option = any(r == "confidence" or r.startswith(SAVED) for r in given.roles)
         self._prediction = self._find("prediction")
 
-    def _find(self, role: str) -> NamedArray | None:
-        return self._given.get(role) or self._contents.find(role, self._near, self._taken)
+    def _find(self, role: str, *words: str) -> str | None:
+        found = self._given.roles.get(role)
+        return found or self._index.find(role, self._given.near, self._taken, words)
 
-    def settle(self, found: OutputArray | NoOutputsError) -> Settled:
-        """`found` is the array that is most likely the outputs, or why none is."""
-        contents, reading = self._contents, self._reading
-        outputs = None if isinstance(found, NoOutputsError) else found
-        is_forced = reading.options.kind == ANSWERS
-        if outputs and not is_forced and (contents.container.is_log or self._stands(outputs)):
-            return outputs, self._given, []
-        single = outputs if outputs and outputs.is_single else None
+    def _peek(self, key: str) -> HostArray:
+        return self._file.peek(self._file.array(key)).ravel()
+
+    def settle(self, found: Layout | NoOutputsError) -> Layout:
+        """`found` has the array that is most likely the outputs, or says why none is."""
+        reading, given = self._reading, self._given
+        is_forced, single = reading.options.kind == ANSWERS, None
+        if isinstance(found, Layout):
+            shape = self._file.numbers(found.outputs).shape
+            single = found if shape[1:] in ((), (1,)) else None
+            if not is_forced and self._stands(found, is_single=bool(single)):
+                return replace(
+                    found, roles=given.roles, why=given.why, label_columns=given.label_columns
+                )
         confidence = self._confidence(single)
-        self._prediction = self._prediction or self._label_as_prediction(confidence)
+        if not self._prediction and (label := self._label_as_prediction(confidence)):
+            self._prediction, self._given = (
+                label,
+                with_role(given, "prediction", label, "its values"),
+            )
         if isinstance(found, NoOutputsError) and not (is_forced or self._has_answers(found)):
             raise found
-        # A log or a converted file says what it holds.
-        is_known = not single and (contents.container.is_log or bool(contents.get("uq_format")))
-        is_known = is_known or "confidence" in self._given or reading.expected.kind == ANSWERS
-        if not (is_forced or is_known) and (binary := self._as_binary(single, confidence)):
-            said = {"prediction": self._prediction} if self._prediction else {}
-            return binary, self._given | said, self._notes
+        is_known = (self._index.is_standard and not single) or "confidence" in given.roles
+        if not (is_forced or is_known or reading.kind == ANSWERS) and (
+            binary := self._as_binary(single, confidence)
+        ):
+            given = with_role(self._given, "prediction", self._prediction)
+            return replace(
+                binary, roles=given.roles, why=given.why, label_columns=given.label_columns
+            )
         return self._as_answers(single, confidence)
 
-    def _stands(self, outputs: OutputArray) -> bool:
+    def _stands(self, outputs: Layout, *, is_single: bool) -> bool:
         """Whether these are the outputs, whatever answers are beside them."""
-        table, options = self._contents.table, self._reading.options
-        if outputs.is_single:
-            return outputs.kind not in (None, "probs") and not options.confidence
-        if not (table and outputs.columns) or outputs.kind:
+        options = self._reading.options
+        if is_single:
+            return outputs.kind not in ("", "probs") and not options.confidence
+        if not outputs.is_columns or outputs.kind:
             return True
-        head = table.head(outputs.columns)
-        if normalised_kind(head):
+        stored = self._file.numbers(outputs.outputs)
+        if normalised_kind(values := self._file.peek(stored)):
             return True
         if not self._prediction:
             return not (options.confidence or options.correct)
         if not (self._has_score_option or self._find("confidence")):
             return True
         # Other numbers beside answers are outputs only if the predictions came from them.
-        said = self._prediction.head(len(head)).ravel().tolist()
-        pairs = Counter(zip(said, head.argmax(axis=1).tolist(), strict=False)).most_common()
+        predicted = self._file.peek(self._file.array(self._prediction), rows=len(values)).tolist()
+        pairs = Counter(zip(predicted, values.argmax(axis=1).tolist(), strict=False)).most_common()
         matched: dict[object, int] = {}
         for (prediction, column), _ in pairs:
             if prediction not in matched and column not in matched.values():
                 matched[prediction] = column
-        return sum(n for (p, c), n in pairs if matched.get(p) == c) >= 0.9 * len(said)
+        return sum(n for (p, c), n in pairs if matched.get(p) == c) >= 0.9 * len(predicted)
 
     def _has_answers(self, refusal: NoOutputsError) -> bool:
-        if self._contents.container.is_log or self._has_score_option:
+        if self._has_score_option:
             return True
-        if is_scores(self._contents):
+        if self._index.is_scores:
             return False
         has_score = bool(self._find("confidence") or self._scores())
         if not refusal.candidates:
-            return has_score or bool(self._prediction)
-        is_expected = self._reading.expected.kind == ANSWERS
+            return has_score or bool(self._prediction) or self._index.is_standard
+        is_expected = self._reading.kind == ANSWERS
         return has_score and bool(self._prediction or self._find("correct") or is_expected)
 
-    def _scores(self) -> dict[str, NamedArray]:
-        found = {role: array for role, array in self._given.items() if role.startswith(SAVED)}
-        found |= self._contents.own_scores(self._near)
-        if not self._has_score_option and not self._contents.container.is_log:
-            for word in self._contents.roles["uncertainty"]:
-                if array := self._contents.find("uncertainty", self._near, self._taken, [word]):
-                    found.setdefault(SAVED + word, array)
+    def _scores(self) -> dict[str, str]:
+        found = {role: key for role, key in self._given.roles.items() if role.startswith(SAVED)}
+        found |= self._index.saved_scores(self._given.near)
+        for word in () if self._has_score_option else self._index.words["uncertainty"]:
+            if key := self._find("uncertainty", word):
+                found.setdefault(SAVED + word, key)
         return found
 
-    def _is_credible(self, single: OutputArray) -> bool:
+    def _is_credible(self, single: Layout) -> bool:
         """Whether its name is that of a probability or a confidence."""
-        is_named = names.base(single.key) in self._contents.roles["confidence"]
-        return bool(is_named or single.kind or single.titles.positive)
+        is_named = names.base(single.outputs[0]) in self._index.words["confidence"]
+        return bool(is_named or single.kind or single.classes.positive)
 
-    def _confidence(self, single: OutputArray | None) -> NamedArray | None:
-        if self._has_score_option and not self._contents.container.is_log:
-            return self._given.get("confidence")
-        if found := self._find("confidence"):
-            return found
-        return self._contents.get(single.key) if single and self._is_credible(single) else None
+    def _confidence(self, single: Layout | None) -> str | None:
+        if self._has_score_option:
+            return self._given.roles.get("confidence")
+        is_credible = single and self._is_credible(single)
+        return self._find("confidence") or (single.outputs[0] if single and is_credible else None)
 
-    def _label_as_prediction(self, confidence: NamedArray | None) -> NamedArray | None:
-        """transformers' pipelines, and many services, call their answer `label`."""
-        label = self._contents.find("labels", self._near, self._taken, ["label"])
-        if not (label and confidence) or self._contents.container.is_log:
+    def _label_as_prediction(self, confidence: str | None) -> str | None:
+        """transformers' pipelines, and many services, call their answer `label`.
+
+        True labels beside P(class 1) have two classes, and that probability is often under a half.
+        """
+        label = self._index.find("labels", self._given.near, self._taken, ["label"])
+        if not (label and confidence):
             return None
-        words = ("confidence", "conf", "score", "probability", "prob")
-        if "confidence" not in self._given and names.base(confidence.key) not in words:
+        if "confidence" not in self._given.roles and names.base(confidence) not in _OF_PIPELINES:
             return None
-        if self._reading.expected.kind == ANSWERS or is_own_prediction(
-            label, confidence, self._reading
+        if self._reading.kind == ANSWERS:
+            return label
+        if (
+            self._file.holds(label) not in ("whole", "text")
+            or self._peek(confidence).dtype.kind != "f"
         ):
-            return replace(label, why="its values")
-        return None
+            return None
+        classes, values = self._classes_in(label), self._peek(confidence)
+        if len(classes) > 2:
+            return label
+        is_text = any(as_number(name) is None for name in classes)
+        if not is_text and (len(classes) < 2 or len(values) < _LEAST_ROWS):
+            return None
+        return None if ((values < 0.5) | (values > 1)).any() else label
 
-    def _as_binary(
-        self, single: OutputArray | None, confidence: NamedArray | None
-    ) -> OutputArray | None:
+    def _classes_in(self, key: str) -> set[str]:
+        options = self._reading.options
+        marks = (*UNLABELLED, options.ignore_label, *(options.ood_where or ())[1:], "")
+        return set(map(_class_name, self._peek(key).tolist())) - set(map(str, marks))
+
+    def _as_binary(self, single: Layout | None, confidence: str | None) -> Layout | None:
         """A column that is the output of a model of two classes."""
-        contents, prediction = self._contents, self._prediction
-        columns = [single] if single else []
-        if confidence and not (single and single.key == confidence.key):
-            key, table = confidence.key, contents.table
-            columns.append(
-                outputs_of(table, [key], [key], is_chosen=False)
-                if table
-                else outputs_at(contents, key, is_chosen=False)
+        index, candidates = self._index, [single] if single else []
+        if confidence and not (single and single.outputs == (confidence,)):
+            is_table = self._file.is_table
+            candidates.append(
+                columns_layout(index, [confidence]) if is_table else array_layout(index, confidence)
             )
-        if prediction:
-            for column in columns:
-                if found := as_class_one(column, prediction, self._labels(), self._reading):
-                    self._notes += found[1]
-                    return found[0]
+        if self._prediction:
+            for candidate in candidates:
+                if found := self._as_class_one(candidate, self._prediction):
+                    return found
         elif single:
-            has_labels = bool(self._labels() or self._reading.label_files)
+            is_elsewhere = not self._reading.has_labels and self._reading.options.labels != "none"
+            has_labels = bool(self._labels() or is_elsewhere)
             has_rival = self._has_score_option or (confidence and not has_labels)
             # With no labels to judge it by, `correct` shows that the column is a confidence.
-            is_of_a_class = single.titles.positive and not self._find("confidence")
+            is_of_a_class = single.classes.positive and not self._find("confidence")
             is_judged = self._find("correct") and not (has_labels or is_of_a_class)
             if not is_judged and (self._is_credible(single) or not has_rival):
                 return single
-        if self._reading.expected.kind and columns:
-            return next(filter(self._is_credible, columns), columns[0])
+        if self._reading.kind and candidates:
+            return next(filter(self._is_credible, candidates), candidates[0])
         return None
 
-    def _labels(self) -> NamedArray | None:
-        taken = self._taken | {self._prediction.key} if self._prediction else self._taken
-        if self._reading.labels_key or not self._reading.own_labels:
-            return self._given.get("labels")
-        return self._contents.find("labels", self._near, taken)
+    def _labels(self) -> str | None:
+        if self._reading.labels_key or not self._reading.has_labels:
+            return None if self._given.label_columns else self._given.roles.get("labels")
+        return self._index.find("labels", self._given.near, {*self._taken, self._prediction or ""})
 
-    def _as_answers(self, single: OutputArray | None, confidence: NamedArray | None) -> Settled:
-        contents, scores = self._contents, self._scores()
+    def _as_class_one(self, layout: Layout, prediction: str) -> Layout | None:
+        """The column as a binary model's output, if it separates two predicted classes."""
+        (key,), options = layout.outputs, self._reading.options
+        values, predicted = self._peek(key), np.array([*map(_class_name, self._peek(prediction))])
+        if values.shape != predicted.shape or values.dtype.kind not in "iuf":
+            return None
+        is_known = (predicted != "") & ~np.isnan(values)
+        values, predicted = values[is_known], predicted[is_known]
+        sides = {str(name): values[predicted == name] for name in np.unique(predicted)[:3]}
+        if not 0 < len(sides) < 3 or self._has_more_classes(set(sides)):
+            return None
+        numbers = {name: as_number(name) for name in sides}
+        pairs = [{0, 1}, {-1, 1}, *([{1, 2}] if options.first_label else [])]
+        is_text = None in numbers.values()
+        if not is_text and not any(set(numbers.values()) <= pair for pair in pairs):
+            if len(sides) == 2:
+                self._warn_if_seldom_sure(key, sides)
+            return None
+        if (layout.classes.positive or "").casefold() in {"0", "1", *map(str.casefold, sides)}:
+            return layout
+        is_probability = values.min() >= 0 and values.max() <= 1
+        if not is_probability and not values.min() < 0 < values.max():
+            return None
+        middle = 0.5 if is_probability else 0
+        if len(sides) == 1:
+            fits = (values.min() >= middle) == (1 in numbers.values())
+            return layout if fits and not is_text else None
+        (negative, below), (positive, above) = sorted(sides.items(), key=lambda s: s[1].mean())
+        if below.max() > above.min() or below.min() == above.max():
+            self._warn_if_seldom_sure(key, sides)
+            return None
+        # A confidence in one of two classes is at least a half, and a few rows may part by chance.
+        fewer = min(len(below), len(above), 10)
+        if values.min() >= middle and math.comb(len(values), fewer) < 1000:
+            return None
+        classes, notes = layout.classes, layout.notes
+        if is_text:
+            classes = replace(classes, names=[negative, positive], positive=positive)
+        elif (numbers[positive] or 0) < (numbers[negative] or 0):
+            classes = replace(classes, positive="0")
+        if not below.max() <= middle <= above.min():
+            notes += (
+                f"'{prediction}' changes where '{key}' is between {below.max():.4g} and "
+                f"{above.min():.4g}, but uq predicts at {middle:g}",
+            )
+        return replace(layout, classes=classes, notes=notes)
+
+    def _has_more_classes(self, predicted: set[str]) -> bool:
+        options = self._reading.options
+        if options.class_names:
+            return len(options.class_names) > 2
+        if (
+            options.ood_where
+            or not (labels := self._labels())
+            or not self._file.array(labels).shape
+        ):
+            return False
+        found = self._classes_in(labels)
+        return len(found) > 2 or (len(predicted) == 1 and len(found - predicted) > 1)
+
+    def _warn_if_seldom_sure(self, key: str, sides: dict[str, HostArray]) -> None:
+        """A model is seldom under half sure of the likelier of two classes, though it may be."""
+        values, below = np.concatenate([*sides.values()]), min(sides.values(), key=np.mean)
+        is_probability = values.min() >= 0 and values.max() <= 1
+        share = 0.5 if "conf" in key.lower() else 0.1
+        if is_probability and len(values) >= _LEAST_ROWS and np.mean(below < 0.5) > share:
+            warn(
+                f"{self._file.name}: '{key}' is read as a confidence in one of two classes, but is "
+                f"often under 0.5. Give --confidence {key} to confirm it, or --key {key} if it is "
+                "the probability of one class."
+            )
+
+    def _as_answers(self, single: Layout | None, confidence: str | None) -> Layout:
+        file, scores = self._file, self._scores()
         if single and not (confidence or scores):
+            (key,) = single.outputs
             raise UqError(
-                f"{single} is beside answers, and its name does not say what it is. Give "
-                f"--confidence {single.key} if it is higher where the model is surer, or else "
-                f"--uncertainty {single.key}."
+                f"{file.name}: '{key}' is beside answers, and its name does not say what it is. "
+                f"Give --confidence {key} if it is higher where the model is surer, or else "
+                f"--uncertainty {key}."
             )
         found = {"prediction": self._prediction, "confidence": confidence}
         found["correct"] = self._find("correct")
-        roles = {role: array for role, array in found.items() if array} | scores
-        if not roles:
+        if not (roles := {role: key for role, key in found.items() if key} | scores):
             raise UqError(
-                f"{contents.name}: it has no answers; {contents.container.contents()}. "
+                f"{file.name}: it has no answers; {file.contents()}. "
                 "Name them with --prediction, --confidence or --uncertainty."
             )
-        first = next(iter(roles.values()))
-        array = OutputArray(first.container, first.key, first.stored, contents.name, ANSWERS, True)
-        return array, self._given | roles, self._notes
+        roles = {**self._given.roles, **roles}
+        return replace(self._given, kind=ANSWERS, roles=roles, is_chosen=True)
+
+
+def _class_name(value: object) -> str:
+    return spelt(int(value) if isinstance(value, bool | np.bool_) else value)

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from uq_cli.spec import UqError
-from uq_cli.store.locate import STDIN
+from uq_cli.spec import UqError, writing
+from uq_cli.store.files.locate import STDIN
 
 
 def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[Path]) -> None:
@@ -29,7 +29,7 @@ def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[Path]) 
 
 def _is_read_through(path: Path, source: Path) -> bool:
     """Whether reading the input `source` reads the existing file `path`."""
-    from uq_cli.store.formats.hdf5 import is_hdf5, linked_files
+    from uq_cli.store.files.hdf5 import is_hdf5, linked_files
 
     if str(source) == STDIN:
         with suppress(OSError, ValueError, AttributeError):  # It may be closed, or not a file.
@@ -41,15 +41,6 @@ def _is_read_through(path: Path, source: Path) -> bool:
         if source.is_file() and is_hdf5(source):
             linked_files(source, files)
     return any(file.exists() and path.samefile(file) for file in files)
-
-
-@contextmanager
-def writing(name: object) -> Iterator[None]:
-    """Turn a failure to write into a message."""
-    try:
-        yield
-    except OSError as error:
-        raise UqError.unwritable(name, error) from error
 
 
 @contextmanager

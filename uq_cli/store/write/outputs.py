@@ -10,11 +10,10 @@ import h5py
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import FILE_FORMAT, MIXTURE, SAVED, VERSION
-from uq_cli.store.column import PIECE, Column
-from uq_cli.store.layout.kinds import named_kind
-from uq_cli.store.layout.names import HEAD, METADATA, is_known
-from uq_cli.store.source import Block, Source
+from uq_cli.spec import FILE_FORMAT, METADATA, MIXTURE, SAVED, VERSION
+from uq_cli.store.files.file import PIECE, Stored, pieces
+from uq_cli.store.names import HEAD, is_known
+from uq_cli.store.source.source import PER_SAMPLE, Block, Source
 from uq_cli.store.write.atomic import replacing
 
 # Where on the group and member axes some rows belong, the first row's number, and the arrays.
@@ -43,13 +42,13 @@ def put(
 def write_outputs(
     path: Path,
     shape: tuple[int, ...],
-    pieces: Iterable[Piece],
+    parts: Iterable[Piece],
     arrays: Mapping[str, HostArray],
     attributes: Mapping[str, object],
 ) -> None:
     """`shape` is that of the axes up to and including samples. `arrays` are written whole."""
     with replacing(path) as temporary, new_hdf5(temporary) as file:
-        for place, start, outputs in pieces:
+        for place, start, outputs in parts:
             for key, values in outputs.items():
                 index = (*place, slice(start, start + len(values)))
                 put(file, key, values, (*shape, *values.shape[1:]), index)
@@ -68,16 +67,15 @@ def write_source(path: Path, source: Source, blocks: Iterable[Block]) -> None:
             file.create_group(SAVED.strip("/"), track_order=True)  # The first is the default.
         for block in () if header.is_answers else blocks:
             _write_block(file, source, block, lead)
-        for key, pieces, shape in _columns(source):
-            _write_column(file, key, pieces, shape, has_groups=len(shape) > 1 + len(header.inner))
+        for key, column, shape in _columns(source):
+            _write_column(file, key, column, shape)
         for group in range(header.groups):
             for key, values in zip(("weight", "bias"), source.head(group) or (), strict=False):
                 values = values if "m" in lead else values[0]
                 groups = (header.groups,) if header.grouped else ()
                 put(file, HEAD + key, values, (*groups, *values.shape), (group,) if groups else ())
-        names = source.label_names if header.is_multilabel else source.class_names
-        if names is not None:
-            put(file, "class_names", names, names.shape)
+        if (names := source.classes.names) is not None:
+            put(file, "class_names", np.array(names), (len(names),))
         if header.prior:
             file["prior"] = header.prior
         axes = "".join([*lead, "n", *dict(header.inner)])
@@ -110,49 +108,32 @@ def _write_block(file: h5py.File, source: Source, block: Block, lead: Mapping[st
         put(file, key, array, (*axes.values(), header.samples, *rest), index)
 
 
-def _columns(source: Source) -> Iterator[tuple[str, Iterable[HostArray], tuple[int, ...]]]:
-    """Each column's key, its values and its shape."""
+def _columns(source: Source) -> Iterator[tuple[str, HostArray | Stored, tuple[int, ...]]]:
+    """Each column's key, its flat values and its shape."""
     header, columns = source.header, dict(source.columns)
     rows = (header.samples, *header.inner_shape)
-    for key in ("is_ood", "label_order", *([f"{SAVED}msp"] if source.confidence else [])):
+    for key in (*PER_SAMPLE, *([f"{SAVED}msp"] if "confidence" in columns else [])):
         columns.pop(key, None)
     if header.is_answers and not header.classes:
         columns.pop("prediction", None)
-        if labels := columns.pop("labels", None):
-            yield "correct", (np.where(p < 0, -1, 1 - p) for p in labels.pieces()), rows
+        if (labels := columns.pop("labels", None)) is not None:
+            columns["correct"] = np.where(labels < 0, -1, 1 - labels)
+    if source.ids is not None:
+        yield "ids", source.ids, rows[:1]
     for key, column in columns.items():
-        groups = (header.groups,) if key.startswith(SAVED) and header.groups > 1 else ()
-        shape = rows[:1] if key == "ids" else rows
-        width = math.prod(shape[1:])
-        yield key, _whole_samples(column, header.samples, width), (*groups, *shape)
-    for name, column in source.kept.items():
-        pieces = (p.astype(str) if p.dtype.kind == "M" else p for p in column.pieces())
-        is_plain = name.isidentifier() and not (is_known(name) or named_kind(name))
+        yield key, column, (header.groups, *rows) if len(column) > header.rows else rows
+    for name, kept in source.kept.items():
         # Beside answers, any other column of fractions could be taken for outputs.
-        is_plain &= not header.is_answers or column.dtype.kind != "f"
-        yield name if is_plain else METADATA + name, pieces, rows[:1]
-
-
-def _whole_samples(column: Column, samples: int, width: int) -> Iterator[HostArray]:
-    step = max(1, PIECE // width) * width
-    for first in range(0, len(column), samples * width):
-        last = first + samples * width
-        yield from (column[row : min(row + step, last)] for row in range(first, last, step))
+        has_role = is_known(name) or (header.is_answers and kept.dtype.kind == "f")
+        yield name if name.isidentifier() and not has_role else METADATA + name, kept, rows[:1]
 
 
 def _write_column(
-    file: h5py.File,
-    key: str,
-    pieces: Iterable[HostArray],
-    shape: tuple[int, ...],
-    *,
-    has_groups: bool,
+    file: h5py.File, key: str, column: HostArray | Stored, shape: tuple[int, ...]
 ) -> None:
-    """No piece spans two groups."""
-    samples, *inner = shape[1:] if has_groups else shape
-    done = 0
-    for piece in pieces:
-        values, (group, start) = piece.reshape(-1, *inner), divmod(done, samples)
-        rows = slice(start, start + len(values))
-        put(file, key, values, shape, (group, rows) if has_groups else rows)
-        done += len(values)
+    """A piece at a time along the first axis."""
+    width = math.prod(shape[1:])
+    step = 1 + PIECE // width
+    for number, piece in enumerate(pieces(column, step * width)):
+        values = (piece.astype(str) if piece.dtype.kind == "M" else piece).reshape(-1, *shape[1:])
+        put(file, key, values, shape, slice(number * step, number * step + len(values)))

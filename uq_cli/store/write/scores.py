@@ -9,8 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from uq_cli.spec import FILE_FORMAT, Header, Signature
-from uq_cli.store.column import Spool
-from uq_cli.store.scratch import Scratch
+from uq_cli.store.files.file import FIXED_TEXT, PIECE, pieces
+from uq_cli.store.files.scratch import Scratch, Spool
 from uq_cli.store.write.atomic import check_output, replacing
 from uq_cli.store.write.outputs import new_hdf5, put
 from uq_cli.store.write.rows import ROW_WRITERS, Chunk, flatten
@@ -67,13 +67,16 @@ def _write_npz(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, column in spool.columns.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                fields = {
-                    "descr": column.fixed_dtype.str,
-                    "shape": column.shape,
-                    "fortran_order": False,
-                }
+                is_long_text = column.dtype.kind == "T"  # NPZ has only text of one length.
+                dtype = (
+                    np.dtype(f"U{max(column.longest_text, FIXED_TEXT)}")
+                    if is_long_text
+                    else column.dtype
+                )
+                fields = {"descr": dtype.str, "shape": column.shape, "fortran_order": False}
+                rows = 1 + PIECE * 8 // dtype.itemsize if is_long_text else None
                 np.lib.format.write_array_header_1_0(member, fields)
-                member.writelines(piece.tobytes() for piece in column.fixed_pieces())
+                member.writelines(piece.astype(dtype).tobytes() for piece in pieces(column, rows))
         for name, value in _settings(table).items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, value)

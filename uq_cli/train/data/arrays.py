@@ -1,14 +1,19 @@
 """Inputs and labels in an NPZ or HDF5 file."""
 
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from uq_cli import budget
 from uq_cli.backend import HostArray
+from uq_cli.options import DEFAULT_MEMORY
 from uq_cli.spec import UqError
-from uq_cli.store.formats.container import Container, Stored
-from uq_cli.store.layout.labels import label_values
-from uq_cli.store.verify.checks import per_row
+from uq_cli.store.files.file import File, Stored, per_row, reading
+from uq_cli.store.files.opening import Opener
+from uq_cli.store.files.scratch import Scratch
+from uq_cli.store.source.labels import training_labels
 from uq_cli.train.data.images import SPLIT_NAMES
 from uq_cli.train.data.samples import Samples, Splits
 
@@ -16,53 +21,55 @@ _INPUTS = ("x", "images", "features", "inputs", "data")
 _LABELS = ("y", "labels", "targets", "label", "target")
 
 
-def _key(container: Container, words: tuple[str, ...], split: str) -> str | None:
+def _key(file: File, words: tuple[str, ...], split: str) -> str | None:
     """The array that holds one of `words` for this split: x_train, train_x or train/x."""
     spellings = [name for name, meaning in SPLIT_NAMES.items() if meaning == split]
-    stored = {name.lower(): name for name in container.names()}
+    stored = {name.lower(): name for name in file.arrays}
     for word in words:
         for key in [k for s in spellings for k in (f"{word}_{s}", f"{s}_{word}")] or [word]:
             if key in stored:
                 return stored[key]
         for key in (f"{s}/{spelt}" for s in spellings for spelt in (word, word.upper())):
-            if container.array(key) is not None:
+            if key in file.arrays:
                 return key
     return None
 
 
-def array_splits(container: Container) -> Splits:
-    keys = {split: _key(container, _INPUTS, split) for split in ("train", "val", "test")}
-    found = {s: key for s, key in keys.items() if key} or {
-        "all": _key(container, _INPUTS, "all") or ""
-    }
-    arrays = {split: container.array(key) if key else None for split, key in found.items()}
-    inputs = {split: stored for split, stored in arrays.items() if stored is not None}
+def file_splits(path: Path, resources: ExitStack) -> Splits:
+    opener = Opener(resources, Scratch(budget.for_scratch(DEFAULT_MEMORY)))
+    return array_splits(opener.open_file(path))
+
+
+def array_splits(file: File) -> Splits:
+    keys = {split: _key(file, _INPUTS, split) for split in ("train", "val", "test")}
+    found = {s: key for s, key in keys.items() if key} or {"all": _key(file, _INPUTS, "all") or ""}
+    inputs = {split: file.array(key) for split, key in found.items() if key}
     if not inputs:
         raise UqError(
-            f"{container.name}: it has no inputs; {container.contents()}. "
+            f"{file.name}: it has no inputs; {file.contents()}. "
             "Save them as 'x' with labels 'y', or as 'x_train', 'y_train', 'x_test' and 'y_test'."
         )
     for split, stored in inputs.items():
         if stored.dtype.kind not in "biuf" or not 2 <= len(stored.shape) <= 4 or 0 in stored.shape:
             raise UqError(
-                f"{container.name}: '{found[split]}' is {stored.dtype} of shape {stored.shape}. "
+                f"{file.name}: '{found[split]}' is {stored.dtype} of shape {stored.shape}. "
                 "Save numbers, with one feature vector or image per row."
             )
-    white = _white(container, list(inputs.values()))
+    white = _white(file, list(inputs.values()))
     return {
-        split: partial(_load, container, split, found[split], stored, white)
+        split: partial(_load, file, split, found[split], stored, white)
         for split, stored in inputs.items()
     }
 
 
-def _white(container: Container, arrays: list[Stored]) -> int | None:
+def _white(file: File, arrays: list[Stored]) -> int | None:
     """A white pixel's value. None for features, and for images that are not plain pixels."""
     if len(arrays[0].shape) == 2:
         return None
     if all(stored.dtype == np.uint8 for stored in arrays):
         return 255
     low, high = 0.0, 0.0
-    with container.reading():
+    with reading(file.name):
         for stored in arrays:
             for start in range(0, stored.shape[0], 256):
                 block = stored[start : start + 256]
@@ -72,13 +79,11 @@ def _white(container: Container, arrays: list[Stored]) -> int | None:
     return next(fitting, None)
 
 
-def _load(
-    container: Container, split: str, name: str, stored: Stored, white: int | None
-) -> Samples:
+def _load(file: File, split: str, name: str, stored: Stored, white: int | None) -> Samples:
     shape = stored.shape
     if len(shape) == 4 and shape[1] == shape[3]:
         raise UqError(
-            f"{container.name}: in the shape {shape}, the channels could be the second axis or the "
+            f"{file.name}: in the shape {shape}, the channels could be the second axis or the "
             "last. Save the images flattened, or at another size."
         )
 
@@ -87,11 +92,11 @@ def _load(
         rising, places = np.unique(rows, return_inverse=True)
         has_gaps = rising[-1] - rising[0] >= len(rising)
         wanted = rising if has_gaps else slice(rising[0], rising[-1] + 1)
-        with container.reading():
+        with reading(file.name):
             values = np.asarray(stored[wanted])[places]
         if not (finite := np.isfinite(values).reshape(len(rows), -1).all(axis=1)).all():
             raise UqError(
-                f"{container.name}: row {rows[~finite].min()} of '{name}' has NaN or an infinity. "
+                f"{file.name}: row {rows[~finite].min()} of '{name}' has NaN or an infinity. "
                 "Fill it in, or drop the row."
             )
         if values.ndim == 2:
@@ -102,25 +107,20 @@ def _load(
             return values[:, None]
         return values.transpose(0, 3, 1, 2) if shape[3] < shape[1] else values
 
-    labels, names = _labels(container, split, shape[0])
-    key = _key(container, ("ids",), split)
-    ids = container.value(key) if key else None
-    ids = None if ids is None else per_row(container.name, str(key), ids, shape[:1])
+    labels, names = _labels(file, split, shape[0])
+    key = _key(file, ("ids",), split)
+    ids = np.concatenate(list(per_row(file, key, shape[:1]))) if key else None
     return Samples(read, shape[0], labels, names, ids, is_pixels=white is not None)
 
 
-def _labels(
-    container: Container, split: str, rows: int
-) -> tuple[HostArray | None, tuple[str, ...]]:
+def _labels(file: File, split: str, rows: int) -> tuple[HostArray | None, tuple[str, ...]]:
     """Each row's class index, or -1 if unlabelled; and the classes: the sorted distinct labels."""
-    key = _key(container, _LABELS, split)
+    key = _key(file, _LABELS, split)
     if key is None:
         return None, ()
-    values, known = label_values(container, key, rows)
-    classes = np.unique(values[known])
-    labels = np.where(known, np.searchsorted(classes, values), -1)
-    given = container.value("class_names")
-    are_integers = values.dtype.kind == "i"
-    if given is not None and are_integers and np.isin(classes, np.arange(given.size)).all():
-        classes = given.ravel()[classes]
-    return labels, tuple(map(str, classes.tolist()))
+    labels, classes = training_labels(file, key, rows)
+    given = file.setting("class_names")
+    are_numbers = file.array(key).dtype.kind in "biuf"
+    if given is not None and are_numbers and all(0 <= int(k) < given.size for k in classes):
+        classes = [str(given.flat[int(k)]) for k in classes]
+    return labels, tuple(classes)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from uq_cli.spec import UqError
-from uq_cli.store.formats.opening import open_container
 from uq_cli.train.data import readers
-from uq_cli.train.data.arrays import array_splits
+from uq_cli.train.data.arrays import file_splits
 from uq_cli.train.data.download import DatasetFiles, Remote
 from uq_cli.train.data.images import Size, folder_splits, read_folder
 from uq_cli.train.data.samples import Samples, Splits, numbered
@@ -151,7 +150,7 @@ def _flowers(request: LoadRequest, split: str) -> Samples:
 
 
 def _medmnist(name: str, request: LoadRequest) -> Splits:
-    return array_splits(open_container(request.files.file(REMOTES[name][0]), request.resources))
+    return file_splits(request.files.file(REMOTES[name][0]), request.resources)
 
 
 def _bdd100k(request: LoadRequest) -> Splits:

@@ -16,8 +16,7 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from uq_cli.spec import VERSION, Monitor, UqError, warn
-from uq_cli.store.write.atomic import writing
+from uq_cli.spec import VERSION, Monitor, UqError, warn, writing
 
 _TIMEOUT = 30  # Seconds of silence.
 _SYSTEM_DATA = Path("/usr/share/datasets")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from uq_cli.spec import UqError
-from uq_cli.store.formats.container import Memory
+from uq_cli.store.files.file import File, from_memory
 
 _INPUTS_KEY = re.compile(r"(\w+[_/])?x(_\w+)?", re.IGNORECASE)
 
@@ -16,7 +16,7 @@ class ArraySets:
     """Gives each set a name such as <data>, which then stands where a file's path would."""
 
     def __init__(self, *taken: str) -> None:
-        self._sets: dict[str, Memory] = {}
+        self._sets: dict[str, File] = {}
         self._taken = set(taken)
 
     def add(self, data: Any, stem: str) -> str:
@@ -32,7 +32,7 @@ class ArraySets:
         numbered = (f"<{stem}_{number}>" for number in itertools.count(2))
         name = next(n for n in itertools.chain([f"<{stem}>"], numbered) if n not in self._taken)
         self._taken.add(name)
-        self._sets[name] = Memory(data if isinstance(data, Mapping) else {"x": data}, name)
+        self._sets[name] = from_memory(data if isinstance(data, Mapping) else {"x": data}, name)
         return name
 
     def add_all(self, sets: Any, stem: str) -> list[str]:
@@ -46,7 +46,7 @@ class ArraySets:
             return [self.add(data, stem) for data in sets]
         return [self.add(sets, stem)]
 
-    def open(self, name: str) -> Memory:
+    def open(self, name: str) -> File:
         if name not in self._sets:
             raise UqError(
                 f"{name}: the run had this set as arrays, and has no copy. Pass it again."

@@ -10,8 +10,7 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.options import PathLike
 from uq_cli.spec import Monitor, UqError
-from uq_cli.store.formats.opening import open_container
-from uq_cli.train.data.arrays import array_splits
+from uq_cli.train.data.arrays import array_splits, file_splits
 from uq_cli.train.data.catalogue import NAMED, LoadRequest
 from uq_cli.train.data.conform import conform, input_spec_of, load, split_by_class
 from uq_cli.train.data.download import DatasetFiles
@@ -61,7 +60,7 @@ class Loader:
         path = Path(name.base)
         if path.is_dir():
             return folder_splits(path, size)
-        return array_splits(open_container(path, self.resources))
+        return file_splits(path, self.resources)
 
     def training_data(self, choice: DataChoice) -> TrainingData:
         name = SetName(choice.name)

@@ -1,0 +1,1 @@
+"""Signs, in a sample of rows, that outputs were saved, read or paired wrongly."""

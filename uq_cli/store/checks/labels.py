@@ -1,0 +1,204 @@
+"""Doubts that the labels are the truth for these rows, with the classes numbered as the model's."""
+
+import math
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.store.checks.sample import (
+    LEAST_ROWS,
+    Sample,
+    are_unrelated,
+    by_chance,
+    clearly_agree,
+    standard_error,
+)
+from uq_cli.store.names import GOLD, TABLE_LABELS, base
+from uq_cli.text import count
+
+_TRUTH = (*TABLE_LABELS, *GOLD, "answer", "human")
+_WEAKEST = 0.3  # The correlation with the labels that a model is expected to reach.
+
+
+def _pairs(sample: Sample, least: int) -> tuple[HostArray, HostArray, HostArray] | None:
+    """Which rows have a prediction and a label, and those two, unless there are too few."""
+    if sample.labels is None or not sample.header.classes or sample.predictions is None:
+        return None
+    known = (sample.labels >= 0) & (sample.predictions >= 0)
+    if np.count_nonzero(known) < least:
+        return None
+    return known, sample.predictions[known], sample.labels[known]
+
+
+def _untrusted(sample: Sample, least: int) -> tuple[HostArray, HostArray, HostArray] | None:
+    return None if sample.labels is None or sample.labels_are_trusted else _pairs(sample, least)
+
+
+def _accuracy(sample: Sample, votes: HostArray, labels: HostArray) -> str:
+    tried = count(len(labels), "row")
+    return f"{sample.name}: accuracy is {np.mean(votes == labels):.1%} in the {tried} tried"
+
+
+def are_predictions(sample: Sample) -> str | None:
+    """A column named `label` may be the model's answer, with the truth under another name."""
+    if sample.is_from_tool or not (pairs := _pairs(sample, 2)):
+        return None
+    known, votes, labels = pairs
+    if (votes != labels).any():
+        return None
+    for name, values in sample.unused():
+        is_named = sample.labels_key == "label" and base(name) in _TRUTH
+        if _could_be_truth(values[known], votes, sample, is_named=is_named):
+            return (
+                f"{sample.name}: the labels in '{sample.labels_key}' equal the prediction in every "
+                f"row tried, and '{name}' also holds classes. If that is the truth, give --labels "
+                f"'{name}'."
+            )
+    return None
+
+
+def _could_be_truth(values: HostArray, votes: HostArray, sample: Sample, *, is_named: bool) -> bool:
+    """Whether a column mostly follows the predictions, however it spells the classes.
+
+    One that `is_named` as labels are need only differ from them.
+    """
+    texts = np.strings.lower(values.astype("T"))
+    given = ~np.isin(texts, ["", "nan"])
+    values_seen, codes = np.unique(texts[given], return_inverse=True)
+    votes, classes = votes[given], sample.header.classes
+    if not 0 < len(values_seen) <= classes + 1:  # One more may mark the unlabelled rows.
+        return False
+    if sample.class_names is not None and not values_seen[0].isdecimal():
+        names = np.strings.lower(sample.class_names.astype("T"))
+        if set(values_seen.tolist()) <= set(names.tolist()):
+            return bool((names[votes] != texts[given]).any())
+    cells, counts = np.unique(votes * len(values_seen) + codes, return_counts=True)
+    best = np.zeros(classes, int)
+    np.maximum.at(best, cells // len(values_seen), counts)
+    if (following := best.sum() / len(votes)) == 1:
+        return False
+    if is_named:
+        return True
+    if len(votes) < LEAST_ROWS:  # Too few for a test, so class numbers that mostly agree will do.
+        return values.dtype.kind in "biuf" and bool(np.mean(values[given] == votes) >= 0.5)
+    # A chi-squared test of independence, which also serves where one class is rare.
+    margins = (
+        np.bincount(votes)[cells // len(values_seen)] * np.bincount(codes)[cells % len(values_seen)]
+    )
+    statistic = len(votes) * (np.sum(counts**2 / margins) - 1)
+    freedom = (np.count_nonzero(best) - 1) * (len(values_seen) - 1)
+    return following > 1 / len(values_seen) and bool(
+        statistic > freedom + 6 * math.sqrt(2 * freedom) + 1
+    )
+
+
+def minus_one(sample: Sample) -> str | None:
+    """Labels such as -1, 0 and 1, where -1 is taken for a mark, and one class gets no rows."""
+    if sample.labels is None or np.count_nonzero(marked := sample.labels == -1) < 5:
+        return None
+    if not (pairs := _untrusted(sample, 5)) or sample.header.is_answers:
+        return None
+    (_, votes, labels), guesses = pairs, sample.members[marked].sum(axis=1).argmax(axis=-1)
+    usual = np.bincount(guesses).argmax()
+    share = np.mean(guesses == usual)
+    if len(np.unique(labels)) != sample.header.classes - 1:
+        return None
+    if share <= max(0.5, 2 * np.mean(votes == usual)):
+        return None
+    return (
+        f"{sample.name}: rows labelled -1 are left out, but {share:.0%} of them are predicted as "
+        "one class, and the other labels are one too few. If -1 is a class, number the labels from "
+        "0 in the model's order; if not, give --ignore-label -1."
+    )
+
+
+def from_one(sample: Sample) -> str | None:
+    if sample.header.is_multilabel or sample.options.first_label is not None:
+        return None
+    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+        return None
+    _, votes, labels = pairs
+    seen, shifted = np.mean(votes == labels), np.mean(votes == labels - 1)
+    if labels.min() == 0 or shifted <= max(2 * seen, 0.5) or (shifted - seen) ** 2 * len(votes) < 6:
+        return None
+    return (
+        f"{_accuracy(sample, votes, labels)}, but {shifted:.1%} if the labels count from 1. "
+        "If so, give --first-label 1."
+    )
+
+
+def in_another_order(sample: Sample) -> str | None:
+    """Classes that have changed places: each is mostly predicted as one other, and by no other."""
+    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+        return None
+    _, votes, labels = pairs
+    classes, wrong = sample.header.classes, votes != labels
+    cells, counts = np.unique(labels[wrong] * classes + votes[wrong], return_counts=True)
+    true, predicted = np.divmod(cells, classes)
+    totals = np.maximum(np.bincount(labels)[true], np.bincount(votes)[predicted])
+    moved = (2 * counts > totals) & (counts >= 3)
+    if np.count_nonzero(moved) < 2:
+        return None
+    gained = counts[moved].sum()
+    lost = np.count_nonzero(~wrong & np.isin(labels, true[moved]))
+    if gained - lost < 3.5 * math.sqrt(gained + lost):
+        return None
+    worst, names = np.argmax(counts * moved), sample.class_names
+    a, b = (k if names is None else f"'{names[k]}'" for k in (true[worst], predicted[worst]))
+    return (
+        f"{_accuracy(sample, votes, labels)}, and rows labelled {a} are mostly predicted as {b}. "
+        "Check that the labels, and any --class-names, order the classes as the model does."
+    )
+
+
+def unrelated(sample: Sample) -> str | None:
+    if sample.is_from_python or not (pairs := _untrusted(sample, LEAST_ROWS)):
+        return None
+    known, votes, labels = pairs
+    classes, guess = sample.header.classes, by_chance(votes, labels)
+    if clearly_agree(votes, labels):
+        return None
+    if labels.min() == labels.max():  # Shuffling would change nothing.
+        guess = 1 / classes
+        is_doubtful = np.mean(votes == labels) + 2 * standard_error(guess, len(votes)) < guess
+    else:
+        # Only the classes that occur, since there may be very many.
+        present = np.unique(labels)
+        truth = (labels[:, None] == present).astype(np.float64)
+        if sample.header.is_answers:
+            probs, confidence = (votes[:, None] == present).astype(np.float64), sample.confidence
+            claimed = 0 if confidence is None else (confidence[known].mean() - guess) / (1 - guess)
+        else:
+            probs = sample.probabilities[known].mean(axis=1)[:, present]
+            claimed = math.sqrt(probs.var(axis=0).sum() / truth.var(axis=0).sum())
+        # `claimed` is the correlation that it would have, if its probabilities were true.
+        is_doubtful = are_unrelated(probs, truth, min(1, max(_WEAKEST, claimed)))
+    if not is_doubtful:
+        return None
+    return (
+        f"{_accuracy(sample, votes, labels)}, and chance gives {guess:.1%}. Check that the labels "
+        "belong to these rows, in this order, and number the classes as the model does."
+    )
+
+
+def reversed_score(sample: Sample) -> str | None:
+    """Of answers: a confidence that is really an uncertainty, or the other way round."""
+    if sample.labels is None or sample.predictions is None or sample.is_from_tool:
+        return None
+    if (score := sample.score) is None:
+        return None
+    known = (sample.labels >= 0) & ~np.isnan(score)
+    wrong, score = (sample.labels != sample.predictions)[known], score[known]
+    if len(score) < LEAST_ROWS or wrong.all() or not wrong.any():
+        return None
+    ranks = np.searchsorted(np.sort(score), score)
+    if not np.corrcoef(ranks, wrong)[0, 1] * math.sqrt(len(score)) < -3.5:
+        return None
+    return (
+        f"{sample.name}: by '{sample.header.default_score}', the model is surer of its mistakes "
+        "than of its right answers. --confidence takes a column that is higher where it is surer, "
+        "and --uncertainty one that is lower."
+    )
+
+
+CHECKS = [are_predictions, minus_one, from_one, in_another_order, unrelated]

@@ -1,0 +1,328 @@
+"""Warnings, from a sample of rows, that outputs were saved, read or paired wrongly.
+
+A check is a function from a `Sample` to a finding, or None. Small arrays are scored in loops, so
+each starts with a test that is cheap and that sound values fail.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.spec import warn
+from uq_cli.store.checks import labels, tables
+from uq_cli.store.checks.sample import (
+    LEAST_ROWS,
+    Sample,
+    are_unrelated,
+    by_chance,
+    clearly_agree,
+)
+from uq_cli.store.files.file import PIECE
+from uq_cli.text import count
+from uq_cli.values import (
+    advice_for,
+    are_percentages,
+    are_some_log_probabilities,
+    normalised_kind,
+    sums_to_one,
+)
+
+_MEMBERS_TRIED = 16
+_ROWS_FIRST = 256  # Enough to clear most ensembles.
+_CORRELATION = 0.8  # Of sound members' probabilities.
+_LEAST_LOG = -690  # For a masked class.
+_GROUPS_TRIED, _ROWS_PER_GROUP = 16, 512
+
+
+@np.errstate(all="ignore")
+def check_sample(sample_of: Callable[..., Sample]) -> None:
+    """`sample_of` takes a group and a number of rows."""
+    sample, finding = sample_of(), None
+    header, is_by_hand = sample.header, bool(sample.columns) or sample.header.is_answers
+    totals = [tables.totals] if is_by_hand else []
+    # A cause comes before its effects: only the first finding of each line is given.
+    lines = (
+        [totals, [labels.reversed_score]]
+        if header.is_answers
+        else [
+            [*totals, not_a_class, not_logits, not_evidence, softmax_twice],
+            [top_classes],
+            [unwritten, blank],
+            [identical, shuffled],
+        ]
+    )
+    lines += [] if sample.ids is None else [[tables.repeated_ids]]
+    lines += [] if sample.labels is None else [labels.CHECKS]
+    for checks in lines if len(sample) else ():
+        if finding := next(filter(None, (check(sample) for check in checks)), None):
+            warn(finding)
+    # Groups share their labels, and so must share their row order.
+    if not finding and sample.labels is not None and not sample.labels_are_trusted:
+        for group in range(1, min(header.groups, _GROUPS_TRIED)):
+            other = sample_of(group, _ROWS_PER_GROUP)
+            other.name += f" (group {group})"
+            if finding := labels.unrelated(other):
+                return warn(finding)
+
+
+def not_a_class(sample: Sample) -> str | None:
+    if sample.header.kind != "logits" or sample.is_binary or sample.is_from_tool or len(sample) < 5:
+        return None
+    values, columns = sample.members[:, 0], sample.columns
+    is_named = len(columns) == values.shape[1]
+    reasons = (tables.odd_columns(sample) if is_named else {}) | dict(_whole(values))
+    if not reasons:
+        return None
+    column = min(reasons)
+    found = f"is read as a class, but {reasons[column]}. If it is not one,"
+    if not is_named:
+        return f"{sample.name}: column {column} {found} save the outputs without it."
+    others = [name for k, name in enumerate(columns) if k not in reasons]
+    first = columns.index(others[0]) if others else 0
+    is_run = len(others) > 6 and columns[first : first + len(others)] == others
+    key = f"{others[0]}..{others[-1]}" if is_run else ",".join(others)
+    advice = f"give --key '{key}'" if others[1:] else "name the classes with --key"
+    return f"{sample.name}: column '{columns[column]}' {found} {advice}."
+
+
+def _whole(values: HostArray) -> Iterator[tuple[int, str]]:
+    """Such as a label or a count. A constant may be a reference class, or a masked one."""
+    if not (values[0] == np.floor(values[0])).any() or len(values) < 10:
+        return
+    whole = values == np.floor(values)
+    # Half precision has only whole numbers above 128, and a mask is a large number too.
+    varies = (values.min(axis=0) < values.max(axis=0)) & (np.abs(values).min(axis=0) < 128)
+    suspect = whole.all(axis=0) & varies
+    if suspect.any() and not suspect.all() and whole[:, ~suspect].mean() < 0.5:
+        for column in np.flatnonzero(suspect).tolist():
+            yield column, "unlike the others it holds only whole numbers"
+
+
+def not_logits(sample: Sample) -> str | None:
+    for name, values in sample.files:
+        if sample.header.kind != "logits" or not values.min() >= 0:
+            continue
+        found = f"{name}: read as logits, but"
+        is_unit = 0 < values.max() <= 1
+        if sample.is_binary:
+            if is_unit and len(values) >= LEAST_ROWS:
+                return (
+                    f"{found} every value tried lies between 0 and 1. "
+                    "If they are probabilities, give --kind probs."
+                )
+        elif is_unit and normalised_kind(values, 0.99) == "probs":
+            return f"{found} the rows sum to 1. {advice_for(values)}"
+        elif is_unit and values.size >= LEAST_ROWS:
+            return f"{found} every value tried lies between 0 and 1. {advice_for(values)}"
+        elif are_percentages(values):
+            return (
+                f"{found} the rows sum to 100. If they are percentages, divide them by 100 and "
+                "give --kind probs."
+            )
+    return None
+
+
+def not_evidence(sample: Sample) -> str | None:
+    if sample.header.kind not in ("evidence", "alpha") or len(sample) < LEAST_ROWS:
+        return None
+    if not sums_to_one("probs", sample.members).all():
+        return None
+    return (
+        f"{sample.name}: read as {sample.header.kind}, but the rows sum to 1, so that vacuity is "
+        "constant. If they are probabilities, give --kind probs."
+    )
+
+
+def softmax_twice(sample: Sample) -> str | None:
+    """The softmax of a one-hot row is a ceiling, which a confident model often reaches."""
+    if sample.header.kind != "probs" or len(sample) < LEAST_ROWS:
+        return None
+    classes = sample.header.classes
+    ceiling = math.e / (math.e + classes - 1)
+    if not sample.members.max() <= 1.001 * ceiling:
+        return None
+    logs = np.log(sample.members)
+    inner = logs - logs.mean(axis=-1, keepdims=True) + 1 / classes
+    if not (inner.min() > -0.01 and np.mean(inner.max(axis=-1) > 0.99) > 0.1):
+        return None
+    return (
+        f"{sample.name}: the top probability often reaches {ceiling:.3g} and never passes it, as "
+        "when softmax is applied to probabilities. Save the outputs before the second softmax."
+    )
+
+
+def top_classes(sample: Sample) -> str | None:
+    """The top k of each row, or some classes' log-probabilities, which softmax would inflate."""
+    header, values = sample.header, sample.members
+    if sample.is_binary or sample.is_from_tool or header.is_dirichlet or len(sample) < 3:
+        return None
+    is_partial = (
+        header.kind == "logits" and values.max() <= 0 and are_some_log_probabilities(values)
+    )
+    # With few classes, a sound model may put them in the same order for every sample.
+    could_tell = is_partial or (header.classes > 3 and len(sample) >= LEAST_ROWS)
+    if could_tell and _descend(values[0]) and _descend(values) and (values != values[0]).any():
+        return (
+            f"{sample.name}: every row tried runs from its highest value to its lowest, so the "
+            f"columns seem to be the top {header.classes:,} and not classes. Save every class, in "
+            "a fixed order."
+        )
+    if is_partial and sample.is_kind_guessed:
+        return (
+            f"{sample.name}: the values look like the log-probabilities of only some classes, such "
+            "as the top few, and are renormalised. If no other class matters, give --kind logits."
+        )
+    return None
+
+
+def _descend(values: HostArray) -> bool:
+    return bool((values[..., :-1] >= values[..., 1:]).all())
+
+
+def _zeros(values: HostArray) -> HostArray:
+    """Per row of (rows, members, classes): whether some member's values are all 0."""
+    return np.asarray(~values.any(axis=-1).all(axis=-1))
+
+
+def _start_of_zeros(sample: Sample) -> int:
+    """The first sample of the run of zeros that ends the last group, which may be empty."""
+    header = sample.header
+    stop, step = header.samples, 1
+    while stop:
+        start = max(0, stop - step)
+        zeros = _zeros(sample.read(start, stop, header.groups - 1))
+        if not zeros.all():
+            return start + int(np.flatnonzero(~zeros)[-1]) // header.rows_per_sample + 1
+        stop, step = start, min(8 * step, 1 + PIECE * header.samples * header.groups // header.size)
+    return 0
+
+
+def unwritten(sample: Sample) -> str | None:
+    """Space that was set aside for more samples than were written reads as zeros."""
+    header = sample.header
+    if header.kind not in ("logits", "evidence") or sample.is_from_tool:
+        return None
+    if len(sample) == header.groups * header.rows and sample.members[-1].all():
+        return None
+    first = _start_of_zeros(sample)
+    row = first * header.rows_per_sample
+    if first == header.samples or not sample.is_real(row, row + 1).all():
+        return None
+    if not sample.members.any():  # Outputs that are all zeros stand in beside a user's own scores.
+        return None
+    # Zeros may be real, as evidence after a ReLU often is. Then they also come between other rows.
+    zeros = _zeros(sample.members)
+    before = zeros[: np.flatnonzero(~zeros).max(initial=-1) + 1]
+    if ((before.sum() + 1) / (len(before) + 2)) ** (header.samples - first) > 1e-4:
+        return None
+    return (
+        f"{sample.name}: from row {first:,} of {header.samples:,} on, the outputs are all zeros, "
+        "as if they were never written. Export it again, or cut those rows off."
+    )
+
+
+def blank(sample: Sample) -> str | None:
+    """Rows of one value among real logits: a gap, or padding that nothing marks."""
+    if sample.header.kind != "logits" or sample.is_binary or sample.is_from_tool:
+        return None
+    values = sample.members[:, 0]
+    if np.count_nonzero(values[:, 0] == values[:, 1]) < 3:
+        return None
+    flat = (values == values[:, :1]).all(axis=-1)
+    if not sample.header.inner:
+        flat &= values[:, 0] == 0
+    others = values[~flat]
+    if flat.sum() < 3 or 2 * np.count_nonzero(others % 1 > 0) <= others.size:
+        return None
+    advice = "If they are not samples, drop them."
+    if sample.header.inner:
+        advice = "If they are padding, save a 'mask' that is 0 there, or labels that are -100."
+    return (
+        f"{sample.name}: {flat.sum():,} of the {count(len(flat), 'row')} tried hold "
+        f"{values[flat][0, 0]:g} for every class. {advice}"
+    )
+
+
+def identical(sample: Sample) -> str | None:
+    if sample.header.members == 1:
+        return None
+    files = [values for _, values in sample.files]
+    first, tried = files[0][:, :1], f"in the {count(len(sample), 'row')} tried"
+    if all((values[:1] == first[:1]).all() and (values == first).all() for values in files):
+        return (
+            f"{sample.name}: the members are identical {tried}, so Excess risk is zero. Check that "
+            "each has its own weights, or that dropout was on."
+        )
+    seen: dict[bytes, str] = {}
+    for name, values in sample.files if files[1:] else ():
+        if (key := values.tobytes()) in seen:
+            return (
+                f"{seen[key]} and {name} are identical {tried}, which lowers Excess risk. "
+                "Give each member once."
+            )
+        seen[key] = name
+    return None
+
+
+def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
+    """`is_model` says that these are known to be a real ensemble's outputs."""
+    if sample.header.members == 1 or len(sample) < LEAST_ROWS // 2:
+        return None
+    starts = [0, *itertools.accumulate(size for _, size in sample.members_by_file[:-1])]
+    tried, votes = _votes(sample, starts)
+    agree = clearly_agree(votes[0], votes[1:])
+    apart = [member for member, fits in zip(tried[1:], agree, strict=True) if not fits]
+    if apart and not (is_model or _neighbours_agree(votes) or _is_model(sample)):
+        apart = [member for member in apart if member in starts]
+    for member in apart:
+        ours, theirs = sample.probabilities[:, 0], sample.probabilities[:, member]
+        if are_unrelated(ours, theirs, _CORRELATION):
+            pair = f"{sample.name}: members 0 and {member}"
+            if member in starts:
+                pair = f"{sample.files[0][0]} and {sample.files[starts.index(member)][0]}"
+            ours, theirs = votes[0], votes[tried.index(member)]
+            return (
+                f"{pair} predict the same class for {np.mean(ours == theirs):.0%} of rows, and "
+                f"chance gives {by_chance(ours, theirs):.0%}. Check that their row order "
+                "is the same."
+            )
+    return None
+
+
+def _votes(sample: Sample, also: Sequence[int] = ()) -> tuple[list[int], HostArray]:
+    """Some members, and their predictions for some rows."""
+    members = range(sample.header.members)
+    tried = sorted({*members[:_MEMBERS_TRIED], members[-1], *also})
+    values = sample.members[:: max(1, len(sample) // _ROWS_FIRST)].swapaxes(0, 1)
+    return tried, values[tried].argmax(axis=-1)
+
+
+def some_agree(sample: Sample) -> bool:
+    return sample.header.members > 1 and _neighbours_agree(_votes(sample)[1])
+
+
+def _neighbours_agree(votes: HostArray) -> bool:
+    """Whether some member agrees with the next one, far more than random numbers ever do."""
+    return bool(clearly_agree(votes[:-1], votes[1:], errors=6).any())
+
+
+def _is_model(sample: Sample) -> bool:
+    """Random numbers, as in a unit test or a benchmark, have no row order to get wrong."""
+    if sample.labels is not None and (known := sample.labels >= 0).any():
+        truth, votes = sample.labels[known], sample.members[known].argmax(axis=-1).T
+        gains = [np.mean(vote == truth) - by_chance(vote, truth) for vote in votes]
+        if min(gains) < max(gains) / 3 and clearly_agree(votes[np.argmax(gains)], truth):
+            return True  # One member predicts the labels, and another does not.
+    # A classifier lifts one class above the rest, which skews its logits.
+    if sample.header.kind in ("logits", "log_probs"):
+        logs = sample.members[:, 0].astype(np.float64)
+    else:
+        logs = np.log(sample.probabilities[:, 0])
+    if not logs.min() - logs.max() > _LEAST_LOG:
+        logs = np.maximum(logs - logs.max(axis=-1, keepdims=True), _LEAST_LOG)
+    logs -= logs @ np.full((logs.shape[1], 1), 1 / logs.shape[1])  # Quicker than `mean`.
+    squares, cubes = np.vdot(logs, logs) / logs.size, np.vdot(logs * logs, logs) / logs.size
+    return bool(cubes / squares**1.5 > 5 * math.sqrt(6 / logs.size))

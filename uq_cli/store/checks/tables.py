@@ -1,0 +1,146 @@
+"""Doubts about what tables and ids add: a column that is no class, or a row that is no sample."""
+
+import math
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from uq_cli.backend import HostArray, logsumexp
+from uq_cli.store.checks.sample import LEAST_ROWS, Sample
+from uq_cli.store.files.file import PIECE
+
+_ROWS_COMPARED = 32
+_COLUMNS_COMPARED = 4  # At each end of the table, where people add them.
+_SPREADSHEET_VALUES = 1 << 21  # A larger table was not edited by hand.
+_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
+_IDS_TRIED = 1 << 14
+
+
+def totals(sample: Sample) -> str | None:
+    """A spreadsheet's last row, which sums or averages those above it."""
+    header, last = sample.header, sample.header.samples - 1
+    if not (sample.columns or header.is_answers) or sample.is_from_tool or header.inner or last < 3:
+        return None
+    found = None
+    if sample.ids is not None:
+        *above, name = (str(id).casefold() for id in sample.ids[max(0, last - 9) :].tolist())
+        # Where the ids are words, one of these may be among them.
+        if name in _SUMMARIES and not all(id.isalpha() for id in above):
+            found = f"is named '{name}'"
+    if header.size <= _SPREADSHEET_VALUES:
+        values = sample.read(0, last + 1).reshape(last + 1, -1).astype(np.float64)
+        rest, spread = values[:-1], values[:-1].std(axis=0)
+        # The more columns, the less likely is a near miss, and the more rounding is allowed for.
+        tolerance = spread * (1e-2 if np.count_nonzero(spread) > 2 else 1e-4)
+        for name, summary in (("sum", rest.sum(axis=0)), ("mean", rest.mean(axis=0))):
+            is_near = (np.abs(values[-1] - summary) <= tolerance).all()
+            if is_near and spread.any() and not (rest == values[-1]).all(axis=1).any():
+                found = f"is the {name} of the rows above it"
+    return found and f"{sample.name}: the last row {found}. If it is not a sample, delete it."
+
+
+def repeated_ids(sample: Sample) -> str | None:
+    if sample.ids is None or not (pairs := _repeats(sample)):
+        return None
+    id, first, second = pairs[0]
+    # Ids that repeat often, with other values, name something larger, such as a patient.
+    if len(pairs) > max(8, 0.05 * min(len(sample.ids), _IDS_TRIED)):
+        ours, theirs = (sample.read(row, row + 1) for row in (first, second))
+        if not np.allclose(ours, theirs, rtol=1e-3):
+            return None
+    return (
+        f"{sample.name}: id {id!r} is in rows {first:,} and {second:,}, so that sample counts "
+        "twice. A distributed sampler repeats some to fill its last batch: keep one row per id."
+    )
+
+
+def _repeats(sample: Sample) -> list[tuple[object, int, int]]:
+    """Ids with two of their rows. Of a long column, only the first id is sought in all of it.
+
+    That is enough for a sampler, which starts its repeats with that one.
+    """
+    assert sample.ids is not None
+    head = sample.ids[:_IDS_TRIED]
+    ids, pairs = head.tolist(), []
+    if len(set(ids)) < len(ids):
+        seen: dict[object, int] = {}
+        pairs = [
+            (id, seen[id], row) for row, id in enumerate(ids) if seen.setdefault(id, row) < row
+        ]
+    start = len(ids)
+    for piece in (
+        () if pairs else (sample.ids[n : n + PIECE] for n in range(start, len(sample.ids), PIECE))
+    ):
+        if (same := piece == head[0]).any():
+            pairs = [(ids[0], 0, start + int(same.argmax()))]
+            break
+        start += len(piece)
+    return [pair for pair in pairs if pair[0] != ""]
+
+
+def odd_columns(sample: Sample) -> dict[int, str]:
+    """Each named column that seems to be no class, and why."""
+    values, reasons = sample.members[:, 0], {}
+    if not _share_a_stem(sample.columns):
+        reasons = dict(_never_true(sample)) | dict(_bounded(values))
+    return reasons | dict(_derived(values[:_ROWS_COMPARED]))
+
+
+def _share_a_stem(columns: list[str]) -> bool:
+    ends = (columns, [title[::-1] for title in columns])
+    return any(os.path.commonprefix(words) not in ("", *words) for words in ends)  # noqa: RUF071
+
+
+def _bounded(values: HostArray) -> Iterator[tuple[int, str]]:
+    """Such as a probability, a loss or a time, which pile up above 0 and never pass it."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    mean, spread = values.mean(axis=0), values.std(axis=0)
+    is_small = high <= max(1, math.log(values.shape[1]))
+    is_piled = (mean < 1.7 * spread) & (len(values) >= LEAST_ROWS)
+    bounded = (low >= 0) & (low < high) & (is_small | is_piled)
+    is_wide = ((high - low > 3) & (low < -spread / 2))[~bounded]
+    if len(values) >= LEAST_ROWS // 2 and is_wide.size and is_wide.all():
+        for column in np.flatnonzero(bounded).tolist():
+            yield column, "unlike the others it is never negative"
+
+
+def _never_true(sample: Sample) -> Iterator[tuple[int, str]]:
+    if sample.labels is None or sample.predictions is None:
+        return
+    known, classes = sample.labels >= 0, sample.header.classes
+    true = np.bincount(sample.labels[known], minlength=classes)
+    predicted = np.bincount(sample.predictions[known], minlength=classes)
+    absent = np.flatnonzero(true == 0).tolist()
+    if len(absent) == 1 and predicted[absent[0]] >= max(10, 0.5 * known.sum() / classes):
+        yield absent[0], "it is often the prediction and never the label"
+
+
+def _derived(values: HostArray) -> Iterator[tuple[int, str]]:
+    """A column that was computed from the others."""
+    classes = values.shape[1]
+    ends = {*range(classes)[:_COLUMNS_COMPARED], *range(classes)[-_COLUMNS_COMPARED:]}
+    for column in ends if classes > 2 else ():
+        value, others = values[:, column], np.delete(values, column, axis=1).astype(np.float64)
+        tolerance = 0.02 * value.std()
+        for name, summary in _summaries(others).items():
+            if (
+                min(np.abs(value - form).max() for form in (summary, -summary, 1 - summary))
+                < tolerance
+            ):
+                yield column, f"it follows from the others' {name}"
+
+
+def _summaries(logits: HostArray) -> dict[str, HostArray]:
+    total = logsumexp(np, logits, -1)
+    second, top = np.sort(logits, axis=-1)[:, -2:].T
+    log_probs = logits - total[:, None]
+    return {
+        "highest value": top,
+        "top probability": np.exp(top - total),
+        "top log-probability": top - total,
+        "margin": top - second,
+        "margin in probability": np.exp(top - total) - np.exp(second - total),
+        "entropy": -np.nansum(np.exp(log_probs) * log_probs, axis=-1),
+        "energy": total,
+    }

@@ -1,0 +1,191 @@
+"""Opens a file in the format that its content shows.
+
+A format's library is imported only when it is needed, since torch alone takes seconds.
+"""
+
+import codecs
+import gzip
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from io import BufferedIOBase
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
+
+from uq_cli.spec import UqError
+from uq_cli.store.files.archive import Archive
+from uq_cli.store.files.file import EmptyError, File, reading
+from uq_cli.store.files.locate import STDIN, ZARR_MARKS, is_zarr, parts_in
+from uq_cli.store.files.numpy_files import open_npy, open_npz
+from uq_cli.store.files.scratch import Scratch, writing_temporary
+from uq_cli.store.files.zarr_store import open_zarr
+
+if TYPE_CHECKING:
+    from uq_cli.store.files.records import Records
+
+_OLD_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # Its magic number, pickled.
+_FORMATS = "Save it as HDF5, NPZ, .npy, safetensors, torch, Zarr, Parquet or UTF-8 CSV."
+
+# Reads JSON records as a tool's log, or gives None if they are not one.
+LogReader: TypeAlias = Callable[["Records"], File | None]
+
+
+def as_table(value: Any, name: str, scratch: Scratch) -> File | None:
+    """A data frame or an Arrow table as a file. None for anything else, such as a series."""
+    has_columns = any(hasattr(type(value), key) for key in ("columns", "schema"))
+    if not has_columns or not any(hasattr(value, key) for key in ("__arrow_c_stream__", "iloc")):
+        return None
+    from uq_cli.store.files.arrow import from_frame
+
+    with reading(name):
+        return from_frame(value, name, scratch)
+
+
+@dataclass
+class Opener:
+    """Files are closed, and then temporary copies deleted, when `resources` closes."""
+
+    resources: ExitStack
+    scratch: Scratch
+    verify: bool = True  # Whether to test the checksums that need a pass over the file.
+    _plain: dict[Path, Path] = field(default_factory=dict)
+
+    def open_file(self, path: Path, read_log: LogReader = lambda _: None) -> File:
+        plain = self.plain_file(path)
+        with _named(path) as name, reading(name):
+            if plain.is_dir() and not is_zarr(plain):
+                file = self._open_folder(path, read_log)
+            else:
+                file = self._recognise(plain.absolute(), name, read_log)
+        file.seekable &= plain == path
+        self.resources.callback(file.close)
+        return file
+
+    def plain_file(self, path: Path) -> Path:
+        """`path`, or a temporary copy if it is a pipe or gzipped, since the formats must seek."""
+        if path not in self._plain:
+            plain = path
+            with _named(path) as name:
+                if str(path) == STDIN:
+                    if sys.stdin is None or sys.stdin.isatty():
+                        raise UqError(
+                            "stdin: nothing is piped in. Name a file, or redirect one with <."
+                        )
+                    plain = self._copy(sys.stdin.buffer)
+                elif not (path.is_file() or path.is_dir()):
+                    with path.open("rb") as pipe:
+                        plain = self._copy(pipe)
+                if plain.is_file() and _start(plain).startswith(b"\x1f\x8b"):
+                    with reading(name), gzip.open(plain) as stream:
+                        plain = self._copy(stream)
+            self._plain[path] = plain
+        return self._plain[path]
+
+    def _copy(self, stream: IO[bytes] | BufferedIOBase) -> Path:
+        folder = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="uq-"))
+        with (copy := Path(folder, "input")).open("wb", buffering=0) as file:
+            while data := stream.read(1 << 20):
+                with writing_temporary():
+                    while data:
+                        data = data[file.write(data) :]
+        return copy
+
+    def _open_folder(self, folder: Path, read_log: LogReader) -> File:
+        from uq_cli.store.files.folder import join_parts
+        from uq_cli.store.files.table import Table
+
+        parts = {}
+        for path in parts_in(folder):
+            with suppress(EmptyError):
+                if not isinstance(part := self.open_file(path, read_log), Table):
+                    raise UqError(
+                        f"{path}: it is not a table, so the folder is not one either. Name its "
+                        f"files with a glob: '{folder}/*{path.suffix}' --join samples."
+                    )
+                parts[path.relative_to(folder).as_posix()] = part
+        if not parts:
+            raise EmptyError(f"{folder}: the folder has no table with rows. Name a file in it.")
+        return join_parts(str(folder), parts)
+
+    def _recognise(self, path: Path, name: str, read_log: LogReader) -> File:
+        if is_zarr(path):
+            return open_zarr(path, name)
+        if not (start := _start(path)):
+            raise EmptyError(f"{name}: the file is empty. Export the outputs again.")
+        if start.startswith(b"\x93NUMPY"):
+            return open_npy(path, name)
+        if start[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
+            with closing(Archive(path, self.scratch, verify=self.verify)) as archive:
+                return _in_archive(archive, name)
+        if start.startswith((b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff")):
+            from uq_cli.store.files.arrow import open_arrow, open_parquet
+
+            if start.startswith(b"PAR1"):
+                return open_parquet(path, name, self.scratch)
+            return open_arrow(path, name, self.scratch, is_stream=not start.startswith(b"ARROW1"))
+        if start[5:9] == b"\0\0\0{":
+            from uq_cli.store.files.safetensors_file import open_safetensors
+
+            return open_safetensors(path, name)
+        if start.startswith(b"\x80"):
+            if _OLD_TORCH in start[:32]:
+                return _open_torch(path, name, None)
+            raise UqError(f"{name}: the file is a pickle, which uq never loads. {_FORMATS}")
+        from uq_cli.store.files.hdf5 import is_hdf5, open_hdf5
+
+        if is_hdf5(path):
+            return open_hdf5(path, name)
+        if b"\0" in start:
+            is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            found = "UTF-16 text" if is_utf16 else "in no known format"
+            raise UqError(f"{name}: the file is {found}. {_FORMATS}")
+        return self._open_text(path, name, start.removeprefix(codecs.BOM_UTF8).lstrip(), read_log)
+
+    def _open_text(self, path: Path, name: str, start: bytes, read_log: LogReader) -> File:
+        if start.startswith((b"[", b"{")):
+            from uq_cli.store.files.records import Records
+
+            if (log := read_log(records := Records(path, name))) is not None:
+                return log
+            from uq_cli.store.files.json_table import open_json
+
+            return open_json(records, self.scratch)
+        # As a table, it would lose the cells that have a bracket and keep the rest.
+        if start.startswith(b"("):
+            raise UqError(f"{name}: the file is a printed array, not a table. {_FORMATS}")
+        from uq_cli.store.files.text_table import open_text
+
+        return open_text(path, name, self.scratch)
+
+
+@contextmanager
+def _named(path: Path) -> Iterator[str]:
+    """What messages call a file, including the message for a failure to read it."""
+    name = "stdin" if str(path) == STDIN else str(path)
+    try:
+        yield name
+    except OSError as error:
+        raise UqError(f"{name}: cannot be read ({error.strerror or error}).") from error
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(512)
+
+
+def _in_archive(archive: Archive, name: str) -> File:
+    if any(record.endswith("/data.pkl") for record in archive.records):
+        return _open_torch(archive.path, name, archive)
+    if any(mark in archive.records for mark in ZARR_MARKS):
+        return open_zarr(archive.path, name)
+    if archive.records and not any(record.endswith(".npy") for record in archive.records):
+        raise UqError(f"{name}: the file is a ZIP archive or a workbook with no arrays. {_FORMATS}")
+    return open_npz(archive, name)
+
+
+def _open_torch(path: Path, name: str, archive: Archive | None) -> File:
+    from uq_cli.store.files.torch_file import open_torch
+
+    return open_torch(path, name, archive)

@@ -1,0 +1,277 @@
+"""A table as a `File`. Its columns are decoded into scratch space when they are asked for."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from uq_cli.backend import HostArray
+from uq_cli.spec import UqError
+from uq_cli.store.files import cells
+from uq_cli.store.files.file import (
+    Blank,
+    EmptyError,
+    File,
+    Holds,
+    Lazy,
+    Stored,
+    has_fraction,
+    reading,
+)
+from uq_cli.store.files.scratch import Appended, Scratch, read_into
+
+BATCH_VALUES = 1 << 19  # Decoded at a time.
+MOST_ROWS = 1 << 14  # In a batch. Repeated text is far larger than its file shows.
+_HEAD_ROWS = 256  # They show what most columns hold.
+_BLANKS: dict[Blank, str] = {"null": "a null", "nan": "NaN", "empty": "nothing"}
+
+# Gives these columns, in batches of about so many rows. Types may differ between batches.
+Batches: TypeAlias = Callable[[Sequence[str], int], Iterator[Sequence[pa.Array]]]
+
+
+class Table(File):
+    """A list column is a 2-D array, and a nested field is named by its path: response.scores."""
+
+    is_table = True
+
+    def __init__(
+        self,
+        name: str,
+        format: str,
+        columns: Sequence[tuple[str, pa.DataType]],
+        batches: Batches,
+        rows: int,
+        scratch: Scratch,
+    ) -> None:
+        self.types, self.batches, self.rows, self.scratch = dict(columns), batches, rows, scratch
+        super().__init__(name, format, Lazy(self.types, self._column), seekable=False)
+        self.decimal: str | None = None  # The mark in a text table, whose cells have no types.
+        self.columns_at_once = len(columns)  # How many can be read together in bounded memory.
+        self._decoded: dict[tuple[str, ...], Stored] = {}
+        if not rows or not columns:
+            raise EmptyError(f"{name}: the table has no rows. Export the outputs again.")
+        if len(self.types) < len(columns):
+            names = sorted(name for name, _ in columns)
+            twice = next(a for a, b in itertools.pairwise(names) if a == b)
+            raise UqError(f"{name}: two columns are named '{twice}'. Rename one.")
+
+    def _read(self, keys: Sequence[str], rows: int = MOST_ROWS) -> Iterator[list[pa.Array]]:
+        """These columns, a few rows at a time."""
+        done = 0
+        with reading(self.name), closing(self.batches(keys, rows)) as batches:  # type: ignore[type-var]
+            for arrays in batches:
+                length, size = len(arrays[0]), arrays[0].nbytes * len(arrays)
+                step = min(
+                    rows, max(64 if keys[1:] else 1, 8 * BATCH_VALUES * length // (size + 1))
+                )
+                for start in range(0, length, step):
+                    yield [a.slice(start, step) for a in arrays] if step < length else [*arrays]
+                done += length
+            if done != self.rows:
+                raise EOFError("it has fewer rows than it claims")
+        pa.default_memory_pool().release_unused()  # Scoring needs it next.
+
+    def _groups(self, keys: Sequence[str]) -> Iterator[Sequence[str]]:
+        step = self.columns_at_once
+        return (keys[start : start + step] for start in range(0, len(keys), step))
+
+    def holds(self, key: str) -> Holds:
+        return self._holds.get(key, "other")
+
+    @cached_property
+    def _holds(self) -> dict[str, Holds]:
+        found: dict[str, Holds] = {}
+        unsure = []  # Their types do not tell.
+        for key, dtype in self.types.items():
+            depth, inside = cells.innermost(dtype)
+            if depth and cells.is_text(inside):  # JSON has no infinity, so it is written as text.
+                values = cells.to_numpy(next(self._read([key], _HEAD_ROWS))[0], ".")
+                found[key] = "numbers" if np.isfinite(values).any() else "other"
+            elif depth:
+                found[key] = "numbers" if cells.is_number(inside) else "other"
+            elif cells.is_text(dtype) or (
+                cells.is_number(inside) and not pa.types.is_integer(inside)
+            ):
+                unsure.append(key)
+            elif cells.is_readable(inside):
+                found[key] = "whole" if pa.types.is_integer(inside) else "text"
+        # The first rows settle most columns, but whole numbers may be followed by fractions.
+        for rows in (_HEAD_ROWS, MOST_ROWS):
+            for group in self._groups(unsure):
+                batches = itertools.islice(
+                    self._read(group, rows), 1 if rows == _HEAD_ROWS else None
+                )
+                found |= self._judge(group, batches)
+            unsure = [key for key in unsure if found[key] in ("whole", "other")]
+        return found
+
+    def _judge(self, keys: Sequence[str], batches: Iterator[list[pa.Array]]) -> dict[str, Holds]:
+        """What these columns hold: text is numbers if most of it is, and "other" is nothing."""
+        fractions, numbers, words = np.zeros((3, len(keys)), int)
+        for arrays in batches:
+            values, blanks = self._side_by_side(arrays)
+            fractions += has_fraction(values)
+            words += blanks["word"].sum(axis=0) if "word" in blanks else 0
+            numbers += (~np.isnan(values) | blanks.get("nan", False)).sum(axis=0)
+        found: dict[str, Holds] = {}
+        for place, key in enumerate(keys):
+            is_text = cells.is_text(self.types[key])
+            if words[place] > numbers[place]:
+                found[key] = "text"
+            elif fractions[place]:
+                found[key] = "fraction"
+            elif is_text and not numbers[place]:
+                found[key] = "other"
+            else:  # Where cells have types, whole numbers in quotes are names.
+                found[key] = "text" if is_text and not (self.decimal or words[place]) else "whole"
+        return found
+
+    def _side_by_side(self, arrays: list[pa.Array]) -> tuple[HostArray, dict[Blank, HostArray]]:
+        """Columns as numbers shaped (rows, columns, ...), and which cells have none."""
+        parts, blanks, done = [], dict[Blank, HostArray](), 0
+        for _, alike in itertools.groupby(map(cells.plain, arrays), lambda array: array.type):
+            run = list(alike)
+            joined = pa.concat_arrays(run) if run[1:] else run[0]
+            values = cells.to_numpy(joined, self.decimal or ".")
+            if values.dtype.kind == "f" and np.isnan(values).any():
+                for kind, found in cells.blank_cells(joined, self.decimal or ".").items():
+                    marks = blanks.setdefault(kind, np.zeros((len(run[0]), len(arrays)), bool))
+                    marks[:, done : done + len(run)] = found.reshape(len(run), -1).T
+            parts.append(values.reshape(len(run), len(run[0]), *values.shape[1:]).swapaxes(0, 1))
+            done += len(run)
+        return np.concatenate(parts, axis=1) if parts[1:] else parts[0], blanks
+
+    def numbers(self, keys: tuple[str, ...]) -> Stored:
+        """Columns of numbers side by side, or one column of lists."""
+        if keys not in self._decoded:
+            for key in keys:
+                self._check_numeric(key, is_alone=not keys[1:])
+            parts = [self._numbers(group) for group in self._groups(keys)]
+            self._decoded[keys] = _SideBySide(parts) if parts[1:] else parts[0]
+        return self._decoded[keys]
+
+    def _check_numeric(self, key: str, *, is_alone: bool) -> None:
+        if self.holds(key) == "numbers" and not is_alone:
+            raise UqError(
+                f"{self.name}: column '{key}' holds lists, so it cannot be one class among other "
+                "columns. Choose it alone with --key."
+            )
+        if self.holds(key) in ("text", "other"):
+            first = self.verbatim(key)[:1].ravel()
+            what = "text" if first.dtype.kind in "UT" else f"{first.dtype} values"
+            example = f", such as '{str(first[0])[:40]}'" if first.size else ""
+            raise UqError(
+                f"{self.name}: column '{key}' holds {what}{example}. Save plain numbers, or "
+                "choose with --key."
+            )
+
+    def _numbers(self, keys: Sequence[str]) -> Stored:
+        stored, places = Appended(self.scratch), dict[Blank, str]()
+        for arrays in self._read(keys):
+            values, blanks = self._side_by_side(arrays)
+            for kind, marks in blanks.items():
+                if kind not in places and marks.any():
+                    row, column = map(int, np.argwhere(marks)[0])
+                    what = _BLANKS.get(kind) or f"{arrays[column][row].as_py()!r:.60}"
+                    where = self.row_name(len(stored) + row)
+                    places[kind] = f"{where} has {what} in column '{keys[column]}'"
+            if values.ndim > 2 and not places and np.isnan(values).any():
+                row = int(np.isnan(values).reshape(len(values), -1).any(axis=1).argmax())
+                places["empty"] = self._shorter(len(stored) + row, keys[0])
+            self._add(stored, values[:, 0] if self.holds(keys[0]) == "numbers" else values, keys[0])
+        if stored.first_padded is not None:
+            places.setdefault("empty", self._shorter(stored.first_padded, keys[0]))
+        stored.blanks = places
+        return stored
+
+    def _shorter(self, row: int, key: str) -> str:
+        return f"{self.row_name(row)} has a shorter list in column '{key}'"
+
+    def _add(self, stored: Appended, values: HostArray, key: str) -> None:
+        is_time = [dtype.kind == "M" for dtype in (stored.dtype, values.dtype)]
+        if len(stored) and (len(stored.shape) != values.ndim or is_time[0] != is_time[1]):
+            raise UqError(
+                f"{self.name}: column '{key}' changes its type in {self.row_name(len(stored))}. "
+                "Save every row with the same schema."
+            )
+        stored.add(values)
+
+    def _column(self, key: str) -> Stored:
+        """Text is read as numbers where that loses nothing."""
+        inside = cells.innermost(self.types[key])[1]
+        if self.holds(key) == "numbers":
+            return self.numbers((key,))
+        if not cells.is_text(inside) or self.holds(key) not in ("whole", "fraction"):
+            return self._as_saved(key, digits=False)
+        stored, is_whole = Appended(self.scratch), self.holds(key) == "whole"
+        for arrays in self._read([key]):
+            values, blanks = self._side_by_side(arrays)
+            if np.any(blanks.get("word", False)) or (is_whole and cells.has_codes(arrays[0])):
+                return self.verbatim(key)
+            fits = is_whole and (np.abs(values) < 2**53).all()
+            stored.add(values[:, 0].astype(np.int64) if fits else values[:, 0])
+        return stored
+
+    def verbatim(self, key: str) -> Stored:
+        return self._as_saved(key, digits=True) if key in self.types else self.array(key)
+
+    def _as_saved(self, key: str, *, digits: bool) -> Stored:
+        """With `digits`, whole numbers that would have to be floats become text instead."""
+        if not cells.is_readable(inside := cells.innermost(self.types[key])[1]):
+            raise UqError(
+                f"{self.name}: column '{key}' has the type {str(self.types[key])[:60]}. "
+                "Save it as numbers, text, times or lists of them."
+            )
+        stored = Appended(self.scratch)
+        for (array,) in self._read([key]):
+            is_exact = pa.types.is_integer(array.type) and array.null_count
+            if digits and (is_exact or pa.types.is_decimal(array.type)):
+                array = array.cast(pa.string())
+            values = cells.to_numpy(array)
+            is_padded = self.decimal and cells.is_text(inside) and values.dtype.kind in "UT"
+            self._add(stored, np.strings.strip(values) if is_padded else values, key)
+        return stored
+
+
+class _SideBySide(Stored):
+    def __init__(self, parts: list[Stored]) -> None:
+        self._parts, self.dtype = parts, np.result_type(*(part.dtype for part in parts))
+        self.shape = (len(parts[0]), sum(part.shape[1] for part in parts))
+        self.blanks = {kind: at for part in parts[::-1] for kind, at in part.blanks.items()}
+
+    def __getitem__(self, index: Any, /) -> HostArray:
+        rows, columns = (slice(span.start, span.stop) for span in self.box(index))
+        return np.concatenate([part[rows] for part in self._parts], axis=1)[:, columns]
+
+
+class Spilled:
+    """Batches that were parsed from text, kept in scratch space so that it is parsed once."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self.types: dict[str, pa.DataType] = {}  # Of each column's first values.
+        self.starts = [0]  # Each batch's first row, and then the number of rows.
+        self._scratch, self._places = scratch, list[tuple[int, int]]()
+
+    def add(self, batch: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_table(batch)
+        data = np.frombuffer(sink.getvalue(), np.uint8)
+        self._places.append((self._scratch.keep(data), len(data)))
+        self.starts.append(self.starts[-1] + len(batch))
+
+    def batches(self, keys: Sequence[str], rows: int) -> Iterator[list[pa.Array]]:
+        """A column that a batch lacks is null there."""
+        for offset, size in self._places:
+            with self._scratch.opened() as stream:
+                data = read_into(stream, offset, np.empty(size, np.uint8))
+            for batch in pa.ipc.open_stream(pa.py_buffer(data)):
+                places = map(batch.schema.get_field_index, keys)
+                yield [
+                    batch.column(place) if place >= 0 else pa.nulls(len(batch), self.types[key])
+                    for key, place in zip(keys, places, strict=True)
+                ]

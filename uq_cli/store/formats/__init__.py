@@ -1,1 +1,0 @@
-"""A `Container` for each file format, and what they share."""

@@ -1,1 +1,0 @@
-"""Readers of tables. All of them use pyarrow, so each is imported only when it is needed."""

@@ -1,0 +1,121 @@
+"""The sample logs of lm-evaluation-harness (`--log_samples`): which kind of task, which filter."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from uq_cli.options import ReadOptions
+from uq_cli.spec import METADATA, SAVED
+from uq_cli.store.files.file import pieces
+from uq_cli.store.files.records import Lines
+from uq_cli.store.files.scratch import Appended
+from uq_cli.store.logs.log import Log
+from uq_cli.store.logs.multiple_choice import Question, read_choices
+from uq_cli.store.logs.replies import Replies
+from uq_cli.store.logs.tokens import Reply
+from uq_cli.text import listed
+
+FORMAT = "lm-evaluation-harness samples"
+_METRICS = ("exact_match", "acc", "em")  # Those that say whether a reply was right.
+
+
+class _Generation(msgspec.Struct, gc=False):
+    doc_id: int
+    resps: list[list[str]]
+    filtered_resps: list[Any]
+    doc: msgspec.Raw = msgspec.Raw()
+    filter: str | None = None
+
+
+def recognises(record: Any) -> bool:
+    has_keys = isinstance(record, dict) and "doc_id" in record
+    return has_keys and isinstance(record.get("filtered_resps"), list)
+
+
+def read(log: Log, options: ReadOptions) -> None:
+    first = next(log.records.first())
+    results = first["filtered_resps"]
+    is_scored = bool(results) and _is_likelihood(results[0])
+    if is_scored and len(results) > 1:
+        read_choices(log, _first_filter(log, Question), options)
+    else:
+        _read_answers(log, first, is_scored, options)
+    if options.ids:
+        log.arrays["ids"] = log.field(options.ids)
+
+
+def _read_answers(log: Log, first: dict[str, Any], is_scored: bool, options: ReadOptions) -> None:
+    metric = next((name for name in _METRICS if first.get(name) in (0, 1)), None)
+    if not (metric or options.correct or options.class_names):
+        raise log.records.error(
+            log.line_of(0),
+            f"has none of the metrics {listed(_METRICS)}, so nothing says whether its answer was "
+            "right. Add exact_match to the task's metric_list, or name a field with --correct.",
+        )
+    if is_scored:  # One given continuation, as in LAMBADA.
+        for _, questions in _first_filter(log, Question):
+            values = [-question.filtered_resps[0].value for question in questions]
+            log.add(f"{SAVED}sequence_nll", np.array(values))
+    else:
+        batches = _first_filter(log, _Generation)
+        replies = ((lines, list(map(_replies, samples))) for lines, samples in batches)
+        Replies(log, replies, options).write(needs_scores=False)
+    if "class_names" in log.arrays:
+        key, field = "labels", "target"
+    else:
+        key, field = "correct", options.correct or metric or ""
+    if (column := log.get(METADATA + field)) is not None:
+        stripped = map(np.strings.strip, pieces(column))
+        log.arrays[key] = Appended(log.scratch, stripped) if column.dtype.kind in "UT" else column
+
+
+def _is_likelihood(result: Any) -> bool:
+    """Whether it is a pair of a log-likelihood and 'is greedy'."""
+    is_pair = isinstance(result, list) and len(result) == 2
+    return is_pair and str(result[1]) in ("True", "False") and str(result[0])[:1] in "-0n"
+
+
+def _replies(sample: _Generation) -> list[Reply]:
+    """The samples of a task with `repeats`, or else the one reply after its filter."""
+    texts = sample.resps[0] if sample.resps else []
+    if len(texts) < 2:
+        texts = [*sample.filtered_resps[:1]] or [""]
+        while isinstance(texts[0], list):
+            texts = texts[0] or [""]
+    return [Reply(str(text)) for text in texts]
+
+
+def _first_filter(log: Log, shape: Any) -> Iterator[tuple[Lines, list[Any]]]:
+    """The samples of the first filter, whose ids go into the log. Each filter repeats them all."""
+    filters: dict[str, int] = {}
+    numbers, all_ids = [], []
+    seen: Counter[int] = Counter()
+    for lines, samples in log.records.batches(shape):
+        for sample in samples:
+            if sample.filter is None:  # Earlier versions do not name it.
+                seen[key := hash((sample.doc_id, bytes(sample.doc)))] += 1
+                sample.filter = f"filter{seen[key]}"
+        found = [filters.setdefault(sample.filter, len(filters)) for sample in samples]
+        numbers.append(np.array(found, np.int32))
+        all_ids.append(np.array([sample.doc_id for sample in samples]))
+        if any(found):
+            lines = [line for line, number in zip(lines, found, strict=True) if not number]
+            samples = [sample for sample, number in zip(samples, found, strict=True) if not number]
+        if samples:
+            yield lines, samples
+    which, ids = np.concatenate(numbers), np.concatenate(all_ids)
+    log.put("ids", first_ids := ids[which == 0])
+    if len(filters) > 1:
+        log.rows = np.flatnonzero(which == 0)
+        for name, number in filters.items():
+            if np.array_equal(ids[which == number], first_ids):
+                log.other_rows[name] = np.flatnonzero(which == number)
+        first, *others = filters
+        log.notes.append(
+            f"it repeats each sample per filter, and the rows are those of '{first}'. "
+            f"Name a field of another ({listed(others)}) as FILTER.FIELD, as in --correct "
+            f"{others[0]}.exact_match."
+        )

@@ -1,0 +1,134 @@
+"""The names under which people save outputs, labels, ids and answers, and how names match."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
+
+from uq_cli.spec import METADATA, OUTPUT_KINDS, SAVED
+from uq_cli.text import as_number, spelt
+
+HEAD = "head/"
+SETTINGS = ("axes", "class_names", "prior", "set", "uq_format", "multilabel")
+
+_LABELS = (
+    *("labels", "label", "targets", "target", "y", "y_true", "label_ids"),
+    *("true_labels", "true_label", "true_class", "ground_truth", "truth", "gt"),
+)
+# Tables have column names for people, and so more spellings than other files' keys.
+TABLE_LABELS = (*_LABELS, "class", "actual", "true")
+TABLE_IDS = ("ids", "id", "sample_id", "image_id", "image", "filename", "file", "path", "name")
+# These always mean the probability of the predicted class.
+TOP_PROBABILITY = (
+    *("confidence", "max_prob", "max_proba", "max_probability", "max_softmax", "max_score"),
+    *("prob_max", "top_prob", "top_score", "top1_prob"),
+)
+TOP_LOGIT = ("max_logit", "logit_max", "top_logit", "mls")
+
+# By role, with the standard key first. Values decide too: a prediction holds no fractions.
+ROLES = {
+    "labels": _LABELS,
+    "ids": ("ids", "id"),
+    "mask": ("mask", "attention_mask"),
+    "prediction": (
+        *("prediction", "predictions", "predicted", "pred", "preds", "y_pred", "y_hat", "yhat"),
+        *("pred_label", "pred_labels", "predicted_label", "predicted_labels", "prediction_label"),
+        *("pred_class", "predicted_class", ".pred_class"),
+    ),
+    # The names after the first line may also be a binary model's output.
+    "confidence": (
+        *TOP_PROBABILITY,
+        *("conf", "confs", "confidences", "confidence_score", "score", "probability", "prob"),
+        *("proba", "pred_score", "prediction_score", "pred_prob", "predicted_probability"),
+    ),
+    "uncertainty": ("uncertainty", "entropy"),
+    "correct": ("correct", "is_correct"),
+}
+TABLE_ROLES = ROLES | {"labels": TABLE_LABELS, "ids": TABLE_IDS}
+# More spellings, where nothing else could be meant: beside answers, and in a file of labels.
+GOLD = ("gold", "gold_label", "expected")
+JOINED_IDS = (*TABLE_IDS, "custom_id", "doc_id")
+
+NEVER_NEGATIVE = ("entropy", "loss", "sample_weight")  # Fractions, but seldom a class.
+_OTHER_KEYS = ("failed", "scores", "head", "metadata", "q", "tau", "signature")
+_NOT_OUTPUTS = {
+    *(*TABLE_LABELS, *TABLE_IDS, *ROLES["mask"], *SETTINGS, *TOP_PROBABILITY, *NEVER_NEGATIVE),
+    *TOP_LOGIT,
+    *("", "unnamed:_0", "index", "idx", "row", "fold", "split", "prediction", "predicted"),
+    *("correct", "uncertainty", "x", "inputs", "input_ids", "images", "features", "embeddings"),
+}
+
+_PROBS = r"(?:prob(?:as?|s|abilit(?:y|ies))?|softmax)"
+_KINDS = {"logits": r"logits?", "log_probs": rf"log[-_ .]?{_PROBS}", "probs": _PROBS}
+KIND_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(_KINDS.values())})(?![a-z])", re.IGNORECASE)
+
+
+def named_kind(key: str) -> str | None:
+    """The kind that a key such as val/logits, y_proba or evidence_2 names."""
+    for part in reversed(key.lower().split("/")):
+        if part in OUTPUT_KINDS:
+            return part
+        # Within a longer name, alpha is more often a setting.
+        if dirichlet := re.fullmatch(r"(evidence|alpha)s?[-_]?\d*", part):
+            return dirichlet[1]
+        if not re.search("(pre|before|no)[-_ ]?softmax", part) and (word := KIND_WORD.search(part)):
+            return next(kind for kind, words in _KINDS.items() if re.fullmatch(words, word[0]))
+    return None
+
+
+@lru_cache(1024)
+def snake_case(name: str) -> str:
+    return "_".join(name.lower().replace("-", " ").split())
+
+
+@lru_cache(1024)
+def base(name: str) -> str:
+    """The last part of a key, as the tables here spell it."""
+    return snake_case(name.rpartition("/")[2])
+
+
+def has_other_role(name: str) -> bool:
+    """Whether this name is for something other than outputs."""
+    is_aside = name.startswith(METADATA) or name in (f"{HEAD}weight", f"{HEAD}bias")
+    return is_aside or f"/{SAVED}" in f"/{name}" or base(name) in _NOT_OUTPUTS
+
+
+def is_known(name: str) -> bool:
+    """Whether this name could give an array a role."""
+    words = (*ROLES.values(), GOLD, _OTHER_KEYS)
+    return has_other_role(name) or bool(named_kind(name)) or any(base(name) in w for w in words)
+
+
+def finder(classes: Sequence[str]) -> Callable[[str], int | None]:
+    """Finds a class by its name. A header is often in another case than the cells below it."""
+    exact = {name: k for k, name in enumerate(classes)}
+    folded = {name.casefold(): k for name, k in exact.items()}
+    folded = folded if len(folded) == len(exact) else {}
+
+    def find(text: str) -> int | None:
+        found = exact.get(text, folded.get(text.strip().casefold()))
+        number = None if found is not None else as_number(text)
+        return found if number is None else exact.get(spelt(number))
+
+    return find
+
+
+def order_of(spellings: Iterable[Sequence[str] | None], wanted: Sequence[str]) -> list[int] | None:
+    """Where each wanted class is, by the first list of names that has the same classes."""
+    for classes in filter(None, spellings):
+        found = [place for place in map(finder(classes), wanted) if place is not None]
+        if len(set(found)) == len(classes) == len(wanted):
+            return found
+    return None
+
+
+def matching(pattern: str, names: Collection[str]) -> list[str]:
+    """The names that one name, a glob or FIRST..LAST picks, in their own order."""
+    if pattern in names:
+        return [pattern]
+    first, dots, last = pattern.partition("..")
+    if dots and first in names and last in names:
+        ordered = list(names)
+        return ordered[ordered.index(first) : ordered.index(last) + 1]
+    found = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+    return [name for name in found if not has_other_role(name)] or found

@@ -1,0 +1,150 @@
+"""The classes and the scores of answers, which only their predictions and labels show."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.spec import NO_ANSWER, SAVED, UqError
+from uq_cli.store.files.file import pieces
+from uq_cli.store.layout.record import ClassNames, Reading
+from uq_cli.store.names import finder
+from uq_cli.store.source.labels import (
+    MOST_CLASSES,
+    encode_labels,
+    first_of,
+    looked_up,
+    mark,
+    used,
+    without,
+)
+from uq_cli.store.source.source import Coded, Source, shown
+from uq_cli.text import as_number, listed, natural_order
+
+_WORDS = {"yes": 1, "no": 0, "correct": 1, "incorrect": 0, "right": 1, "wrong": 0}
+
+
+def with_answers(source: Source) -> Source:
+    """With the columns `prediction`, `labels` and `failed`, and the confidence as a score."""
+    how, columns, classes, names = source.reading, dict(source.columns), 0, None
+    prediction, labels, correct = map(source.coded.get, ("prediction", "labels", "correct"))
+    scratch, failed = how.scratch, source.failed
+    if correct and (how.options.correct or not (prediction and labels)):
+        # Without classes, every answer is class 0, and the label is 0 only if that was right.
+        labels = without(correct, source.is_ood, scratch)
+        columns["labels"] = looked_up(labels, _judgements(labels), -1, scratch)
+        answers = (NO_ANSWER if prediction and not t else 0 for t in (prediction or labels).texts)
+        columns["prediction"] = looked_up(prediction or labels, answers, 0, scratch)
+    elif prediction:
+        labels = labels and without(labels, source.is_ood, scratch)
+        found, classes, names = _classes(without(prediction, failed, scratch), labels, source)
+        columns |= found
+    if "prediction" in columns:
+        answered = columns["prediction"]
+        if failed is not None:
+            columns["prediction"] = scratch.mapped(
+                lambda f, p: np.where(f, NO_ANSWER, p), failed, answered
+            )
+        elif any(NO_ANSWER in piece for piece in pieces(answered)):
+            columns["failed"] = scratch.mapped(lambda piece: piece == NO_ANSWER, answered)
+    columns = _with_confidence(columns, how) if "confidence" in columns else columns
+    score = next((name.removeprefix(SAVED) for name in columns if name.startswith(SAVED)), None)
+    return replace(
+        source,
+        header=replace(source.header, classes=classes, default_score=score),
+        classes=ClassNames(names),
+        columns=columns,
+        coded={"labels": labels} if labels and "labels" in columns else {},
+    )
+
+
+def _judgements(correct: Coded) -> list[int]:
+    """For each value of `correct`: 0 if the answer was right, 1 if wrong, and -1 if unknown."""
+    values = {t: _WORDS.get(t.lower(), as_number(t)) if t else -1 for t in correct.texts}
+    if others := {text for text in used(correct) if values[text] not in (0, 1, -1)}:
+        text, array, row = first_of(correct, others)
+        raise UqError(
+            f"{array} holds '{text}' in {row}. Save 1 or true for a right answer, 0 or false for a "
+            "wrong one, and nothing where it is not known."
+        )
+    return [1 - int(value) if value in (0, 1) else -1 for value in values.values()]
+
+
+def _is_position(text: str) -> bool:
+    value = as_number(text)
+    return value is not None and value.is_integer() and 0 <= value < MOST_CLASSES
+
+
+def _not_among(texts: Sequence[str], names: Sequence[str]) -> list[str]:
+    find = finder(names)
+    return [text for text in texts if find(text) is None]
+
+
+def _classes(
+    prediction: Coded, labels: Coded | None, source: Source
+) -> tuple[dict[str, HostArray], int, list[str] | None]:
+    """The predictions and labels as classes, how many classes there are, and their names."""
+    how, names, expected = source.reading, source.classes.names, list(source.reading.classes or ())
+    predicted = list(filter(None, used(prediction)))
+    given = (
+        [t for t in used(labels) if t in predicted or mark(t, how.options) is None]
+        if labels
+        else []
+    )
+    are_numbers = all(map(_is_position, (*predicted, *given)))
+    if names is None and not (are_numbers and (not expected or _not_among(predicted, expected))):
+        if labels:
+            _check_same_form(prediction, predicted, labels, given)
+        names = sorted([*predicted, *_not_among(given, predicted)], key=natural_order)
+    numbers = list(filter(_is_position, (*predicted, *given)))
+    are_names = bool(names) and not _not_among(numbers, names or ())
+    known, classes = ClassNames(names, are_stated=True), len(names) if names else MOST_CLASSES
+    first = None if are_names else how.options.first_label or 0
+    # --first-label is for the labels. Predictions follow it, unless one of them is 0.
+    of_predictions = replace(
+        how.options, first_label=first and int("0" not in predicted), ignore_label=None
+    )
+    columns = {
+        "prediction": encode_labels(
+            prediction, classes, known, replace(how, options=of_predictions), NO_ANSWER
+        )[0]
+    }
+    if labels:
+        of_labels = replace(how, options=replace(how.options, first_label=first))
+        columns["labels"] = encode_labels(labels, classes, known, of_labels)[0]
+    if names is None:
+        classes = max(len(expected), *(int(column.max()) + 1 for column in columns.values()))
+        return columns, classes, expected if len(expected) == classes > 0 else None
+    # The classes of another set or a policy come first.
+    joined = [*expected, *_not_among(names, expected)]
+    places = np.array(list(map(finder(joined), names)), np.int64)
+
+    def moved(piece: HostArray) -> HostArray:
+        return np.where(piece < 0, piece, places[np.maximum(piece, 0)])
+
+    return {key: how.scratch.mapped(moved, c) for key, c in columns.items()}, len(joined), joined
+
+
+def _check_same_form(prediction: Coded, ours: list[str], labels: Coded, theirs: list[str]) -> None:
+    """Refuse names beside numbers, which would make every answer wrong."""
+    has_numbers = any(all(map(_is_position, texts)) for texts in (ours, theirs))
+    if ours and theirs and has_numbers and _not_among(theirs, ours) == theirs:
+        raise UqError(
+            f"{prediction.file.name}: '{shown(prediction.key)}' holds {listed(ours, 3)}, but the "
+            f"labels ('{shown(labels.key)}') are {listed(theirs, 3)}. Give the classes in order "
+            "with --class-names."
+        )
+
+
+def _with_confidence(columns: dict[str, HostArray], how: Reading) -> dict[str, HostArray]:
+    """The confidence becomes the first score. It stays a column only if it is a probability."""
+    confidence = columns["confidence"]
+    is_probability = not any(((p < 0) | (p > 1)).any() for p in pieces(confidence))
+    is_msp = how.score == "msp" or (is_probability and how.score != "negative_confidence")
+    is_msp &= f"{SAVED}msp" not in columns
+    name, top = (f"{SAVED}msp", 1) if is_msp else (f"{SAVED}negative_confidence", 0)
+    columns = {name: how.scratch.mapped(lambda piece: top - piece, confidence)} | columns
+    if not (is_msp and is_probability):
+        del columns["confidence"]
+    return columns

@@ -1,0 +1,156 @@
+"""Gives a source the labels of other files, row by row or joined on ids."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.spec import UqError
+from uq_cli.store.files.file import PIECE, Stored, check_rows, pieces
+from uq_cli.store.files.scratch import Appended, blank
+from uq_cli.store.layout.guess import one_at_a_time
+from uq_cli.store.layout.record import Part
+from uq_cli.store.layout.roles import labels_array, named
+from uq_cli.store.source.concat import concat_coded
+from uq_cli.store.source.labels import read_labels
+from uq_cli.store.source.load import read_ids, read_metadata
+from uq_cli.store.source.source import ABSENT, Source
+from uq_cli.text import count, spelt
+
+
+def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
+    how, header, (name, file, layout) = source.reading, source.header, parts[0]
+    key, scratch, width = layout.roles["labels"], how.scratch, header.rows_per_sample
+    are_joined = source.ids is not None and all("ids" in part.layout.roles for part in parts)
+    if parts[1:] and not (are_joined or how.options.join == "samples"):
+        what = "arrays" if parts[1].file is file else "files"
+        raise UqError(f"{parts[1].name}: --labels matches several {what}. Give it one.")
+    if not are_joined and source.parts[0].file.is_unordered:
+        raise UqError(
+            f"{name}: it has no ids, but the replies in {source.name} come in any order. "
+            "Add a column custom_id."
+        )
+    lengths = (
+        list(map(_length, one_at_a_time(parts))) if are_joined or parts[1:] else [header.samples]
+    )
+    if not are_joined:
+        check_rows(name, key, (sum(lengths),), (header.samples,))
+    elif not sum(lengths):
+        raise UqError(f"{name}: '{key}' has no rows. Leave out --labels.")
+    found, theirs = [], Appended(scratch)
+    for part, length in zip(one_at_a_time(parts), lengths, strict=True):
+        if length:
+            found.append(read_labels(part, replace(header, samples=length), source.classes, how))
+        ids = read_ids(part, length, how) if are_joined and length else None
+        for piece in () if ids is None else pieces(ids):
+            theirs.add(piece)
+    coded = concat_coded(found, scratch) if found[1:] else found[0]
+    columns, notes, order = dict(source.columns), (*source.notes, *file.notes), None
+
+    def where(row: int) -> tuple[str, str]:
+        starts = [0, *itertools.accumulate(lengths)]
+        _, file, layout = parts[number := bisect.bisect(starts, row) - 1]
+        return f"{file.name}: '{layout.roles['ids']}'", file.row_name(row - starts[number])
+
+    if are_joined and (order := order_by_ids(source, theirs, where)) is not None:
+        codes, locate = np.append(coded.codes, np.full(width, ABSENT, np.int32)), coded.locate
+        taken = (codes.reshape(-1, width)[some].ravel() for some in pieces(order))
+        coded = coded._replace(
+            codes=scratch.column(taken), locate=lambda r: locate(order[r // width] * width)
+        )
+        columns["label_order"] = order
+        notes += (f"joined {count(len(theirs), 'label')} to its {header.samples:,} rows by id",)
+    elif are_joined:
+        spans = (range(header.samples)[n : n + PIECE] for n in range(0, header.samples, PIECE))
+        columns["label_order"] = scratch.column(np.arange(s.start, s.stop) for s in spans)
+
+    def metadata(column: str) -> Stored | None:
+        """A column of the outputs' files, or else of these."""
+        if (stored := source.find_metadata(column)) is not None:
+            return stored
+        joined = Appended(scratch)
+        for part, length in zip(one_at_a_time(parts), lengths, strict=True):
+            if (held := named(part.file, column)) is None:
+                return None
+            for piece in pieces(read_metadata(part, held, length, how)):
+                joined.add(piece)
+        if order is None:
+            return joined
+        values = np.append(joined[:], blank((1,), joined.dtype)) if order.min() < 0 else joined[:]
+        return Appended(scratch, (values[some] for some in pieces(order)))
+
+    classes = source.classes
+    if header.is_multilabel and not classes.names and key == "labels" and layout.label_columns:
+        classes = replace(classes, names=list(layout.label_columns))
+    role = "correct" if layout.why.get("labels") == "--correct" else "labels"
+    source_coded = {**source.coded, role: coded}
+    return replace(
+        source,
+        columns=columns,
+        coded=source_coded,
+        classes=classes,
+        notes=notes,
+        find_metadata=metadata,
+    )
+
+
+def _length(part: Part) -> int:
+    """MATLAB's row vector counts as a column."""
+    shape = labels_array(part.file, part.layout).shape
+    return shape[1] if len(shape) == 2 and shape[0] == 1 else sum(shape[:1])
+
+
+def order_by_ids(
+    source: Source, theirs: Stored, where: Callable[[int], tuple[str, str]]
+) -> HostArray | None:
+    """For each sample, the row of `theirs` with its id, or -1. None if they match row by row.
+
+    `where` names one of their rows: its file and column, and its place.
+    """
+    ours = source.ids
+    assert ours is not None
+    kinds = {ours.dtype.kind, theirs.dtype.kind}
+
+    def keys(piece: HostArray) -> HostArray:
+        """64 bits for each id, so that long ones take no more memory."""
+        if kinds <= set("iu"):
+            return piece.astype(np.int64)
+        items: Any = piece.tolist()
+        if piece.dtype.kind not in "UT":
+            items = map(spelt, items)
+        elif kinds & set("iuf"):  # pandas writes whole numbers as 7.0 once a column has had a gap.
+            items = (item.removesuffix(".0") for item in items)
+        return np.fromiter(map(hash, items), np.int64, len(piece))
+
+    pairs = zip(pieces(ours, PIECE), pieces(theirs, PIECE), strict=False)
+    if len(ours) == len(theirs) and all(np.array_equal(keys(a), keys(b)) for a, b in pairs):
+        return None
+
+    def refusal(row: int, fault: str) -> UqError:
+        (array, place), found = where(row), spelt(theirs[row : row + 1].tolist()[0])
+        return UqError(f"{array} has the id '{found[:80]}' in {place}, {fault}")
+
+    known = np.concatenate(list(map(keys, pieces(theirs))))
+    rows = np.argsort(known, kind="stable")
+    known.sort()
+    if (repeats := rows[1:][known[1:] == known[:-1]]).size:
+        raise refusal(int(repeats.min()), "and earlier too. Keep one row per id.")
+    matched = np.zeros(len(theirs) + 1, bool)
+
+    def matches(piece: HostArray) -> HostArray:
+        places = np.searchsorted(known, wanted := keys(piece)).clip(max=len(known) - 1)
+        matched[found := np.where(known[places] == wanted, rows[places], -1)] = True
+        return found
+
+    order = source.reading.scratch.mapped(matches, ours)
+    if not matched[:-1].all():
+        raise refusal(
+            int(matched.argmin()),
+            f"which no row of {source.name} has (its first id is "
+            f"'{spelt(ours[:1].tolist()[0])[:80]}'). Drop that row, or name the ids with --ids.",
+        )
+    return order
