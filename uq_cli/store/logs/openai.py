@@ -44,7 +44,7 @@ class _Choice(msgspec.Struct, gc=False):
     cluster: Any = None
 
 
-class _Part(msgspec.Struct, gc=False):
+class _Content(msgspec.Struct, gc=False):
     type: str = ""
     text: str = ""
     logprobs: list[Token] | None = None
@@ -53,7 +53,7 @@ class _Part(msgspec.Struct, gc=False):
 class _Item(msgspec.Struct, gc=False):
     type: str = ""
     phase: str | None = None
-    content: list[_Part] | None = None
+    content: list[_Content] | None = None
 
 
 class _Record(msgspec.Struct, gc=False):

@@ -20,7 +20,7 @@ from uq_cli.text import listed
 FORMAT = "transformers pipeline results"
 
 
-class _Result(msgspec.Struct, gc=False):
+class _Prediction(msgspec.Struct, gc=False):
     """One class and its score, or all those of the zero-shot pipeline."""
 
     label: Any = None
@@ -112,7 +112,7 @@ def _starts_with_one_result(records: Records) -> bool:
 
 def _results(records: Records) -> Iterator[tuple[Lines, list[list[str]], list[list[float]]]]:
     """Batches of rows, each with its class names and their scores."""
-    shape: Any = _Result | list[_Result | list[_Pair]]
+    shape: Any = _Prediction | list[_Prediction | list[_Pair]]
     for lines, batch in records.batches(shape):
         names, values = [], []
         labels: list[Any]
@@ -120,7 +120,7 @@ def _results(records: Records) -> Iterator[tuple[Lines, list[list[str]], list[li
         for line, result in zip(lines, batch, strict=True):
             while isinstance(result, list) and len(result) == 1:  # From a call on one input.
                 result = result[0]
-            if isinstance(result, _Result) and result.labels is not None:
+            if isinstance(result, _Prediction) and result.labels is not None:
                 labels, scores = result.labels, result.scores
             else:
                 pairs = result if isinstance(result, list) else [result]
