@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from uq_cli.spec import KINDS, Monitor, UqError, collecting_warnings, unknown
+from uq_cli.spec import CHECKS, KINDS, Doubts, Monitor, UqError, collecting, unknown
 from uq_cli.text import Names, canonical, split
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -100,6 +100,13 @@ class ReadOptions:
         bool,
         panel=LOGS,
     )
+    allow: tuple[str, ...] = flag(
+        "CHECK",
+        "Vouch that the input really is as this check found it. A refusal names the check.",
+        (),
+        list[str],
+        panel="Options",
+    )
     strict: bool = flag(
         "", "Make any warning an error, before anything is written.", False, bool, panel="Options"
     )
@@ -107,6 +114,9 @@ class ReadOptions:
         "SIZE", "The memory to stay within. Default: 500MB.", DEFAULT_MEMORY, panel="Engine"
     )
     class_names_file: Path | None = None  # An input too, which no output may replace.
+
+    def doubts(self) -> Doubts:
+        return Doubts(self.strict, self.allow)
 
     def __post_init__(self) -> None:
         if isinstance(self.class_names, str | os.PathLike) and os.path.isfile(self.class_names):
@@ -119,6 +129,7 @@ class ReadOptions:
             self,
             uncertainty=tuple(split(self.uncertainty)),
             keep=tuple(split(self.keep)),
+            allow=_checks(self.allow),
             ood_where=_condition(self.ood_where),
             kind=self.kind and choose("kind", self.kind, KINDS),
             join=choose("--join", self.join, JOINS),
@@ -277,7 +288,7 @@ def takes(
                     why = _NOT_FOR_POLICIES.get(name, why)
                 raise TypeError(f"unexpected keyword '{name}': {why}")
             shared = {name: keywords.pop(name) for name in defaults.keys() & keywords}
-            with collecting_warnings(strict=bool(shared.get("strict"))):
+            with collecting(Doubts(bool(shared.get("strict")), _checks(shared.get("allow")))):
                 return workflow(*arguments, **keywords, options=build(shared))
 
         lines = [f"{name}: {field.metadata['help']}" for name, field in fields.items()]
@@ -288,6 +299,14 @@ def takes(
         return call
 
     return decorate
+
+
+def _checks(names: Any) -> tuple[str, ...]:
+    known = {canonical(check): check for check in CHECKS}
+    for name in (given := split(names or ())):
+        if canonical(name) not in known:
+            raise unknown("check", name, CHECKS)
+    return tuple(known[canonical(name)] for name in given)
 
 
 def choose(what: str, given: str, known: Collection[str]) -> str:

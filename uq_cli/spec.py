@@ -5,10 +5,10 @@ import errno
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from uq_cli.text import canonical, count
 
@@ -73,36 +73,72 @@ def writing(name: object) -> Iterator[None]:
 
 
 class UqWarning(UserWarning):
-    """The run went on, but its result may not mean what the user expects."""
+    """The result is right, and something about it is worth knowing."""
 
 
-# The running workflow's warnings, and whether --strict was given.
-_WARNINGS: ContextVar[tuple[list[str], bool] | None] = ContextVar("warnings", default=None)
+# The checks that --allow can name. docs/checks.md says what each finds.
+CHECKS = (
+    *("other-kind", "softmax-twice", "top-classes", "extra-column", "empty-cells"),
+    *("numbered-header", "blank-rows", "total-row", "shuffled-members", "repeated-members"),
+    *("predicted-labels", "label-order", "unrelated-labels", "reversed-score"),
+    "other-predictions",
+    "selective-labels",
+    "training-rows",
+    "different-sets",
+    "reference-overlap",
+    "other-reference",
+    "prose-replies",
+    "missing-logprobs",
+)
+
+
+@dataclass
+class Doubts:
+    """What the running workflow does about doubts, and those that it has had."""
+
+    strict: bool = False  # A warning is an error.
+    allow: Collection[str] = ()
+    warnings: list[str] = field(default_factory=list)
+    allowed: list[str] = field(default_factory=list)  # The checks that would have refused.
+    refused: list[str] | None = None  # If it is a list, refusals go there and stop nothing.
+
+
+_DOUBTS: ContextVar[Doubts | None] = ContextVar("doubts", default=None)
 
 
 @contextmanager
-def collecting_warnings(*, strict: bool) -> Iterator[None]:
-    """Keep the warnings given within, for `warnings_so_far`. If `strict`, the first is an error."""
-    outer = _WARNINGS.get()
-    _WARNINGS.set(([], strict))
+def collecting(doubts: Doubts) -> Iterator[None]:
+    outer = _DOUBTS.get()
+    _DOUBTS.set(doubts)
     try:
         yield
     finally:
-        _WARNINGS.set(outer)
+        _DOUBTS.set(outer)
 
 
-def warnings_so_far() -> tuple[str, ...]:
-    found = _WARNINGS.get()
-    return tuple(dict.fromkeys(found[0])) if found else ()
+def doubts_so_far() -> Doubts:
+    return _DOUBTS.get() or Doubts()
 
 
 def warn(message: str) -> None:
-    """Raise a doubt about the result. An expected event is a `Monitor.note` instead."""
-    given, strict = _WARNINGS.get() or ([], False)
-    if strict:
+    """Only beside a result that is right. An expected event is a `Monitor.note` instead."""
+    if (doubts := doubts_so_far()).strict:
         raise UqError(f"{message} (--strict makes this warning an error.)")
-    given.append(message)
-    warnings.warn(message, UqWarning, stacklevel=2)
+    if message not in doubts.warnings:
+        doubts.warnings.append(message)
+        warnings.warn(message, UqWarning, stacklevel=2)
+
+
+def refuse(check: str, message: str) -> None:
+    """Stop, since the result would most likely be wrong, unless the user allows this check."""
+    assert check in CHECKS
+    doubts, message = doubts_so_far(), f"{message} If it really is so, give --allow {check}."
+    if check in doubts.allow:
+        doubts.allowed += [] if check in doubts.allowed else [check]
+    elif doubts.refused is None:
+        raise UqError(message)
+    else:
+        doubts.refused.append(message)
 
 
 def unknown(what: str, name: str, known: Iterable[str], advice: str = "") -> UqError:

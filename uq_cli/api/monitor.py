@@ -22,7 +22,7 @@ from uq_cli.pipeline.slices import CLASS, slices_of
 from uq_cli.report.monitoring import MonitorReport, judge, parse_gate, results_of
 from uq_cli.report.options import MONITORING, ReportOptions
 from uq_cli.report.results import DataSet
-from uq_cli.spec import UqError, warnings_so_far
+from uq_cli.spec import UqError, doubts_so_far
 from uq_cli.store.source.source import Source
 
 
@@ -80,7 +80,8 @@ def monitor(
             reference_accuracy=drift.accuracy,
             windows=tuple(windows),
             alarm=alarm,
-            warnings=warnings_so_far(),
+            warnings=tuple(doubts_so_far().warnings),
+            allowed=tuple(doubts_so_far().allowed),
         )
         report = judge(report, gates, fail_on_shift)
         destinations.write(report, {})

@@ -15,7 +15,7 @@ from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.score_rows import ScoreRows
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
-from uq_cli.spec import UqError, collecting_warnings, warn
+from uq_cli.spec import UqError, collecting, warn
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, write_scores
 from uq_cli.text import canonical
@@ -126,7 +126,7 @@ def open_scores(
     rule, approx = items(options.measure.rule), options.measure.approx
     named = items(options.measure.measure)
     selection = Selection(rule, approx, named, SCORE_DEFAULTS)
-    with collecting_warnings(strict=options.read.strict), ExitStack() as resources:
+    with collecting(options.read.doubts()), ExitStack() as resources:
         if _has_gradient(source):
             warn(
                 "the scores have no gradient, though the tensor has. To train on a measure, use "

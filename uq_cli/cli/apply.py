@@ -8,7 +8,7 @@ from uq_cli.cli import options, rows
 from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
 from uq_cli.options import DECIDING, Options
-from uq_cli.spec import collecting_warnings
+from uq_cli.spec import collecting
 from uq_cli.text import count
 
 
@@ -53,7 +53,7 @@ def apply(
     with session(quiet) as monitor:
         path, form = rows.destination(out, format)
         shared = Options.of(options.keywords(context, monitor))
-        strictly = collecting_warnings(strict=shared.read.strict)
+        strictly = collecting(shared.read.doubts())
         opening = open_decisions(
             policy, files, shared, group=group, measure=measure, names=names, out=path
         )

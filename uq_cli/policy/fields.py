@@ -158,6 +158,7 @@ class PolicyFields:
     slices: Slices | None = None
     state: State | None = None
     warnings: tuple[str, ...] = ()  # Those that were given while it was fitted.
+    allowed: tuple[str, ...] = ()  # The checks that --allow passed over then.
 
     @property
     def abstains(self) -> bool:

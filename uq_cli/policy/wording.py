@@ -32,6 +32,7 @@ def describe(policy: PolicyFields) -> dict[str, list[str]]:
         "Promised": promises(policy),
         "Not promised": limits(policy),
         "Fitted despite these warnings": list(policy.warnings),
+        "Fitted with --allow": list(policy.allowed),
     }
     return {title: lines for title, lines in sections.items() if lines}
 

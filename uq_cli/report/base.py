@@ -30,6 +30,7 @@ class BaseReport(ABC):
     seed: int = 0
     caveat: str = ""  # Why the intervals cannot be trusted, if they cannot.
     warnings: tuple[str, ...] = ()
+    allowed: tuple[str, ...] = ()  # The checks that --allow passed over.
 
     @abstractmethod
     def summary(self, metric: Names = None) -> Summary:
@@ -48,6 +49,15 @@ class BaseReport(ABC):
         return tuple(result for result in self.table if result.slice)
 
     @property
+    def cautions(self) -> tuple[str, ...]:
+        """The warnings, and what was allowed, for the formats that have one place for both."""
+        allowed = (
+            f"The check '{name}' would have refused the input, but was allowed."
+            for name in self.allowed
+        )
+        return (*self.warnings, *allowed)
+
+    @property
     def passed(self) -> bool:
         """Whether every gate passed."""
         return all(verdict.passed for verdict in self.gates)
@@ -58,6 +68,7 @@ class BaseReport(ABC):
         found |= {"bootstrap": self.bootstrap, "seed": self.seed} if self.bootstrap else {}
         found |= {"caveat": self.caveat} if self.caveat else {}
         found["warnings"] = list(self.warnings)
+        found |= {"allowed": list(self.allowed)} if self.allowed else {}
         gates = [verdict.to_dict() for verdict in self.gates]
         return found | ({"passed": self.passed, "gates": gates} if gates else {})
 
@@ -76,7 +87,7 @@ class BaseReport(ABC):
             fields = vars(result) | {"signature": signatures[result.run]}
             fields |= {"difference_low": change.low, "difference_high": change.high}
             fields |= {"difference": change.value, "values": result.values}
-            rows.append(fields | {"warnings": "" if rows else " ".join(self.warnings)})
+            rows.append(fields | {"warnings": "" if rows else " ".join(self.cautions)})
         names = self._CSV_HEADER.split(",")
         names += [name for name in _CSV_EXTRAS if any(row[name] for row in rows)]
         lines = [",".join(_csv_field(row[name]) for name in names) for row in rows]

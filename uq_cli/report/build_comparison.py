@@ -9,7 +9,7 @@ from uq_cli.report.estimator import Estimates, Estimator
 from uq_cli.report.regressions import judge_regressions, judge_slices
 from uq_cli.report.results import OOD, Result
 from uq_cli.report.slices import slice_detection, slice_p_values, slice_quality
-from uq_cli.spec import Monitor, warnings_so_far
+from uq_cli.spec import Monitor, doubts_so_far
 from uq_cli.stats.inference import Estimate, difference
 from uq_cli.stats.significance import Difference, holm, holm_verdicts
 
@@ -53,7 +53,8 @@ def build_comparison(
         bootstrap=max(run.resamples for run in estimators),
         seed=base.bootstrap.seed,
         caveat=max(run.caveat for run in estimators),
-        warnings=warnings_so_far(),
+        warnings=tuple(doubts_so_far().warnings),
+        allowed=tuple(doubts_so_far().allowed),
     )
 
 

@@ -143,7 +143,7 @@ class Comparison(BaseReport):
             full_legend=f"In brackets: 95% intervals ({'; '.join(methods)}{exact}).",
             notes=notes + main.null_notes() + _uncompared_notes(self),
             caveat=self.caveat,
-            warnings=self.warnings,
+            warnings=self.cautions,
             runs=self._signatures(),
             gates=self.gates,
             margin=self.margin if self.gates else None,

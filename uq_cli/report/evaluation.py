@@ -176,7 +176,7 @@ class Report(BaseReport):
             full_legend=full if sliced or any(cell.interval for cell in cells) else "",
             notes=notes + constant,
             caveat=self.caveat,
-            warnings=self.warnings,
+            warnings=self.cautions,
             runs=self._signatures(),
             gates=self.gates,
             measures=dict(zip(ranked, names, strict=True)),

@@ -135,7 +135,7 @@ class MonitorReport(BaseReport):
             full_legend="In brackets: 95% intervals (resampled for the estimate, else exact).",
             notes=[*notes, *table.null_notes()],
             caveat="",
-            warnings=self.warnings,
+            warnings=self.cautions,
             runs=self._signatures(),
             gates=self.gates,
         )

@@ -24,7 +24,7 @@ from uq_cli.policy.goals import AUTO, Goals
 from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, check_rows, least_rows, split_rows
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
-from uq_cli.spec import SAVED, Monitor, UqError, warn, warnings_so_far
+from uq_cli.spec import SAVED, Monitor, UqError, doubts_so_far, warn
 from uq_cli.store.source.source import Source
 from uq_cli.text import canonical, count
 
@@ -64,7 +64,10 @@ def fit_policy(
         policy = fit_slices(policy, goals, parts, scored, slicing)
     else:
         policy = fit_thresholds(policy, goals, parts, scored)
-    return dataclasses.replace(_with_supplied(policy, columns, group), warnings=warnings_so_far())
+    policy, doubts = _with_supplied(policy, columns, group), doubts_so_far()
+    return dataclasses.replace(
+        policy, warnings=tuple(doubts.warnings), allowed=tuple(doubts.allowed)
+    )
 
 
 def _goals_for(source: Source, goals: Goals) -> Goals:

@@ -11,7 +11,7 @@ import numpy as np
 
 from uq_cli import budget
 from uq_cli.backend import HostArray, to_host, widened
-from uq_cli.spec import SAVED, UqError
+from uq_cli.spec import SAVED, Doubts, UqError, collecting
 from uq_cli.store.checks.outputs import check_sample
 from uq_cli.store.checks.sample import ROWS_TRIED, Sample
 from uq_cli.store.files.file import EmptyError, File, spans_to_peek
@@ -134,7 +134,8 @@ def reopener(
 def _reopen(
     inputs: Sequence[Input], labels: Sequence[Path | File], how: Reading, resources: ExitStack
 ) -> Source:
-    return open_source(inputs, labels, how, Opener(resources, how.scratch, verify=False))
+    with collecting(Doubts(allow=how.options.allow)):
+        return open_source(inputs, labels, how, Opener(resources, how.scratch, verify=False))
 
 
 def sample_of(source: Source, group: int = 0, most: int = ROWS_TRIED) -> Sample:
