@@ -1,6 +1,7 @@
 """An opened set of model outputs: blocks of values, and columns with one value per row."""
 
 import hashlib
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from uq_cli.spec import KINDS, METADATA, MIXTURE, SAVED, Header
 from uq_cli.store import names
 from uq_cli.store.files.file import File, Stored, drop_pages, pieces
 from uq_cli.store.layout.record import ClassNames, Part, Reading
+from uq_cli.text import spelt
 from uq_cli.values import check_values
 
 ABSENT = -1  # The code of a row for which the file has no value.
@@ -116,6 +118,18 @@ class Source:
         has_names = self.classes.names is not None and not self.header.is_multilabel
         return np.array(self.classes.names, str) if has_names else None
 
+    @cached_property
+    def units(self) -> HostArray | None:
+        """If ids repeat: for each sample, a number from 0 that it shares with those of its id."""
+        if self.ids is None:
+            return None
+        keys = np.concatenate(list(map(id_keys, pieces(self.ids))))
+        rising = np.sort(keys)
+        if not (rising[1:] == rising[:-1]).any():
+            return None
+        _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(first))[places]  # In order of appearance, unlike the hashes.
+
     @property
     def memory(self) -> int:
         """The budget of the whole run, in bytes."""
@@ -204,6 +218,15 @@ class Source:
             for piece in pieces(self.columns[name]) if name in self.columns else ():
                 running.update(piece.tobytes())
         return running.hexdigest()[:8]
+
+
+def id_keys(ids: HostArray) -> HostArray:
+    """64 bits for each id, so that long ones take no more memory. An empty id equals no other."""
+    if ids.dtype.kind in "iu":
+        return ids.astype(np.int64)
+    texts = ids.tolist() if ids.dtype.kind in "UT" else map(spelt, ids.tolist())
+    keys = (hash(text) if text else secrets.randbits(63) for text in texts)
+    return np.fromiter(keys, np.int64, len(ids))
 
 
 def shown(key: str) -> str:
