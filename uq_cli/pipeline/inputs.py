@@ -102,12 +102,17 @@ class Inputs:
         kind: str | None = None,
         score: str | None = None,
         multilabel: bool = False,
+        tolerant: bool = False,
+        growing: bool = True,
     ) -> Source:
         """`name` is what messages call outputs that are in memory.
 
         An OOD set (`ood_of` is the ID set's header) has labels only if it is `labelled` or shifted.
         It and a `reference` set take them from their own file. The set is read as `like` was, or as
         a policy's `classes`, `kind`, `score` and `multilabel` say.
+
+        If it is `tolerant`, rows with invalid outputs count as failed. Its files may then be
+        `growing`, so an unfinished last line is left out: not for a caller that writes every row.
         """
         options, key, scratch = self._options, self._options.key, self._opener.scratch
         if header := ood_of or (like and like.header):
@@ -127,6 +132,8 @@ class Inputs:
             score=score,
             multilabel=options.multilabel or multilabel,
             is_secondary=is_secondary,
+            is_tolerant=tolerant,
+            is_growing=tolerant and growing,
         )
         if named := [self._named[each] for each in names_in(outputs)]:
             files = [(path, given or key) for file, given in named for path in self._found[file]]

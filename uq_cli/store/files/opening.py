@@ -7,16 +7,18 @@ import codecs
 import gzip
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from uq_cli.spec import UqError
 from uq_cli.store.files.archive import Archive
-from uq_cli.store.files.file import EmptyError, File, reading
+from uq_cli.store.files.file import EmptyError, File, json_or_text, reading
 from uq_cli.store.files.locate import STDIN, ZARR_MARKS, is_zarr, parts_in
 from uq_cli.store.files.numpy_files import open_npy, open_npz
 from uq_cli.store.files.scratch import Scratch, writing_temporary
@@ -52,11 +54,21 @@ class Opener:
     verify: bool = True  # Whether to test the checksums that need a pass over the file.
     _plain: dict[Path, Path] = field(default_factory=dict)
 
-    def open_file(self, path: Path, read_log: LogReader = lambda _: None) -> File:
+    def open_file(
+        self,
+        path: Path,
+        read_log: LogReader = lambda _: None,
+        blemishes: Counter[str] | None = None,
+    ) -> File:
+        """With `blemishes` it may still be growing, and an unfinished line is counted there."""
         plain = self.plain_file(path)
+        if blemishes is not None and plain.is_file():
+            plain = self._snapshot(plain, blemishes)
         with _named(path) as name, reading(name):
             if plain.is_dir() and not is_zarr(plain):
-                file = self._open_folder(path, read_log)
+                file = self._open_folder(
+                    path, partial(self.open_file, read_log=read_log, blemishes=blemishes)
+                )
             else:
                 file = self._recognise(plain.absolute(), name, read_log)
         file.seekable &= plain == path
@@ -83,23 +95,39 @@ class Opener:
             self._plain[path] = plain
         return self._plain[path]
 
-    def _copy(self, stream: IO[bytes] | BufferedIOBase) -> Path:
+    def _snapshot(self, path: Path, blemishes: Counter[str]) -> Path:
+        """A copy of a text file's whole lines, which stays the same from pass to pass."""
+        if b"\0" in (start := _start(path)) or start.startswith(b"PAR1"):
+            return path
+        with path.open("rb") as stream:
+            copy = self._copy(stream, path.stat().st_size)
+        with copy.open("rb+") as stream:
+            stream.seek(max(0, copy.stat().st_size - (1 << 22)))
+            _, newline, last = stream.read().rpartition(b"\n")
+            # A record of JSON shows whether it is whole. A row of text does so only by its newline.
+            is_json = start.lstrip(codecs.BOM_UTF8).lstrip()[:1] in (b"[", b"{")
+            if newline and last.strip() and not (is_json and _ends_json(last)):
+                stream.truncate(stream.tell() - len(last))
+                blemishes["unfinished last lines"] += 1
+        return copy
+
+    def _copy(self, stream: IO[bytes] | BufferedIOBase, most: int = sys.maxsize) -> Path:
         folder = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="uq-"))
         with (copy := Path(folder, "input")).open("wb", buffering=0) as file:
-            while data := stream.read(1 << 20):
+            while data := stream.read(min(1 << 20, most - file.tell())):
                 with writing_temporary():
                     while data:
                         data = data[file.write(data) :]
         return copy
 
-    def _open_folder(self, folder: Path, read_log: LogReader) -> File:
+    def _open_folder(self, folder: Path, open_part: Callable[[Path], File]) -> File:
         from uq_cli.store.files.folder import join_parts
         from uq_cli.store.files.table import Table
 
         parts = {}
         for path in parts_in(folder):
             with suppress(EmptyError):
-                if not isinstance(part := self.open_file(path, read_log), Table):
+                if not isinstance(part := open_part(path), Table):
                     raise UqError(
                         f"{path}: it is not a table, so the folder is not one either. Name its "
                         f"files with a glob: '{folder}/*{path.suffix}' --join samples."
@@ -173,6 +201,11 @@ def _named(path: Path) -> Iterator[str]:
 def _start(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(512)
+
+
+def _ends_json(line: bytes) -> bool:
+    """Whether it is a whole record, or the end of one that spans lines."""
+    return line[:1] not in b"[{" or not isinstance(json_or_text(line), str)
 
 
 def _in_archive(archive: Archive, name: str) -> File:

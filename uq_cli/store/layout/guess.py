@@ -161,7 +161,7 @@ def _completed(part: Part, labels: Part | None, first: Layout | None, reading: R
     if stored.dtype.kind == "b":
         raise UqError(f"{name}: '{outputs_key(layout)}' holds bool values. Save real numbers.")
     file.check_whole(layout.outputs[0], stored, outputs=True)
-    file.check_cells(stored, ("word", "null", "nan"))
+    file.check_cells(stored, () if reading.is_tolerant else ("word", "null", "nan"))
     kind = options.kind or layout.kind
     why = {**layout.why, "kind": "--kind" if options.kind else "its name"}
     marked = file.setting("multilabel", layout.near)

@@ -1,5 +1,6 @@
 """The plain records of how a set is to be read, and of how each of its files is."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -26,6 +27,9 @@ class Reading:
     multilabel: bool = False
     # An OOD or a reference set. It may lack the columns that options name, but for the scores.
     is_secondary: bool = False
+    is_tolerant: bool = False  # A row with invalid outputs counts as failed, and is not refused.
+    is_growing: bool = False  # Its files may still be being written, and its labels lag behind.
+    blemishes: Counter[str] = field(default_factory=Counter)  # What those two passed over.
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,7 @@ def concat(sources: Sequence[Source]) -> Source:
         seekable=all(shard.seekable for shard in shards),
         set_name=first.set_name if all(s.set_name == first.set_name for s in shards) else None,
         join="samples",
+        gap=next(filter(None, (shard.gap for shard in shards)), None),
         notes=tuple(note for shard in shards for note in shard.notes),
     )
 

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -34,9 +35,18 @@ def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
             f"{name}: it has no ids, but the replies in {source.name} come in any order. "
             "Add a column custom_id."
         )
-    lengths = (
-        list(map(_length, one_at_a_time(parts))) if are_joined or parts[1:] else [header.samples]
-    )
+    is_counted = are_joined or parts[1:] or (file.is_table and not layout.label_columns)
+    lengths = list(map(_length, one_at_a_time(parts))) if is_counted else [header.samples]
+    if (
+        not are_joined
+        and file.is_table
+        and file.arrays.keys() - {key}
+        and lengths != [header.samples]
+    ):
+        raise UqError(
+            f"{name}: it has {count(sum(lengths), 'label')} for {header.samples:,} rows, and no "
+            f"ids to join them on; {file.contents()}. Name the ids of both files with --ids."
+        )
     if not are_joined:
         check_rows(name, key, (sum(lengths),), (header.samples,))
     elif not sum(lengths):
@@ -56,7 +66,7 @@ def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
         _, file, layout = parts[number := bisect.bisect(starts, row) - 1]
         return f"{file.name}: '{layout.roles['ids']}'", file.row_name(row - starts[number])
 
-    if are_joined and (order := order_by_ids(source, theirs, where)) is not None:
+    if are_joined and (order := order_by_ids(source, theirs, where, coded.codes)) is not None:
         codes, locate = np.append(coded.codes, np.full(width, ABSENT, np.int32)), coded.locate
         taken = (codes.reshape(-1, width)[some].ravel() for some in pieces(order))
         coded = coded._replace(
@@ -105,11 +115,15 @@ def _length(part: Part) -> int:
 
 
 def order_by_ids(
-    source: Source, theirs: Stored, where: Callable[[int], tuple[str, str]]
+    source: Source,
+    theirs: Stored,
+    where: Callable[[int], tuple[str, str]],
+    labels: HostArray | None = None,
 ) -> HostArray | None:
     """For each sample, the row of `theirs` with its id, or -1. None if they match row by row.
 
-    `where` names one of their rows: its file and column, and its place.
+    `where` names one of their rows: its file and column, and its place. The `labels` of a log that
+    is growing may come twice, or be for rows that it no longer has.
     """
     ours = source.ids
     assert ours is not None
@@ -137,8 +151,17 @@ def order_by_ids(
     known = np.concatenate(list(map(keys, pieces(theirs))))
     rows = np.argsort(known, kind="stable")
     known.sort()
-    if (repeats := rows[1:][known[1:] == known[:-1]]).size:
-        raise refusal(int(repeats.min()), "and earlier too. Keep one row per id.")
+    is_lenient, is_repeat = (
+        labels is not None and source.reading.is_growing,
+        known[1:] == known[:-1],
+    )
+    refused = repeats = rows[1:][is_repeat]
+    if labels is not None and is_lenient:
+        each = labels.reshape(len(theirs), -1)
+        refused = repeats[(each[repeats] != each[rows[:-1][is_repeat]]).any(axis=1)]
+    if refused.size:
+        other = ", with another label" if is_lenient else ""
+        raise refusal(int(refused.min()), f"and earlier too{other}. Keep one row per id.")
     matched = np.zeros(len(theirs) + 1, bool)
 
     def matches(piece: HostArray) -> HostArray:
@@ -147,10 +170,14 @@ def order_by_ids(
         return found
 
     order = source.reading.scratch.mapped(matches, ours)
-    if not matched[:-1].all():
+    gone = len(theirs) - len(repeats) - int(matched[:-1].sum())
+    if gone and not (is_lenient and matched[:-1].any()):
         raise refusal(
             int(matched.argmin()),
             f"which no row of {source.name} has (its first id is "
             f"'{spelt(ours[:1].tolist()[0])[:80]}'). Drop that row, or name the ids with --ids.",
         )
+    source.reading.blemishes.update(
+        +Counter({"labels given twice": len(repeats), "labels for rows that the log lacks": gone})
+    )
     return order

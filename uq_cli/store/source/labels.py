@@ -298,6 +298,24 @@ def with_labels(source: Source) -> Source:
     return replace(source, columns=columns)
 
 
+def with_unlabelled(source: Source, saved: Coded) -> Source:
+    """With the column `unlabelled`, if some rows could have a label and do not."""
+    options, scratch = source.reading.options, source.reading.scratch
+    is_missing = [not text or mark(text, options) == -1 for text in saved.texts]
+    if source.header.inner or not (any(is_missing) or "label_order" in source.columns):
+        return source
+    others = [column for column in (source.is_ood, source.failed) if column is not None]
+
+    def unlabelled(missing: HostArray, labels: HostArray, *set_aside: HostArray) -> HostArray:
+        return np.asarray(missing & (labels < 0) & ~np.any(set_aside, axis=0))
+
+    missing = looked_up(saved, is_missing, True, scratch)
+    found = scratch.mapped(unlabelled, missing, source.columns["labels"], *others)
+    return (
+        replace(source, columns={**source.columns, "unlabelled": found}) if found.any() else source
+    )
+
+
 def with_ood_rows(source: Source) -> Source:
     """With the column `is_ood`, if it has the column that --ood-where names."""
     name, wanted = map(str, source.reading.options.ood_where or ())

@@ -79,7 +79,9 @@ def _outputs(part: Part, how: Reading, room: int) -> Source:
     header = _header(part, stored, how)
     is_binary = "k" not in axes or stored.shape[axes.index("k")] == 1
     if (gap := stored.blanks.get("empty")) and (is_binary or layout.kind not in MASKED):
-        raise UqError(f"{name}: {gap}. Give every row all its outputs.")
+        if not how.is_tolerant:
+            raise UqError(f"{name}: {gap}. Give every row all its outputs.")
+        gap = None
     arrays = _mixture(part, stored) if layout.kind == MIXTURE else [(stored, axes)]
     # Only a format with chunks or another order needs a buffer.
     readers = [
@@ -259,12 +261,12 @@ def _with_gaps(source: Source, stored: Stored, gap: str) -> Source:
         return replace(
             source, columns={"mask": mask}, notes=(f"{gap}, so such tokens are padding",)
         )
-    if not mask.all():
+    if not (mask.all() or source.reading.is_tolerant):
         row = file.row_name(int(mask.argmin()))
         raise UqError(
             f"{name}: {row} has nothing in '{outputs_key(layout)}'. Fill it in, or drop it."
         )
-    return replace(source, notes=(f"{gap}, so such classes are masked",))
+    return replace(source, gap=gap, notes=(f"{gap}, so such classes are masked",))
 
 
 def _with_columns(source: Source, part: Part, how: Reading) -> Source:
@@ -280,11 +282,11 @@ def _with_columns(source: Source, part: Part, how: Reading) -> Source:
                 p != 0 for p in per_row(file, key, rows, _numeric(file, key))
             )
         elif role.startswith(SAVED) or (role == "confidence" and header.is_answers):
-            columns[role] = how.scratch.column(_score(part, key, header))
+            columns[role] = how.scratch.column(_score(part, key, header, how))
         elif role in ("prediction", "correct") and header.is_answers:
             coded[role] = read_coded(file, key, per_row(file, key, rows), 1, how)
     if "confidence" in roles and not header.is_answers:
-        negated = map(np.negative, _score(part, roles["confidence"], header))
+        negated = map(np.negative, _score(part, roles["confidence"], header, how))
         columns[f"{SAVED}negative_confidence"] = how.scratch.column(negated)
     # An OOD set's labels are of other classes, and serve only to mark its padding.
     is_unlabelled = how.id_header and not (how.is_labelled or layout.shift)
@@ -293,7 +295,7 @@ def _with_columns(source: Source, part: Part, how: Reading) -> Source:
     ):
         coded["labels"] = read_labels(part, header, source.classes, how)
     if "confidence" in columns and "failed" not in columns:
-        _check_confidence(part, columns["confidence"], coded)
+        columns |= _without_confidence(part, columns["confidence"], coded, how)
     return replace(source, columns=columns, coded=coded)
 
 
@@ -303,25 +305,33 @@ def _numeric(file: File, key: str) -> Stored:
     return stored
 
 
-def _score(part: Part, key: str, header: Header) -> Iterator[HostArray]:
+def _score(part: Part, key: str, header: Header, how: Reading) -> Iterator[HostArray]:
     """One group after another. A score without a group axis serves every group."""
     file, rows = part.file, (header.samples, *header.inner_shape)
     stored = file.numbers((key,)) if file.is_table else _numeric(file, key)
-    file.check_cells(stored, ["word"] if header.is_answers else ["word", "null", "empty"])
+    if not how.is_tolerant:
+        file.check_cells(stored, ["word"] if header.is_answers else ["word", "null", "empty"])
     is_grouped = stored.shape == (header.groups, *rows)
     for _ in range(1 if is_grouped else header.groups):
         found = per_row(file, key, stored.shape if is_grouped else rows, stored)
         yield from (piece.astype(np.float64) for piece in found)
 
 
-def _check_confidence(part: Part, confidence: HostArray, coded: dict[str, Coded]) -> None:
-    """Only a row with no answer may lack one."""
+def _without_confidence(
+    part: Part, confidence: HostArray, coded: dict[str, Coded], how: Reading
+) -> dict[str, HostArray]:
+    """The column `failed`, if some answers lack a confidence and that is tolerated."""
     lacking, answers = np.isnan(confidence), coded.get("prediction")
+    unanswered = False
     if answers and "" in answers.texts:
-        lacking &= answers.codes != answers.texts.index("")
-    if lacking.any():
-        key, row = part.layout.roles["confidence"], part.file.row_name(int(lacking.argmax()))
+        unanswered = answers.codes == answers.texts.index("")
+    if not (invalid := lacking & np.logical_not(unanswered)).any():
+        return {}
+    if not how.is_tolerant or invalid.mean() > 0.5:
+        key, row = part.layout.roles["confidence"], part.file.row_name(int(invalid.argmax()))
         raise UqError(f"{part.name}: '{key}' has no number in {row}. Correct it, or drop that row.")
+    how.blemishes["rows with invalid outputs"] += int(invalid.sum())
+    return {"failed": lacking | unanswered}
 
 
 def read_metadata(part: Part, key: str, samples: int, how: Reading) -> Stored:

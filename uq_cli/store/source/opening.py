@@ -20,8 +20,9 @@ from uq_cli.store.layout.guess import guess_layout, one_at_a_time
 from uq_cli.store.layout.record import Part, Reading
 from uq_cli.store.source.answers import with_answers
 from uq_cli.store.source.concat import concat
+from uq_cli.store.source.invalid import check_gaps, without_invalid_rows
 from uq_cli.store.source.join import with_label_files
-from uq_cli.store.source.labels import with_labels, with_ood_rows
+from uq_cli.store.source.labels import with_labels, with_ood_rows, with_unlabelled
 from uq_cli.store.source.load import load
 from uq_cli.store.source.source import Reopen, Source, shown
 from uq_cli.store.source.stack import stack
@@ -60,7 +61,13 @@ def open_source(
 
     open_file = partial(_open_file, opener, how, {})
     files = each(lambda pair: (open_file(pair[0], is_sharded), pair[1]), inputs)
-    labels = each(lambda file: open_file(file, True), label_files) if label_files else []
+    try:
+        labels = each(lambda file: open_file(file, True), label_files) if label_files else []
+    except EmptyError:
+        if not how.is_growing:
+            raise
+        how.blemishes["files of labels with no rows"] += len(label_files)
+        labels, skipped[:] = [], []
     parts, label_parts = guess_layout(files, labels, how)
     room = budget.for_read_ahead(how.options.memory) // (1 if is_sharded else len(parts))
     sources = each(lambda part: load(part, how, room), one_at_a_time(parts))
@@ -84,7 +91,7 @@ def _open_file(
     if isinstance(file, File):
         return file
     if file not in opened:
-        opened[file] = opener.open_file(file, read_log)
+        opened[file] = opener.open_file(file, read_log, how.blemishes if how.is_growing else None)
     if close:  # Shards may outnumber file handles.
         opened[file].close()
     return opened[file]
@@ -100,6 +107,7 @@ def _joined(sources: list[Source], label_parts: Sequence[Part]) -> Source:
         sources[0] = with_label_files(sources[0], label_parts)
     for number, source in enumerate(sources):
         source = with_ood_rows(source) if how.options.ood_where else source
+        saved = source.coded.get("labels") or source.coded.get("correct")
         if source.header.is_answers:
             source = with_answers(source)
         elif source.coded:
@@ -109,6 +117,11 @@ def _joined(sources: list[Source], label_parts: Sequence[Part]) -> Source:
                 classes = replace(source.classes, spellings=(*source.classes.spellings, known))
                 source = replace(source, classes=classes)
             source = with_labels(source)
+        source = with_unlabelled(source, saved) if saved and source.labels is not None else source
+        if how.is_tolerant and not source.header.is_answers:
+            source = without_invalid_rows(source)
+        elif source.gap:
+            check_gaps(source)
         names = names or source.classes.names
         for wanted in filter(None, (names if number else None, how.classes)):
             source = reordered(source, wanted)

@@ -70,7 +70,8 @@ class Source:
     dtype: np.dtype[Any]  # It holds the values of every block.
     members_by_file: tuple[tuple[str, int], ...]
     classes: ClassNames
-    # labels, mask, failed, prediction, confidence, is_ood, label_order and scores/NAME.
+    # labels, mask, failed, prediction, confidence, is_ood, label_order and scores/NAME; and
+    # unlabelled, for rows that lack a label and are neither ignored, padding, OOD nor failed.
     columns: Mapping[str, HostArray] = field(default_factory=dict)
     coded: Mapping[str, Coded] = field(default_factory=dict)  # labels, prediction and correct.
     ids: Stored | None = None
@@ -78,6 +79,7 @@ class Source:
     find_features: Callable[[], Features | None] = lambda: None
     head: Callable[[int], Head | None] = lambda _: None  # By group.
     release: Callable[[], None] = lambda: None  # Frees its buffers, until it is read again.
+    gap: str | None = None  # Where a table first has an empty cell, which is read as masked.
     is_binary: bool = False  # Its file has one value per row, for class 1.
     seekable: bool = True  # If not, the first block may need all of it to be read.
     stride: int = 1  # Blocks are quickest if they start at its multiples.
@@ -129,6 +131,11 @@ class Source:
             return None
         _, first, places = np.unique(keys, return_index=True, return_inverse=True)
         return np.argsort(np.argsort(first))[places]  # In order of appearance, unlike the hashes.
+
+    @property
+    def blemishes(self) -> Mapping[str, int]:
+        """What a tolerant reading passed over, and how often."""
+        return self.reading.blemishes
 
     @property
     def memory(self) -> int:

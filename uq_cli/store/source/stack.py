@@ -131,7 +131,7 @@ def _columns(
     for key in dict.fromkeys(key for source in sources for key in source.columns):
         having = [source for source in sources if key in source.columns]
         found = [source.columns[key] for source in having]
-        if key == "failed":
+        if key in ("failed", "unlabelled"):
             yield key, scratch.mapped(lambda *each: np.any(each, axis=0), *found)
         elif not key.startswith(SAVED):
             yield key, _agreed(having, key).columns[key]

@@ -86,7 +86,7 @@ def side(source: Source, *, is_ood: bool) -> Source:
             f"{source.name}: {'every' if marks[0] else 'no'} row has '{value}' in '{name}'. "
             "Give --ood-where a value that only the OOD rows have."
         )
-    dropped = ("is_ood", "labels", "label_order") if is_ood else ("is_ood",)
+    dropped = ("is_ood", "labels", "label_order", "unlabelled") if is_ood else ("is_ood",)
     columns = {key: column for key, column in source.columns.items() if key not in dropped}
     reopen = source.reopen and partial(_reopen_side, source.reopen, is_ood)
     part = take(replace(source, columns=columns, reopen=reopen), order)

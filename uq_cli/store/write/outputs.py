@@ -112,7 +112,7 @@ def _columns(source: Source) -> Iterator[tuple[str, HostArray | Stored, tuple[in
     """Each column's key, its flat values and its shape."""
     header, columns = source.header, dict(source.columns)
     rows = (header.samples, *header.inner_shape)
-    for key in (*PER_SAMPLE, *([f"{SAVED}msp"] if "confidence" in columns else [])):
+    for key in (*PER_SAMPLE, "unlabelled", *([f"{SAVED}msp"] if "confidence" in columns else [])):
         columns.pop(key, None)
     if header.is_answers and not header.classes:
         columns.pop("prediction", None)
