@@ -1,10 +1,11 @@
-"""How often the checks warn of a sound file, and how often they find a shuffled one.
+"""How often the checks refuse or warn of a sound file, and how often they find a shuffled one.
 
 python benchmarks/checks.py [FILES]
 """
 
 import sys
 import tempfile
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def simulated(rng, rows, scale):
     return kind, values.astype(rng.choice(["f2", "f4"])), labels
 
 
-def is_doubted(path, kind, values, labels):
+def outcome(path, kind, values, labels):
     members, rows, classes = values.shape
     if members == 1 and classes <= 10:
         titles = list("abcdefghij") if kind == "logits" else [f"p{k}" for k in range(10)]
@@ -44,16 +45,21 @@ def is_doubted(path, kind, values, labels):
     else:
         with path.open("wb") as file:
             np.savez(file, labels=labels, axes="mnk", **{kind: values})
-    try:
-        uq_cli.inspect(path, strict=True)
-    except uq_cli.UqError:
-        return True
-    return False
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            is_refused = uq_cli.inspect(path)["refused"]
+        except uq_cli.UqError:
+            is_refused = True
+    return "refused" if is_refused else "warned" if caught else "read"
+
+
+def shares(outcomes):
+    return " / ".join(f"{outcomes.count(o) / len(outcomes):.1%}" for o in ("refused", "warned"))
 
 
 def main(files):
     rng = np.random.default_rng(0)
-    print("| Model | Rows | False alarms | Shuffled labels found | A shuffled member found |")
+    print("Refused / warned of:\n\n| Model | Rows | Sound | Shuffled labels | A shuffled member |")
     print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "outputs")
@@ -61,14 +67,13 @@ def main(files):
             found = defaultdict(list)
             for _ in range(files):
                 kind, values, labels = simulated(rng, rows, rng.choice(SCALES[name]))
-                found["sound"].append(is_doubted(path, kind, values, labels))
-                found["labels"].append(is_doubted(path, kind, values, rng.permutation(labels)))
+                found["sound"].append(outcome(path, kind, values, labels))
+                found["labels"].append(outcome(path, kind, values, rng.permutation(labels)))
                 if len(values) > 1:
                     values[-1] = rng.permutation(values[-1])
-                    found["member"].append(is_doubted(path, kind, values, labels))
-            shares = " | ".join(f"{np.mean(each):.1%}" for each in found.values())
-            print(f"| {name} | {rows:,} | {shares} |")
+                    found["member"].append(outcome(path, kind, values, labels))
+            print(f"| {name} | {rows:,} | {' | '.join(map(shares, found.values()))} |")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 200)
+    main(int(sys.argv[1]) if sys.argv[1:] else 400)

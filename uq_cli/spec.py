@@ -132,7 +132,8 @@ def warn(message: str) -> None:
 def refuse(check: str, message: str) -> None:
     """Stop, since the result would most likely be wrong, unless the user allows this check."""
     assert check in CHECKS
-    doubts, message = doubts_so_far(), f"{message} If it really is so, give --allow {check}."
+    doubts = doubts_so_far()
+    message += f" If the input is right as it was read, give --allow {check}."
     if check in doubts.allow:
         doubts.allowed += [] if check in doubts.allowed else [check]
     elif doubts.refused is None:

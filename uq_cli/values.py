@@ -1,5 +1,6 @@
 """Which rows of outputs are valid, and what they look like. Classes are the last axis."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -8,6 +9,7 @@ from uq_cli.backend import Array, HostArray, is_tensor, namespace, to_host
 from uq_cli.spec import MIXTURE, UqError
 
 SUM_TOLERANCE = 0.01
+MOST_CLIPPED = 0.1  # How far outside 0 to 1 the one probability of a binary model may lie.
 # The value that rules a class out, for each kind that has one. The most exact kind is first.
 MASKED = {"logits": -np.inf, "log_probs": -np.inf, "probs": 0.0}
 _MIXTURE_PARTS = ("alpha", "probs", "tau")
@@ -141,6 +143,22 @@ def normalised_kind(values: HostArray, share: float = 0.5) -> str | None:
         if np.count_nonzero(valid_rows(kind, rows[:, None])) > share * len(rows):
             return kind
     return None
+
+
+def are_nearly_unit(values: HostArray) -> bool:
+    """Whether they lie almost wholly between 0 and 1, as logits do not."""
+    return bool(np.mean((values >= 0) & (values <= 1)) >= 0.95)
+
+
+def mismatches(saved: HostArray, votes: HostArray) -> HostArray:
+    """Per row: whether a saved prediction is not the vote, however it spells the classes."""
+    pairs = list(zip(saved.tolist(), votes.tolist(), strict=False))
+    meaning, taken = {}, set()
+    for (value, vote), _ in Counter(pairs).most_common():
+        if value not in meaning and vote not in taken:
+            meaning[value] = vote
+            taken.add(vote)
+    return np.array([meaning.get(value) != vote for value, vote in pairs], bool)
 
 
 def are_percentages(rows: HostArray) -> bool:

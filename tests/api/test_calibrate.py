@@ -90,8 +90,9 @@ def test_no_temperature_beats_the_fitted_one_when_members_differ_in_scale(rng):
         labels = (truth + rng.gumbel(size=truth.shape)).argmax(1)
         logits = 10 ** rng.uniform(-1.5, 1.5, (3, 1, 1)) * (truth + rng.normal(size=(3, 30, 3)))
         logits[0, :5, 0] = -np.inf
+        options = {"fit_temperature": True, "axes": "mnk", "allow": "shuffled-members"}
         with warnings.catch_warnings(action="ignore", category=UqWarning):
-            policy = uq_cli.calibrate(logits, labels=labels, fit_temperature=True, axes="mnk")
+            policy = uq_cli.calibrate(logits, labels=labels, **options)
         log_p = logsumexp(log_softmax(logits / tried, axis=-1), axis=1) - np.log(3)
         assert policy.temperature_fit.nll_after <= -log_p[:, range(30), labels].mean(1).max() + 1e-9
 

@@ -107,7 +107,7 @@ def test_json_and_csv_hold_the_same_results(run):
     ("other", "phrase"),
     [
         ({"rows": 299, "ids": None}, "differ in samples"),
-        ({"labels": LABELS[::-1]}, "differ in 'labels' in row 0 (0 and 2)"),
+        ({"labels": np.r_[2, LABELS[1:]]}, "differ in 'labels' in row 0 (0 and 2)"),
         ({"labels": None}, "only one has labels"),
         ({"ids": np.arange(ROWS).clip(0, 298)}, "differ in 'ids' in row 299"),
         ({"ids": [f"x{n}" for n in range(ROWS)]}, "differ in 'ids' in row 0 (0 and x0)"),
@@ -119,10 +119,10 @@ def test_other_samples_are_not_paired(uq, run, other, phrase):
     assert all(part in message for part in ("a/val.npz", "b/val.npz", phrase))
 
 
-@pytest.mark.filterwarnings("ignore:.*rows labelled -1")
 def test_the_same_samples_saved_differently_are_paired(run, save):
-    run("a", 2, ids=np.arange(ROWS), labels=np.where(LABELS, LABELS, -1))
-    run("b", 2, ids=list(map(str, range(ROWS))), labels=np.where(LABELS, LABELS, -100))
+    known = np.arange(ROWS) % 4 > 0
+    run("a", 2, ids=np.arange(ROWS), labels=np.where(known, LABELS, -1))
+    run("b", 2, ids=list(map(str, range(ROWS))), labels=np.where(known, LABELS, -100))
     assert uq_cli.compare(["a", "b"], "val").result("b", "accuracy").difference.low is not None
     right = run("c", 2, labels=None)[0].argmax(1) == LABELS
     shared = uq_cli.compare(["a", "c"], "val", labels=save("y.npz", labels=LABELS))

@@ -76,10 +76,10 @@ def test_a_random_draw_is_seeded_uniform_and_keeps_each_rows_scores(rng):
 
 
 def test_strict_stops_at_a_warning_and_writes_nothing(uq, save, rng):
-    save("a.npz", logits=softmax(rng.normal(size=(50, 3)), 1))
+    save("a.npz", logits=np.tile(rng.normal(size=(50, 3)), (2, 1, 1)))
     assert "--strict" in uq("score", "a", "--strict", "-o", "o.csv", code=2).stderr
     assert not Path("o.csv").exists()
-    uq("score", "a", "--strict", "--kind", "probs", "-o", "o.csv")
+    assert "identical" in uq("score", "a", "-o", "o.csv").stderr
 
 
 def test_dropping_a_gradient_is_warned_of():

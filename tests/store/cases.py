@@ -101,10 +101,10 @@ def assert_gives(right, found, tolerance=1e-9):
 
 
 def doubt(cause, id, ood=None, **options):
-    """The warning or refusal that the input must get."""
+    """The message with which the input must be refused, without --strict."""
     with pytest.raises(UqError, match=cause) as caught:
-        evaluate(id, ood, **options)
-    return str(caught.value).partition(" (--strict")[0]
+        evaluate(id, ood, **{"strict": False} | options)
+    return str(caught.value)
 
 
 def advice(message):

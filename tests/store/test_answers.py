@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 import uq_cli
-from uq_cli import UqError, UqWarning
+from uq_cli import UqError
 
 NAMES = np.array(["ant", "bee", "cat"])
 
@@ -86,17 +86,18 @@ def test_a_column_that_separates_two_classes(rng, save_table, uq, classes, title
     p, classes = rng.random(100), np.array(classes)
     labels = rng.random(100) < p
     save_table("a.csv", {"pred": classes[1 * (p > 0.3)], title: p, "label": classes[1 * labels]})
-    assert judged("a.csv", measure="msp")[0] == np.mean((p > 0.5) == labels)
-    assert "but uq predicts at 0.5" in uq("inspect", "a.csv").stderr
+    assert "at a probability of 0.5" in uq("eval", "--id", "a.csv", code=2).stderr
+    found = judged("a.csv", measure="msp", allow="other-predictions")
+    assert found[0] == np.mean((p > 0.5) == labels)
     assert uq_cli.inspect("a.csv", confidence=title)["kind"] == "answers"
 
 
 def test_a_column_that_nearly_separates_them(rng, save_table):
     p = rng.random(100)
     said = np.r_[p[:2] < 0.5, p[2:] > 0.5] * 1
-    with pytest.warns(UqWarning, match="--key score"):
+    with pytest.raises(UqError, match="--key score"):
         uq_cli.inspect(save_table("a.csv", {"pred": said, "score": p}))
-    assert uq_cli.inspect("a.csv", key="score", strict=True)["kind"] == "probs"
+    assert uq_cli.inspect("a.csv", key="score")["kind"] == "probs"
 
 
 def test_true_labels_beside_a_probability_stay_labels(rng, save_table):

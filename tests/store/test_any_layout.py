@@ -1,4 +1,4 @@
-"""However one model's outputs are saved, uq never gives a wrong number in silence.
+"""However one model's outputs are saved, uq never gives a wrong number, warned of or not.
 
 Conventions decide how a file is read, and its values may only veto that. So a bad model's file
 gives its own bad numbers or a refusal, even if another order of the classes would look accurate.
@@ -74,8 +74,6 @@ CONTAINERS = [
 
 
 BAD_MODELS = ["at chance", "classes shifted", "right in the file's order"]
-# The warnings that only say which convention was followed.
-CONVENTIONS = "sorted order|only -1 and 1|a 1-D array is read as"
 
 
 def pick(rng, options):
@@ -273,7 +271,7 @@ def test_an_ordinary_file_is_read(seeds):
         found, messages = attempt(source, options)
         assert found, f"{story}: {messages}"
         assert_right(found, right, story)
-        assert [m for m in messages if not re.search(CONVENTIONS, m)] == [], story
+        assert messages == [], story
 
 
 @with_a_slow_rest(12, 150)
@@ -290,28 +288,28 @@ def test_an_ordinary_file_of_a_bad_model_is_never_flattered(seeds, skill):
 
 
 def outcome(seed, skill):
-    """'read', 'advised' if it was read after following a message's advice, or 'doubted'."""
+    """'read', 'advised' if it was read after following a message's advice, or 'refused'."""
     source, options, kind, right, story = saved(seed, skill, is_ordinary=False)
     for result in ("read", "advised", "advised"):
         found, messages = attempt(source, options)
-        if not messages:
+        if found:
             assert_right(found, right, f"{story}, {options}")
             return result
         if not (more := followed(messages[0], kind, skill)):
             break
         options |= more
-    return "doubted"
+    return "refused"
 
 
-@with_a_slow_rest(60, 1500)
-def test_an_unusual_file_gives_no_wrong_number_in_silence(seeds):
+@with_a_slow_rest(60, 2000)
+def test_an_unusual_file_gives_no_wrong_number(seeds):
     outcomes = [outcome(seed, "good") for seed in seeds]
     assert outcomes.count("read") > 0.3 * len(outcomes)  # Refusing everything would not do.
 
 
 @with_a_slow_rest(8, 200)
 @pytest.mark.parametrize("skill", BAD_MODELS)
-def test_an_unusual_file_of_a_bad_model_gives_no_wrong_number_in_silence(seeds, skill):
+def test_an_unusual_file_of_a_bad_model_gives_no_wrong_number(seeds, skill):
     for seed in seeds:
         outcome(seed, skill)
 

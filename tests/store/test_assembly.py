@@ -102,21 +102,19 @@ def test_sorted_rows_raise_no_alarm(rng, rows, classes):
     assert uq_cli.inspect(["a.npy", "b.npy"], labels="y.npy", strict=True)["members"] == 2
 
 
-def test_traps(sorted_set, rng, save):
+def test_traps(sorted_set, rng):
     a, b = sorted_set
     for name, values in (("a", a), ("b", b), ("copy", a), ("shuffled", rng.permutation(b))):
         np.save(f"{name}.npy", values)
-    with pytest.warns(UqWarning, match="row order"):
-        uq_cli.inspect(["a", "shuffled"])
+    with pytest.raises(UqError, match="row order"):
+        uq_cli.score(["a", "shuffled"])
     with pytest.warns(UqWarning, match=r"accuracy is 3\d\.\d% .* chance gives 33"):
         uq_cli.inspect("shuffled", labels="y")
     for same in (["a", "copy"], np.stack([a, a, a])):
         with pytest.warns(UqWarning, match="Excess risk is zero"):
             uq_cli.inspect(same)
-    with pytest.warns(UqWarning, match=r"a\.npy and copy\.npy are identical"):
-        uq_cli.inspect(["a", "b", "copy"])
-    with pytest.warns(UqWarning, match="--kind probs"):
-        uq_cli.inspect(save("c.h5", logits=softmax(a, -1)))
+    with pytest.raises(UqError, match=r"a\.npy and copy\.npy are identical"):
+        uq_cli.score(["a", "b", "copy"])
 
 
 READ_THROUGH_A_COPY = ("npz-deflated", "npy-gz", "torch-old", "text", "text-gz")

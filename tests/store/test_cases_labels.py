@@ -29,13 +29,12 @@ def test_a_class_named_minus_one(rng):
     assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)))
 
 
-@pytest.mark.filterwarnings("ignore::uq_cli.spec.UqWarning")
 @pytest.mark.parametrize("one_column", [False, True])
 def test_labels_of_minus_and_plus_one(rng, one_column):
     logits, labels = model(rng, classes=2)
     saved = logits[:, 1] - logits[:, 0] if one_column else logits
     np.savez("a.npz", logits=saved, labels=2 * labels - 1)
-    assert_gives(right_for(logits, labels), evaluate("a.npz", strict=False))
+    assert_gives(right_for(logits, labels), evaluate("a.npz"))
 
 
 @pytest.mark.parametrize(

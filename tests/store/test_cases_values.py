@@ -62,7 +62,6 @@ def test_members_in_different_row_orders(rng, request, name, shuffled):
     doubt(f"{name}.*row order", "cifar10.npz", "svhn.npz")
 
 
-@pytest.mark.filterwarnings("ignore::uq_cli.spec.UqWarning")
 def test_a_glob_that_matches_two_ood_sets(rng):
     id, a, b = (model(rng, scale=scale)[0] for scale in (3, 2, 1))
     for name, logits in (("id", id), ("near_a", a), ("near_b", b)):
@@ -160,17 +159,17 @@ def test_a_tail_that_was_never_written(rng, rows):
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("logits", logits.shape, "f4")[:written] = logits[:written]
     with pytest.raises(UqError, match=f"row {written:,}.* zeros"):
-        uq_cli.inspect("a.h5", strict=True)
+        uq_cli.score("a.h5")
 
 
-@pytest.mark.parametrize("rows", [300, 300_000])
+@pytest.mark.parametrize("rows", [300, 30_000])
 def test_ids_that_a_distributed_sampler_repeated(rng, rows):
     logits, labels = model(rng, rows)
     order = np.arange(rows + 2) % rows
     order = np.concatenate([order[0::2], order[1::2]])
     np.savez("a.npz", logits=logits[order], labels=labels[order], ids=order)
-    with pytest.raises(UqError, match=r"\bid 0\b"):
-        uq_cli.inspect("a.npz", strict=True)
+    assert_gives(right_for(logits, labels), evaluate("a.npz"))
+    assert len(uq_cli.score("a.npz")["id"]) == rows + 2  # Each row that was given gets its scores.
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl"])

@@ -180,8 +180,9 @@ def test_a_zarr_codec_is_not_unpickled(write, logits):
 def test_a_zarr_array_with_chunks_missing(write, logits):
     name = Path(write("zarr2", logits=logits[0]))
     (name / "logits/1.0").unlink()
-    with pytest.warns(uq_cli.UqWarning, match="lacks 1 of its 3 chunks"):
+    with pytest.raises(UqError, match="lacks 1 of its 3 chunks"):
         uq_cli.score(name)
+    assert_allclose(uq_cli.score(name, allow="blank-rows")["msp"][16:32], 0.8)
     (name / "logits/0.0").unlink()
     with pytest.raises(UqError, match="only 1 of its 3 chunks"):
         uq_cli.score(name)

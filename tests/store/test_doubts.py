@@ -128,8 +128,9 @@ def test_padding_that_nothing_marks(rng, filler):
 
 
 def test_a_file_that_was_appended_to_twice(rng):
-    np.savez("a.npz", logits=np.tile(model(rng)[0], (2, 1)), ids=np.tile(np.arange(300), 2))
-    doubt("id 0 is in rows 0 and 300", "a.npz", "a.npz")
+    (logits, labels), rows = model(rng), np.arange(400) % 300
+    np.savez("a.npz", logits=logits[rows], labels=labels[rows], ids=rows)
+    assert_gives(right_for(logits, labels) | {"samples": 300}, evaluate("a.npz"))
 
 
 def test_an_uncertainty_saved_as_a_confidence(rng):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, log_expit, log_softmax, softmax
 
 import uq_cli
-from uq_cli import UqError, UqWarning
+from uq_cli import UqError
 
 FORMS = {"logits": lambda z, axis: z, "probs": softmax, "log_probs": log_softmax}
 
@@ -37,8 +37,8 @@ def test_a_word_in_the_key_tells_the_kind(save, logits, key, kind):
 
 def test_evidence_is_never_guessed(logits):
     np.save("a.npy", np.exp(logits[0] / 4))
-    with pytest.warns(UqWarning, match="read as logits.*--kind evidence"):
-        assert uq_cli.inspect("a.npy")["kind"] == "logits"
+    with pytest.raises(UqError, match=r"--kind logits, --kind evidence"):
+        uq_cli.score("a.npy")
     assert uq_cli.inspect("a.npy", kind="evidence")["kind"] == "evidence"
 
 
@@ -74,8 +74,9 @@ def test_binary_outputs(rng, reads_as, save, shape):
         np.save("a.npy", values.reshape(shape))
         assert (reads_as(both, "a.npy")["prediction"] == (z > 0)).all()
     reads_as(both, save("a.h5", log_probs=log_expit(z).reshape(shape)))
-    with pytest.warns(UqWarning, match="--kind probs"):
+    with pytest.raises(UqError, match="--kind probs"):
         uq_cli.score(save("a.h5", logits=expit(z).reshape(shape)))
+    reads_as(both, "a.h5", kind="probs")
     with pytest.raises(UqError, match="in row 1"):
         uq_cli.score(save("a.h5", probs=np.reshape([0.5, 1.2], shape)))
 
@@ -85,8 +86,9 @@ def test_binary_members_and_tensors(rng, reads_as):
     both = np.stack([0 * z, z], axis=-1)
     reads_as(both, z, axes="mn")
     reads_as(both, torch.tensor(expit(z)), axes="mn", kind="probs")
-    with pytest.warns(UqWarning, match="binary model"):
-        reads_as(both[0], z[0])
+    with pytest.raises(UqError, match="binary model.*axes='n'"):
+        uq_cli.score(z[0])
+    reads_as(both[0], z[0], axes="n")
 
 
 @pytest.mark.parametrize(

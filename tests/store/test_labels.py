@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import uq_cli
-from uq_cli import UqError, UqWarning
+from uq_cli import UqError
 
 NAMES = np.array(["dog", "cat", "sea lion", "ant", "émeu"])
 
@@ -71,8 +71,7 @@ def test_class_names(save, logits, truth):
 
 
 def test_names_alone_are_taken_in_sorted_order(truth):
-    with pytest.warns(UqWarning, match="sorted order"):
-        assert read(labels=np.sort(NAMES)[truth]) == truth.tolist()
+    assert read(labels=np.sort(NAMES)[truth]) == truth.tolist()
     with pytest.raises(UqError, match=r"4 names .* 5 classes.*--class-names"):
         read(labels=NAMES[truth % 4])
 
@@ -83,7 +82,7 @@ def test_labels_that_count_from_one(truth):
     assert read(labels=np.r_[-100, truth[1:] + 1], first_label=1) == [-100, *truth[1:]]
     with pytest.raises(UqError, match="label 0 in row"):
         read(labels=truth, first_label=1)
-    with pytest.warns(UqWarning, match="--first-label 1"):  # The last class happens to be absent.
+    with pytest.raises(UqError, match="--first-label 1"):  # The last class happens to be absent.
         read(labels=np.minimum(truth + 1, 4))
 
 
@@ -101,11 +100,9 @@ def test_soft_labels_are_refused(truth):
 
 def test_minus_one_and_one_are_two_classes(save):
     logits = [[2, 0], [0, 2], [1, 0]]
-    with pytest.warns(UqWarning, match="only -1 and 1"):
-        assert read(logits, labels=[-1, 1, -100]) == [0, 1, -100]
+    assert read(logits, labels=[-1, 1, -100]) == [0, 1, -100]
     shards = [save(f"s{y}.npz", logits=logits, labels=[y] * 3) for y in (-1, 1)]
-    with pytest.warns(UqWarning, match="only -1 and 1"):
-        assert read(shards, join="samples") == [0, 0, 0, 1, 1, 1]
+    assert read(shards, join="samples") == [0, 0, 0, 1, 1, 1]
     assert read(logits, labels=[-1, 1, 1], ignore_label=-1) == [-100, 1, 1]
     assert read(logits, labels=[-1, 1, 0]) == [-1, 1, 0]
     assert read(logits, labels=["-1", "b", "b"], class_names="a,b") == [-1, 1, 1]
@@ -127,22 +124,18 @@ def test_ignored_labels(uq, save):
 def test_labels_for_each_token_show_the_axes(rng, save, axes):
     logits = rng.normal(size=(6, 4, 9))
     stored, labels = np.einsum(f"ntk->{axes}", logits), logits.argmax(-1)
-    with pytest.warns(UqWarning, match=f"--axes {axes} says so"):
-        assert read(save("a.npz", logits=stored, labels=labels)) == labels.tolist()
-    with pytest.warns(UqWarning, match=f"--axes {axes} says so"):
-        report = uq_cli.evaluate("a.npz", stored[:3] / 9)
+    assert read(save("a.npz", logits=stored, labels=labels)) == labels.tolist()
+    report = uq_cli.evaluate("a.npz", stored[:3] / 9)
     assert str(report.ood[0].header) == "logits, 3 samples x 4 (t) x 9 classes"
 
 
 def test_probabilities_show_their_class_axis(rng, reads_as):
     logits = rng.normal(size=(5, 40, 5))
     probs = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
-    with pytest.warns(UqWarning, match="--axes nkm says so"):
-        reads_as(logits, probs.transpose(1, 2, 0), kind="probs", labels=np.arange(40) % 5)
+    reads_as(logits, probs.transpose(1, 2, 0), kind="probs", labels=np.arange(40) % 5)
 
 
 def test_an_attention_mask_shows_the_axes(rng, save):
     mask = np.arange(4) < rng.integers(1, 5, (6, 1))
     save("a.npz", logits=rng.normal(size=(6, 4, 9)), attention_mask=mask)
-    with pytest.warns(UqWarning, match="--axes ntk says so"):
-        assert ((uq_cli.score("a.npz")["prediction"] >= 0) == mask).all()
+    assert ((uq_cli.score("a.npz")["prediction"] >= 0) == mask).all()

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax, softmax
 
 import uq_cli
-from uq_cli import UqError, UqWarning
+from tests.store.cases import Notes
+from uq_cli import UqError
 
 # The labels here are arbitrary.
 pytestmark = pytest.mark.filterwarnings("ignore:.*accuracy is", "ignore:.*are identical")
@@ -50,7 +51,7 @@ def test_hdf5_as_people_write_it(logits, reads_as):
 def test_probabilities_are_renormalised(save, logits, reads_as):
     reads_as(logits, save("a.h5", probs=0.992 * softmax(logits, -1)))
     reads_as(logits, save("b.h5", log_probs=0.005 + log_softmax(logits, -1)))
-    with pytest.warns(UqWarning, match="--kind probs"):
+    with pytest.raises(UqError, match="--kind probs"):
         uq_cli.score(save("c.h5", logits=softmax(logits, -1)))
     reads_as(logits, "c.h5", kind="probs")
 
@@ -83,10 +84,10 @@ def test_dirichlet_files_are_groups(save):
     assert (scores["group"].tolist(), scores["vacuity"].tolist()) == ([0, 1], [0.25, 0.5])
 
 
-def test_shuffled_members_get_a_warning(save, rng):
+def test_shuffled_members_are_refused(save, rng):
     logits = rng.normal(size=(200, 5))
     files = [save("a.h5", logits=logits), save("b.h5", logits=rng.permutation(logits))]
-    with pytest.warns(UqWarning, match="row order"):
+    with pytest.raises(UqError, match="row order"):
         uq_cli.score(files)
 
 
@@ -97,11 +98,10 @@ def test_further_sample_axes_are_kept(rng, reads_as):
 
 
 def test_the_one_reading_that_fits_is_announced(logits, reads_as):
-    stored = logits.transpose(1, 0, 2)
-    with pytest.warns(UqWarning, match="read as samples x members x classes"):
-        reads_as(logits, stored, labels=np.arange(40) % 5)
-    with pytest.warns(UqWarning, match="--axes kn"):
-        reads_as(logits[:1], logits[0].T, labels=np.arange(40) % 5)
+    stored, notes = logits.transpose(1, 0, 2), Notes()
+    reads_as(logits, stored, labels=np.arange(40) % 5, monitor=notes)
+    assert "40 samples x 3 members x 5 classes (--axes" in notes.text
+    reads_as(logits[:1], logits[0].T, labels=np.arange(40) % 5)
 
 
 @pytest.mark.parametrize(("shape", "labels"), [((40, 5, 5), np.arange(40) % 5), ((40, 3, 5), None)])
@@ -149,8 +149,7 @@ def test_a_damaged_npz_never_gives_other_scores(rng, logits, write, reads_as):
 
 def test_an_ood_set_takes_its_reading_from_the_id_set(logits):
     stored = logits.transpose(1, 0, 2)
-    with pytest.warns(UqWarning, match="--axes nmk"):
-        report = uq_cli.evaluate(stored, stored[:20], labels=np.arange(40) % 5)
+    report = uq_cli.evaluate(stored, stored[:20], labels=np.arange(40) % 5)
     assert str(report.ood[0].header) == "logits, 3 members x 20 samples x 5 classes"
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import entropy
 
 import uq_cli
-from uq_cli import UqError, UqWarning
+from uq_cli import UqError
 
 PROBS = [[0.7, 0.2, 0.1], [0.25, 0.25, 0.5], [0.0, 1.0, 0.0]]
 LABELS = [0, 2, 1]
@@ -31,7 +31,7 @@ LABELLED = {
     "plain": table("p0,p1,p2,label", "{a},{b},{c},{y}"),
     "windows": "\ufeff" + table("Label,p0,p1,p2", "{y},{a},{b},{c}", "\r\n") + ",,,\r\n",
     "continental": table("p0;p1;p2;y", "{a};{b};{c};{y}").replace(".", ","),
-    "tabs": table("y_true\ty_pred\tprob_0\tprob_1\tprob_2", "{y}\t0\t{a}\t{b}\t{c}"),
+    "tabs": table("y_true\ty_pred\tprob_0\tprob_1\tprob_2", "{y}\t{y}\t{a}\t{b}\t{c}"),
     "aligned": table("  p0   p1  p2  target", "  {a:.3f}  {b:.3f}  {c:.3f}   {y} "),
     "savetxt": table("# p0,p1,p2,label", "{a:e},{b:e},{c:e},{y:e}"),
     "pandas": table(",0,1,2,label", "{i},{a},{b},{c},{y}"),
@@ -59,8 +59,9 @@ def test_a_header_is_told_from_a_sample(header):
 
 def test_a_first_row_that_could_be_either():
     assert len(read("1,0\n0.5,0.5\n")["index"]) == 2
-    with pytest.warns(UqWarning, match="taken as a header"):
-        assert len(read("0,1\n0.5,0.5\n")["index"]) == 1
+    assert len(read("0,1\n0.5,0.5\n")["index"]) == 1  # As pandas names its columns.
+    with pytest.raises(UqError, match="taken as a header"):
+        read("0,1\n0.5,0.5\n1,0\n")
 
 
 def test_columns_are_chosen():

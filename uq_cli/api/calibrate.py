@@ -43,7 +43,7 @@ def calibrate(
         inputs = Inputs([source], shared, resources)
         if out is not None:
             check_output(Path(out), [".json"], inputs.paths)
-        opened = inputs.open(source)
+        opened = inputs.open(source, purpose="basis")
         reference = open_reference(opened, shared, resources)
         if out is not None and reference:
             paths = [*inputs.paths, *reference.paths]

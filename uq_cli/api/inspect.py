@@ -14,7 +14,7 @@ from uq_cli.backend import HostArray, widened
 from uq_cli.digest import fingerprints
 from uq_cli.options import READING, Options, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
-from uq_cli.spec import SAVED
+from uq_cli.spec import SAVED, doubts_so_far
 from uq_cli.store.files.file import pieces
 from uq_cli.store.files.locate import root_folder
 from uq_cli.store.layout.guess import outputs_key
@@ -27,10 +27,14 @@ from uq_cli.text import json_number
 def inspect(source: Outputs, *, options: Options) -> dict[str, Any]:
     """What `uq inspect --format json` prints. Every value is checked, as `score` would check it.
 
+    `refused` lists why other commands would refuse it, unless `strict` raises that at once.
     For the folder of a training run, the result is {"run": folder, "diagnostics": {name: number}}.
     """
     if run := _run_folder(source, options):
         return {"run": str(run), "diagnostics": diagnose(run)}
+    refused: list[str] = []
+    if not (doubts := doubts_so_far()).strict:
+        doubts.refused = refused
     with ExitStack() as resources:
         opened = Inputs([source], options, resources).open(source)
         header, low, high, done = opened.header, math.inf, -math.inf, 0
@@ -44,7 +48,7 @@ def inspect(source: Outputs, *, options: Options) -> dict[str, Any]:
             low, high = min(low, float(values.min())), max(high, float(values.max()))
             done += values.size
             options.monitor.progress(opened.name, done, header.size)
-        return _record(opened, low, high) | {"data": opened.digest(running)}
+        return _record(opened, low, high) | {"data": opened.digest(running), "refused": refused}
 
 
 def _run_folder(source: Outputs, options: Options) -> Path | None:

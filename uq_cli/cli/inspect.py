@@ -13,7 +13,7 @@ from uq_cli.cli import options
 from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
 from uq_cli.options import READING, choose
-from uq_cli.spec import ANSWERS, KINDS, short_prior
+from uq_cli.spec import ANSWERS, KINDS, UqError, short_prior
 from uq_cli.text import count, listed, printable
 
 _MOST_FILES = 12
@@ -42,14 +42,20 @@ def inspect(
         found = inspect(given.pop("files"), **given)
         if form == "json":
             print(json.dumps(found, indent=1))
-            return
-        table = Table.grid(padding=(0, 2))
-        table.add_column(style="bold")
-        table.add_column(overflow="fold")
-        table.add_column(style="dim", no_wrap=True)
-        for heading, text, flags in (_run_lines if "run" in found else _lines)(found):
-            table.add_row(Text(printable(heading)), Text(printable(text)), flags)
-        Console().print(table)
+        else:
+            _print(found)
+        if refused := found.get("refused"):
+            raise UqError(refused[0])
+
+
+def _print(found: dict[str, Any]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    table.add_column(style="dim", no_wrap=True)
+    for heading, text, flags in (_run_lines if "run" in found else _lines)(found):
+        table.add_row(Text(printable(heading)), Text(printable(text)), flags)
+    Console().print(table)
 
 
 def _listed(items: Sequence[object]) -> str:

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from uq_cli import budget
 from uq_cli.backend import is_tensor
 from uq_cli.options import Options
-from uq_cli.spec import SAVED, Header, UqError, warn
+from uq_cli.spec import SAVED, Header, UqError
 from uq_cli.store.files.file import LONE, File, from_memory
 from uq_cli.store.files.locate import STDIN, STDIN_TWICE, exists, locate
 from uq_cli.store.files.opening import Opener, as_table
@@ -102,6 +102,7 @@ class Inputs:
         kind: str | None = None,
         score: str | None = None,
         multilabel: bool = False,
+        purpose: Literal["rows", "report", "basis"] = "rows",
         tolerant: bool = False,
         growing: bool = True,
     ) -> Source:
@@ -132,6 +133,8 @@ class Inputs:
             score=score,
             multilabel=options.multilabel or multilabel,
             is_secondary=is_secondary,
+            purpose="report" if ood_of else "basis" if reference else purpose,
+            sound_labels=like.labels if like else None,
             is_tolerant=tolerant,
             is_growing=tolerant and growing,
         )
@@ -151,10 +154,11 @@ class Inputs:
         layout = source.parts[0].layout
         for note in dict.fromkeys([*_guesses(source), *source.notes]):
             self._monitor.note(f"{source.parts[0].name}: {note}")
-        if not named and (layout.axes, layout.why["axes"]) == ("n", "its shape"):
-            warn(
-                f"{name}: a 1-D array is read as a binary model's outputs, one per sample. "
-                "axes='n' says so; for one sample's classes, add an axis in front."
+        is_unsettled = (layout.axes, layout.why["axes"]) == ("n", "its shape") and not layout.roles
+        if is_unsettled and not (named or labels or is_secondary or kind):
+            raise UqError(
+                f"{name}: a 1-D array could be one sample's classes, or a binary model's samples. "
+                "For the first add an axis in front, and for the second give axes='n'."
             )
         return source
 
@@ -162,7 +166,7 @@ class Inputs:
         self, outputs: Outputs, name: str = "array", *, classes: Sequence[str] | None = None
     ) -> tuple[Source, Source | None]:
         """The ID set, and the OOD set that --ood-where takes out of it."""
-        source = self.open(outputs, name, classes=classes)
+        source = self.open(outputs, name, classes=classes, purpose="report")
         if source.is_ood is None:
             return source, None
         return side(source, is_ood=False), side(source, is_ood=True)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.store.cases import Notes
-from uq_cli import UqError, UqWarning
+from uq_cli import UqError
 
 VALUES = [[-1.25, 0.5], [2.0, -0.125], [0.75, 3.5]]
 GERMAN = "a;b\n-1,25;0,5\n2;-0,125\n0,75;3,5\n"
@@ -47,13 +47,13 @@ def test_one_column_of_decimal_commas(text, read):
 @pytest.mark.parametrize(
     ("text", "phrase"),
     [
-        ("-1,2345\n0,5012\n0,7\n", "two whole numbers"),
-        ("-1,2345\n0,5012\n", "two whole numbers"),
+        ("-1,2345\n0,5012\n0,7\n", "one number or two"),
+        ("-1,2345\n0,5012\n", "one number or two"),
         ("1,2,7\n0.5,-1.5,2.5\n", r"first row \(1, 2, 7\) is taken as a header"),
     ],
 )
-def test_doubts(text, phrase, read):
-    with pytest.warns(UqWarning, match=phrase):
+def test_two_readings_are_refused(text, phrase, read):
+    with pytest.raises(UqError, match=phrase):
         read(text)
 
 

@@ -5,16 +5,20 @@ import math
 import numpy as np
 
 from uq_cli.backend import HostArray
+from uq_cli.spec import SAVED
 from uq_cli.store.checks.sample import (
     LEAST_ROWS,
+    Check,
     Sample,
     are_unrelated,
     by_chance,
     clearly_agree,
     standard_error,
 )
-from uq_cli.store.names import GOLD, TABLE_LABELS, base
-from uq_cli.text import count
+from uq_cli.store.checks.tables import share_a_stem
+from uq_cli.store.names import GOLD, TABLE_LABELS, base, finder
+from uq_cli.text import as_number, count, spelt
+from uq_cli.values import mismatches
 
 _TRUTH = (*TABLE_LABELS, *GOLD, "answer", "human")
 _WEAKEST = 0.3  # The correlation with the labels that a model is expected to reach.
@@ -41,7 +45,8 @@ def _accuracy(sample: Sample, votes: HostArray, labels: HostArray) -> str:
 
 def are_predictions(sample: Sample) -> str | None:
     """A column named `label` may be the model's answer, with the truth under another name."""
-    if sample.is_from_tool or not (pairs := _pairs(sample, 2)):
+    is_named = sample.layout.why.get("labels") == "--labels"
+    if sample.is_from_tool or is_named or not (pairs := _pairs(sample, 2)):
         return None
     known, votes, labels = pairs
     if (votes != labels).any():
@@ -113,7 +118,7 @@ def minus_one(sample: Sample) -> str | None:
 
 
 def from_one(sample: Sample) -> str | None:
-    if sample.header.is_multilabel or sample.options.first_label is not None:
+    if sample.header.is_multilabel or sample.reading.options.first_label is not None:
         return None
     if not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
         return None
@@ -129,7 +134,7 @@ def from_one(sample: Sample) -> str | None:
 
 def in_another_order(sample: Sample) -> str | None:
     """Classes that have changed places: each is mostly predicted as one other, and by no other."""
-    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+    if sample.reading.is_tolerant or not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
         return None
     _, votes, labels = pairs
     classes, wrong = sample.header.classes, votes != labels
@@ -147,12 +152,13 @@ def in_another_order(sample: Sample) -> str | None:
     a, b = (k if names is None else f"'{names[k]}'" for k in (true[worst], predicted[worst]))
     return (
         f"{_accuracy(sample, votes, labels)}, and rows labelled {a} are mostly predicted as {b}. "
-        "Check that the labels, and any --class-names, order the classes as the model does."
+        "Number the labels in the model's order, or list the classes in it with --class-names."
     )
 
 
 def unrelated(sample: Sample) -> str | None:
-    if sample.is_from_python or not (pairs := _untrusted(sample, LEAST_ROWS)):
+    is_exempt = sample.is_from_python or sample.header.is_multilabel or sample.reading.is_tolerant
+    if is_exempt or not (pairs := _untrusted(sample, LEAST_ROWS)):
         return None
     known, votes, labels = pairs
     classes, guess = sample.header.classes, by_chance(votes, labels)
@@ -194,11 +200,80 @@ def reversed_score(sample: Sample) -> str | None:
     ranks = np.searchsorted(np.sort(score), score)
     if not np.corrcoef(ranks, wrong)[0, 1] * math.sqrt(len(score)) < -3.5:
         return None
+    roles, way, option = sample.layout.roles, "lower", "--uncertainty"
+    if (key := roles.get("confidence")) is None:
+        key, way, option = roles[f"{SAVED}{sample.header.default_score}"], "higher", "--confidence"
     return (
-        f"{sample.name}: by '{sample.header.default_score}', the model is surer of its mistakes "
-        "than of its right answers. --confidence takes a column that is higher where it is surer, "
-        "and --uncertainty one that is lower."
+        f"{sample.name}: by '{key}', the model is surer of its mistakes than of its right answers. "
+        f"If that column is {way} where it is surer, give {option} {key}."
     )
 
 
-CHECKS = [are_predictions, minus_one, from_one, in_another_order, unrelated]
+def signs_as_marks(sample: Sample) -> str | None:
+    """Labels of -1 and 1 that were read as two classes, where -1 only marks unlabelled rows."""
+    if "-1" not in sample.label_texts or sample.header.classes != 2 or sample.header.is_answers:
+        return None
+    if not (pairs := _untrusted(sample, LEAST_ROWS)) or not pairs[0].all():
+        return None
+    chance, labels = sample.probabilities[:, :, 1].mean(axis=1), pairs[2]
+    surest = np.argsort(chance)[-max(10, len(chance) // 10) :]
+    if not (
+        chance[surest].mean() > 0.95 and labels[surest].mean() < 0.6 < pairs[1][labels == 1].mean()
+    ):
+        return None
+    return (
+        f"{sample.name}: the labels -1 and 1 are read as two classes, but many of the surest "
+        "rows of class 1 have -1. If it marks unlabelled rows, give --ignore-label -1."
+    )
+
+
+def never_the_label(sample: Sample) -> str | None:
+    """Sound sets often lack a class, so this is only a warning."""
+    if not sample.columns or share_a_stem(sample.columns) or not (pairs := _pairs(sample, 10)):
+        return None
+    predicted, true = (np.bincount(each, minlength=sample.header.classes) for each in pairs[1:])
+    absent = np.flatnonzero(true == 0)
+    if len(absent) != 1 or predicted[absent[0]] < max(10, 0.5 * true.mean()):
+        return None
+    if sample.class_names is None or sample.header.kind != "logits":
+        return None
+    return (
+        f"{sample.name}: '{sample.class_names[absent[0]]}' is often the prediction and never the "
+        "label. If that column is not a class, name the others with --key."
+    )
+
+
+def other_predictions(sample: Sample) -> str | None:
+    """Rows with a tie for the top, or on which the members differ, could have any prediction."""
+    saved, probs = sample.saved_predictions, sample.probabilities[:, : sample.members_by_file[0][1]]
+    assert saved is not None
+    texts, votes = np.array([spelt(value) for value in saved.tolist()]), probs.argmax(axis=-1)
+    second, top = np.moveaxis(np.partition(probs, -2, axis=-1)[..., -2:], -1, 0)
+    is_clear = ((votes == votes[:, :1]) & (top > second * (1 + 1e-6))).all(axis=1) & (texts != "")
+    texts, votes = texts[is_clear], votes[is_clear, 0]
+    find = finder(() if sample.class_names is None else sample.class_names.tolist())
+    classes = [None if as_number(text) is not None else find(text) for text in texts.tolist()]
+    differ = mismatches(texts, votes) if None in classes else np.array(classes) != votes
+    if not differ.any():
+        return None
+    advice = "To judge those answers alone, give --kind answers."
+    if sample.header.classes == 2:
+        advice = "uq decides between two classes at a probability of 0.5."
+    return (
+        f"{sample.name}: '{sample.layout.roles['prediction']}' is not the class with the highest "
+        f"output in {differ.sum():,} of the {count(len(differ), 'row')} tried, and uq would judge "
+        f"the outputs. {advice}"
+    )
+
+
+CHECKS: list[Check] = [
+    ("predicted-labels", are_predictions),
+    ("label-order", minus_one),
+    ("label-order", signs_as_marks),
+    ("label-order", from_one),
+    ("label-order", in_another_order),
+    ("unrelated-labels", lambda sample: unrelated(sample) if sample.is_large else None),
+    # In a small file, a weak model looks the same.
+    ("", lambda sample: None if sample.is_large else unrelated(sample)),
+    ("", never_the_label),
+]

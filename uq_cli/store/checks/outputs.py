@@ -1,4 +1,4 @@
-"""Warnings, from a sample of rows, that outputs were saved, read or paired wrongly.
+"""Checks, on a sample of rows, that outputs were not saved, read or paired wrongly.
 
 A check is a function from a `Sample` to a finding, or None. Small arrays are scored in loops, so
 each starts with a test that is cheap and that sound values fail.
@@ -7,14 +7,16 @@ each starts with a test that is cheap and that sound values fail.
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import warn
+from uq_cli.spec import UqError, refuse, warn
 from uq_cli.store.checks import labels, tables
 from uq_cli.store.checks.sample import (
     LEAST_ROWS,
+    Check,
     Sample,
     are_unrelated,
     by_chance,
@@ -24,6 +26,7 @@ from uq_cli.store.files.file import PIECE
 from uq_cli.text import count
 from uq_cli.values import (
     advice_for,
+    are_nearly_unit,
     are_percentages,
     are_some_log_probabilities,
     normalised_kind,
@@ -40,35 +43,31 @@ _GROUPS_TRIED, _ROWS_PER_GROUP = 16, 512
 @np.errstate(all="ignore")
 def check_sample(sample_of: Callable[..., Sample]) -> None:
     """`sample_of` takes a group and a number of rows."""
-    sample, finding = sample_of(), None
-    header, is_by_hand = sample.header, bool(sample.columns) or sample.header.is_answers
-    totals = [tables.totals] if is_by_hand else []
-    # A cause comes before its effects: only the first finding of each line is given.
-    lines = (
-        [totals, [labels.reversed_score]]
-        if header.is_answers
-        else [
-            [*totals, not_a_class, not_logits, not_evidence, softmax_twice],
-            [top_classes],
-            [unwritten, blank],
-            [identical, shuffled],
-        ]
-    )
-    lines += [] if sample.ids is None else [[tables.repeated_ids]]
-    lines += [] if sample.labels is None else [labels.CHECKS]
-    for checks in lines if len(sample) else ():
-        if finding := next(filter(None, (check(sample) for check in checks)), None):
-            warn(finding)
+    if not len(sample := sample_of()):
+        return
+    header = sample.header
+    totals: list[Check] = [("total-row", tables.totals)] if sample.is_table else []
+    # A cause comes before its effects: only the first finding of each line counts.
+    lines: list[list[Check]] = [totals, [("reversed-score", labels.reversed_score)]]
+    if not header.is_answers:
+        lines = [[*totals, *_OF_VALUES], _OF_ROWS, _OF_MEMBERS if header.members > 1 else []]
+    if sample.saved_predictions is not None:
+        lines.append([("other-predictions", labels.other_predictions)])
+    for checks in lines if sample.labels is None else [*lines, labels.CHECKS]:
+        if found := next(((n, f) for n, check in checks if (f := check(sample))), None):
+            (partial(refuse, found[0]) if found[0] else warn)(found[1])
     # Groups share their labels, and so must share their row order.
-    if not finding and sample.labels is not None and not sample.labels_are_trusted:
+    if not found and sample.labels is not None and not sample.labels_are_trusted:
         for group in range(1, min(header.groups, _GROUPS_TRIED)):
             other = sample_of(group, _ROWS_PER_GROUP)
             other.name += f" (group {group})"
             if finding := labels.unrelated(other):
-                return warn(finding)
+                return refuse("unrelated-labels", finding) if sample.is_large else warn(finding)
 
 
 def not_a_class(sample: Sample) -> str | None:
+    if sample.columns and (finding := tables.other_stem(sample)):
+        return finding
     if sample.header.kind != "logits" or sample.is_binary or sample.is_from_tool or len(sample) < 5:
         return None
     values, columns = sample.members[:, 0], sample.columns
@@ -103,21 +102,21 @@ def _whole(values: HostArray) -> Iterator[tuple[int, str]]:
 
 def not_logits(sample: Sample) -> str | None:
     for name, values in sample.files:
-        if sample.header.kind != "logits" or not values.min() >= 0:
-            continue
         found = f"{name}: read as logits, but"
-        is_unit = 0 < values.max() <= 1
-        if sample.is_binary:
-            if is_unit and len(values) >= LEAST_ROWS:
+        if sample.header.kind == "logits" and sample.is_binary and len(values) >= LEAST_ROWS:
+            if values.any() and are_nearly_unit(values[..., 1]):
                 return (
-                    f"{found} every value tried lies between 0 and 1. "
-                    "If they are probabilities, give --kind probs."
+                    f"{found} the values lie between 0 and 1. For probabilities, give --kind probs."
                 )
-        elif is_unit and normalised_kind(values, 0.99) == "probs":
+            continue
+        if sample.header.kind != "logits" or sample.is_binary or not values.min() >= 0:
+            continue
+        is_unit = 0 < values.max() <= 1
+        if is_unit and normalised_kind(values, 0.99) == "probs":
             return f"{found} the rows sum to 1. {advice_for(values)}"
-        elif is_unit and values.size >= LEAST_ROWS:
+        if is_unit and values.size >= LEAST_ROWS:
             return f"{found} every value tried lies between 0 and 1. {advice_for(values)}"
-        elif are_percentages(values):
+        if are_percentages(values):
             return (
                 f"{found} the rows sum to 100. If they are percentages, divide them by 100 and "
                 "give --kind probs."
@@ -138,18 +137,22 @@ def not_evidence(sample: Sample) -> str | None:
 
 def softmax_twice(sample: Sample) -> str | None:
     """The softmax of a one-hot row is a ceiling, which a confident model often reaches."""
-    if sample.header.kind != "probs" or len(sample) < LEAST_ROWS:
+    if sample.header.kind not in ("probs", "log_probs") or len(sample) < LEAST_ROWS:
         return None
     classes = sample.header.classes
     ceiling = math.e / (math.e + classes - 1)
-    if not sample.members.max() <= 1.001 * ceiling:
+    are_logs = sample.header.kind == "log_probs"
+    if not (np.exp if are_logs else float)(sample.members.max()) <= 1.001 * ceiling:
         return None
-    logs = np.log(sample.members)
+    logs = sample.members if are_logs else np.log(sample.members)
     inner = logs - logs.mean(axis=-1, keepdims=True) + 1 / classes
-    if not (inner.min() > -0.01 and np.mean(inner.max(axis=-1) > 0.99) > 0.1):
+    # With few classes, a weak model's rows may invert too, but do not pile up at the ceiling.
+    top = inner.max(axis=-1)
+    is_confident = top.max() > 0.8 if classes > 3 else np.mean(top > 0.95) > 0.15
+    if not (inner.min() > -0.01 and is_confident):
         return None
     return (
-        f"{sample.name}: the top probability often reaches {ceiling:.3g} and never passes it, as "
+        f"{sample.name}: the top probability nears {ceiling:.3g} and never passes it, as "
         "when softmax is applied to probabilities. Save the outputs before the second softmax."
     )
 
@@ -171,9 +174,9 @@ def top_classes(sample: Sample) -> str | None:
             "a fixed order."
         )
     if is_partial and sample.is_kind_guessed:
-        return (
+        raise UqError(
             f"{sample.name}: the values look like the log-probabilities of only some classes, such "
-            "as the top few, and are renormalised. If no other class matters, give --kind logits."
+            "as the top few. Save every class, or if no other matters, give --kind logits."
         )
     return None
 
@@ -211,7 +214,7 @@ def unwritten(sample: Sample) -> str | None:
     row = first * header.rows_per_sample
     if first == header.samples or not sample.is_real(row, row + 1).all():
         return None
-    if not sample.members.any():  # Outputs that are all zeros stand in beside a user's own scores.
+    if not sample.members.any():  # Outputs that are all zeros stand in beside saved scores.
         return None
     # Zeros may be real, as evidence after a ReLU often is. Then they also come between other rows.
     zeros = _zeros(sample.members)
@@ -247,23 +250,30 @@ def blank(sample: Sample) -> str | None:
 
 
 def identical(sample: Sample) -> str | None:
-    if sample.header.members == 1:
+    values = sample.members
+    if not ((values[0] == values[0, 0]).all() and (values == values[:, :1]).all()):
         return None
-    files = [values for _, values in sample.files]
-    first, tried = files[0][:, :1], f"in the {count(len(sample), 'row')} tried"
-    if all((values[:1] == first[:1]).all() and (values == first).all() for values in files):
-        return (
-            f"{sample.name}: the members are identical {tried}, so Excess risk is zero. Check that "
-            "each has its own weights, or that dropout was on."
-        )
-    seen: dict[bytes, str] = {}
-    for name, values in sample.files if files[1:] else ():
-        if (key := values.tobytes()) in seen:
+    return (
+        f"{sample.name}: the members are identical in the {count(len(sample), 'row')} tried, so "
+        "Excess risk is zero. Check that each has its own weights, or that dropout was on."
+    )
+
+
+def repeated(sample: Sample) -> str | None:
+    values, seen = sample.members, dict[bytes, int]()
+    # Members that only vote, as trees do, may agree in every one of a few rows.
+    if len({member.tobytes() for member in values[0]}) == values.shape[1] or not (values % 1).any():
+        return None
+    for member in range(values.shape[1]):
+        if (first := seen.setdefault(values[:, member].tobytes(), member)) != member:
+            files = [name for name, size in sample.members_by_file for _ in range(size)]
+            pair = f"{files[first]} and {files[member]}"
+            if not sample.members_by_file[1:]:
+                pair = f"{sample.name}: members {first} and {member}"
             return (
-                f"{seen[key]} and {name} are identical {tried}, which lowers Excess risk. "
-                "Give each member once."
+                f"{pair} are identical in the {count(len(sample), 'row')} tried, which lowers "
+                "Excess risk. Give each member once."
             )
-        seen[key] = name
     return None
 
 
@@ -275,6 +285,12 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
     tried, votes = _votes(sample, starts)
     agree = clearly_agree(votes[0], votes[1:])
     apart = [member for member, fits in zip(tried[1:], agree, strict=True) if not fits]
+    # So many unrelated members in a file, by no more than its shape, are likelier to be tokens.
+    is_model |= (
+        len(tried) > _MEMBERS_TRIED
+        and sample.layout.why["axes"] == "its shape"
+        and not sample.is_from_python
+    )
     if apart and not (is_model or _neighbours_agree(votes) or _is_model(sample)):
         apart = [member for member in apart if member in starts]
     for member in apart:
@@ -284,10 +300,15 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
             if member in starts:
                 pair = f"{sample.files[0][0]} and {sample.files[starts.index(member)][0]}"
             ours, theirs = votes[0], votes[tried.index(member)]
+            other = "If they are parts of one set, give --join samples."
+            if member not in starts:
+                other = "If that axis has tokens, give --axes ntk."
+            elif sample.reading.id_header:
+                other += " If each is a set of its own, repeat --ood."
             return (
                 f"{pair} predict the same class for {np.mean(ours == theirs):.0%} of rows, and "
                 f"chance gives {by_chance(ours, theirs):.0%}. Check that their row order "
-                "is the same."
+                f"is the same. {other}"
             )
     return None
 
@@ -326,3 +347,18 @@ def _is_model(sample: Sample) -> bool:
     logs -= logs @ np.full((logs.shape[1], 1), 1 / logs.shape[1])  # Quicker than `mean`.
     squares, cubes = np.vdot(logs, logs) / logs.size, np.vdot(logs * logs, logs) / logs.size
     return bool(cubes / squares**1.5 > 5 * math.sqrt(6 / logs.size))
+
+
+_OF_VALUES: list[Check] = [
+    ("extra-column", not_a_class),
+    ("other-kind", not_logits),
+    ("other-kind", not_evidence),
+    ("softmax-twice", softmax_twice),
+    ("top-classes", top_classes),
+]
+_OF_ROWS: list[Check] = [("blank-rows", unwritten), ("blank-rows", blank)]
+_OF_MEMBERS: list[Check] = [
+    ("", identical),
+    ("repeated-members", repeated),
+    ("shuffled-members", shuffled),
+]

@@ -1,16 +1,16 @@
 """The rows that the checks look at, and tests of whether they agree only by chance."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.options import ReadOptions
 from uq_cli.spec import MIXTURE, Header
 from uq_cli.store.files.file import Stored
-from uq_cli.store.layout.record import Layout
+from uq_cli.store.layout.record import Layout, Reading
 
 ROWS_TRIED = 2048
 LEAST_ROWS = 40  # Below this, a pattern may well be luck.
@@ -27,17 +27,20 @@ class Sample:
     members_by_file: tuple[tuple[str, int], ...]
     labels: HostArray | None
     answers: HostArray | None  # The predictions that were saved, where there are no outputs.
+    saved_predictions: HostArray | None  # As they were saved beside outputs.
     confidence: HostArray | None  # Of answers, if it is a probability.
     score: HostArray | None  # The default score of answers.
     ids: Stored | None  # All of them.
     class_names: HostArray | None
     layout: Layout  # Of the first file.
     is_binary: bool
+    is_table: bool
     is_from_tool: bool
     is_from_python: bool  # The outputs and the labels are both arrays that a caller passed.
     labels_are_trusted: bool  # The code that ran the model also gave them, so they are in order.
     labels_key: str
-    options: ReadOptions
+    label_texts: Collection[str]  # As they were saved.
+    reading: Reading
     read: Callable[..., HostArray]  # (start, stop, group): any samples, as `values` are.
     is_real: Callable[[int, int], HostArray]  # (start, stop): any rows.
     unused: Callable[[], Iterator[tuple[str, HostArray]]]  # The columns that have no role.
@@ -53,6 +56,12 @@ class Sample:
     @property
     def is_kind_guessed(self) -> bool:
         return self.layout.why["kind"] not in ("--kind", "its name")
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it has so many labels that a weak model cannot look like shuffled ones."""
+        share = 0 if self.labels is None else np.mean(self.labels >= 0)
+        return bool(share * self.header.rows >= (300 if self.reading.purpose == "basis" else 2000))
 
     @cached_property
     def members(self) -> HostArray:
@@ -94,6 +103,10 @@ class Sample:
         elif self.header.kind == "evidence":
             weights += self.header.prior
         return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+# Its name for --allow, or none if it only warns; and the function that gives its finding.
+Check: TypeAlias = tuple[str, Callable[[Sample], str | None]]
 
 
 def by_chance(a: HostArray, b: HostArray) -> float:

@@ -1,26 +1,26 @@
-"""Doubts about what tables and ids add: a column that is no class, or a row that is no sample."""
+"""Doubts about what tables add: a column that is no class, or a row that is no sample."""
 
 import math
 import os
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from uq_cli.backend import HostArray, logsumexp
 from uq_cli.store.checks.sample import LEAST_ROWS, Sample
-from uq_cli.store.files.file import PIECE
+from uq_cli.text import listed
 
 _ROWS_COMPARED = 32
 _COLUMNS_COMPARED = 4  # At each end of the table, where people add them.
 _SPREADSHEET_VALUES = 1 << 21  # A larger table was not edited by hand.
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
-_IDS_TRIED = 1 << 14
 
 
 def totals(sample: Sample) -> str | None:
     """A spreadsheet's last row, which sums or averages those above it."""
     header, last = sample.header, sample.header.samples - 1
-    if not (sample.columns or header.is_answers) or sample.is_from_tool or header.inner or last < 3:
+    if sample.is_from_tool or header.inner or last < 3:
         return None
     found = None
     if sample.ids is not None:
@@ -40,55 +40,35 @@ def totals(sample: Sample) -> str | None:
     return found and f"{sample.name}: the last row {found}. If it is not a sample, delete it."
 
 
-def repeated_ids(sample: Sample) -> str | None:
-    if sample.ids is None or not (pairs := _repeats(sample)):
+def other_stem(sample: Sample) -> str | None:
+    """Such as u beside b_0, b_1 and b_2, unless the user chose it or some label names it."""
+    numbered = [re.fullmatch(r"(.*?\D)(\d+)", column) for column in sample.columns]
+    family = {found[0]: found for found in numbered if found}
+    numbers = sorted(int(found[2]) for found in family.values())
+    is_counted = numbers[1:] and numbers[0] < 2 and numbers[-1] - numbers[0] < len(numbers)
+    if sample.layout.is_chosen or not is_counted or len({m[1] for m in family.values()}) > 1:
         return None
-    id, first, second = pairs[0]
-    # Ids that repeat often, with other values, name something larger, such as a patient.
-    if len(pairs) > max(8, 0.05 * min(len(sample.ids), _IDS_TRIED)):
-        ours, theirs = (sample.read(row, row + 1) for row in (first, second))
-        if not np.allclose(ours, theirs, rtol=1e-3):
-            return None
-    return (
-        f"{sample.name}: id {id!r} is in rows {first:,} and {second:,}, so that sample counts "
-        "twice. A distributed sampler repeats some to fill its last batch: keep one row per id."
-    )
-
-
-def _repeats(sample: Sample) -> list[tuple[object, int, int]]:
-    """Ids with two of their rows. Of a long column, only the first id is sought in all of it.
-
-    That is enough for a sampler, which starts its repeats with that one.
-    """
-    assert sample.ids is not None
-    head = sample.ids[:_IDS_TRIED]
-    ids, pairs = head.tolist(), []
-    if len(set(ids)) < len(ids):
-        seen: dict[object, int] = {}
-        pairs = [
-            (id, seen[id], row) for row, id in enumerate(ids) if seen.setdefault(id, row) < row
-        ]
-    start = len(ids)
-    for piece in (
-        () if pairs else (sample.ids[n : n + PIECE] for n in range(start, len(sample.ids), PIECE))
-    ):
-        if (same := piece == head[0]).any():
-            pairs = [(ids[0], 0, start + int(same.argmax()))]
-            break
-        start += len(piece)
-    return [pair for pair in pairs if pair[0] != ""]
+    labelled = set() if sample.labels is None else set(sample.labels.tolist())
+    for k, column in enumerate(sample.columns):
+        if column not in family and k not in labelled:
+            return (
+                f"{sample.name}: column '{column}' is read as a class, but is not named as "
+                f"{listed(list(family), 3)} are. If it is not one, save the classes' values "
+                "without it. Belief masses become probabilities if each gets an equal share of it."
+            )
+    return None
 
 
 def odd_columns(sample: Sample) -> dict[int, str]:
     """Each named column that seems to be no class, and why."""
     values, reasons = sample.members[:, 0], {}
-    if not _share_a_stem(sample.columns):
-        reasons = dict(_never_true(sample)) | dict(_bounded(values))
+    if not share_a_stem(sample.columns):
+        reasons = dict(_bounded(values))
     return reasons | dict(_derived(values[:_ROWS_COMPARED]))
 
 
-def _share_a_stem(columns: list[str]) -> bool:
-    ends = (columns, [title[::-1] for title in columns])
+def share_a_stem(columns: list[str]) -> bool:
+    ends = (columns, [column[::-1] for column in columns])
     return any(os.path.commonprefix(words) not in ("", *words) for words in ends)  # noqa: RUF071
 
 
@@ -103,17 +83,6 @@ def _bounded(values: HostArray) -> Iterator[tuple[int, str]]:
     if len(values) >= LEAST_ROWS // 2 and is_wide.size and is_wide.all():
         for column in np.flatnonzero(bounded).tolist():
             yield column, "unlike the others it is never negative"
-
-
-def _never_true(sample: Sample) -> Iterator[tuple[int, str]]:
-    if sample.labels is None or sample.predictions is None:
-        return
-    known, classes = sample.labels >= 0, sample.header.classes
-    true = np.bincount(sample.labels[known], minlength=classes)
-    predicted = np.bincount(sample.predictions[known], minlength=classes)
-    absent = np.flatnonzero(true == 0).tolist()
-    if len(absent) == 1 and predicted[absent[0]] >= max(10, 0.5 * known.sum() / classes):
-        yield absent[0], "it is often the prediction and never the label"
 
 
 def _derived(values: HostArray) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from uq_cli.spec import UqError, warn
+from uq_cli.spec import UqError, refuse
 from uq_cli.store.files.file import EmptyError
 from uq_cli.store.names import has_other_role
 
@@ -143,8 +143,8 @@ def _is_one_column(name: str, rows: list[list[str]]) -> bool:
     # Beside a column of row numbers, labels of one or two digits leave no doubt.
     plain_digits = 1 if len(set(wholes)) < len(wholes) else 2
     if any(len(digits) > max(plain_digits, len(whole)) for whole, digits in pairs):
-        warn(
-            f"{name}: rows such as {','.join(pairs[0])} are read as two whole numbers. If the "
+        raise UqError(
+            f"{name}: rows such as {','.join(pairs[0])} could be one number or two. If the "
             "comma is a decimal mark, add a header with one name, and if not, one with two."
         )
     return False
@@ -172,9 +172,10 @@ def _with_header(name: str, dialect: Dialect, rows: list[Row], comment: str) -> 
         raise UqError(f"{name}: line {rows[1][0]} has no numbers. {ADVICE}")
     if _could_be_sample(dialect, first, rest):
         shown = ", ".join(first[:4]) + (", ..." if first[4:] else "")
-        warn(
-            f"{name}: the first row ({shown}) is taken as a header. If it is a sample, add a "
-            "header above it; if not, give the columns names such as p0, p1."
+        refuse(
+            "numbered-header",
+            f"{name}: the first row ({shown}) is taken as a header, but could be a sample. If it "
+            "is one, add a header above it, such as p0, p1.",
         )
     skipped = line + sum(map(line_ends, first))
     if rest and all(len(row) == len(first) + 1 and row[-1] for row in rest):
@@ -247,8 +248,8 @@ def _could_be_sample(dialect: Dialect, header: list[str], rest: list[list[str]])
     cells = [cell for cell, _ in pairs]
     if not cells or not all(map(_INTEGER.fullmatch, cells)) or any(map(has_other_role, header)):
         return False
-    if header == ["0", "1"]:
-        return True
+    if header == ["0", "1"]:  # As pandas names two columns, and as %g writes a sure prediction.
+        return any(_INTEGER.fullmatch(cell) for row in rest for cell in row)
     are_probabilities = all(0 <= float(below.replace(",", ".")) <= 1 for _, below in pairs)
     if are_probabilities and len(cells) > 1 and max(map(float, cells)) > 1:
         return False

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import UqError, warn
+from uq_cli.spec import UqError, refuse
 from uq_cli.store.files.file import LONE, File, Lazy, Stored
 
 _CHUNK_NAME = re.compile(r"c?[\d.]*\d|c")
@@ -81,8 +81,9 @@ class _Array(Stored):
         if 2 * written < needed:
             return f"only {written:,} of its {needed:,} chunks are there"
         if written < needed:
-            warn(
+            refuse(
+                "blank-rows",
                 f"{self._what} lacks {needed - written:,} of its {needed:,} chunks, which are read "
-                f"as {self._array.fill_value}. Unless that is their value, copy or export it again."
+                f"as {self._array.fill_value}. Copy or export it again.",
             )
         return None

@@ -4,20 +4,19 @@ The hard case is one column of numbers, which may be a binary model's output or 
 """
 
 import math
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import ANSWERS, SAVED, UNLABELLED, UqError, warn
+from uq_cli.spec import ANSWERS, SAVED, UNLABELLED, UqError
 from uq_cli.store import names
 from uq_cli.store.layout.arrays import array_layout
 from uq_cli.store.layout.columns import columns_layout
 from uq_cli.store.layout.record import Layout, Reading
 from uq_cli.store.layout.roles import Index, NoOutputsError, taken_keys, with_role
 from uq_cli.text import as_number, spelt
-from uq_cli.values import normalised_kind
+from uq_cli.values import mismatches, normalised_kind
 
 _LEAST_ROWS = 20
 _OF_PIPELINES = ("confidence", "conf", "score", "probability", "prob")
@@ -83,13 +82,8 @@ class Answers:
         if not (self._has_score_option or self._find("confidence")):
             return True
         # Other numbers beside answers are outputs only if the predictions came from them.
-        predicted = self._file.peek(self._file.array(self._prediction), rows=len(values)).tolist()
-        pairs = Counter(zip(predicted, values.argmax(axis=1).tolist(), strict=False)).most_common()
-        matched: dict[object, int] = {}
-        for (prediction, column), _ in pairs:
-            if prediction not in matched and column not in matched.values():
-                matched[prediction] = column
-        return sum(n for (p, c), n in pairs if matched.get(p) == c) >= 0.9 * len(predicted)
+        predicted = self._file.peek(self._file.array(self._prediction), rows=len(values))
+        return bool(mismatches(predicted, values.argmax(axis=1)).mean() <= 0.1)
 
     def _has_answers(self, refusal: NoOutputsError) -> bool:
         if self._has_score_option:
@@ -194,11 +188,7 @@ class Answers:
             return None
         numbers = {name: as_number(name) for name in sides}
         pairs = [{0, 1}, {-1, 1}, *([{1, 2}] if options.first_label else [])]
-        is_text = None in numbers.values()
-        if not is_text and not any(set(numbers.values()) <= pair for pair in pairs):
-            if len(sides) == 2:
-                self._warn_if_seldom_sure(key, sides)
-            return None
+        are_names = not any(set(numbers.values()) <= pair for pair in pairs)
         if (layout.classes.positive or "").casefold() in {"0", "1", *map(str.casefold, sides)}:
             return layout
         is_probability = values.min() >= 0 and values.max() <= 1
@@ -207,26 +197,24 @@ class Answers:
         middle = 0.5 if is_probability else 0
         if len(sides) == 1:
             fits = (values.min() >= middle) == (1 in numbers.values())
-            return layout if fits and not is_text else None
+            return layout if fits and not are_names else None
         (negative, below), (positive, above) = sorted(sides.items(), key=lambda s: s[1].mean())
         if below.max() > above.min() or below.min() == above.max():
-            self._warn_if_seldom_sure(key, sides)
+            self._refuse_if_seldom_sure(key, sides)
             return None
         # A confidence in one of two classes is at least a half, and a few rows may part by chance.
         fewer = min(len(below), len(above), 10)
-        if values.min() >= middle and math.comb(len(values), fewer) < 1000:
+        is_one_of_many = are_names and None not in numbers.values()  # Such as classes 3 and 7.
+        if (values.min() >= middle or is_one_of_many) and math.comb(len(values), fewer) < 1000:
             return None
-        classes, notes = layout.classes, layout.notes
-        if is_text:
-            classes = replace(classes, names=[negative, positive], positive=positive)
+        classes = layout.classes
+        if are_names:
+            classes = replace(
+                classes, names=[negative, positive], positive=positive, are_stated=True
+            )
         elif (numbers[positive] or 0) < (numbers[negative] or 0):
             classes = replace(classes, positive="0")
-        if not below.max() <= middle <= above.min():
-            notes += (
-                f"'{prediction}' changes where '{key}' is between {below.max():.4g} and "
-                f"{above.min():.4g}, but uq predicts at {middle:g}",
-            )
-        return replace(layout, classes=classes, notes=notes)
+        return replace(layout, classes=classes)
 
     def _has_more_classes(self, predicted: set[str]) -> bool:
         options = self._reading.options
@@ -241,14 +229,14 @@ class Answers:
         found = self._classes_in(labels)
         return len(found) > 2 or (len(predicted) == 1 and len(found - predicted) > 1)
 
-    def _warn_if_seldom_sure(self, key: str, sides: dict[str, HostArray]) -> None:
+    def _refuse_if_seldom_sure(self, key: str, sides: dict[str, HostArray]) -> None:
         """A model is seldom under half sure of the likelier of two classes, though it may be."""
         values, below = np.concatenate([*sides.values()]), min(sides.values(), key=np.mean)
         is_probability = values.min() >= 0 and values.max() <= 1
         share = 0.5 if "conf" in key.lower() else 0.1
         if is_probability and len(values) >= _LEAST_ROWS and np.mean(below < 0.5) > share:
-            warn(
-                f"{self._file.name}: '{key}' is read as a confidence in one of two classes, but is "
+            raise UqError(
+                f"{self._file.name}: '{key}' could be the confidence in one of two classes, but is "
                 f"often under 0.5. Give --confidence {key} to confirm it, or --key {key} if it is "
                 "the probability of one class."
             )

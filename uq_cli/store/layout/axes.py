@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import KINDS, UqError, warn
+from uq_cli.spec import KINDS, UqError
 from uq_cli.store.files.file import PIECE, File, Stored, reading
 from uq_cli.store.layout.record import Reading
 from uq_cli.text import count, plural
@@ -15,7 +15,7 @@ from uq_cli.values import normalised_kind
 
 _LONGEST_CLASS_AXIS = 1 << 16  # A longer axis is not tested for probabilities.
 _LINES = 4  # How many lines of values along each other axis are tested.
-_NOUNS = {"g": "group", "m": "member", "n": "sample", "k": "class", "t": "token"}
+_NOUNS = {"g": "group", "m": "member", "n": "sample", "k": "class", "t": "token", "l": "label"}
 
 
 def check_axes(name: str, axes: str, shape: tuple[int, ...], kind: str) -> str:
@@ -97,9 +97,9 @@ class Clues:
         default = "nk" if len(shape) == 2 else "gnk" if KINDS[kind].is_dirichlet else "mnk"
         if self.outputs.reversed_axes and self._suits_reversed(default):
             if shape[0] > shape[1] and self._samples is None and not self._is_normalised(0):
-                warn(
-                    f"{name}: read as MATLAB shows it, {_describe(default, shape[::-1])}. "
-                    f"--axes {default[::-1]} says so, and --axes {default} the opposite."
+                raise UqError(
+                    f"{name}: MATLAB shows {describe(default, shape[::-1])}. If that is right, "
+                    f"give --axes {default[::-1]}, and for the opposite give --axes {default}."
                 )
             return default[::-1]
         objection = self._objection(default)
@@ -123,16 +123,23 @@ class Clues:
         if len(fits) > 1:
             fits = [axes for axes in fits if self._is_normalised(axes.index("k"))] or fits
         if len(fits) > 1:
-            choices = "; ".join(f"--axes {axes} for {_describe(axes, shape)}" for axes in fits)
+            choices = "; ".join(f"--axes {axes} for {describe(axes, shape)}" for axes in fits)
             raise UqError(
                 f"{self.name}: the shape {shape} is ambiguous: {objection}. Give {choices}."
             )
-        axes = fits[0] if fits else default
-        warn(
-            f"{self.name}: read as {' x '.join(plural(_NOUNS[a]) for a in axes)} "
-            f"({_describe(axes, shape)}), the one reading that fits. --axes {axes} says so."
-        )
-        return axes
+        if not fits:
+            raise UqError(
+                f"{self.name}: the shape {shape} is not clear: {objection}. Name the axes with "
+                f"--axes, such as {default} for {describe(default, shape)}."
+            )
+        return fits[0]
+
+    def is_stacked(self, is_multilabel: bool) -> bool:
+        """Whether it has two probabilities per label and sample, as scikit-learn gives them."""
+        if len(shape := self.outputs.shape) != 3 or shape[2] != 2:
+            return False
+        fits = self.labels is not None and self.labels.shape == shape[1::-1] != shape[:2]
+        return (fits or is_multilabel) and self._is_normalised(2)
 
     def _is_normalised(self, axis: int) -> bool:
         return is_normalised(self.file, self.outputs, axis)
@@ -176,15 +183,10 @@ class Clues:
         shape, like = self.outputs.shape, self.reading.id_header
         places = self.mask if self.labels is None else self.labels
         if places is not None and not self.reading.multilabel and self._has_tokens(places):
-            axes: str | None = "ntk" if places.shape == shape[:2] else "nkt"
-            why = "since its labels or mask fit the tokens"
-        elif like and len(like.inner) == 1 and not like.is_multilabel:
-            axes, why = {shape[1]: "nkt", shape[2]: "ntk"}.get(like.classes), "as the ID set is"
-        else:
-            return None
-        if axes:
-            warn(f"{self.name}: read as {_describe(axes, shape)}, {why}. --axes {axes} says so.")
-        return axes
+            return "ntk" if places.shape == shape[:2] else "nkt"
+        if like and len(like.inner) == 1 and not like.is_multilabel:
+            return {shape[1]: "nkt", shape[2]: "ntk"}.get(like.classes)
+        return None
 
     def _has_tokens(self, places: Stored) -> bool:
         whole = self.outputs.shape
@@ -209,5 +211,5 @@ class Clues:
         return int(used.max(initial=1)) + 1 - (options.first_label or 0)
 
 
-def _describe(axes: str, shape: tuple[int, ...]) -> str:
+def describe(axes: str, shape: tuple[int, ...]) -> str:
     return " x ".join(count(size, _NOUNS[letter]) for letter, size in zip(axes, shape, strict=True))

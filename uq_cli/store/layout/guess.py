@@ -12,16 +12,16 @@ from numbers import Integral
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import ANSWERS, OUTPUT_KINDS, UNLABELLED, UqError, warn
+from uq_cli.spec import ANSWERS, OUTPUT_KINDS, UNLABELLED, UqError
 from uq_cli.store import names
 from uq_cli.store.files.file import File, Stored
 from uq_cli.store.layout import roles
 from uq_cli.store.layout.answers import Answers
 from uq_cli.store.layout.arrays import find_arrays
-from uq_cli.store.layout.axes import Clues, check_axes, is_normalised, label_axes
+from uq_cli.store.layout.axes import Clues, check_axes, describe, is_normalised, label_axes
 from uq_cli.store.layout.columns import find_columns
 from uq_cli.store.layout.record import ClassNames, Layout, Part, Reading
-from uq_cli.values import advice_for, are_percentages, normalised_kind, varied_rows
+from uq_cli.values import advice_for, are_nearly_unit, are_percentages, normalised_kind, varied_rows
 
 _WHY = {
     "probs": "its rows sum to 1",
@@ -175,8 +175,13 @@ def _completed(part: Part, labels: Part | None, first: Layout | None, reading: R
     else:
         count = len(options.class_names or layout.classes.names or saved or ())
         clues = _clues(Part(name, file, layout), stored, labels, count, reading)
-        axes, why["axes"] = clues.axes(kind or "logits"), "its shape"
-    axes = label_axes(name, axes, kind or "logits") if is_multilabel else axes
+        is_multilabel |= (is_stacked := clues.is_stacked(is_multilabel))
+        axes, why["axes"] = "lnk" if is_stacked else clues.axes(kind or "logits"), "its shape"
+        if axes not in ("n", "nk", "mnk", "gnk"):
+            note = f"read its shape as {describe(axes, stored.shape)} (--axes changes that)"
+            layout = replace(layout, notes=(*layout.notes, note))
+    if is_multilabel and not (axes == "lnk" and is_normalised(file, stored, 2)):
+        axes = label_axes(name, axes, kind or "logits")
     if not kind and 0 not in stored.shape:
         kind, why["kind"] = _guess_kind(part, stored, axes)
     classes, order = layout.classes, None
@@ -235,9 +240,9 @@ def _guess_kind(part: Part, stored: Stored, axes: str) -> tuple[str, str]:
             )
         if are_percentages(rows):
             raise UqError(f"{what} has rows that sum to 100. {advice_for(rows)}")
-        warn(
-            f"{what} is read as logits, though none of the values tried is negative. "
-            "Give --kind logits to confirm it, or --kind evidence or --kind alpha."
+        raise UqError(
+            f"{what} could be logits or a Dirichlet's, since none of the values tried is negative. "
+            "Give --kind logits, --kind evidence or --kind alpha."
         )
     return "logits", _WHY["logits"]
 
@@ -251,7 +256,7 @@ def _binary_kind(what: str, key: str, values: HostArray) -> tuple[str, str]:
             f"{what} has one whole number per sample, like labels. Give labels with --labels FILE. "
             f"If these are a binary model's outputs, give --kind {kind}."
         )
-    if low >= 0 and high <= 1:
+    if values.size and are_nearly_unit(values):
         return "probs", "it lies between 0 and 1"
     if high <= 0 or low >= 0:
         also = " or --kind log_probs" if high <= 0 else ""
@@ -279,7 +284,7 @@ def _classes(
             classes = expected
         place = names.finder(classes or ())(found.positive or "")
         order = [1, 0] if (found.positive == "0" if place is None else place == 0) else None
-        return replace(found, names=classes, are_stated=bool(option)), order
+        return replace(found, names=classes, are_stated=found.are_stated or bool(option)), order
     if not listed:
         return found, None
     # Where the column names are the same names, they say which column is which.

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
 from uq_cli.spec import Header
 from uq_cli.store.files.file import File
@@ -27,6 +28,9 @@ class Reading:
     multilabel: bool = False
     # An OOD or a reference set. It may lack the columns that options name, but for the scores.
     is_secondary: bool = False
+    # Whether it is read for its rows, for a report, or as the basis of a policy or a gate.
+    purpose: Literal["rows", "report", "basis"] = "rows"
+    sound_labels: HostArray | None = None  # Those of a baseline, which were found to fit it.
     is_tolerant: bool = False  # A row with invalid outputs counts as failed, and is not refused.
     is_growing: bool = False  # Its files may still be being written, and its labels lag behind.
     blemishes: Counter[str] = field(default_factory=Counter)  # What those two passed over.

@@ -9,13 +9,13 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
-from uq_cli.spec import UNLABELLED, Header, UqError, warn
+from uq_cli.spec import UNLABELLED, Header, UqError
 from uq_cli.store import names
 from uq_cli.store.files.file import File, Stored, per_row, pieces
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.layout.axes import is_one_hot
 from uq_cli.store.layout.columns import class_names
-from uq_cli.store.layout.record import ClassNames, Part, Reading
+from uq_cli.store.layout.record import ClassNames, Layout, Part, Reading
 from uq_cli.store.layout.roles import labels_array
 from uq_cli.store.source.source import ABSENT, Coded, Source, shown
 from uq_cli.text import as_number, count, listed, spelt
@@ -79,6 +79,8 @@ def read_labels(part: Part, header: Header, classes: ClassNames, how: Reading) -
     is_one_hot = stored.shape == (*shape, header.classes) and not header.is_multilabel
     if is_one_hot:
         parts = _one_hot(file, key, stored, order)
+    elif header.is_multilabel and file.is_table and _are_class_lists(file, layout, stored, shape):
+        parts = _from_class_lists(file, key, stored, shape[1], classes, how.options)
     elif header.is_multilabel and stored.shape == shape:
         parts = (p[:, order or layout.order or slice(None)].ravel() for p in file.read(key, stored))
     else:
@@ -86,6 +88,36 @@ def read_labels(part: Part, header: Header, classes: ClassNames, how: Reading) -
     most = np.inf if header.is_answers else header.classes + _OTHER_VALUES
     coded = read_coded(file, key, parts, header.rows_per_sample, how, most)
     return coded._replace(are_positions=True) if is_one_hot else coded
+
+
+def _are_class_lists(file: File, layout: Layout, stored: Stored, shape: tuple[int, ...]) -> bool:
+    """Whether each row lists the labels that it has, and not a 0 or 1 for every label."""
+    if layout.label_columns or len(stored.shape) != 2 or len(stored) != shape[0]:
+        return False
+    if stored.dtype.kind in "UT" or "empty" in stored.blanks:
+        return True
+    return stored.shape[1] == 1 or bool((file.peek(stored) > 1).any())
+
+
+def _from_class_lists(
+    file: File, key: str, stored: Stored, labels: int, classes: ClassNames, options: ReadOptions
+) -> Iterator[HostArray]:
+    file.check_cells(stored, ("word", "null", "nan"))
+    first, is_text = options.first_label or 0, stored.dtype.kind in "UT"
+    find = names.finder(
+        (classes.names or ()) if is_text else [str(first + k) for k in range(labels)]
+    )
+    for piece in file.read(key, stored):
+        texts, places = distinct(piece.ravel())
+        found = [find(text) if text else labels for text in texts]  # The last is for padding.
+        if None in found:
+            raise UqError(
+                f"{file.name}: '{key}' lists '{texts[found.index(None)]}', which is not one of the "
+                f"{labels:,} labels. Check --first-label, or name them in order with --class-names."
+            )
+        marks = np.zeros((len(piece), labels + 1), np.int8)
+        np.put_along_axis(marks, np.array(found, int)[places].reshape(piece.shape), 1, axis=1)
+        yield marks[:, :-1].ravel()
 
 
 def _one_hot(file: File, key: str, stored: Stored, order: list[int] | None) -> Iterator[HostArray]:
@@ -189,9 +221,9 @@ class _Labels:
                 f"{self.classes:,} classes. Give each class's name in order with --class-names."
             )
         else:
-            warn(
-                f"{self.name} holds names, which are taken in sorted order ({listed(ordered, 4)}), "
-                "as scikit-learn and ImageFolder number them. --class-names gives another order."
+            notes.append(
+                f"took the labels' names in sorted order ({listed(ordered, 4)}), as scikit-learn "
+                "and ImageFolder number them (--class-names changes that)"
             )
         return self.by_name(ordered), ordered
 
@@ -205,6 +237,9 @@ class _Labels:
         ):
             return by_name
         if signs := self._signs():
+            notes.append(
+                "took the labels -1 and 1 as classes 0 and 1 (--ignore-label changes that)"
+            )
             return signs
         if coded.are_positions:
             first = 0
@@ -234,10 +269,6 @@ class _Labels:
         signs = {text: as_number(text) for text in self.used if self.marks.get(text) != NO_LABEL}
         if self.classes != 2 or self.options.first_label or set(signs.values()) != {-1, 1}:
             return None
-        warn(
-            f"{self.name} holds only -1 and 1, which are read as classes 0 and 1. "
-            "If -1 marks unlabelled rows, give --ignore-label -1."
-        )
         return self.marks | {text: int(sign == 1) for text, sign in signs.items()}
 
     def _refusal(self, known: dict[str, int], first: int) -> UqError:

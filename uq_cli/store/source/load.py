@@ -29,7 +29,7 @@ from uq_cli.store.source.features import find_features, find_head
 from uq_cli.store.source.labels import MOST_CLASSES, read_coded, read_labels
 from uq_cli.store.source.source import Coded, Source
 from uq_cli.text import count
-from uq_cli.values import MASKED, check_prior, two_classes
+from uq_cli.values import MASKED, MOST_CLIPPED, check_prior, two_classes
 
 _MOST_MEMBERS = 1_000_000  # And as many groups.
 _MOST_SAMPLE_BYTES = 64_000_000_000  # All its members, tokens or pixels, and classes, as stored.
@@ -82,6 +82,8 @@ def _outputs(part: Part, how: Reading, room: int) -> Source:
         if not how.is_tolerant:
             raise UqError(f"{name}: {gap}. Give every row all its outputs.")
         gap = None
+    # A regression or a booster may give a probability that is a little outside.
+    is_clipped = is_binary and layout.kind == "probs" and not stored.in_memory
     arrays = _mixture(part, stored) if layout.kind == MIXTURE else [(stored, axes)]
     # Only a format with chunks or another order needs a buffer.
     readers = [
@@ -106,6 +108,9 @@ def _outputs(part: Part, how: Reading, room: int) -> Source:
         else:
             with reading(file.name):
                 values = _as_floats(reader.read(group, start, stop) if reader else stored[index])
+        if is_clipped:
+            is_near = np.abs(values - 0.5) <= 0.5 + MOST_CLIPPED
+            values = np.where(is_near, np.clip(values, 0, 1), values)
         if gap:
             values = np.where(np.isnan(values), MASKED[layout.kind], values)
         if order and layout.is_multilabel:
@@ -144,6 +149,8 @@ def _outputs(part: Part, how: Reading, room: int) -> Source:
         stride=readers[0].stride if readers[0] else 1,
         release=release,
     )
+    if is_clipped and (np.abs(file.peek(stored, axes.index("n")) - 0.5) > 0.5).any():
+        source = replace(source, notes=("clipped the probabilities that lie just outside 0 to 1",))
     return _with_gaps(source, stored, gap) if gap else source
 
 

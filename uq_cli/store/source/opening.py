@@ -1,7 +1,7 @@
 """Opens a set of outputs in five steps: open, guess the layout, load, join and check."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from uq_cli.store.source.labels import with_labels, with_ood_rows, with_unlabell
 from uq_cli.store.source.load import load
 from uq_cli.store.source.source import Reopen, Source, shown
 from uq_cli.store.source.stack import stack
-from uq_cli.store.source.views import reordered
+from uq_cli.store.source.views import reordered, without_repeats
 from uq_cli.text import count
 
 if TYPE_CHECKING:
@@ -72,6 +72,8 @@ def open_source(
     room = budget.for_read_ahead(how.options.memory) // (1 if is_sharded else len(parts))
     sources = each(lambda part: load(part, how, room), one_at_a_time(parts))
     source = _joined([concat(sources)] if is_sharded and sources[1:] else sources, label_parts)
+    if how.purpose != "rows" and source.ids is not None and not how.is_growing:
+        source = without_repeats(source)
     if opener.verify:  # Otherwise another process has opened the same files, and checked them.
         check_sample(partial(sample_of, source))
     note = f"skipped {count(len(skipped), 'empty shard')}" if skipped else None
@@ -190,16 +192,23 @@ def sample_of(source: Source, group: int = 0, most: int = ROWS_TRIED) -> Sample:
             return np.array(scores).reshape(-1, 1, stop - start).T
         return np.asarray(widened(to_host(source.read(group, start, stop, True))))
 
+    def metadata(key: str) -> HostArray | None:
+        with suppress(UqError):  # Only a column that is used must be readable.
+            stored = source.metadata(key)
+            return tried([stored[span] for span in spans])
+        return None
+
     def unused() -> Iterator[tuple[str, HostArray]]:
         for key in [] if header.inner else source.unused(file):
-            try:
-                stored = source.metadata(key)
-            except UqError:  # Only a column that is used must be readable.
-                continue
-            yield shown(key), tried([stored[span] for span in spans])
+            if (values := metadata(key)) is not None:
+                yield shown(key), values
 
     coded = source.coded.get("labels")
-    together = coded is not None and coded.file is file
+    is_ours = file.is_from_tool or (coded and all(map(file.find, ("uq_format", "settings"))))
+    ours, sound = source.labels, source.reading.sound_labels
+    is_sound = ours is not None and sound is not None and np.array_equal(ours, sound)
+    is_plain = not (header.is_answers or header.inner or header.groups > 1)
+    has_predictions = is_plain and "prediction" in layout.roles
     return Sample(
         source.name,
         header,
@@ -207,18 +216,20 @@ def sample_of(source: Source, group: int = 0, most: int = ROWS_TRIED) -> Sample:
         source.members_by_file,
         column("labels"),
         column("prediction"),
+        metadata(layout.roles["prediction"]) if has_predictions else None,
         column("confidence"),
         column(f"{SAVED}{header.default_score}"),
         source.ids,
         source.class_names,
         layout,
         is_binary=source.is_binary,
+        is_table=layout.is_columns or header.is_answers,
         is_from_tool=file.is_from_tool,
         is_from_python=in_memory and (coded is None or coded.file.format == "memory"),
-        labels_are_trusted=together
-        and (file.is_from_tool or all(map(file.find, ("uq_format", "settings")))),
+        labels_are_trusted=is_sound or bool(coded and coded.file is file and is_ours),
         labels_key=shown(coded.key) if coded else "labels",
-        options=source.reading.options,
+        label_texts=coded.texts if coded else (),
+        reading=source.reading,
         read=read,
         is_real=is_real,
         unused=unused,

@@ -13,6 +13,9 @@ from uq_cli.store.files.file import PIECE, Stored, pieces
 from uq_cli.store.files.scratch import Appended
 from uq_cli.store.names import order_of
 from uq_cli.store.source.source import PER_SAMPLE, Features, Head, Reopen, Source
+from uq_cli.text import count
+
+_ROWS_COMPARED = 256
 
 
 def take(source: Source, order: HostArray) -> Source:
@@ -73,6 +76,33 @@ def _gather(
         done += len(some)
     found = np.concatenate(parts)[np.argsort(order)]
     return found.reshape(len(wanted) * width, *found.shape[2:])
+
+
+def without_repeats(source: Source) -> Source:
+    """With each sample once, where a distributed sampler or a retry gave it again."""
+    if (units := source.units) is None:
+        return source
+    first, width = np.unique(units, return_index=True)[1][units], source.header.rows_per_sample
+    later = np.flatnonzero(first != np.arange(len(units)))
+
+    def are_equal(samples: HostArray) -> HostArray:
+        ours, theirs = take(source, samples), take(source, first[samples])
+        pairs = zip(ours.blocks(_ROWS_COMPARED), theirs.blocks(_ROWS_COMPARED), strict=True)
+        # Another batch may change the last digits.
+        found = [np.all(np.isclose(a.values, b.values, 1e-4, 0), axis=(1, 2)) for a, b in pairs]
+        equal = np.concatenate(found).reshape(-1, len(samples), width).all(axis=(0, 2))
+        for name in ours.columns.keys() - {*PER_SAMPLE}:
+            same = np.isclose(ours.columns[name], theirs.columns[name], 1e-4, 0, equal_nan=True)
+            equal &= np.reshape(same, (-1, len(samples), width)).all(axis=(0, 2))
+        return np.asarray(equal)
+
+    # Where an id is a patient's, say, a few rows are equal by chance: rounded, or saturated.
+    if are_equal(later[:_ROWS_COMPARED]).mean() < 0.9:
+        return source
+    repeats = later[are_equal(later)]
+    once = take(source, np.delete(np.arange(len(units)), repeats))
+    note = f"left out {count(len(repeats), 'row')} with the id and outputs of an earlier one"
+    return replace(once, notes=(*source.notes, note))
 
 
 def side(source: Source, *, is_ood: bool) -> Source:
