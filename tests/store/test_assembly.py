@@ -108,8 +108,8 @@ def test_traps(sorted_set, rng):
         np.save(f"{name}.npy", values)
     with pytest.raises(UqError, match="row order"):
         uq_cli.score(["a", "shuffled"])
-    with pytest.warns(UqWarning, match=r"accuracy is 3\d\.\d% .* chance gives 33"):
-        uq_cli.inspect("shuffled", labels="y")
+    with pytest.raises(UqError, match=r"accuracy is 3\d\.\d% .* chance gives 33"):
+        uq_cli.evaluate("shuffled", labels="y")
     for same in (["a", "copy"], np.stack([a, a, a])):
         with pytest.warns(UqWarning, match="Excess risk is zero"):
             uq_cli.inspect(same)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 import torch
 from safetensors.numpy import save_file
 
@@ -182,7 +183,7 @@ def test_a_zarr_array_with_chunks_missing(write, logits):
     (name / "logits/1.0").unlink()
     with pytest.raises(UqError, match="lacks 1 of its 3 chunks"):
         uq_cli.score(name)
-    assert_allclose(uq_cli.score(name, allow="blank-rows")["msp"][16:32], 0.8)
+    assert_allclose(uq_cli.score(name, measure="msp", allow="blank-rows")["msp"][16:32], 0.8)
     (name / "logits/0.0").unlink()
     with pytest.raises(UqError, match="only 1 of its 3 chunks"):
         uq_cli.score(name)

@@ -79,7 +79,7 @@ def test_minus_one_as_a_class_that_nothing_names(rng):
 
 
 def test_a_group_in_another_row_order(rng):
-    logits, labels = model(rng)
+    logits, labels = model(rng, 2000)
     np.savez(
         "a.npz", logits=[logits, logits / 2, rng.permutation(logits)], labels=labels, axes="gnk"
     )

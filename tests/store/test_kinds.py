@@ -86,7 +86,7 @@ def test_binary_members_and_tensors(rng, reads_as):
     both = np.stack([0 * z, z], axis=-1)
     reads_as(both, z, axes="mn")
     reads_as(both, torch.tensor(expit(z)), axes="mn", kind="probs")
-    with pytest.raises(UqError, match="binary model.*axes='n'"):
+    with pytest.raises(UqError, match=r"binary model.*axes='n'"):
         uq_cli.score(z[0])
     reads_as(both[0], z[0], axes="n")
 

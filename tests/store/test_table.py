@@ -61,7 +61,7 @@ def test_a_first_row_that_could_be_either():
     assert len(read("1,0\n0.5,0.5\n")["index"]) == 2
     assert len(read("0,1\n0.5,0.5\n")["index"]) == 1  # As pandas names its columns.
     with pytest.raises(UqError, match="taken as a header"):
-        read("0,1\n0.5,0.5\n1,0\n")
+        read("0,1\n0.5,0.5\n1,1e-20\n")
 
 
 def test_columns_are_chosen():

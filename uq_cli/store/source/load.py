@@ -39,7 +39,7 @@ def load(part: Part, how: Reading, room: int) -> Source:
     """`room` is the number of bytes that it may read ahead."""
     _, file, layout = part
     source = _answers(part, how) if layout.kind == ANSWERS else _outputs(part, how, room)
-    if len(file.arrays) + len(file.attrs) == 1 and not (layout.roles or file.notes):
+    if len(file.arrays) + len(file.attrs) == 1 and not (layout.roles or file.notes or layout.notes):
         return source
 
     def metadata(key: str) -> Stored | None:
