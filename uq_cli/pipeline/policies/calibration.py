@@ -24,7 +24,7 @@ from uq_cli.policy.goals import AUTO, Goals
 from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, check_rows, least_rows, split_rows
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
-from uq_cli.spec import SAVED, Monitor, UqError, doubts_so_far, warn
+from uq_cli.spec import SAVED, Monitor, UqError, doubts_so_far, refuse, warn
 from uq_cli.store.source.source import Source
 from uq_cli.text import canonical, count
 
@@ -34,6 +34,7 @@ _LABEL_ROWS = 1 << 20  # Labels read at a time.
 def fit_policy(
     source: Source, goals: Goals, options: Options, reference: Reference | None
 ) -> Policy:
+    check_held_out(source)
     group = choose_group(source, goals.group)
     header, monitor, rng = source.header, options.monitor, np.random.default_rng(goals.seed)
     goals = _goals_for(source, goals)
@@ -68,6 +69,17 @@ def fit_policy(
     return dataclasses.replace(
         policy, warnings=tuple(doubts.warnings), allowed=tuple(doubts.allowed)
     )
+
+
+def check_held_out(source: Source) -> None:
+    """Refuse a file that `uq train` marked as the rows that trained the model."""
+    for part in source.parts:
+        if str(part.file.attrs.get("split")) == "train":
+            refuse(
+                "training-rows",
+                f"{part.name}: its rows trained the model, which errs less on them than on new "
+                "rows. Give held-out outputs, such as those of the validation split.",
+            )
 
 
 def _goals_for(source: Source, goals: Goals) -> Goals:
