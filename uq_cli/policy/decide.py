@@ -18,6 +18,8 @@ class Decision(NamedTuple):
     accept: Any
     reason: Any  # Why it abstains: ood, risk, slice, failed or invalid. Otherwise empty.
     set: Any  # One boolean per class, or None if the policy has no sets.
+    label: Any = None  # The predicted class's name, or None if there is no such class or name.
+    confidence: Any = None  # The probability of the prediction: NaN if there is none.
 
 
 class Decider:

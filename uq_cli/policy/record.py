@@ -60,7 +60,7 @@ class Policy(PolicyFields):
         `scores` by name. One for answers takes `confidence` or `scores`, and no outputs.
 
             >>> decision = policy.decide(logits)
-            >>> decision.accept, decision.prediction, decision.score, decision.reason, decision.set
+            >>> decision.accept, decision.label, decision.confidence, decision.reason, decision.set
         """
         return self._server.decide(outputs, slice, features, scores, confidence)
 

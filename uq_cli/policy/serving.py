@@ -20,6 +20,7 @@ from uq_cli.values import two_classes, valid_rows
 
 _ALL = slice(None)
 _SETS = "sets"  # The column of the classes' scores.
+_CONFIDENCE = Measure("", "the top probability", lambda belief: 1 / belief.mean.total)
 Shape = tuple[int, ...]  # The shape of the rows: () for one request, and (N,) for a batch.
 
 
@@ -33,12 +34,15 @@ class Server:
             header = replace(header, prior=model.prior * model.classes)
         measures = to_compute(columns)
         self._saved = {name: c.saved_name for name, c in columns.items() if c.is_saved}
-        self._job = Job(header, measures, policy.temperature)
+        self._job = Job(header, measures | {_CONFIDENCE.name: _CONFIDENCE}, policy.temperature)
         is_plain = all(measure.is_plain for measure in measures.values())
         self._backend = QuickNumPy() if is_plain and not header.is_dirichlet else Backend()
         self._decider = Decider(policy, model.classes, "invalid")
         self._set_score = SetScore.of(policy)
         self._slices = policy.slices
+        # The two extra places at the end are those of the predictions -2 and -1.
+        names = model.class_names if model.class_names and not model.labels else ()
+        self._names = np.array([*(names or [None] * model.classes), None, None], object)
         self._detectors = [m.fitted for m in measures.values() if m.fitted and m.fitted.width]
 
     def warm_up(self) -> None:
@@ -75,7 +79,8 @@ class Server:
             prediction = np.where(valid, prediction, NO_ANSWER)
             found = {name: np.where(valid, score, np.nan) for name, score in found.items()}
         slices = self._slice_numbers(slice, shape, prediction)
-        return _shaped(self._decider(prediction, found, slices, class_scores), shape)
+        decision = self._decider(prediction, found, slices, class_scores)
+        return self._shaped(decision, found[_CONFIDENCE.name], shape)
 
     def _score(self, values: HostArray, features: Any) -> tuple[HostArray, dict[str, HostArray]]:
         job = self._job
@@ -94,6 +99,7 @@ class Server:
             raise UqError(
                 "this policy is for answers. Give confidence= or scores=, and no outputs."
             )
+        sure: Any = None
         if confidence is not None:
             sure = _numbers("confidence", confidence).astype(np.float64)
             doubt = np.where((sure >= 0) & (sure <= 1), 1 - sure, np.nan)
@@ -103,7 +109,25 @@ class Server:
         answered = np.where(np.isnan(list(found.values())).any(axis=0), NO_ANSWER, 0)
         slices = self._slice_numbers(slice, shape, None)
         decision = self._decider(answered, found, slices, ())
-        return _shaped(decision, shape)._replace(prediction=None)
+        shaped = self._shaped(decision, np.full(len(answered), np.nan), shape)
+        sure = sure if sure is None or shape else sure.item()
+        return shaped._replace(prediction=None, label=None, confidence=sure)
+
+    def _shaped(self, rows: Decision, confidence: HostArray, shape: Shape) -> Decision:
+        prediction, score, accept, reason, in_set, _, _ = rows
+        if not shape:
+            number = prediction.item()
+            return Decision(
+                number,
+                score.item(),
+                accept.item(),
+                reason.item(),
+                None if in_set is None else in_set[0],
+                self._names[number],
+                confidence.item(),
+            )
+        columns = prediction, score, accept, reason, in_set, self._names[prediction], confidence
+        return Decision(*(c if c is None else c.reshape(*shape, *c.shape[1:]) for c in columns))
 
     def _values(self, outputs: Any) -> tuple[HostArray, Shape]:
         """The outputs as (rows, members, classes)."""
@@ -215,13 +239,3 @@ def _expected(members: int, width: int) -> str:
     if members == 1:
         return f"({width},) for one request, or (N, {width}) for a batch"
     return f"({members}, {width}) for one request, or ({members}, N, {width}) for a batch"
-
-
-def _shaped(rows: Decision, shape: Shape) -> Decision:
-    prediction, score, accept, reason, in_set = rows
-    if in_set is not None:
-        in_set = in_set.reshape(*shape, in_set.shape[-1])
-    if not shape:
-        return Decision(prediction.item(), score.item(), accept.item(), reason.item(), in_set)
-    prediction, score, accept, reason = (column.reshape(shape) for column in rows[:-1])
-    return Decision(prediction, score, accept, reason, in_set)
