@@ -19,8 +19,10 @@ from uq_cli.store.layout.roles import labels_array, named
 from uq_cli.store.source.concat import concat_coded
 from uq_cli.store.source.labels import read_labels
 from uq_cli.store.source.load import read_ids, read_metadata
-from uq_cli.store.source.source import ABSENT, Source
+from uq_cli.store.source.source import ABSENT, Source, id_keys
 from uq_cli.text import count, spelt
+
+_IDS_TRIED = 1000
 
 
 def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
@@ -37,6 +39,8 @@ def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
         )
     is_counted = are_joined or parts[1:] or (file.is_table and not layout.label_columns)
     lengths = list(map(_length, one_at_a_time(parts))) if is_counted else [header.samples]
+    if not are_joined and file.is_table and lengths[0]:
+        _check_no_ids_missed(source, parts[0], lengths[0])
     if (
         not are_joined
         and file.is_table
@@ -106,6 +110,32 @@ def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
         notes=notes,
         find_metadata=metadata,
     )
+
+
+def _check_no_ids_missed(source: Source, labels: Part, length: int) -> None:
+    """Refuse to pair row by row if a column of both files shows that the rows differ."""
+    (_, file, layout), (_, outputs, found) = labels, source.parts[0]
+    ours = [key for key in (found.roles.get("ids"), *source.unused(outputs)) if key]
+    taken = {layout.roles["labels"], *layout.label_columns}
+    for theirs, key in itertools.product(sorted(file.arrays.keys() - taken), ours):
+        # Whole numbers under two names could well be a row number and a rank.
+        if theirs != key and not file.holds(theirs) == outputs.holds(key) == "text":
+            continue
+        if len(outputs.array(key).shape) != 1 or file.array(theirs).shape != (length,):
+            continue
+        first = id_keys(file.array(theirs)[: min(length, _IDS_TRIED)])
+        if len(np.unique(first)) < len(first) or file.holds(theirs) == "fraction":
+            continue
+        column = source.metadata(key)
+        if np.array_equal(first, id_keys(column[: len(first)])):
+            continue
+        if np.all(sum(np.isin(first, id_keys(piece)) for piece in pieces(column))):
+            is_found = theirs in (key, layout.roles.get("ids"))
+            advice = "Give" if is_found else f"Rename '{theirs}' to '{key}', and give"
+            raise UqError(
+                f"{file.name}: '{theirs}' holds the ids that {source.name} has in '{key}', in "
+                f"other rows, so the labels must be joined on them. {advice} --ids {key}."
+            )
 
 
 def _length(part: Part) -> int:
