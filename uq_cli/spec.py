@@ -84,6 +84,7 @@ CHECKS = (
     "other-predictions",
     "selective-labels",
     "training-rows",
+    "other-group",
     "different-sets",
     "reference-overlap",
     "other-reference",

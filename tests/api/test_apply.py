@@ -47,8 +47,9 @@ def test_a_policy_of_format_1_still_gives_the_right_decisions(plan, follow):
     sets = (1 - p <= reach[:, None]) | (p == p.max(1, keepdims=True))
 
     follow(plan)
-    with pytest.warns(UqWarning, match="abstains on .* the risk is .* seems to have shifted"):
+    with pytest.warns(UqWarning, match="abstains on .* seems to have shifted"):
         found = uq_cli.apply(STORED, path)
+    assert f"the risk is {wrong[accepted].mean():.1%}" in found.disproved[0]
     assert_array_equal(found["decision"], np.where(accepted, "accept", "abstain"))
     assert_array_equal(found["reason"], np.select([ood, risky], ["ood", "risk"], ""))
     assert set(found["reason"]) == {"", "ood", "risk"}
@@ -165,8 +166,8 @@ def test_shift_is_reported_in_either_direction_and_seldom_by_chance(rng):
     def warns(policy, rows, scale):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            uq_cli.apply(policy, draw(rng, rows, scale=scale), threads=1)
-        return any("shifted" in str(warning.message) for warning in caught)
+            found = uq_cli.apply(policy, draw(rng, rows, scale=scale), threads=1)
+        return not found.passed or any("shifted" in str(warning.message) for warning in caught)
 
     alarms = 0
     for rows in (3, 30, 300, 3000) * 25:

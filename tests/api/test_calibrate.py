@@ -76,8 +76,7 @@ def test_the_temperature_is_the_best_with_masked_classes_and_ignored_rows(rng, m
     around = np.log(truth) + np.array([-1, 1])
     best = minimize_scalar(nll, bounds=around, method="bounded", options={"xatol": 1e-10})
     labels[:20] = [-1, -100] * 10
-    with pytest.warns(UqWarning, match="left out 20 samples without a label"):
-        policy = uq_cli.calibrate(logits, labels=labels, fit_temperature=True)
+    policy = uq_cli.calibrate(logits, labels=labels, fit_temperature=True)
     assert policy.temperature == pytest.approx(np.exp(best.x), rel=1e-6)
     assert policy.temperature_fit.nll_after == pytest.approx(best.fun, abs=1e-12)
 
@@ -98,14 +97,11 @@ def test_no_temperature_beats_the_fitted_one_when_members_differ_in_scale(rng):
 
 
 @pytest.mark.parametrize("members", [1, 2])
-@pytest.mark.parametrize(("label", "bound"), [(0, 0.01), (1, 100)])
-def test_a_temperature_at_its_bound_warns(rng, members, label, bound):
-    logits = rng.uniform(1, 2, (members, 30, 1)) * [1, 0]
-    with pytest.warns(UqWarning, match=f"bound of {bound}"):
-        policy = uq_cli.calibrate(
-            logits, labels=np.full(30, label), first_label=0, fit_temperature=True
-        )
-    assert policy.temperature == bound
+@pytest.mark.parametrize(("label", "scale"), [(0, 1), (0, 100), (1, 1)])
+def test_a_temperature_at_its_bound_is_no_fit(rng, members, label, scale):
+    logits = scale * rng.uniform(1, 2, (members, 30, 1)) * [1, 0]
+    with pytest.raises(uq_cli.NotCertified, match="no temperature"):
+        uq_cli.calibrate(logits, labels=np.full(30, label), first_label=0, fit_temperature=True)
 
 
 def test_a_label_that_is_ruled_out_does_not_hide_the_other_rows():
@@ -115,11 +111,10 @@ def test_a_label_that_is_ruled_out_does_not_hide_the_other_rows():
     assert policy.temperature == pytest.approx(1.3338111664, abs=1e-6)
 
 
-def test_a_loss_that_overflows_still_gives_a_policy_that_opens():
+def test_a_loss_that_overflows_is_no_fit():
     logits = np.array([[1e308, -1e308], [1, 0], [0, 1]])
-    policy = uq_cli.calibrate(logits, labels=[1, 0, 1], fit_temperature=True, out="p.json")
-    assert policy.temperature == 1
-    assert uq_cli.apply("p.json", logits)["prediction"].tolist() == [0, 0, 1]
+    with pytest.raises(uq_cli.NotCertified, match="no temperature"):
+        uq_cli.calibrate(logits, labels=[1, 0, 1], fit_temperature=True)
 
 
 def test_each_part_depends_on_its_own_rows_and_on_earlier_parts_alone(data):
@@ -179,8 +174,7 @@ def test_ignored_and_masked_rows_change_nothing(data, rng):
     ignored = {"logits": logits, "labels": np.insert(data["labels"], places, -100)}
     masked = {"logits": logits, "labels": np.insert(data["labels"], places, 3)}
     for source in (ignored, masked | {"mask": ignored["labels"] >= 0}):
-        with pytest.warns(UqWarning, match="left out 90 samples"):
-            assert numbers(uq_cli.calibrate(source, **EVERYTHING)) == pytest.approx(expected)
+        assert numbers(uq_cli.calibrate(source, **EVERYTHING)) == pytest.approx(expected)
 
 
 def test_a_sample_gives_one_token_and_padding_none(rng):
@@ -199,8 +193,9 @@ def test_a_dirichlet_has_its_own_default_scores(checkout):
     assert uq_cli.apply(policy, "vi_edl/cifar10").reached.accepted == (
         10_000 - policy.calibration.abstained
     )
-    with pytest.warns(UqWarning, match="fitted on group 2"):
+    with pytest.raises(uq_cli.UqError, match=r"fitted on group 2.* --group 0.* other-group"):
         uq_cli.apply(policy, "vi_edl/cifar10", group=0)
+    assert uq_cli.apply(policy, "vi_edl/cifar10", group=0, allow="other-group").reached.accepted
 
 
 def test_the_promises_share_delta(data):
@@ -218,8 +213,6 @@ def test_the_seed_is_recorded_and_decides_the_split(data):
 
 
 def test_doubtful_calibrations_warn(data):
-    with pytest.warns(UqWarning, match="450 samples with a repeated id"):
-        uq_cli.calibrate(data | {"ids": np.arange(900) // 2}, accept_id=0.9)
     with pytest.warns(UqWarning, match="may reject nothing"):
         uq_cli.calibrate(data, accept_id=0.99, measure="variation_ratio")
     with pytest.warns(UqWarning, match="sets of abstained rows hold every class"):

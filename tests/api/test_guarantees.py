@@ -220,6 +220,25 @@ def test_tokens_that_repeat_their_sample_do_not_count_as_more_evidence(rng):
     assert share_of_runs(certified, FEWER) <= 0.05
 
 
+@pytest.mark.slow
+def test_the_risk_holds_when_ids_repeat(rng):
+    """Each id has 1 to 19 similar rows, and 5.01% of ids are wrong at every score."""
+
+    def certified(ids, rate, run, has_ids=True):
+        rows = np.arange(ids).repeat(rng.integers(1, 20, ids))
+        logits = rng.uniform(1, 9, (ids, 1))[rows] + np.arange(len(rows))[:, None] % 20 / 50
+        data = {"logits": logits * [1, 0], "labels": (rng.random(ids) < rate).astype(int)[rows]}
+        data |= {"ids": rows} if has_ids else {}
+        options = {"measure": "msp", "seed": run, "threads": 1, "allow": "unrelated-labels"}
+        with contextlib.suppress(uq_cli.NotCertified):
+            return bool(uq_cli.calibrate(data, max_risk=0.05, **options))
+        return False
+
+    assert share_of_runs([certified(400, 0.0501, run) for run in range(FEWER)], FEWER) <= 0.05
+    assert share_of_runs([certified(400, 0.0501, run, False) for run in range(100)], 100) > 0.15
+    assert np.mean([certified(400, 0.005, run) for run in range(20)]) > 0.9
+
+
 def test_one_half_of_the_sample_data_vouches_for_the_other(checkout):
     page, example = (checkout / "docs/abstention.md").read_text("utf-8"), {}
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], example)

@@ -121,9 +121,9 @@ def test_names_stay_text(uq, save, data, monkeypatch):
 
 def test_the_table_fits_80_columns_with_every_goal(uq):
     stored, ood = ROOT / "tests/stored/policy-1.json", ROOT / "sample_data/svhn.h5"
-    for data in (ood, ROOT / "sample_data/cifar10_noise.h5"):
-        lines = uq("apply", stored, data, "--format", "table").stdout.splitlines()
-        rows = list(csv.DictReader(uq("apply", stored, data).stdout.splitlines()))
+    for data, code in ((ood, 0), (ROOT / "sample_data/cifar10_noise.h5", 1)):
+        lines = uq("apply", stored, data, "--format", "table", code=code).stdout.splitlines()
+        rows = list(csv.DictReader(uq("apply", stored, data, code=code).stdout.splitlines()))
         assert max(map(len, lines)) <= 80
         assert {"prediction", "score", "decision", "set"} <= set(lines[0].split())
         for line, row in zip(lines[2:12], rows, strict=False):
@@ -210,7 +210,7 @@ OTHER_OUTPUTS = {
         "class_names": [b"a", b"b", b"c", b"x", b"d"],
     },
     "Choose it with --group": {"logits": np.zeros((2, 9, 5)), "axes": "gnk"},
-    "NaN logits in row 8": {"logits": np.vstack([np.zeros((8, 5)), [np.nan] * 5])},
+    "NaN logits in row 1": {"logits": np.vstack([np.zeros((1, 5)), np.full((8, 5), np.nan)])},
 }
 
 
@@ -322,7 +322,7 @@ def test_a_reversed_score_is_shown_as_the_familiar_quantity(uq, data, measure, w
 
 def test_apply_never_calls_the_share_accepted_coverage(uq):
     stored, data = ROOT / "tests/stored/policy-1.json", ROOT / "sample_data/cifar10_noise.h5"
-    shown = uq("apply", stored, data, "--format", "table").output
+    shown = uq("apply", stored, data, "--format", "table", code=1).output
     assert "Accepted" in shown
     assert "cover" not in shown.lower()
 

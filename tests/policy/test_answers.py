@@ -163,7 +163,7 @@ def test_a_policy_reads_a_new_log_as_it_read_its_own(rng, draw):
         uq_cli.apply(uq_cli.calibrate("val.jsonl", accept_id=0.8), "new.jsonl", length_norm=True)
 
 
-def test_rows_marked_as_ood_are_left_out_of_the_fit_and_counted_apart(uq, draw):
+def test_rows_marked_as_ood_are_left_out_of_a_fit_without_a_risk_check(uq, draw):
     logits, labels = draw(900, 3).values()
     is_ood = np.arange(900) % 3 == 0
     logits[is_ood] /= 4
@@ -171,13 +171,13 @@ def test_rows_marked_as_ood_are_left_out_of_the_fit_and_counted_apart(uq, draw):
         {"logits": list(logits), "label": labels, "from": np.where(is_ood, "web", "app")}
     )
     table.to_parquet("all.parquet")
-    for goals in ({"accept_id": 0.9}, {"accept_id": 0.9, "max_risk": 0.2}):
-        policy = uq_cli.calibrate("all.parquet", ood_where="from=web", **goals, out="p.json")
-        clean = uq_cli.calibrate(logits[~is_ood], labels=labels[~is_ood], **goals)
-        assert policy.checks == clean.checks
+    goals = {"accept_id": 0.9, "coverage": 0.6}
+    policy = uq_cli.calibrate("all.parquet", ood_where="from=web", **goals, out="p.json")
+    clean = uq_cli.calibrate(logits[~is_ood], labels=labels[~is_ood], **goals)
+    assert (policy.checks, policy.sets) == (clean.checks, clean.sets)
     accepted = clean.decide(logits[is_ood]).accept.sum()
     result = uq("apply", "p.json", "all.parquet", "--ood-where", "from=web", "--strict")
-    assert f"Of 300 OOD rows it accepted {accepted}. With those as mistakes" in result.stderr
+    assert f"Of 300 OOD rows it accepted {accepted}, which count as wrong." in result.stderr
     assert len(rows_of(result.stdout)) == 900
 
 
@@ -204,15 +204,18 @@ def test_names_and_kept_columns_with_the_classes_in_another_order(uq, draw, save
 
 def test_a_policy_holds_its_warnings_and_strict_writes_nothing(uq, draw, save):
     data = draw(300, 3)
-    data["labels"][:5] = -1
+    Path("kept").mkdir()
+    path = save(Path("kept/val.npz").absolute(), **data, ids=[f"anna{n // 2}" for n in range(300)])
     with pytest.warns(UqWarning) as given:
-        uq_cli.calibrate(save("val.h5", **data), coverage=0.9, out="p.json")
-    stored = json.loads(Path("p.json").read_text())
-    assert (stored["format"], stored["warnings"]) == (2, [str(w.message) for w in given])
-    assert "left out 5 samples" in str(Policy.load("p.json"))
-    assert "fitted despite a warning" in uq("apply", "p.json", "val.h5").stderr
-    uq("calibrate", "val.h5", "--coverage", 0.9, "--strict", "-o", "q.json", code=2)
-    save("new.h5", logits=data["logits"], labels=(data["labels"] + 1) % 3)
+        uq_cli.calibrate(path, accept_id=0.95, coverage=0.98, out="p.json")
+    stored = json.loads(text := Path("p.json").read_text())
+    assert stored["warnings"] == [str(w.message).replace(str(path), "val.npz") for w in given]
+    assert (stored["calibration"]["source"], "kept" in text, "anna" in text) == ("val.npz", 0, 0)
+    assert "val.npz: the sets of" in str(Policy.load("p.json"))
+    assert "fitted despite a warning" in uq("apply", "p.json", path).stderr
+    goals = ["--accept-id", 0.95, "--coverage", 0.98]
+    uq("calibrate", path, *goals, "--strict", "-o", "q.json", code=2)
+    save("new.h5", logits=data["logits"] / 9)
     assert uq("apply", "p.json", "new.h5", "--strict", code=2).stdout == ""
     uq("apply", "p.json", "new.h5", "--strict", "-o", "q.csv", code=2)
     assert not list(Path().glob("q.*"))

@@ -54,6 +54,8 @@ def test_a_batch_and_single_requests_get_the_decisions_of_apply(
     policy, (data, outputs) = Policy.load("p.json"), outputs_of(kind)
     applied = uq_cli.apply(policy, data)
     assert_same(policy.decide(outputs), applied)
+    top = 1 - uq_cli.score(data, measure="msp", temperature=policy.temperature)["msp"]
+    assert policy.decide(outputs).confidence == pytest.approx(top)
     for n in range(20):
         one = {k: v[n] for k, v in outputs.items()} if kind == "mixture" else outputs[..., n, :]
         decision = policy.decide(one)
@@ -103,17 +105,16 @@ def test_decisions_follow_the_numbers_in_the_policy(draw):
         ("mixture", [99, 0, 1, 1]),
     ],
 )
-def test_a_row_that_apply_refuses_abstains_and_spoils_no_other(outputs_of, kind, row):
+def test_an_invalid_row_abstains_and_spoils_no_other(outputs_of, assert_same, kind, row):
     data, outputs = outputs_of(kind)
     policy = uq_cli.calibrate(data, **GOALS)
     before = policy.decide(outputs)
     values = outputs["alpha"] if kind == "mixture" else outputs
     (values[1] if kind == "ensemble" else values)[7] = row
-    with pytest.raises(UqError, match="row 7"):
-        uq_cli.apply(policy, data)
     after = policy.decide(outputs)
+    assert_same(after, uq_cli.apply(policy, data))
     assert (after.accept[7], after.reason[7], after.prediction[7]) == (False, "invalid", -2)
-    assert np.isnan(after.score[7])
+    assert np.isnan([after.score[7], after.confidence[7]]).all()
     assert after.set[7].all()
     for old, new in zip(before, after, strict=True):
         assert_array_equal(np.delete(old, 7, axis=0), np.delete(new, 7, axis=0))
@@ -144,7 +145,9 @@ def test_binary_models_tokens_and_saved_scores(rng, draw, assert_same):
     binary = {"probs": chance, "labels": (rng.random(500) < chance).astype(int), "axes": "n"}
     policy = uq_cli.calibrate(binary, accept_id=0.8, coverage=0.8, set_method="aps")
     assert_same(policy.decide(chance[:, None]), uq_cli.apply(policy, binary))
-    assert policy.decide(0.999)[::2] == (1, True, pytest.approx([False, True]))
+    one = policy.decide(0.999)
+    assert (one.prediction, one.accept, one.set.tolist()) == (1, True, [False, True])
+    assert (one.label, one.confidence) == (None, pytest.approx(0.999))
 
     tokens = draw(300, 5, 3) | {"axes": "ntk", "scores/far": rng.random((300, 5))}
     policy = uq_cli.calibrate(tokens, accept_id=0.8, measure="far", coverage=0.8)
@@ -154,6 +157,17 @@ def test_binary_models_tokens_and_saved_scores(rng, draw, assert_same):
         policy.decide(tokens["logits"])
     with pytest.raises(UqError, match="one value per row"):
         policy.decide(tokens["logits"], scores={"far": 0.5})
+
+
+def test_the_label_is_never_a_class_for_an_invalid_row(draw):
+    logits, names = draw(2, 300, 3)["logits"], ["cat", "dog", "bird"]
+    policy = uq_cli.calibrate(logits, class_names=names, accept_id=0.9, temperature=2)
+    p = softmax(logits / 2, axis=-1).mean(0)
+    logits[1, 0, 0] = np.nan
+    batch = policy.decide(logits)
+    assert batch.label.tolist() == [None, *(names[k] for k in p.argmax(1)[1:])]
+    assert batch.confidence[1:] == pytest.approx(p.max(1)[1:])
+    assert [policy.decide(logits[:, n]).label for n in (0, 1)] == batch.label[:2].tolist()
 
 
 def test_threads_and_processes_can_share_a_policy(draw):

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import multiprocessing
+import os
 import sys
 from pathlib import Path
 
@@ -87,6 +89,9 @@ def test_features_that_are_missing_or_wrong(uq, sets, save):
         with pytest.raises(UqError, match=r"\(N, 6\) for a batch"):
             policy.decide(logits, features=given)
     assert policy.decide(logits[0], features=[np.nan] * 6).reason == "invalid"
+    features[3, 0] = np.nan
+    found = uq_cli.apply(policy, sets["new"])
+    assert_array_equal(found["reason"], policy.decide(logits, features=features).reason)
     for more in ({}, {"features": features[:, :5]}):
         result = uq("apply", "p.json", save("other.h5", logits=logits, **more), "-q", code=2)
         assert "features" in result.stderr
@@ -117,6 +122,68 @@ def test_a_failure_to_write_the_state_leaves_both_old_files(uq, sets, monkeypatc
     monkeypatch.setattr(Path, "write_bytes", full_disk)
     assert "No space" in uq(*CALIBRATE, "--measure", "mahalanobis", code=2).stderr
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def fit(measure, out="p.json"):
+    return uq_cli.calibrate("val.h5", reference="train.h5", accept_id=0.9, measure=measure, out=out)
+
+
+@pytest.mark.usefixtures("sets")
+def test_a_whole_pair_is_there_before_and_after_every_rename(monkeypatch):
+    """A kill leaves the files as they are at that moment."""
+    fit("knn")
+    seen, replace = [], Path.replace
+
+    def watched(path, target):
+        replace(path, target)
+        seen.append(Policy.load("p.json").ood.measure)
+
+    monkeypatch.setattr(Path, "replace", watched)
+    Path("p.state.0123456789ab.safetensors").touch()  # From an earlier kill.
+    fit("mahalanobis")
+    assert seen == ["knn", "mahalanobis", "mahalanobis"]
+    assert sorted(map(str, Path().glob("p.*"))) == ["p.json", str(STATE)]
+
+
+def save_often(folder, measure, barrier):
+    from uq_cli.pipeline.policies.saving import save_policy
+
+    os.chdir(folder)
+    policy = fit(measure, out=None)
+    for _ in range(40):
+        barrier.wait(60)
+        save_policy(policy, Path("p.json"))
+        barrier.wait(60)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("sets")
+def test_two_runs_at_once_leave_a_whole_pair():
+    context = multiprocessing.get_context("spawn")
+    barrier = context.Barrier(3)
+    for measure in ("knn", "mahalanobis"):
+        context.Process(target=save_often, args=(Path.cwd(), measure, barrier), daemon=True).start()
+    for _ in range(40):
+        barrier.wait(60)
+        barrier.wait(60)
+        assert Policy.load("p.json").state.sha256 == hashlib.sha256(STATE.read_bytes()).hexdigest()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs links and POSIX permissions")
+@pytest.mark.usefixtures("sets")
+def test_the_state_follows_the_policys_link_permissions_and_life():
+    Path("real").mkdir()
+    Path("real/v1.json").touch(0o600)
+    Path("p.json").symlink_to("real/v1.json")
+    assert "every reference row's features" in str(fit("knn"))
+    state = Path("real/v1.state.safetensors")
+    assert (state.stat().st_mode & 0o777, STATE.exists()) == (0o600, False)
+    assert Policy.load("p.json") == Policy.load("real/v1.json")
+    state.rename(STATE)  # Where earlier releases wrote it.
+    assert Policy.load("p.json").ood.measure == "knn"
+    assert "none of its rows" in str(fit("mahalanobis"))
+    uq_cli.calibrate("val.h5", accept_id=0.9, out="p.json")
+    assert not state.exists()
 
 
 def test_a_plug_in_is_imported_only_if_the_user_names_it_again(uq, sets, monkeypatch):

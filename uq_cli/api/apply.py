@@ -17,6 +17,12 @@ class Decisions(dict[str, HostArray]):
     """{column: array}, with the risk and the share of rows accepted in `reached`."""
 
     reached: Reached
+    disproved: list[str]  # The promises that the labels disprove, in words.
+
+    @property
+    def passed(self) -> bool:
+        """False where `uq apply` exits with 1."""
+        return not self.disproved
 
 
 @takes(DECIDING)
@@ -36,7 +42,8 @@ def apply(
     `policy` is what `calibrate` gave, its file, or that file's JSON as a dict. The column `set` is
     booleans, (samples, classes). `out` also writes the rows to a file. `source`, `names` and
     `raw_text` are as for `score`. `group` chooses one of several groups; the default is the
-    policy's. `measure` names the policy's plug-in again, if it has one.
+    policy's. `measure` names the policy's plug-in again, if it has one. If the labels disprove a
+    promise, this raises nothing: see the result's `passed`.
 
         >>> decisions = uq_cli.apply("policy.json", "test.h5")
         >>> decisions["decision"] == "accept", decisions.reached.risk
@@ -48,5 +55,5 @@ def apply(
         if out is not None:
             rows = table.with_sets_as(set_form(Path(out)), decisions)
             write_scores(Path(out), [rows], table, raw_text=raw_text)
-    decisions.reached = table.tally.reached
+    decisions.reached, decisions.disproved = table.tally.reached, table.tally.disproved()
     return decisions

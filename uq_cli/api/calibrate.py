@@ -1,6 +1,5 @@
 """Fits a policy on held-out outputs."""
 
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,12 +8,13 @@ from typing import Any
 from uq_cli.options import Options, PathLike, fields_of, takes
 from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.inputs import Inputs, Outputs
-from uq_cli.pipeline.policies.calibration import fit_policy
+from uq_cli.pipeline.policies.calibration import fit_policy, without_folders
+from uq_cli.pipeline.policies.saving import save_policy
 from uq_cli.policy import state
 from uq_cli.policy.goals import CALIBRATE_OPTIONS, Goals
 from uq_cli.policy.record import Policy
 from uq_cli.spec import UqError
-from uq_cli.store.write.atomic import check_output, replacing
+from uq_cli.store.write.atomic import check_output
 
 
 def _options(given: Mapping[str, Any]) -> tuple[Goals, Options]:
@@ -33,7 +33,7 @@ def calibrate(
 
     Give one or more of `max_risk`, `accept_id`, `coverage` and `fit_temperature`. `source` is as
     for `score`, and `out` saves the policy as JSON, with a detector's fitted state beside it. If
-    the rows do not support a promise, this raises `NotCertified`.
+    the rows do not support a promise or a temperature, this raises `NotCertified`.
 
         >>> policy = uq_cli.calibrate("val.h5", max_risk=0.02, out="policy.json")
         >>> print(policy)
@@ -45,23 +45,11 @@ def calibrate(
             check_output(Path(out), [".json"], inputs.paths)
         opened = inputs.open(source, purpose="basis")
         reference = open_reference(opened, shared, resources)
-        if out is not None and reference:
-            paths = [*inputs.paths, *reference.paths]
+        paths = [*inputs.paths, *(reference.paths if reference else ())]
+        if out is not None:
             check_output(Path(out), [".json"], paths)
             check_output(state.state_path(Path(out)), [".safetensors"], paths)
-        policy = fit_policy(opened, goals, shared, reference)
+        policy = without_folders(fit_policy(opened, goals, shared, reference), paths)
     if out is not None:
-        _save(policy, Path(out))
+        save_policy(policy, Path(out))
     return policy
-
-
-def _save(policy: Policy, path: Path) -> None:
-    """Neither file replaces an older one until both are written."""
-    with replacing(path) as temporary:
-        with temporary.open("wb") as file:
-            file.write(policy.to_json().encode())
-            file.flush()
-            os.fsync(file.fileno())
-        if policy.state:
-            with replacing(state.state_path(path)) as beside:
-                beside.write_bytes(state.packed(policy.supplied))

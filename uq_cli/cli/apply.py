@@ -40,7 +40,8 @@ def apply(
 ) -> None:
     """Accept or abstain on each sample, by a policy from `uq calibrate`.
 
-    With labels, it also reports the risk reached. It warns if the data seems to have shifted.
+    With labels, it also reports the risk reached, and exits with 1 if they disprove a promise.
+    It warns if the data seems to have shifted.
 
     Example:
       uq apply policy.json svhn.h5
@@ -75,3 +76,7 @@ def apply(
                 rows.stream(form, chunks, header, source, monitor, raw_text)
                 for line in table.tally.lines():
                     monitor.note(line)
+        if disproved := table.tally.disproved():
+            found = f"{source.name}: {'; '.join(disproved)}. Calibrate again on data like this."
+            monitor.say("promise broken", "bold red", found)
+            raise typer.Exit(1)

@@ -8,7 +8,7 @@ from uq_cli import budget
 from uq_cli.backend import HostArray, widened
 from uq_cli.policy.fields import TemperatureFit
 from uq_cli.spec import Monitor, UqError, warn
-from uq_cli.stats.temperature import HIGHEST, LOWEST, Batch, best_temperature, expected_trials
+from uq_cli.stats.temperature import Batch, best_temperature, expected_trials
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
 
@@ -18,8 +18,11 @@ _BATCHES_IN_BLOCK = 16
 
 def fit_temperature(
     source: Source, group: int, samples: HostArray, monitor: Monitor
-) -> tuple[float, TemperatureFit]:
-    """Fit T on the labelled rows of `samples`, reading them once per pass if memory is short."""
+) -> tuple[float, TemperatureFit | None]:
+    """Fit T on the labelled rows of `samples`, reading them once per pass if memory is short.
+
+    If the rows do not settle a temperature, it stays 1, and there is no fit.
+    """
     header = source.header
     chosen = np.zeros(header.samples, bool)
     chosen[samples] = True
@@ -51,13 +54,9 @@ def fit_temperature(
 
     temperature, before, after = best_temperature(batches, header.members)
     monitor.progress("temperature", total, total)
-    if temperature in (LOWEST, HIGHEST):
-        cause = "every row is right" if temperature == LOWEST else "the labels do not fit"
-        warn(
-            f"{source.name}: the best temperature is at its bound of {temperature:g}, as when "
-            f"{cause}. Check the labels, or fit it on more rows."
-        )
-    return temperature, TemperatureFit(rows, before, after)
+    return (
+        (1.0, None) if temperature is None else (temperature, TemperatureFit(rows, before, after))
+    )
 
 
 def _logit_batches(source: Source, group: int, chosen: HostArray) -> Iterator[tuple[Batch, int]]:

@@ -142,6 +142,8 @@ class Calibration:
     seed: Count
     rows: Size
     abstained: Count
+    by_id: bool = False  # Ids repeated, and each gave one row.
+    ood_rows: Count = 0  # Those of `rows` that --ood-where matched. Accepting one is a mistake.
 
 
 @dataclass(frozen=True)

@@ -66,3 +66,17 @@ def split_rows(goals: Goals, rows: int, rng: np.random.Generator) -> dict[str, H
     spare = rows - sum(least.values())
     ends = np.cumsum(list(least.values())) + spare * weights // weights[-1]
     return dict(zip(least, np.split(rng.permutation(rows), ends[:-1]), strict=True))
+
+
+def without_ood(
+    goals: Goals, source: str, parts: dict[str, HostArray], is_ood: HostArray
+) -> dict[str, HostArray]:
+    """Only the risk check and the choice of its score keep their OOD rows, as mistakes."""
+    kept = {p: rows if p in (CHOICE, RISK) else rows[~is_ood[rows]] for p, rows in parts.items()}
+    for part, least in least_rows(goals).items():
+        if len(kept[part]) < least:
+            raise UqError(
+                f"{source}: without OOD rows, {part} has {count(len(kept[part]), 'row')} and "
+                f"needs {least:,}. Calibrate on more data, or ask for less."
+            )
+    return kept

@@ -9,18 +9,22 @@ from uq_cli.backend import HostArray
 from uq_cli.policy.decide import Decision
 from uq_cli.policy.record import Policy
 from uq_cli.policy.wording import percent
-from uq_cli.spec import PADDING, warn
+from uq_cli.spec import PADDING, Header, warn
 from uq_cli.stats.thresholds import binomial_cdf, rates_differ
 from uq_cli.text import count
 
 _SIGNIFICANCE = 1e-3
 # With many rows any difference is significant, so a rate must also change by this share of itself.
 _LEAST_CHANGE = 0.2
+_REASONS = {"failed": "no answer", "invalid": "invalid outputs", "slice": "no certified slice"}
 
 
 @dataclass(frozen=True)
 class Reached:
-    """What a policy achieved. Every sample weighs the same, and an undefined rate is None."""
+    """What a policy achieved. In a rate, every sample or repeated id weighs the same.
+
+    An undefined rate is None. An accepted row that `ood_where` matches is wrong.
+    """
 
     rows: int
     accepted: int
@@ -33,146 +37,180 @@ class Reached:
 
 
 class Tally:
-    def __init__(self, source: str, policy: Policy, rows_per_sample: int) -> None:
-        self._source, self._policy, self._width = source, policy, rows_per_sample
+    """Counts rows, and also weighs them so that each sample, or each repeated id, sums to 1."""
+
+    def __init__(self, source: str, policy: Policy, header: Header, by_id: bool) -> None:
+        self._source, self._policy, self._width = source, policy, header.rows_per_sample
+        axes = dict(header.inner)
+        self._noun = "pixel" if "h" in axes else "token" if axes else "row"
+        self._unit = "sample" if axes else None  # What weighs the same, unless rows do.
+        if header.is_multilabel:
+            self._noun, self._unit = "label", None
+        if by_id:
+            self._unit = "id"
         self._counts: dict[str, int] = defaultdict(int)
         self._weights: dict[str, float] = defaultdict(float)
         # Promises per column survive a change in the slices' shares, so the tally follows those.
         self._slices = None if not policy.slices or policy.slices.by_class else policy.slices
-        self._by_slice = np.zeros(len(self._slices.thresholds) + 1 if self._slices else 0)
+        size = len(policy.slices.thresholds) + 1 if policy.slices else 0
+        self._by_slice: dict[str, HostArray] = defaultdict(lambda: np.zeros(size))
 
     def add(
         self,
         decision: Decision,
         labels: HostArray | None,
-        is_ood: HostArray | None,
+        is_ood: HostArray,
         slices: HostArray | None,
+        shares: HostArray | float,
     ) -> None:
-        """Count the rows of some whole samples. Those marked as OOD have no label."""
+        """Count the rows of some whole samples. `shares` is each sample's share of its id."""
         prediction, accepted, sets = decision.prediction, decision.accept, decision.set
         real = prediction != PADDING
         events = {"rows": real, "accepted": accepted}
-        events |= {reason: decision.reason == reason for reason in ("slice", "failed")}
-        if is_ood is not None:
-            events |= {"ood": real & is_ood, "accepted_ood": accepted & is_ood}
+        events |= {reason: decision.reason == reason for reason in _REASONS}
+        events |= {"ood": real & is_ood, "accepted_ood": accepted & is_ood}
+        # The rows to compare with calibration. If that had no OOD rows, the user knows of these.
+        usual = real if self._policy.calibration.ood_rows else real & ~is_ood
+        events |= {"usual": usual, "accepted_usual": accepted & usual}
         if sets is not None:
             events["size"] = sets.sum(axis=1)
         if labels is not None:
-            known = labels >= 0
+            known = (labels >= 0) | events["ood"]
             wrong = known & (prediction != labels)
             events |= {"labelled": known, "accepted_labelled": known & accepted}
             events |= {"wrong": wrong, "accepted_wrong": wrong & accepted}
             if sets is not None:
-                events["covered"] = known & sets[np.arange(len(labels)), np.maximum(labels, 0)]
+                held = sets[np.arange(len(labels)), np.maximum(labels, 0)]
+                events |= {"has_class": labels >= 0, "covered": (labels >= 0) & held}
         lengths = np.maximum(real.reshape(-1, self._width).sum(axis=1), 1)
-        if self._slices and slices is not None:
+        weights = (shares / lengths).repeat(self._width)
+        if slices is not None:
             events["unseen"] = real & (slices < 0)
-            usual = real if is_ood is None else real & ~is_ood
-            np.add.at(self._by_slice, slices, usual / lengths.repeat(self._width))
+            for name in events.keys() & {"usual", "accepted_labelled", "accepted_wrong"}:
+                np.add.at(self._by_slice[name], slices, events[name] * weights)
         for name, hits in events.items():
-            by_sample = hits.reshape(-1, self._width).sum(axis=1)
-            self._counts[name] += int(by_sample.sum())
-            self._weights[name] += float((by_sample / lengths).sum())
+            self._counts[name] += int(hits.sum())
+            self._weights[name] += float((hits * weights).sum())
+
+    def _rate(self, part: str, whole: str) -> float | None:
+        weights = self._weights
+        return weights[part] / weights[whole] if weights[whole] and part in weights else None
 
     @property
     def reached(self) -> Reached:
-        counts, weights = self._counts, self._weights
-
-        def rate(part: str, whole: str) -> float | None:
-            return weights[part] / weights[whole] if weights[whole] and part in weights else None
-
         return Reached(
-            rows=counts["rows"],
-            accepted=counts["accepted"],
-            labelled=counts["labelled"],
-            coverage=rate("accepted", "rows"),
-            risk=rate("accepted_wrong", "accepted_labelled"),
-            error=rate("wrong", "labelled"),
-            set_coverage=rate("covered", "labelled"),
-            set_size=rate("size", "rows"),
+            rows=self._counts["rows"],
+            accepted=self._counts["accepted"],
+            labelled=self._counts["labelled"],
+            coverage=self._rate("accepted", "rows"),
+            risk=self._rate("accepted_wrong", "accepted_labelled"),
+            error=self._rate("wrong", "labelled"),
+            set_coverage=self._rate("covered", "has_class"),
+            set_size=self._rate("size", "rows"),
         )
 
     def lines(self) -> list[str]:
-        policy, reached, counts = self._policy, self.reached, self._counts
-        lines = [f"Accepted all {count(reached.rows, 'row')}: this policy never abstains."]
-        if (policy.abstains or counts["failed"]) and reached.coverage is not None:
+        policy, counts, noun = self._policy, self._counts, self._noun
+        lines = [f"Accepted all {count(counts['rows'], noun)}: this policy never abstains."]
+        if policy.abstains or counts["accepted"] < counts["rows"]:
             usual, like = 1 - self._in_calibration()[0], " for these slices" if self._slices else ""
-            lines = [
-                f"Accepted {reached.coverage:.2%}: {reached.accepted:,} of "
-                f"{count(reached.rows, 'row')}. In calibration it was {usual:.2%}{like}."
-            ]
-        for reason, why in (("failed", "no answer"), ("slice", "no certified slice")):
+            then = f"In calibration it was {usual:.2%}{like}."
+            lines = self._rate_lines("Accepted", "accepted", "rows", noun, then)
+        for reason, why in _REASONS.items():
             if counts[reason]:
-                lines.append(f"It abstained on {count(counts[reason], 'row')} with {why}.")
-        if counts["unseen"] and policy.slices:
+                lines.append(f"It abstained on {count(counts[reason], noun)} with {why}.")
+        if counts["unseen"] and self._slices:
             lines.append(
-                f"The {policy.slices.column} is empty or new to the policy in "
-                f"{count(counts['unseen'], 'row')}."
+                f"The {self._slices.column} is empty or new to the policy in "
+                f"{count(counts['unseen'], noun)}."
             )
-        if reached.risk is not None:
-            noun = "accepted row" if reached.labelled == reached.rows else "labelled, accepted row"
-            line = f"Risk {reached.risk:.2%}: {counts['accepted_wrong']:,} wrong of "
-            line += f"{count(counts['accepted_labelled'], noun)}."
-            if policy.risk:
-                line += f" Promised: at most {percent(policy.risk.max_risk)}."
-            lines.append(line)
-            if policy.abstains:
-                lines.append(f"Without abstaining, the risk would be {reached.error:.2%}.")
         if counts["ood"]:
-            line = f"Of {count(counts['ood'], 'OOD row')} it accepted {counts['accepted_ood']:,}."
-            if reached.risk is not None:
-                weights, more = self._weights, self._weights["accepted_ood"]
-                risk = (weights["accepted_wrong"] + more) / (weights["accepted_labelled"] + more)
-                line += f" With those as mistakes, the risk is {risk:.2%}."
-            lines.append(line)
-        if policy.sets and reached.set_size is not None:
-            lines.append(f"The sets hold {reached.set_size:.2f} classes on average.")
-            if reached.set_coverage is not None:
+            line = (
+                f"Of {count(counts['ood'], f'OOD {noun}')} it accepted {counts['accepted_ood']:,}"
+            )
+            lines.append(line + (", which count as wrong." if counts["labelled"] else "."))
+        if counts["accepted_labelled"]:
+            known = "" if counts["labelled"] == counts["rows"] else "labelled, "
+            promise = f"Promised: at most {percent(policy.risk.max_risk)}." if policy.risk else ""
+            events = "accepted_wrong", "accepted_labelled"
+            lines += self._rate_lines("Risk", *events, f"{known}accepted {noun}", promise, " wrong")
+            if policy.abstains:
                 lines.append(
-                    f"They hold the label for {reached.set_coverage:.2%} of rows. "
-                    f"Promised: at least {percent(policy.sets.coverage)}."
+                    f"Without abstaining, {counts['wrong'] / counts['labelled']:.2%} of "
+                    f"{count(counts['labelled'], noun)} would be wrong."
                 )
-        if policy.model.inner_axes and not policy.model.labels:
-            lines.append("In these rates every sample weighs the same, whatever its length.")
+        if policy.sets:
+            lines.append(f"The sets hold {counts['size'] / counts['rows']:.2f} classes on average.")
+            if counts["has_class"]:
+                promise = f"Promised: at least {percent(policy.sets.coverage)}."
+                title = "They hold the label for"
+                lines += self._rate_lines(title, "covered", "has_class", noun, promise)
         return lines
+
+    def _rate_lines(
+        self, title: str, part: str, whole: str, noun: str, then: str, which: str = ""
+    ) -> list[str]:
+        """A rate beside its counts. `then` follows the rate that the policy is about."""
+        hits, rows = self._counts[part], self._counts[whole]
+        lines = [f"{title} {hits / rows:.2%}: {hits:,}{which} of {count(rows, noun)}."]
+        if self._unit:
+            lines.append(f"  With equal weight per {self._unit}, {self._rate(part, whole):.2%}.")
+        return [*lines[:-1], f"{lines[-1]} {then}".rstrip()]
 
     def _in_calibration(self) -> tuple[float, float]:
         """The abstention rate in calibration for this file's mix of slices, and its sample size."""
-        calibration = self._policy.calibration
-        if not (self._slices and self._policy.abstains and self._by_slice.any()):
+        calibration, usual = self._policy.calibration, self._by_slice["usual"]
+        if not (self._slices and self._policy.abstains and usual.any()):
             return calibration.abstained / calibration.rows, calibration.rows
         # A slice without rows, like an unseen one, always abstains.
         pairs = [(s.abstained, s.rows) if s.rows else (1, 1) for s in self._slices.thresholds]
         abstained, rows = np.array([*pairs, (1, 1)]).T
-        shares = self._by_slice / self._by_slice.sum()
+        shares = usual / usual.sum()
         rate = min(1.0, float(shares @ (abstained / rows)))
         return rate, 1 / float(np.sum(shares**2 / rows))
 
     def warn_of_shift(self) -> None:
-        """The tests count samples, not tokens, since only samples are independent."""
-        policy, reached, weights = self._policy, self.reached, self._weights
-        symptoms = []
-        if self._counts["rows"] > self._counts["ood"]:  # The user knows of the rows marked OOD.
-            rows, (then, rows_then) = weights["rows"] - weights["ood"], self._in_calibration()
-            now = max(0, 1 - (weights["accepted"] - weights["accepted_ood"]) / rows)
-            if abs(now - then) > _LEAST_CHANGE * min(then, 1 - then) and rates_differ(
-                now * rows, rows, then * rows_then, rows_then
+        if not (rows := self._weights["usual"]):
+            return
+        then, rows_then = self._in_calibration()
+        now = max(0, 1 - self._weights["accepted_usual"] / rows)
+        if abs(now - then) > _LEAST_CHANGE * min(then, 1 - then) and rates_differ(
+            now * rows, rows, then * rows_then, rows_then
+        ):
+            warn(
+                f"{self._source}: it abstains on {now:.1%} of rows, against {then:.1%} in "
+                "calibration. The data seems to have shifted, so the promises may not hold. "
+                "Calibrate again on data like this."
+            )
+
+    def disproved(self) -> list[str]:
+        """The promises that the labels disprove. The tests count samples or ids, and not rows."""
+        policy, weights, found = self._policy, self._weights, []
+        if risk := policy.risk:
+            # Overall, and then in each slice.
+            trials, wrong = (
+                np.append(weights[name], self._by_slice[name])
+                for name in ("accepted_labelled", "accepted_wrong")
+            )
+            chances = binomial_cdf(trials - wrong, trials, 1 - risk.max_risk)
+            if (
+                chances[worst := chances.argmin()] * max(1, np.count_nonzero(trials))
+                < _SIGNIFICANCE
             ):
-                symptoms.append(
-                    f"it abstains on {now:.1%} of rows, against {then:.1%} in calibration"
+                where = ""
+                if worst and (slices := policy.slices):
+                    where = f" for {slices.column}={slices.thresholds[worst - 1].value}"
+                found.append(
+                    f"the risk{where} is {wrong[worst] / trials[worst]:.1%}, above the promised "
+                    f"{percent(risk.max_risk)}"
                 )
-        if (risk := policy.risk) and reached.risk is not None:
-            trials, wrong = weights["accepted_labelled"], weights["accepted_wrong"]
-            if binomial_cdf(trials - wrong, trials, 1 - risk.max_risk) < _SIGNIFICANCE:
-                symptoms.append(f"the risk is {reached.risk:.1%}, above {percent(risk.max_risk)}")
-        if (sets := policy.sets) and (covered := reached.set_coverage) is not None:
+        if (sets := policy.sets) and (covered := self.reached.set_coverage) is not None:
             promised = sets.coverage * sets.rows, sets.rows
             if covered < sets.coverage and rates_differ(
-                weights["covered"], weights["labelled"], *promised
+                weights["covered"], weights["has_class"], *promised
             ):
-                symptoms.append(f"only {covered:.1%} of the sets hold the label")
-        if symptoms:
-            warn(
-                f"{self._source}: {'; '.join(symptoms)}. The data seems to have shifted, so "
-                "the promises may not hold. Calibrate again on data like this."
-            )
+                found.append(
+                    f"{covered:.1%} of the sets hold the label, under the promised "
+                    f"{percent(sets.coverage)}"
+                )
+        return found

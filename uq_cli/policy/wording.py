@@ -65,6 +65,11 @@ def rules(policy: PolicyFields) -> list[str]:
     if policy.abstains:
         rate = calibration.abstained / calibration.rows
         lines.append(f"It abstains on {rate:.1%} of the {calibration.rows:,} calibration rows.")
+    if policy.state:
+        holds = "statistics of the reference, and none of its rows"
+        if any(check.measure == "knn" for check in policy.checks.values()):
+            holds = "every reference row's features, so guard it as you do that data"
+        lines.append(f"The state file beside the policy holds {holds}.")
     return lines
 
 
@@ -80,6 +85,8 @@ def promises(policy: PolicyFields) -> list[str]:
             f"{_confidence(risk.delta)}, at most {percent(risk.max_risk)} of {accepted} are "
             f"wrong{in_checks}."
         )
+        if policy.calibration.ood_rows:
+            lines[-1] += " An accepted OOD row counts as wrong."
         deltas.append(risk.delta)
     if ood := policy.ood:
         passes = "pass the OOD check" if risk else "are accepted"
@@ -104,6 +111,10 @@ def promises(policy: PolicyFields) -> list[str]:
             "A row here is one token or pixel drawn at random from a new sample, so that long and "
             "short samples weigh the same."
         )
+    if lines and policy.calibration.by_id:
+        lines.append(
+            "Each new id counts once, by one of its samples drawn at random, however many it has."
+        )
     return lines
 
 
@@ -113,8 +124,9 @@ def limits(policy: PolicyFields) -> list[str]:
             "Anything about errors: a temperature only rescales confidence, and never abstains."
         ]
     part = "any other subgroup, or a batch" if policy.slices else "one class, subgroup or batch"
+    other = "or more OOD data" if policy.calibration.ood_rows else "or OOD data"
     lines = [
-        "Anything on shifted or OOD data, or for another model. New samples must be drawn "
+        f"Anything on shifted {other}, or for another model. New samples must be drawn "
         "independently from the same source as the calibration samples.",
         "Anything if those samples trained the model, or were used to choose the score or options.",
         f"Anything for {part}: these are rates over all future rows.",

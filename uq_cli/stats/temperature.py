@@ -13,6 +13,7 @@ from uq_cli.backend import HostArray, logsumexp
 LOWEST, HIGHEST = 0.01, 100.0
 _GRID = 41
 _TOLERANCE = 1e-10  # In log T.
+_LEAST_GAIN = 1e-12  # In the mean loss. Less is rounding.
 # A weight of exp(-700) adds nothing to a sum of 1 or more, and `exp` is slow where it underflows.
 _FLOOR = -700.0
 
@@ -54,11 +55,11 @@ Batches: TypeAlias = Callable[[int], Iterable[Batch]]
 
 def expected_trials(members: int) -> int:
     """About how many temperatures `best_temperature` tries."""
-    return 20 if members == 1 else _GRID + 12
+    return 22 if members == 1 else _GRID + 14
 
 
-def best_temperature(batches: Batches, members: int) -> tuple[float, float, float]:
-    """T, and the mean loss before and after. T stays 1 unless another is better."""
+def best_temperature(batches: Batches, members: int) -> tuple[float | None, float, float]:
+    """T, and the mean loss before and after. T is None if a bound is as good, which is no fit."""
     low, best, high = LOWEST, 1.0, HIGHEST
     with np.errstate(all="ignore"):
         if members > 1:  # One model's loss is convex in 1 / T. An ensemble's can have many minima.
@@ -66,8 +67,10 @@ def best_temperature(batches: Batches, members: int) -> tuple[float, float, floa
             index = int(np.argmin(_losses(batches, grid)))
             low, best, high = (grid[min(max(index + i, 0), _GRID - 1)] for i in (-1, 0, 1))
         tried = list(dict.fromkeys([1.0, _minimum_between(batches, low, high), best]))
-        losses = _losses(batches, tried)
-    return tried[losses.index(min(losses))], losses[0], min(losses)
+        *losses, at_lowest, at_highest = _losses(batches, [*tried, LOWEST, HIGHEST])
+    least = min(losses)
+    is_fit = least < min(at_lowest, at_highest) - _LEAST_GAIN
+    return tried[losses.index(least)] if is_fit else None, losses[0], least
 
 
 def _minimum_between(batches: Batches, low: float, high: float) -> float:

@@ -1,7 +1,8 @@
 """Reads and scores the rows that a policy is fitted on, within the memory budget."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,32 @@ from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import Reference
 from uq_cli.pipeline.policies.choice import choose_score, hint_at_auto
+from uq_cli.pipeline.policies.drawing import draw_rows, has_selective_labels, one_per_id, ood_rows
 from uq_cli.pipeline.policies.following import choose_group, model_of
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.pipeline.slices import CLASS, slices_of
 from uq_cli.pipeline.temperature import fit_temperature
 from uq_cli.policy import state
 from uq_cli.policy.fields import Calibration
-from uq_cli.policy.fit import ScoredRows, fit_thresholds
+from uq_cli.policy.fit import NotCertified, ScoredRows, fit_thresholds
 from uq_cli.policy.fit_slices import Slicing, fit_slices
 from uq_cli.policy.goals import AUTO, Goals
-from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, check_rows, least_rows, split_rows
+from uq_cli.policy.parts import (
+    CHOICE,
+    OOD,
+    RISK,
+    TEMPERATURE,
+    check_rows,
+    least_rows,
+    split_rows,
+    without_ood,
+)
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
-from uq_cli.spec import SAVED, Monitor, UqError, doubts_so_far, refuse, warn
+from uq_cli.spec import SAVED, Monitor, UqError, doubts_so_far, refuse
+from uq_cli.stats.temperature import HIGHEST, LOWEST
 from uq_cli.store.source.source import Source
 from uq_cli.text import canonical, count
-
-_LABEL_ROWS = 1 << 20  # Labels read at a time.
 
 
 def fit_policy(
@@ -39,13 +49,20 @@ def fit_policy(
     header, monitor, rng = source.header, options.monitor, np.random.default_rng(goals.seed)
     goals = _goals_for(source, goals)
     scores = _named_scores(source, goals, reference)
-    rows = _usable_rows(source, goals, rng, monitor)
+    rows = _usable_rows(source, group, goals, rng, monitor)
+    is_ood = ood_rows(source, rows)
     slicing = _slicing(source, goals.by, rows) if goals.by else None
-    parts = split_rows(goals, len(rows), rng)
+    parts = without_ood(goals, source.name, split_rows(goals, len(rows), rng), is_ood)
     temperature, losses = options.measure.temperature, None
     if goals.fit_temperature:
         samples = rows[parts[TEMPERATURE]] // header.rows_per_sample
         temperature, losses = fit_temperature(source, group, samples, monitor)
+        if losses is None:
+            raise NotCertified(
+                f"{source.name}: no temperature between {LOWEST:g} and {HIGHEST:g} fits better "
+                "than those bounds, as when every row is right or the labels say nothing of the "
+                "outputs. Check the labels, and fit it on more rows, with some mistakes."
+            )
     if CHOICE in parts:
         scores[RISK] = choose_score(source, group, rows[parts[CHOICE]], temperature, monitor)
 
@@ -57,7 +74,14 @@ def fit_policy(
         hint_at_auto(source, group, rows, temperature, measures[RISK], monitor)
 
     calibration = Calibration(
-        source.name, str(scoring.signature), header.samples, int(goals.seed), len(rows), 0
+        source.name,
+        str(scoring.signature),
+        header.samples,
+        int(goals.seed),
+        rows=len(rows),
+        abstained=0,
+        by_id=bool(goals.promises) and source.units is not None,
+        ood_rows=int(is_ood.sum()),
     )
     model = model_of(source, group, options.read)
     policy = Policy(temperature, losses, None, None, None, calibration, model)
@@ -80,6 +104,21 @@ def check_held_out(source: Source) -> None:
                 f"{part.name}: its rows trained the model, which errs less on them than on new "
                 "rows. Give held-out outputs, such as those of the validation split.",
             )
+
+
+def without_folders(policy: Policy, paths: Iterable[Path]) -> Policy:
+    """A policy is shipped elsewhere, so it keeps only the names of the files that were read."""
+    in_folders = [(str(path), path.name) for path in paths if path.parts[1:]]
+    in_folders.sort(key=lambda pair: -len(pair[0]))
+
+    def short(text: str) -> str:
+        for path, name in in_folders:
+            text = text.replace(path, name)
+        return text
+
+    calibration = dataclasses.replace(policy.calibration, source=short(policy.calibration.source))
+    warnings = tuple(map(short, policy.warnings))
+    return dataclasses.replace(policy, calibration=calibration, warnings=warnings)
 
 
 def _goals_for(source: Source, goals: Goals) -> Goals:
@@ -176,47 +215,44 @@ def _with_supplied(policy: Policy, columns: Mapping[str, Measure], group: int) -
 
 
 def _usable_rows(
-    source: Source, goals: Goals, rng: np.random.Generator, monitor: Monitor
+    source: Source, group: int, goals: Goals, rng: np.random.Generator, monitor: Monitor
 ) -> HostArray:
-    """One random row per sample, since the tokens or pixels of a sample are not independent."""
-    header, width = source.header, source.header.rows_per_sample
+    """One random row per sample or repeated id, since the rows of one are not independent."""
     need_labels = [part for part in least_rows(goals) if part != OOD]
     labels = source.labels if need_labels else None
-    found, ood, step = [], 0, max(1, _LABEL_ROWS // width) * width
-    for start in range(0, header.rows, step):
-        span = slice(start, min(start + step, header.rows))
-        usable = np.ones(span.stop - start, bool) if source.mask is None else source.mask[span]
-        usable = (usable if labels is None else labels[span] >= 0).reshape(-1, width)
-        if source.is_ood is not None:
-            is_ood = source.is_ood[start // width : span.stop // width]
-            usable, ood = usable & ~is_ood[:, None], ood + int(is_ood.sum())
-        samples = np.flatnonzero(usable.any(axis=1))
-        drawn = np.where(usable, rng.random(usable.shape), -1).argmax(axis=1) if width > 1 else 0
-        found.append(start + (np.arange(len(usable)) * width + drawn)[samples])
-    rows = np.concatenate(found)
-    if need_labels and (labels is None or not len(rows)):
+
+    def is_usable(rows: HostArray) -> HostArray:
+        known = np.ones(len(rows), bool) if labels is None else labels[rows] >= 0
+        return np.where(ood_rows(source, rows), goals.max_risk is not None, known)
+
+    rows = draw_rows(source, rng, is_usable)
+    if need_labels and (labels is None or not (labels[rows] >= 0).any()):
         raise UqError(
             source.labels_advice
             or f"{source.name}: it has no labels, which {need_labels[0]} needs. Save them as "
             "'labels', or give --labels FILE. Only --accept-id works without."
         )
-    if ood:
-        monitor.note(f"{source.name}: left out {count(ood, 'sample')} that --ood-where matches")
-    noun = ("labelled " if labels is not None else "") + ("sample" if header.inner else "row")
-    check_rows(goals, source.name, len(rows), noun)
-    if labels is not None and (unlabelled := header.samples - ood - len(rows)):
-        warn(
-            f"{source.name}: left out {count(unlabelled, 'sample')} without a label. "
-            "The policy is for data like the labelled ones."
+    if need_labels and has_selective_labels(source, group):
+        refuse(
+            "selective-labels",
+            f"{source.name}: its labelled and unlabelled rows differ in confidence, so what holds "
+            "for the labelled ones need not hold for new rows. Label all rows, or a random part.",
         )
-    if source.ids is not None and goals.promises:
-        ids = source.ids[:][rows // width]
-        if repeats := len(ids) - len(np.unique(ids)):
-            warn(
-                f"{source.name}: {count(repeats, 'sample')} with a repeated id. If these "
-                "are copies or views of one sample they are not independent, and the promises "
-                "do not hold. Keep one of each."
-            )
+    left_out = source.header.samples - len(rows)
+    if source.is_ood is not None and (ood := int(source.is_ood.sum())):
+        matched = f"{count(ood, 'sample')} that --ood-where matches"
+        if goals.max_risk is None:
+            monitor.note(f"{source.name}: left out {matched}")
+            left_out -= ood
+        else:
+            monitor.note(f"{source.name}: of {matched}, each that is accepted counts as wrong")
+    if left_out and labels is not None:
+        monitor.note(f"{source.name}: left out {count(left_out, 'sample')} without a label")
+    noun = "sample" if source.header.inner else "row"
+    if goals.promises and source.units is not None:
+        rows, noun = one_per_id(source, rng, rows), "distinct id"
+        monitor.note(f"{source.name}: ids repeat, so each id gives one row, drawn at random")
+    check_rows(goals, source.name, len(rows), noun if labels is None else f"labelled {noun}")
     return rows
 
 
@@ -243,5 +279,6 @@ def _score_rows(
             labels[span] = source.labels[block.rows][here]
         if goals.coverage is not None:
             for some, scores in set_score.pieces(scoring.job, block.values[here]):
-                label_scores[span][some] = scores[np.arange(len(scores)), labels[span][some]]
+                known = np.maximum(labels[span][some], 0)  # An OOD row's score is not used.
+                label_scores[span][some] = scores[np.arange(len(scores)), known]
     return ScoredRows(measures, values, prediction, labels, label_scores)

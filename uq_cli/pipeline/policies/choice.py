@@ -65,17 +65,29 @@ def _rank(
     temperature: float,
     columns: dict[str, Measure],
 ) -> dict[str, MistakeRanking]:
-    """`rows` are sorted. Unlike a `ScoringPass`, this is silent on scores that are undefined."""
-    header, labels, width = source.header, source.labels, source.header.rows_per_sample
-    assert labels is not None
+    assert source.labels is not None
+    rows = rows if source.failed is None else rows[~source.failed[rows]]
+    if not len(rows):
+        return {}
+    prediction, scores = score_some(source, group, rows, temperature, columns)
+    return rank(scores, prediction != source.labels[rows])
+
+
+def score_some(
+    source: Source,
+    group: int,
+    rows: HostArray,
+    temperature: float,
+    columns: dict[str, Measure],
+) -> tuple[HostArray, dict[str, HostArray]]:
+    """The predictions and scores of some sorted rows. Unlike a `ScoringPass`, it gives no notes."""
+    header, width = source.header, source.header.rows_per_sample
     job = Job(header, to_compute(columns), temperature)
     step = max(1, _BLOCK // max(1, header.members * header.classes * width))
-    found, wrong = defaultdict(list), [np.zeros(0, bool)]
+    found, predictions = defaultdict(list), []
     for start in range(0, int(rows[-1]) // width + 1, step):
         span = slice(start * width, min((start + step) * width, header.rows))
         here = rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - span.start
-        if source.failed is not None:
-            here = here[~source.failed[span][here]]
         if not len(here):
             continue
         block = source.block(group, start, start + step)
@@ -87,8 +99,8 @@ def _rank(
             source.check(values, group, block.rows.start)
             scored = job.run(Backend(), values[here])
             prediction, scores = scored.prediction, scored.scores
-        wrong.append(prediction != labels[block.rows][here])
+        predictions.append(prediction)
         scores |= {name: c[here] for name, c in read_saved(source, columns, block).items()}
         for name in columns:
             found[name].append(scores[name])
-    return rank({name: np.concatenate(p) for name, p in found.items()}, np.concatenate(wrong))
+    return np.concatenate(predictions), {name: np.concatenate(p) for name, p in found.items()}

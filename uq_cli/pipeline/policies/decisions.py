@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -13,6 +14,7 @@ from uq_cli.backend import HostArray
 from uq_cli.measures.compute import ChunkScores
 from uq_cli.options import Options, PathLike
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
+from uq_cli.pipeline.policies.drawing import has_selective_labels, ood_rows
 from uq_cli.pipeline.policies.following import (
     PolicyLike,
     as_fitted,
@@ -27,8 +29,8 @@ from uq_cli.policy.decide import Decider, Decision
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
 from uq_cli.policy.tally import Tally
-from uq_cli.spec import PADDING, Signature, UqError
-from uq_cli.store.files.file import Stored
+from uq_cli.spec import PADDING, Signature, UqError, doubts_so_far, warn
+from uq_cli.store.files.file import PIECE, Stored
 from uq_cli.store.files.locate import STDIN, STDIN_TWICE
 from uq_cli.store.source.source import Block, Source
 from uq_cli.store.write.rows import Chunk
@@ -37,6 +39,7 @@ from uq_cli.store.write.scores import check_score_file
 # A set is a row of booleans in arrays, a list where a format has lists, and "3 5" in CSV.
 SetForm: TypeAlias = Literal["mask", "list", "text"]
 SET_FORMS: dict[str, SetForm] = {"csv": "text", "jsonl": "list", "parquet": "list", "table": "list"}
+_SELECTIVE = "selective-labels"
 
 
 def set_form(path: Path) -> SetForm:
@@ -58,13 +61,15 @@ class DecisionRows:
     ) -> None:
         self.policy, self.source, self._group = policy, source, group
         self.header = dataclasses.replace(source.header, groups=1, grouped=False)
-        self.tally = Tally(source.name, policy, self.header.rows_per_sample)
+        self.tally = Tally(source.name, policy, self.header, by_id=False)  # See `chunks`.
         self._names = names_of(source) if names else None
         self._slice_column = self._find_slice_column()
         needed = [*policy.score_names, "msp"] if policy.temperature_fit else policy.score_names
         columns = {name: measure_for(policy, name, source) for name in needed}
         self._scoring = ScoringPass(source, columns, options.at_temperature(policy.temperature))
-        self._decide = Decider(policy, self.header.classes, "failed")
+        # In a log of replies, an invalid row is one more that failed.
+        has_replies = self.header.is_answers or "failed" in source.parts[0].layout.roles
+        self._decide = Decider(policy, self.header.classes, "failed" if has_replies else "invalid")
         self._plan = plan_for([self._scoring], options)
         self._may_be_calibration = self.header.samples == policy.calibration.samples
         self._signed = signed or self._may_be_calibration
@@ -83,14 +88,16 @@ class DecisionRows:
 
     def chunks(self, form: SetForm) -> Iterator[Chunk]:
         """The tally is complete, and warnings are given, after the last chunk."""
-        source, width = self.source, self.header.rows_per_sample
-        self.tally = Tally(source.name, self.policy, width)
+        source, labels, units = self.source, self._fair_labels, self.source.units
+        sizes = np.bincount(() if units is None else units)
+        self.tally = Tally(source.name, self.policy, self.header, by_id=units is not None)
         for block, scored, decision in self.blocks():
             self.tally.add(
                 decision,
-                None if source.labels is None else source.labels[block.rows],
-                None if source.is_ood is None else source.is_ood[block.samples].repeat(width),
+                None if labels is None else labels[block.rows],
+                ood_rows(source, np.arange(block.rows.start, block.rows.stop)),
                 self._slice_numbers(block, scored.prediction),
+                1 if units is None else 1 / sizes[units[block.samples]],
             )
             # Parquet cannot tell the type of a column of lists from a block that is all padding.
             if form == "mask" or (scored.prediction != PADDING).any():
@@ -106,6 +113,20 @@ class DecisionRows:
             self._scoring.monitor.note(
                 f"{source.name}: the policy was fitted on these rows, so they do not test it."
             )
+
+    @cached_property
+    def _fair_labels(self) -> HostArray | None:
+        """The labels, unless rates on the rows that have one would mislead."""
+        if _SELECTIVE in doubts_so_far().allow or not has_selective_labels(
+            self.source, self._group
+        ):
+            return self.source.labels
+        warn(
+            f"{self.source.name}: its labelled and unlabelled rows differ in confidence, so the "
+            "rates that need labels are left out, and no promise is tested. Label all rows, or a "
+            f"random part. For the rates of the labelled rows alone, give --allow {_SELECTIVE}."
+        )
+        return None
 
     def with_sets_as(self, form: SetForm, columns: Chunk) -> Chunk:
         if form == "mask" or "set" not in columns:
@@ -171,6 +192,25 @@ class DecisionRows:
         return columns if self._names is None else with_names(columns, self._names)
 
 
+def _without_invalid_features(source: Source, group: int) -> Source:
+    """With the rows whose features are not finite marked as failed, unless most rows are such."""
+    if (features := source.features) is None:
+        return source
+    samples, step = source.header.samples, 1 + PIECE // (features.members * features.width)
+    blocks = (features.read(group, n, min(n + step, samples)) for n in range(0, samples, step))
+    marks = source.reading.scratch.column(np.asarray(~np.isfinite(b).all((1, 2))) for b in blocks)
+    if not 0 < np.count_nonzero(marks) <= samples / 2:
+        return source
+    finite = dataclasses.replace(
+        features, read=lambda *span: np.nan_to_num(features.read(*span), posinf=0, neginf=0)
+    )
+    columns = {
+        **source.columns,
+        "failed": marks if source.failed is None else marks | source.failed,
+    }
+    return dataclasses.replace(source, columns=columns, find_features=lambda: finite)
+
+
 @contextmanager
 def open_decisions(
     given: PolicyLike,
@@ -188,10 +228,15 @@ def open_decisions(
     options = as_fitted(policy, options)
     for warning in policy.warnings:
         options.monitor.note(f"the policy was fitted despite a warning: {warning}")
+    for check in policy.allowed:
+        options.monitor.note(f"the policy was fitted with --allow {check}")
     with ExitStack() as resources:
         inputs = Inputs([source], options, resources)
         if out is not None:
             check_score_file(Path(out), [*policy_files, *inputs.paths])
         opened = open_for(policy, inputs, source, options)
         group = group_for(policy, opened, group)
+        detectors = (measure.fitted for measure in policy.supplied.values() if measure.fitted)
+        if any(detector.width for detector in detectors):
+            opened = _without_invalid_features(opened, group)
         yield DecisionRows(policy, opened, group, options, signed=out is not None, names=names)

@@ -15,7 +15,7 @@ from uq_cli.policy.document import from_document, read_json
 from uq_cli.policy.fields import Model
 from uq_cli.policy.record import Policy, complete
 from uq_cli.policy.state import state_path
-from uq_cli.spec import SAVED, UqError, short_prior, warn
+from uq_cli.spec import SAVED, UqError, refuse, short_prior
 from uq_cli.store.files.locate import STDIN
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
@@ -52,7 +52,9 @@ def as_fitted(policy: Policy, options: Options) -> Options:
     return dataclasses.replace(options, read=dataclasses.replace(read, **repeated))
 
 
-def open_for(policy: Policy, inputs: Inputs, outputs: Outputs, options: Options) -> Source:
+def open_for(
+    policy: Policy, inputs: Inputs, outputs: Outputs, options: Options, *, growing: bool = False
+) -> Source:
     """The outputs, with their classes in the policy's order. Another model's are refused."""
     model, scores = policy.model, [check.measure for check in policy.checks.values()]
     source = inputs.open(
@@ -62,6 +64,8 @@ def open_for(policy: Policy, inputs: Inputs, outputs: Outputs, options: Options)
         # If the calibrated confidence was not in [0, 1], this file's is not a probability either.
         score="negative_confidence" if f"{SAVED}negative_confidence" in scores else None,
         multilabel=bool(model.labels),
+        tolerant=True,
+        growing=growing,
     )
     _check_same_model(policy, source, options)
     return source
@@ -98,9 +102,10 @@ def group_for(policy: Policy, source: Source, asked: int | None) -> int:
         return fitted
     group = choose_group(source, asked)
     if groups > 1 and fitted not in (None, group):
-        warn(
-            f"{source.name}: the policy was fitted on group {fitted}. Unless group {group} is the "
-            "same model, it promises nothing here."
+        refuse(
+            "other-group",
+            f"{source.name}: the policy was fitted on group {fitted}, and promises nothing for "
+            f"group {group} unless that is the same model. Calibrate with --group {group}.",
         )
     return group
 
@@ -129,39 +134,39 @@ def _check_same_model(policy: Policy, source: Source, options: Options) -> None:
     """Refuse outputs on which the policy's thresholds would mean something else."""
     fitted, found = policy.model, model_of(source, 0, options.read)
 
-    def refuse(ours: object, theirs: object, advice: str) -> UqError:
+    def mismatch(ours: object, theirs: object, advice: str) -> UqError:
         return UqError(f"{source.name}: it has {ours}, but the policy is for {theirs}. {advice}")
 
     again = "Give outputs of the model that was calibrated, or calibrate this one."
     if found.kind != fitted.kind:
-        raise refuse(found.kind, fitted.kind, again)
+        raise mismatch(found.kind, fitted.kind, again)
     if found.labels != fitted.labels:
         ours, theirs = (count(m.labels or 1, "label") + " per sample" for m in (found, fitted))
-        raise refuse(ours, theirs, again)
+        raise mismatch(ours, theirs, again)
     by_class = policy.slices and policy.slices.by_class
     may_vary = source.parts[0].file.classes_vary and not (fitted.class_names or by_class)
     if found.classes != fitted.classes and not may_vary:
-        raise refuse(count(found.classes, "class"), f"{fitted.classes:,}", again)
+        raise mismatch(count(found.classes, "class"), f"{fitted.classes:,}", again)
     if found.members != fitted.members:
-        raise refuse(count(found.members, "member"), f"{fitted.members:,}", again)
+        raise mismatch(count(found.members, "member"), f"{fitted.members:,}", again)
     if len(found.inner_axes) != len(fitted.inner_axes):
         ours, theirs = (f"n{model.inner_axes}" for model in (found, fitted))
-        raise refuse(f"the sample axes {ours}", theirs, f"Check --axes. {again}")
+        raise mismatch(f"the sample axes {ours}", theirs, f"Check --axes. {again}")
     if found.prior != (prior := short_prior(fitted.prior)):
         ours, theirs = (",".join(map(repr, values)) for values in (found.prior, prior))
-        raise refuse(
+        raise mismatch(
             f"the prior {ours}", theirs, "If it is the same model, give that with --prior."
         )
     if fitted.classes and found.class_names and fitted.class_names:
         for n, (ours, theirs) in enumerate(zip(found.class_names, fitted.class_names, strict=True)):
             if ours != theirs:
-                raise refuse(f"'{ours}' as class {n}", f"'{theirs}'", again)
+                raise mismatch(f"'{ours}' as class {n}", f"'{theirs}'", again)
     for check in policy.checks.values():
         measure = policy.measure_named(check.measure)
         if measure.is_saved and measure.saved_name not in source.saved_scores:
             if measure.saved_name == "msp" and "negative_confidence" in source.saved_scores:
                 advice = "Save it on the scale that was calibrated."
-                raise refuse("a confidence outside [0, 1]", "one within it", advice)
+                raise mismatch("a confidence outside [0, 1]", "one within it", advice)
             raise UqError(
                 f"{source.name}: the policy decides by '{check.measure}', which this lacks. "
                 "Save that score beside the outputs, or name its column with --uncertainty."
