@@ -1,12 +1,13 @@
-"""How `uq monitor` grows with the log, and how far its estimate is off on each kind of shift.
+"""How `uq monitor` grows with the log and its distinct answers, and how far its estimate is off.
 
-python benchmarks/monitor.py growth | errors
+python benchmarks/monitor.py growth | answers | errors
 """
 
 import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -19,11 +20,12 @@ DATA = Path(__file__).parents[1] / "sample_data"
 
 
 def write(path: Path, rows: int) -> None:
-    """Ten classes, with times that span thirty days."""
+    """Ten classes, with ids, and times that span thirty days."""
     rng, step = np.random.default_rng(rows), min(rows, 500_000)
     with h5py.File(path, "w") as file:
         logits = file.create_dataset("logits", (rows, 10), np.float32)
         labels, times = (file.create_dataset(n, (rows,), np.int64) for n in ("labels", "time"))
+        file["ids"] = np.arange(rows)
         for start in range(0, rows, step):
             span, drawn = slice(start, start + step), rng.integers(10, size=step)
             logits[span], labels[span] = 3 * rng.normal(3 * np.eye(10)[drawn]), drawn
@@ -50,6 +52,23 @@ def growth() -> None:
             )
 
 
+def answers() -> None:
+    """Free-text answers, each given twice. One in five is wrong."""
+    rng = np.random.default_rng(0)
+
+    def log(distinct: int) -> dict[str, np.ndarray]:
+        labels = np.char.add("answer ", (rng.permutation(2 * distinct) % distinct).astype(str))
+        confidence = rng.uniform(0.6, 1, len(labels))
+        guesses = np.where(rng.random(len(labels)) < confidence, labels, np.roll(labels, 1))
+        return {"prediction": guesses, "confidence": confidence, "labels": labels}
+
+    uq_cli.monitor(log(100), log(100))  # So that imports are not timed.
+    for distinct in (2_000, 20_000, 200_000):
+        sets, start = (log(distinct), log(distinct)), time.process_time()
+        uq_cli.monitor(*sets)
+        print(f"{distinct:>7,} answers: {time.process_time() - start:5.2f} CPU s")
+
+
 def errors(draws: int = 30) -> None:
     """4,000 reference rows of CIFAR-10, and windows of 1,000 others."""
     sets = {
@@ -74,7 +93,8 @@ def errors(draws: int = 30) -> None:
         for name, (z, y) in windows.items():
             window = uq_cli.monitor(z, reference).windows[0]
             accuracy = np.mean(uq_cli.score(z)["prediction"] == y)
-            error = 100 * (window.figures["estimated_accuracy"].value - accuracy)
+            estimate = window.figures["estimated_accuracy"].value
+            error = np.nan if estimate is None else 100 * (estimate - accuracy)
             found.setdefault(name, []).append((window.verdict, error))
     for name, results in found.items():
         verdicts, off = zip(*results, strict=True)
@@ -89,4 +109,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "write":
         write(Path(sys.argv[2]), int(sys.argv[3]))
     else:
-        {"growth": growth, "errors": errors}[sys.argv[1]]()
+        {"growth": growth, "answers": answers, "errors": errors}[sys.argv[1]]()

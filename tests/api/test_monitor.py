@@ -33,7 +33,7 @@ def model(rng, rows, sharpness=2.5, shares=(0.25,) * 4):
 
 def test_the_twelve_days_get_their_verdicts_and_the_alarm_rings(watched):
     document = watched.to_dict()
-    expected = ["steady"] * 4 + ["class_mix"] * 2 + ["steady"] * 2 + ["inputs"] * 4
+    expected = ["steady"] * 4 + ["class_mix"] * 2 + ["steady"] * 2 + ["worse"] * 4
     assert [(w["name"], w["rows"], w["verdict"]) for w in document["windows"]] == [
         (f"2026-03-{day:02}", 500, verdict) for day, verdict in enumerate(expected, 1)
     ]
@@ -70,7 +70,7 @@ def test_each_days_figures_agree_with_pandas(watched, policy):
             int(wrong[labelled["accepted"]].sum()), int(labelled["accepted"].sum())
         )
         expected = {
-            "estimated_accuracy": day["sure"].mean(),
+            "estimated_accuracy": None if window["verdict"] == "worse" else day["sure"].mean(),
             "accepted": day["accepted"].mean(),
             "labelled": len(labelled),
             "accuracy": 1 - wrong.mean(),
@@ -101,7 +101,9 @@ def test_gates_test_the_last_window(uq, save, rng):
     assert (
         "--policy and" in uq("monitor", "worse", *common, "--require", "risk<=0.1", code=2).stderr
     )
-    short = uq("monitor", "mended", *common[:3], "rows:390", "--fail-on-shift", code=1)
+    uq("monitor", "worse", *common[:3], "rows:390", "--fail-on-shift", code=1)
+    uq("monitor", "mended", *common[:3], "rows:390", "--fail-on-shift")
+    short = uq("monitor", "mended", *common[:3], "rows:20", "--fail-on-shift", code=1)
     assert "fewer than 30 rows" in short.stderr
 
 
@@ -118,7 +120,7 @@ def test_the_page_plots_each_rate(uq, policy):
 @pytest.mark.parametrize("form", ["logits", "ensemble", "evidence", "answers"])
 @pytest.mark.parametrize(
     ("change", "verdict"),
-    [({}, "steady"), ({"shares": (0.7, 0.1, 0.1, 0.1)}, "class_mix"), ({"sharpness": 1}, "inputs")],
+    [({}, "steady"), ({"shares": (0.7, 0.1, 0.1, 0.1)}, "class_mix"), ({"sharpness": 1}, "worse")],
 )
 def test_every_kind_gets_a_verdict(rng, form, change, verdict):
     def saved(outputs):
@@ -133,25 +135,175 @@ def test_every_kind_gets_a_verdict(rng, form, change, verdict):
             }[form]
         )
 
-    report = uq_cli.monitor(saved(model(rng, 800, **change)), saved(model(rng, 2000)))
+    log, val = saved(model(rng, 800, **change)), saved(model(rng, 2000))
+    report = uq_cli.monitor(log, val)
     assert [(window.name, window.verdict) for window in report.windows] == [("all", verdict)]
-    if verdict != "inputs":
+    if verdict == "worse":
+        del log["labels"]
+        report = uq_cli.monitor(log, val, require="estimated_accuracy>=0.01")
+        assert (report.windows[0].verdict, report.passed) == ("inputs", False)
+        assert report.value("estimated_accuracy") is None
+    else:
         assert report.value("estimated_accuracy") == pytest.approx(
             report.value("accuracy"), abs=0.04
         )
 
 
-def test_the_alarm_takes_labels_in_the_order_in_which_they_came(rng):
-    val, log = model(rng, 2000), model(rng, 600)
+def days(rng, *sizes):
+    """A table with so many rows on each day, from 1 March."""
+    logits, labels = model(rng, sum(sizes)).values()
+    times = np.repeat([f"2026-03-{n + 1:02}T12:00:00" for n in range(len(sizes))], sizes)
+    return {"logits": logits, "labels": labels, "time": times, "ids": np.arange(len(labels))}
+
+
+def verdicts(report):
+    return [window.verdict for window in report.windows]
+
+
+def monitor_with_labels(log, rows, val, **options):
+    """With the labels of `rows` in a file of their own, in that order."""
+    pd.DataFrame({"id": rows, "label": log["labels"][rows]}).to_csv("late.csv", index=False)
+    outputs = {key: values for key, values in log.items() if key != "labels"}
+    return uq_cli.monitor(outputs, val, labels="late.csv", **options)
+
+
+@pytest.mark.parametrize("newer", [(), (300, 300)])
+def test_labels_overrule_confidence_even_if_they_come_days_late(rng, newer):
+    log, val = days(rng, 500, 500, *newer), model(rng, 1000)
+    log["labels"][500:750] = rng.integers(4, size=250)
+    log["labels"][1000:] = -1
+    report = uq_cli.monitor(log, val, by="time:day", fail_on_shift=True)
+    assert verdicts(report) == ["steady", "worse"] + ["steady"] * len(newer)
+    assert not report.passed
+    right = log["logits"].argmax(1) == log["labels"]
+    assert report.value("accuracy", "2026-03-02") == pytest.approx(right[500:1000].mean())
+    assert report.value("estimated_accuracy", "2026-03-02") is None
+    assert "sampling error alone" in " ".join(report.render().split())
+
+
+@pytest.mark.parametrize("stub", [12, 30])
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_rows_after_midnight_neither_hide_a_broken_day_nor_fail_a_sound_one(rng, stub, is_broken):
+    log = days(rng, 500, 500, stub)
+    del log["labels"]
+    log["logits"][500:1000] *= 0.5 if is_broken else 1
+    gates = {"fail_on_shift": True, "require": "estimated_accuracy>=0.6"}
+    report = uq_cli.monitor(log, model(rng, 1000), by="time:day", **gates)
+    assert [gate.passed for gate in report.gates] == [not is_broken, *[True] * (stub == 30)] * 2
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_gates_test_every_value_of_a_column_that_is_no_time(rng, is_broken):
+    logits = model(rng, 905)["logits"]
+    region = np.repeat(["", "asia", "europe", "oceania"], [300, 300, 300, 5])
+    logits[:300] *= 0.4 if is_broken else 1
+    log = {"logits": logits, "region": region}
+    report = uq_cli.monitor(log, model(rng, 1000), by="region", fail_on_shift=True)
+    assert [gate.passed for gate in report.gates] == [not is_broken, True, True]
+    assert ("(empty): the inputs changed" in report.render()) == is_broken
+
+
+def test_a_rare_class_that_grows(rng):
+    log = model(rng, 20_000, shares=(0.32, 0.32, 0.32, 0.04))
+    val = model(rng, 3000, shares=(0.335, 0.33, 0.33, 0.005))
+    for outputs in (log, val):  # So that the rare class is seldom predicted by mistake.
+        outputs["logits"][:, 3] += np.where(outputs["labels"] == 3, 3, -9)
+    window = uq_cli.monitor(log, val).windows[0]
+    assert (window.verdict, window.grew) == ("class_mix", ("3",))
+
+
+def test_five_classes_of_150_that_vanish(rng):
+    labels = np.arange(3000) % 150
+    val, log = (8 * np.eye(150)[labels] + 1.5 * rng.normal(size=(3000, 150)) for _ in range(2))
+    reference = {"logits": val, "labels": labels}
+    assert verdicts(uq_cli.monitor(log, reference)) == ["steady"]
+    log[:, 5:10], log[:, :5] = np.maximum(log[:, 5:10], log[:, :5]), -3
+    window = uq_cli.monitor(log, reference).windows[0]
+    assert window.verdict == "class_mix"
+    assert set() < set(window.shrank) <= set("01234")
+
+
+def test_complaints_that_are_labelled_first_raise_no_alarm_on_any_night(rng):
+    log, val = days(rng, 2000, 2000), model(rng, 2000)
     policy = uq_cli.calibrate(val, max_risk=0.05)
-    sure = np.flatnonzero(uq_cli.apply(policy, {"logits": log["logits"]})["decision"] == "accept")
-    ids, labels = sure[:200][::-1], log["logits"].argmax(1)
-    labels[ids[:8]] = (labels[ids[:8]] + 1) % 4  # The first labels to come, of the latest rows.
-    pd.DataFrame({"id": ids, "label": labels[ids]}).to_csv("late.csv", index=False)
-    outputs = {"logits": log["logits"], "ids": np.arange(600)}
-    alarm = uq_cli.monitor(outputs, val, policy=policy, labels="late.csv").alarm
-    assert (alarm.rows, alarm.raised) == (200, True)
-    assert alarm.row <= 8
+    is_right = log["logits"].argmax(1) == log["labels"]
+    order = np.lexsort((is_right, log["time"]))
+    options = {"by": "time:day", "policy": policy, "allow": "selective-labels"}
+    for labelled in (300, 2300, 4000):
+        alarm = monitor_with_labels(log, order[:labelled], val, **options).alarm
+        assert (alarm.raised, alarm.waiting > 0) == (False, labelled < 4000)
+
+
+def test_the_alarm_takes_labels_in_the_order_in_which_they_came(rng):
+    val, log = model(rng, 2000), days(rng, 1500)
+    policy = uq_cli.calibrate(val, max_risk=0.05)
+    log["labels"][-300:] = rng.integers(4, size=300)  # The latest rows, whose labels come first.
+    alarm = monitor_with_labels(log, np.arange(1500)[::-1], val, policy=policy).alarm
+    assert (alarm.rows, alarm.row) == (policy.decide(log["logits"]).accept.sum(), 250)
+
+
+def test_labels_for_the_surest_rows_are_refused(rng):
+    log, val = days(rng, 600, 600, 600), model(rng, 1000)
+    is_right = log["logits"].argmax(1) == log["labels"]
+    sure = np.flatnonzero(special.softmax(log["logits"], 1).max(1) > 0.99)
+    with pytest.raises(uq_cli.UqError, match=r"differ in confidence.* Label a random sample"):
+        monitor_with_labels(log, sure, val, by="time:day")
+    drawn = rng.permutation(1800)[:600]
+    report = monitor_with_labels(log, drawn, val, by="time:day")
+    assert report.value("accuracy") == pytest.approx(is_right[drawn[drawn >= 1200]].mean())
+    report = monitor_with_labels(log, sure, val, allow="selective-labels")
+    assert report.value("accuracy") == pytest.approx(is_right[sure].mean())
+    assert report.allowed == ("selective-labels",)
+
+
+def test_labels_are_judged_within_each_window(rng):
+    log, val = days(rng, 600, 600), model(rng, 1000)
+    log["logits"][600:] /= 2
+    with pytest.raises(uq_cli.UqError, match="--by time:day"):
+        monitor_with_labels(log, np.arange(600), val)
+    report = monitor_with_labels(log, np.arange(600), val, by="time:day")
+    assert verdicts(report) == ["steady", "inputs"]
+
+
+def test_the_log_is_not_its_own_reference_but_its_first_day_may_be(rng):
+    log = days(rng, 300, 300, 300)
+    first, last = (
+        {key: log[key][rows] for key in ("logits", "labels")}
+        for rows in (slice(300), slice(600, None))
+    )
+    for reference in (log, last):
+        with pytest.raises(uq_cli.UqError, match=r"holds the latest rows.* reference-overlap"):
+            uq_cli.monitor(log, reference, by="time:day")
+    assert verdicts(uq_cli.monitor(log, first, by="time:day")) == ["steady"] * 3
+
+
+def test_the_rows_that_trained_the_model_are_no_reference(rng, save):
+    log, val = model(rng, 100), model(rng, 100)
+    with pytest.raises(uq_cli.UqError, match=r"trained the model.* training-rows"):
+        uq_cli.monitor(log, save("a.h5", **val, split="train"))
+    report = uq_cli.monitor(log, save("b.h5", **val, split="val"))
+    assert report.reference_accuracy == np.mean(val["logits"].argmax(1) == val["labels"])
+
+
+def test_ids_that_repeat_far_apart_in_a_long_log(rng):
+    ids = rng.integers(400_000, size=140_000)
+    report = uq_cli.monitor({"logits": model(rng, len(ids))["logits"], "ids": ids}, model(rng, 99))
+    assert report.value("rows") == len(set(ids.tolist()))
+
+
+def test_an_id_counts_once_in_each_window(rng):
+    log = days(rng, 60, 60)
+    log["ids"] %= 60
+    right = log["logits"].argmax(1) == log["labels"]
+    log = {key: values.repeat(5, axis=0) for key, values in log.items()}
+    log["logits"] *= rng.uniform(0.9, 1.1, (600, 1))
+    report = uq_cli.monitor(log, model(rng, 500), by="time:day")
+    accuracy, expected = (
+        report.windows[1].figures["accuracy"],
+        stats.binomtest(right[60:].sum(), 60),
+    )
+    assert (accuracy.low, accuracy.high) == pytest.approx(expected.proportion_ci())
+    assert report.blemishes == {"further rows of an id in one window": 480}
 
 
 @pytest.mark.parametrize(

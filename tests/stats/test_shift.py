@@ -5,37 +5,6 @@ from scipy import stats
 from uq_cli.stats import shift
 
 
-def alarm_by_definition(mistakes, risk):
-    bets = [min(b / (1 - risk), 0.5 / risk) for b in (0.25, 0.5, 1, 2, 4, 8)]
-    wealth = [0.0] * len(bets)
-    for t, x in enumerate(mistakes, 1):
-        stake = 101 / ((t + 100) * (t + 101))
-        wealth = [(a + stake) * (1 + b * (x - risk)) for a, b in zip(wealth, bets, strict=True)]
-        if np.mean(wealth) + 101 / (t + 101) >= 20:
-            return t - 1
-    return None
-
-
-@pytest.mark.parametrize("risk", [0.02, 0.2])
-@pytest.mark.parametrize("factor", [0.5, 1.5, 4])
-def test_the_alarm_follows_its_definition(monkeypatch, rng, risk, factor):
-    monkeypatch.setattr(shift, "_BET_ROWS", 37)
-    mistakes = rng.random(1500) < np.repeat([risk, factor * risk], [300, 1200])
-    assert shift.first_alarm(mistakes, risk) == alarm_by_definition(mistakes, risk)
-
-
-def test_four_mistakes_after_a_hundred_right_rows_raise_the_alarm():
-    assert shift.first_alarm(np.arange(200) >= 100, 0.02) == 103
-    assert shift.first_alarm(np.zeros(0, bool), 0.02) is None
-
-
-@pytest.mark.slow
-def test_the_alarm_is_seldom_false_however_long_one_looks(rng):
-    raised = [shift.first_alarm(rng.random(10_000) < 0.02, 0.02) for _ in range(1000)]
-    print(f"false alarms: {sum(row is not None for row in raised)} of 1000")
-    assert sum(row is not None for row in raised) <= 50
-
-
 @pytest.mark.parametrize("decimals", [1, 9])
 def test_the_distance_is_scipys(rng, decimals):
     ours, theirs = rng.normal(size=400).round(decimals), rng.normal(0.2, size=300).round(decimals)
@@ -75,3 +44,16 @@ def test_em_finds_the_shares_of_a_calibrated_model(rng):
     probs = stats.norm.pdf(x[:, None], means)
     weights = shift.class_weights(probs / probs.sum(1, keepdims=True), np.full(3, 1 / 3))
     assert weights / 3 == pytest.approx(shares, abs=0.02)
+
+
+@pytest.mark.parametrize(("rows", "before"), [(40, 300), (2000, 300), (300, 4000), (5000, 5000)])
+@pytest.mark.parametrize("accuracy", [0.6, 0.95])
+def test_a_fall_of_one_point_is_seldom_called_worse_and_one_of_forty_is(
+    rng, rows, before, accuracy
+):
+    def share_found(fall):
+        draws = rng.binomial([rows, before], [accuracy - fall, accuracy], (500, 2))
+        return np.mean([shift.has_fallen(now, rows, then, before) for now, then in draws])
+
+    assert share_found(0.01) <= 0.01
+    assert share_found(0.4) >= 0.95

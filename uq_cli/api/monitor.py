@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from uq_cli.options import takes
 from uq_cli.pipeline.evaluation.destinations import Destinations, Paths
 from uq_cli.pipeline.inputs import Inputs, Outputs
-from uq_cli.pipeline.monitoring import DriftTest, check_reference, follow_policy
+from uq_cli.pipeline.monitoring.drift import DriftTest, check_reference
+from uq_cli.pipeline.monitoring.promise import follow_policy
+from uq_cli.pipeline.monitoring.windows import last_window, windows_of
 from uq_cli.pipeline.policies.following import (
     PolicyLike,
     as_fitted,
@@ -18,7 +19,7 @@ from uq_cli.pipeline.policies.following import (
     open_for,
     read_policy,
 )
-from uq_cli.pipeline.slices import CLASS, slices_of
+from uq_cli.pipeline.slices import CLASS
 from uq_cli.report.monitoring import MonitorReport, judge, parse_gate, results_of
 from uq_cli.report.options import MONITORING, ReportOptions
 from uq_cli.report.results import DataSet
@@ -61,16 +62,18 @@ def monitor(
     with ExitStack() as resources:
         inputs = Inputs([source, reference], shared, resources)
         destinations.check([], [*inputs.paths, *policy_files])
-        log = open_for(fitted, inputs, source, shared) if fitted else inputs.open(source, "log")
+        if fitted:
+            log = open_for(fitted, inputs, source, shared, growing=True)
+        else:
+            log = inputs.open(source, "log", tolerant=True)
         known = inputs.open(reference, "reference", reference=True, like=log)
         check_reference(log, known)
         group = group_for(fitted, log, group) if fitted else choose_group(log, group)
-        slices = slices_of(log, by or f"rows:{log.header.samples}")
-        slices = slices if by else replace(slices, values=["all"])
+        slices, left_out = windows_of(log, by, seed)
         drift = DriftTest(log, known, group, shared, seed)
         windows, alarm = drift.windows(slices), None
         if fitted:
-            windows, alarm = follow_policy(fitted, log, group, shared, slices, windows)
+            windows, alarm = follow_policy(fitted, log, group, shared, slices, windows, bool(by))
         report = MonitorReport(
             table=tuple(results_of(_named(log).name, windows, alarm)),
             data=_named(log),
@@ -80,6 +83,8 @@ def monitor(
             reference_accuracy=drift.accuracy,
             windows=tuple(windows),
             alarm=alarm,
+            blemishes={what: n for what, n in {**log.blemishes, **left_out}.items() if n},
+            last_window=last_window(slices, by),
             warnings=tuple(doubts_so_far().warnings),
             allowed=tuple(doubts_so_far().allowed),
         )

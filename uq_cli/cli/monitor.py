@@ -36,12 +36,12 @@ def monitor(
         main_option(
             "--require",
             "GATE",
-            "Exit with 1 unless this holds in the last window, as in 'estimated_accuracy>=0.9'. "
+            "Exit with 1 unless this holds in the latest windows, as in 'estimated_accuracy>=0.9'. "
             "Also rows, accepted, labelled, accuracy and risk. Repeatable.",
         ),
     ] = None,
     fail_on_shift: Annotated[
-        bool, switch("--fail-on-shift", help="Exit with 1 if the last window's inputs changed.")
+        bool, switch("--fail-on-shift", help="Exit with 1 if a latest window is inputs or worse.")
     ] = False,
     group: Annotated[
         int | None, options.option("Input", "--group", "I", "The group to use, from 0.")
@@ -56,7 +56,7 @@ def monitor(
 ) -> None:
     """Watch production outputs for drift, and a policy for a broken promise.
 
-    Each window gets an estimated accuracy and a verdict: steady, class_mix or inputs.
+    Each window gets a verdict: steady, class_mix, inputs or, if labels show it, worse.
 
     Example:
       uq monitor traffic --reference val --by time:day --dir sample_data/intents

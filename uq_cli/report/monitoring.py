@@ -1,7 +1,8 @@
 """The record that `uq monitor` gives: one verdict and a few rates per window, and the alarm."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any
 
 from uq_cli.report.base import BaseReport
@@ -11,32 +12,57 @@ from uq_cli.report.summary import Cell, Summary, SummaryColumn, SummaryTable
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.inference import Estimate
 from uq_cli.stats.metrics import WINDOW_METRICS
-from uq_cli.stats.shift import CLASS_MIX, INPUTS, STEADY
+from uq_cli.stats.shift import CLASS_MIX, INPUTS, LEAST_ROWS, WORSE
 from uq_cli.text import Names, count, listed
 
 COUNTS = ("rows", "labelled")
 _NEEDS = {"accepted": "--policy", "labelled": "--labels", "accuracy": "--labels"}
+_WITH_LABELS = ("labelled", "accuracy", "risk")
 _MOST_IN_ORDER = 15  # A table of more windows starts with the last.
 _NO_GUARANTEE = (
-    "estimate: the accuracy, guessed from confidence alone. It has no guarantee, least of all "
-    "where the verdict is inputs."
+    "estimate: the accuracy, guessed from confidence alone. It has no guarantee, and its interval "
+    "is sampling error alone."
 )
+
+
+class LastWindow(Enum):
+    """What a log's last window is, which decides the windows that gates test."""
+
+    WHOLE = auto()
+    UNFINISHED = auto()  # The log may end inside it, so the one before counts too.
+    ONE_OF_MANY = auto()  # The windows are not periods of time, so all are current.
 
 
 @dataclass(frozen=True)
 class Window:
     name: str
-    verdict: str | None  # steady, class_mix or inputs. None if the window is too small to judge.
-    figures: Mapping[str, Estimate]  # By the names in `WINDOW_METRICS`.
+    verdict: str | None  # steady, class_mix, inputs or worse. None if it is too small to judge.
+    figures: Mapping[str, Estimate] = field(default_factory=dict)  # Keys: `WINDOW_METRICS`.
     grew: tuple[str, ...] = ()  # For class_mix, the classes whose shares changed most.
     shrank: tuple[str, ...] = ()
+
+    @property
+    def has_shifted(self) -> bool:
+        return self.verdict in (INPUTS, WORSE)
+
+    def has_enough(self, counted: str) -> bool:
+        """`counted` is one of `COUNTS`."""
+        return counted in self.figures and (self.figures[counted].value or 0) >= LEAST_ROWS
 
     def finding(self) -> str:
         if self.verdict is None:
             return f"not judged: {self.figures['estimated_accuracy'].reason}"
         if self.verdict == CLASS_MIX:
-            more, fewer = (listed(names, quote="") for names in (self.grew, self.shrank))
-            return f"the mix of classes changed: more {more}; fewer {fewer}"
+            sides = {"more": self.grew, "fewer": self.shrank}
+            changes = (f"{side} {listed(each, quote='')}" for side, each in sides.items() if each)
+            return f"the mix of classes changed: {'; '.join(changes)}"
+        if self.verdict == WORSE:
+            accuracy, labelled = (
+                self.figures[name].value or 0 for name in ("accuracy", "labelled")
+            )
+            return (
+                f"worse than the reference: {accuracy:.2%} of {labelled:,} labelled rows are right"
+            )
         if self.verdict == INPUTS:
             return (
                 "the inputs changed, and a policy's promise may not hold. Label a random sample "
@@ -48,15 +74,17 @@ class Window:
         found: dict[str, Any] = {"name": self.name, "verdict": self.verdict}
         for metric, figure in self.figures.items():
             found |= figure.to_fields(std=False, interval=metric not in COUNTS, prefix=metric)
-        return found | ({"grew": self.grew, "shrank": self.shrank} if self.grew else {})
+        changes = {"grew": self.grew, "shrank": self.shrank}
+        return found | (changes if self.verdict == CLASS_MIX else {})
 
 
 @dataclass(frozen=True)
 class Alarm:
     max_risk: float
     rows: int  # The accepted rows with a label.
-    window: str | None = None  # That of the row at which it was raised.
-    row: int | None = None  # That row's number among `rows`, from 1.
+    window: str | None = None  # That of the last label in the block that raised it.
+    row: int | None = None  # That label's number among `rows`, from 1.
+    waiting: int = 0  # The labels of an unfinished block, which do not count in full yet.
 
     @property
     def raised(self) -> bool:
@@ -65,6 +93,8 @@ class Alarm:
     def verdict(self) -> Verdict:
         promise, seen = f"{100 * self.max_risk:g}%", count(self.rows, "labelled, accepted row")
         message = f"no sign in {seen} that the risk is above {promise}"
+        if self.waiting:
+            message += f" (the last {self.waiting:,} count in full only once more labels come)"
         if self.raised:
             message = (
                 f"the risk has been above the promised {promise}: shown in {self.window}, after "
@@ -89,6 +119,28 @@ class MonitorReport(BaseReport):
     reference_accuracy: float
     windows: tuple[Window, ...]
     alarm: Alarm | None  # It needs labels, and a policy with a risk.
+    blemishes: Mapping[str, int]  # What the log and its labels held that was passed over.
+    last_window: LastWindow
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        return (*super().cautions, *self._blemish_notes())
+
+    def latest(self, metric: str = "verdict") -> tuple[Window, ...]:
+        """The windows in which a gate on `metric` is tested."""
+        counted = "labelled" if metric in _WITH_LABELS else "rows"
+        if self.last_window is LastWindow.ONE_OF_MANY:
+            judged = tuple(w for w in self.windows if metric in COUNTS or w.has_enough(counted))
+            return judged or self.windows
+        if self.last_window is LastWindow.WHOLE or len(self.windows) == 1:
+            return self.windows[-1:]
+        return self.windows[-2:] if self.windows[-1].has_enough(counted) else self.windows[-2:-1]
+
+    def watched(self) -> list[Window]:
+        """The latest windows. Labels come late, so also the last that has some, if it is worse."""
+        latest = self.latest()
+        labelled = [w for w in self.windows if w.has_enough("labelled")][-1:]
+        return [*(w for w in labelled if w.verdict == WORSE and w not in latest), *latest]
 
     def value(self, metric: str, window: str | None = None) -> float | None:
         """A figure of one window, by default the last."""
@@ -111,16 +163,27 @@ class MonitorReport(BaseReport):
             "reference": self.reference.to_dict() | reference,
             "windows": [window.to_dict() for window in self.windows],
             "alarm": self.alarm and {"raised": self.alarm.raised} | vars(self.alarm),
+            "blemishes": dict(self.blemishes),
         }
 
+    def _blemish_notes(self) -> list[str]:
+        counts = [f"{what} ({number:,})" for what, number in self.blemishes.items()]
+        return [f"Blemishes: {', '.join(counts)}."] if counts else []
+
     def summary(self, metric: Names = None) -> Summary:
-        last, shifted = self.windows[-1], [w for w in self.windows[:-1] if w.verdict == INPUTS]
-        findings = [f"{last.name}: {last.finding()}."]
+        watched = self.watched()
+        failing = [w for w in watched[:-1] if w.has_shifted or not w.verdict]
+        shown = failing[-3:] + watched[-1:]
+        findings = [f"{window.name}: {window.finding()}." for window in shown]
+        if failing[:-3]:
+            findings.insert(-1, f"A shift was found in {count(len(failing) - 3, 'more window')}.")
         if self.alarm and self.alarm.raised:
             findings.insert(0, f"Alarm: {self.alarm.verdict().message}.")
-        notes = [f"{w.name}: {w.finding()}." for w in self.windows[:-1] if w.grew][-3:]
-        if shifted and last.verdict == STEADY:
-            notes.append(f"The inputs were last found to differ in {shifted[-1].name}.")
+        findings += self._blemish_notes()
+        mixed = [w for w in self.windows if w.verdict == CLASS_MIX and w not in shown]
+        notes = [f"{window.name}: {window.finding()}." for window in mixed[-3:]]
+        if (shifted := [w for w in self.windows if w.has_shifted]) and shifted[-1] not in shown:
+            notes.append(f"The last shift was found in {shifted[-1].name}.")
         table = self._table()
         return Summary(
             command="uq monitor",
@@ -135,7 +198,7 @@ class MonitorReport(BaseReport):
             full_legend="In brackets: 95% intervals (resampled for the estimate, else exact).",
             notes=[*notes, *table.null_notes()],
             caveat="",
-            warnings=self.cautions,
+            warnings=super().cautions,
             runs=self._signatures(),
             gates=self.gates,
         )
@@ -146,7 +209,7 @@ class MonitorReport(BaseReport):
         columns = []
         for name in self.windows[0].figures:
             results = [result for result in self.table if result.metric == name][order]
-            task = "with labels" if name in ("labelled", "accuracy", "risk") else "all rows"
+            task = "with labels" if name in _WITH_LABELS else "all rows"
             columns.append(
                 SummaryColumn(task, WINDOW_METRICS[name], list(map(_cell, results)), results)
             )
@@ -190,20 +253,20 @@ def results_of(name: str, windows: Sequence[Window], alarm: Alarm | None) -> Ite
 def parse_gate(text: str) -> Gate:
     gate = Gate.parse(text, WINDOW_METRICS)
     if gate.scope:
-        raise gate.refusal(f"a gate here tests the last window. Leave out '{gate.scope}/'.")
+        raise gate.refusal(f"a gate here tests the latest windows. Leave out '{gate.scope}/'.")
     return gate
 
 
 def judge(report: MonitorReport, gates: Sequence[Gate], fail_on_shift: bool) -> MonitorReport:
-    last = report.windows[-1]
-    results = {result.metric: result for result in report.table if result.slice == last.name}
+    results = {(result.slice, result.metric): result for result in report.table}
     verdicts = [report.alarm.verdict()] if report.alarm else []
     for gate in gates:
-        if gate.metric not in results:
+        if gate.metric not in report.windows[-1].figures:
             needs = _NEEDS.get(gate.metric, "--policy and --labels")
             raise gate.refusal(f"{gate.metric} needs {needs}.")
-        verdicts.append(gate.verdict(results[gate.metric]))
-    if fail_on_shift:
-        passed, message = last.verdict in (STEADY, CLASS_MIX), f"{last.name}: {last.finding()}"
-        verdicts.append(Verdict("no shift", f"{last.name}/verdict", passed, None, message))
+        verdicts += [gate.verdict(results[w.name, gate.metric]) for w in report.latest(gate.metric)]
+    for window in report.watched() if fail_on_shift else ():
+        passed = window.verdict is not None and not window.has_shifted
+        message = f"{window.name}: {window.finding()}"
+        verdicts.append(Verdict("no shift", f"{window.name}/verdict", passed, None, message))
     return replace(report, gates=tuple(verdicts))

@@ -1,28 +1,29 @@
-"""Whether new rows look like labelled reference rows, and an alarm on a promised risk.
+"""Whether new rows look like labelled reference rows.
 
 Scores here are higher where the model is less sure.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from uq_cli.backend import HostArray, special
 from uq_cli.stats.inference import Estimate
+from uq_cli.stats.selection import are_selective
 from uq_cli.stats.significance import ALPHA
 
-STEADY, CLASS_MIX, INPUTS = "steady", "class_mix", "inputs"
-ALARM_LEVEL = 20  # It rings falsely with a chance of at most one in this many.
+STEADY, CLASS_MIX, INPUTS, WORSE = "steady", "class_mix", "inputs", "worse"
+LEAST_ROWS = 30  # To judge a window, or to serve as a reference.
 
-_LEVEL = 0.005  # Of each of the two tests.
+_LEVEL = 0.005  # Of each test.
 _EXPLAINED_LEVEL = 0.01
 _LEAST_DISTANCE = 0.05  # A smaller difference is ignored, or large windows would always differ.
+_LEAST_FACTOR = 2  # By which one class's share must change.
+_LEAST_FALL = 0.01  # In accuracy.
 _RESAMPLES = 1000
 _PERMUTATIONS, _PERMUTATIONS_AT_ONCE = 2000, 100
 _MOST_EM_STEPS, _EM_TOLERANCE = 200, 1e-5
-_BETS = np.array([0.25, 0.5, 1, 2, 4, 8])
-_BET_ROWS = 1 << 16  # Worked through at a time.
 
 
 class ReferenceScores:
@@ -71,6 +72,15 @@ class ReferenceScores:
         scale = math.sqrt(1 / (1 / size + 1 / counts.sum()))
         return distance, float(special(np).kolmogorov(scale * distance))
 
+    def repeats(self, counts: HostArray) -> bool:
+        """Whether a window is made of the reference's own rows.
+
+        Where outputs take few values, chance matches at most 37% of rows with a score that only
+        one reference row has.
+        """
+        is_unique = np.bincount(self._bins, minlength=self._size) == 1
+        return bool(np.count_nonzero(counts[is_unique]) > 0.8 * counts.sum())
+
     def differs(self, counts: HostArray) -> bool:
         distance, p = self.test(counts)
         return p <= _LEVEL and distance >= _LEAST_DISTANCE
@@ -104,6 +114,50 @@ def counts_differ(ours: HostArray, theirs: HostArray, rng: np.random.Generator) 
     return bool(distance - np.mean(by_chance) >= _LEAST_DISTANCE)
 
 
+def changed_classes(ours: HostArray, theirs: HostArray) -> HostArray:
+    """Per class: whether its share differs significantly and by a factor, however rare it is."""
+    pooled, rows, others = ours + theirs, ours.sum(), theirs.sum()
+    tail, chance = special(np).bdtr, rows / (rows + others)
+    level = _LEVEL / (2 * np.count_nonzero(pooled))  # For both sides of every class.
+    fewer = (tail(ours, pooled, chance) <= level) & (_LEAST_FACTOR * ours / rows <= theirs / others)
+    more = (tail(theirs, pooled, 1 - chance) <= level) & (
+        _LEAST_FACTOR * theirs / others <= ours / rows
+    )
+    return np.asarray(fewer | more)
+
+
+def has_fallen(hits: int, rows: int, hits_before: int, rows_before: int) -> bool:
+    """Whether a rate is significantly more than a point below an earlier one.
+
+    The two rates' exact one-sided bounds are combined as in Newcombe's interval for a difference.
+    """
+    if hits == rows or not hits_before:
+        return False
+    quantile, rate, before = special(np).betaincinv, hits / rows, hits_before / rows_before
+    high = quantile(hits + 1, rows - hits, 1 - _LEVEL)
+    low = quantile(hits_before, rows_before - hits_before + 1, _LEVEL)
+    return before - rate - math.hypot(high - rate, before - low) > _LEAST_FALL
+
+
+def selective_windows(
+    windows: Sequence[tuple[HostArray, HostArray]], rng: np.random.Generator
+) -> list[int]:
+    """Those whose labelled rows differ in score from their unlabelled ones. Each gives both.
+
+    Windows with few labels show that only together, so their ranks are also pooled.
+    """
+    ranks, marks, tests = [], [], len(windows) + 1
+    for labelled, unlabelled in windows:
+        scores = np.concatenate([labelled, unlabelled])
+        order = np.lexsort((rng.random(len(scores)), scores))
+        ranks.append((np.arange(len(scores)) + rng.random(len(scores))) / len(scores))
+        marks.append(order < len(labelled))
+    found = [n for n in range(len(windows)) if are_selective(ranks[n], marks[n], tests)]
+    if not found and windows[1:] and are_selective(np.hstack(ranks), np.hstack(marks), 2):
+        return list(range(len(windows)))
+    return found
+
+
 def class_weights(probs: HostArray, usual: HostArray) -> HostArray:
     """Each class's share in a window over its `usual` share, by EM (Saerens et al., 2002)."""
     usual, weights = np.maximum(usual, np.finfo(float).tiny ** 0.5), np.ones(len(usual))
@@ -113,25 +167,3 @@ def class_weights(probs: HostArray, usual: HostArray) -> HostArray:
         if change < _EM_TOLERANCE:
             break
     return weights
-
-
-def first_alarm(mistakes: HostArray, risk: float) -> int | None:
-    """The index of the row at which a bet against `risk` first reaches `ALARM_LEVEL`.
-
-    A new bet starts at every row, so a late rise is found too. The stakes add up to 1, so by
-    Ville's inequality the level is seldom ever reached while the risk is at most `risk`.
-    """
-    bets = np.minimum(_BETS / (1 - risk), 0.5 / risk)[:, None]
-    log_wealth = np.full_like(bets, -np.inf)
-    for start in range(0, len(mistakes), _BET_ROWS):
-        gains = np.log1p(bets * (mistakes[start : start + _BET_ROWS] - risk))
-        t = np.arange(1.0, gains.shape[1] + 1) + start
-        growth = np.cumsum(gains, axis=1)
-        stakes = np.log(101 / ((t + 100) * (t + 101))) - (growth - gains)
-        found = growth + np.logaddexp(log_wealth, np.logaddexp.accumulate(stakes, axis=1))
-        with np.errstate(over="ignore"):
-            raised = np.exp(found).mean(axis=0) + 101 / (t + 101) >= ALARM_LEVEL
-        if raised.any():
-            return start + int(raised.argmax())
-        log_wealth = found[:, -1:]
-    return None

@@ -12,7 +12,7 @@ from uq_cli.report.figures.canvas import COLOURS, canvas, in_percent, literal
 from uq_cli.report.figures.gallery import Plot, Section
 from uq_cli.report.results import Result
 
-_BANDS = {"class_mix": COLOURS[4], "inputs": COLOURS[1]}
+_BANDS = {"class_mix": COLOURS[4], "inputs": COLOURS[1], "worse": COLOURS[3]}
 _PLOTS = {
     "accuracy": ("Accuracy", {"estimated_accuracy": "estimated", "accuracy": "labelled"}),
     "accepted": ("Rows accepted", {"accepted": "accepted"}),
@@ -28,7 +28,9 @@ def over_windows(table: Sequence[Result]) -> list[Section]:
     plots = []
     for name, (title, metrics) in _PLOTS.items():
         lines = {label: by_metric[m] for m, label in metrics.items() if m in by_metric}
-        if any(r.value is not None for r in by_metric.get(next(iter(metrics)), ())):
+        if any(
+            r.value is not None for m in metrics.keys() - {"max_risk"} for r in by_metric.get(m, ())
+        ):
             plots.append(Plot((name,), title, partial(_plot, lines=lines)))
     caption = "Lines have 95% intervals. A shaded window's verdict is not steady."
     return [Section("From window to window", caption, plots)] if plots else []

@@ -87,11 +87,8 @@ def _classes(
     """The predictions and labels as classes, how many classes there are, and their names."""
     how, names, expected = source.reading, source.classes.names, list(source.reading.classes or ())
     predicted = list(filter(None, used(prediction)))
-    given = (
-        [t for t in used(labels) if t in predicted or mark(t, how.options) is None]
-        if labels
-        else []
-    )
+    given = used(labels) if labels else []
+    given = [text for text in given if mark(text, how.options) is None or text in predicted]
     are_numbers = all(map(_is_position, (*predicted, *given)))
     if names is None and not (are_numbers and (not expected or _not_among(predicted, expected))):
         if labels:

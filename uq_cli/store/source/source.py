@@ -125,12 +125,10 @@ class Source:
         """If ids repeat: for each sample, a number from 0 that it shares with those of its id."""
         if self.ids is None:
             return None
-        keys = np.concatenate(list(map(id_keys, pieces(self.ids))))
-        rising = np.sort(keys)
-        if not (rising[1:] == rising[:-1]).any():
+        repeated = _repeated_keys(self.ids)
+        if not len(repeated):
             return None
-        _, first, places = np.unique(keys, return_index=True, return_inverse=True)
-        return np.argsort(np.argsort(first))[places]  # In order of appearance, unlike the hashes.
+        return self.reading.scratch.column(_numbered(self.ids, repeated))
 
     @property
     def blemishes(self) -> Mapping[str, int]:
@@ -234,6 +232,29 @@ def id_keys(ids: HostArray) -> HostArray:
     texts = ids.tolist() if ids.dtype.kind in "UT" else map(spelt, ids.tolist())
     keys = (hash(text) if text else secrets.randbits(63) for text in texts)
     return np.fromiter(keys, np.int64, len(ids))
+
+
+def _repeated_keys(ids: Stored) -> HostArray:
+    keys, start = np.empty(len(ids), np.int64), 0
+    for piece in pieces(ids):
+        keys[start : (start := start + len(piece))] = id_keys(piece)
+    keys.sort()
+    return np.unique(keys[1:][keys[1:] == keys[:-1]])
+
+
+def _numbered(ids: Stored, repeated: HostArray) -> Iterator[HostArray]:
+    """Each id's number in order of appearance. Only the `repeated` keys are held in memory."""
+    numbers, seen = np.full(len(repeated), -1), 0
+    for keys in map(id_keys, pieces(ids)):
+        places = repeated.searchsorted(keys).clip(max=len(repeated) - 1)
+        repeats = repeated[places] == keys
+        first = np.unique(keys, return_index=True)[1]
+        new = np.sort(first[~repeats[first] | (numbers[places[first]] < 0)])
+        found = np.empty(len(keys), np.int64)
+        found[new] = np.arange(seen, seen := seen + len(new))
+        new = new[repeats[new]]
+        numbers[places[new]] = found[new]
+        yield np.where(repeats, numbers[places], found)
 
 
 def shown(key: str) -> str:

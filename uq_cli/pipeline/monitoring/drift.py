@@ -1,4 +1,4 @@
-"""Compares each window of a log with a labelled reference, and follows a policy through the log."""
+"""Compares each window of a log with a labelled reference."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,25 +9,31 @@ from uq_cli.backend import Backend, HostArray
 from uq_cli.budget import for_scores
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.options import Options
-from uq_cli.pipeline.policies.decisions import DecisionRows
+from uq_cli.pipeline.monitoring.windows import (
+    further_rows,
+    judged_rows,
+    rate,
+    rows_by_window,
+    tally,
+)
+from uq_cli.pipeline.policies.calibration import check_held_out
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.slices import SampleSlices
 from uq_cli.pipeline.temperature import fit_temperature
-from uq_cli.policy.record import Policy
-from uq_cli.report.monitoring import Alarm, Window
-from uq_cli.spec import UqError
+from uq_cli.report.monitoring import Window
+from uq_cli.spec import UqError, refuse
 from uq_cli.stats import shift
-from uq_cli.stats.inference import Estimate, exact_interval
-from uq_cli.stats.metrics import WINDOW_METRICS
-from uq_cli.store.files.file import pieces
+from uq_cli.stats.inference import Estimate
+from uq_cli.stats.shift import LEAST_ROWS
+from uq_cli.store.files.file import Stored, pieces
 from uq_cli.store.files.scratch import Scratch, Spool
 from uq_cli.store.source.agreement import check_agree
 from uq_cli.store.source.source import Block, Source
-from uq_cli.text import count
+from uq_cli.text import count, listed
 
-_LEAST_ROWS = 30  # To judge a window, or to serve as a reference.
 # A window's class shares are estimated from a random sample of about so many probabilities.
 _SAMPLED_VALUES, _LEAST_SAMPLED_ROWS = 1 << 20, 2000
+_COMPARED_ROWS = 1 << 18  # With a label, and as many without, in the test for selective labels.
 _VALUES_AT_ONCE = 1 << 16
 _CLASSES_NAMED = 3
 _SCORE = "score"
@@ -50,12 +56,13 @@ def check_reference(log: Source, reference: Source) -> None:
             "--confidence or --uncertainty."
         )
     labelled = 0 if reference.labels is None else int(np.sum(reference.labels >= 0))
-    if labelled < _LEAST_ROWS:
+    if labelled < LEAST_ROWS:
         raise UqError(
             f"{reference.name}: the reference has {count(labelled, 'labelled row')}, and needs "
-            f"{_LEAST_ROWS} or more. Save its labels beside its outputs, as `uq convert FILE "
+            f"{LEAST_ROWS} or more. Save its labels beside its outputs, as `uq convert FILE "
             "--labels LABELS -o reference.h5` does; --labels here is for the log."
         )
+    check_held_out(reference)
 
 
 class DriftTest:
@@ -77,10 +84,17 @@ class DriftTest:
         score = saved_score(saved) if saved else MEASURES[ALIASES["msp"]]
         self.log = ScoringPass(log, {_SCORE: score}, self._options)
         self.reference = ScoringPass(reference, {_SCORE: score}, self._options)
+        # A file of labels may have no rows yet.
+        self._has_labels = log.labels is not None or options.read.labels is not None
 
-        parts, total = [], np.zeros(self._classes + 1)
+        parts, total, spool = [], np.zeros(self._classes + 1), Spool(Scratch(np.inf))
+        units = reference.units
+        is_drawn = np.ones(header.samples, bool) if units is None else ~further_rows(units, seed)
         for block, scores, predicted in self._rows(self.reference):
-            known, right = _judged(reference, block, predicted)
+            known, right = judged_rows(reference, block, predicted)
+            for name, rows in self._by_label(reference, block, known, predicted).items():
+                spool.add({name: scores[rows & is_drawn[block.samples]]})
+            known &= is_drawn[block.samples]
             assert reference.labels is not None
             labels = reference.labels[block.rows]
             parts.append([column[known] for column in (scores, predicted, labels, right)])
@@ -88,8 +102,14 @@ class DriftTest:
                 answered = known & (predicted < self._classes)
                 batches = self._probs(self.reference, block, answered)
                 total[:-1] += sum(probs.sum(axis=0) for probs in batches)
+        _check_labels(reference, {"all": spool}, seed)
         scores, self._predicted, self._labels, right = map(np.concatenate, zip(*parts, strict=True))
-        self.accuracy = float(right.mean())
+        if len(right) < LEAST_ROWS:
+            raise UqError(
+                f"{reference.name}: the reference has {count(len(right), 'labelled id')}, and "
+                f"needs {LEAST_ROWS}. If rows that share an id are unrelated, leave the ids out."
+            )
+        self.accuracy, self._correct = float(right.mean()), int(right.sum())
         self._counts = np.bincount(self._predicted, minlength=self._classes + 1)
         self._mean_prediction = total[:-1] / max(total.sum(), 1)
         self._scores = shift.ReferenceScores(scores, right, np.random.default_rng(seed))
@@ -105,27 +125,48 @@ class DriftTest:
         for block, scores, predicted in self._rows(self.log):
             codes = slices.codes[block.samples]
             predicted = predicted.astype(np.int32)
-            for code, inside in _by_code(codes):
+            known, right = judged_rows(source, block, predicted)
+            by_label = self._by_label(source, block, known, predicted)
+            for code, inside in rows_by_window(codes):
                 spools[code].add({_SCORE: scores[inside], "predicted": predicted[inside]})
+                spools[code].add({n: scores[inside[some[inside]]] for n, some in by_label.items()})
             if not source.header.is_answers:
                 drawn = (rng.random(len(codes)) < rates[codes]) & (predicted < self._classes)
                 if drawn.any():
                     probs = np.concatenate(list(self._probs(self.log, block, drawn)))
-                    for code, inside in _by_code(codes[drawn]):
+                    for code, inside in rows_by_window(codes[drawn]):
                         spools[code].add({"probs": probs[inside]})
-            known, right = _judged(source, block, predicted)
-            labelled += _tally(codes, known, size)
-            correct += _tally(codes, right, size)
+            labelled += tally(codes, known, size)
+            correct += tally(codes, right, size)
+        self._check_apart([spool for spool in spools if _length(spool, _SCORE) >= LEAST_ROWS])
+        _check_labels(source, dict(zip(slices.values, spools, strict=True)), self._seed)
         windows = []
         for n, (name, spool) in enumerate(zip(slices.values, spools, strict=True)):
-            window = self._judge(name, spool, np.random.default_rng([self._seed, n]))
-            if source.labels is not None:
-                figures = {"labelled": Estimate(int(labelled[n]))}
-                figures["accuracy"] = _rate(correct[n], labelled[n], "no labels")
-                window = replace(window, figures={**window.figures, **figures})
-            windows.append(window)
+            rng = np.random.default_rng([self._seed, n])
+            windows.append(self._judge(name, spool, int(correct[n]), int(labelled[n]), rng))
             self._options.monitor.progress("windows", n + 1, size)
         return windows
+
+    def _by_label(
+        self, source: Source, block: Block, known: HostArray, predicted: HostArray
+    ) -> dict[str, HostArray]:
+        """The answered rows that have a label, and those that lack one, if any row does."""
+        if (unlabelled := source.columns.get("unlabelled")) is None:
+            return {}
+        answered = predicted < self._classes
+        return {"labelled": known & answered, "unlabelled": unlabelled[block.rows] & answered}
+
+    def _check_apart(self, judged: list[Spool]) -> None:
+        """The reference may be an early part of the log, but not the part that gates test."""
+        is_same = self.log.signature.data == self.reference.signature.data
+        last = (self._scores.count(pieces(spool.columns[_SCORE])) for spool in judged[-1:])
+        if is_same or any(map(self._scores.repeats, last)):
+            refuse(
+                "reference-overlap",
+                f"{self.reference.source.name}: the reference holds the latest rows of "
+                f"{self.log.source.name}, so no change could show. Give --reference other "
+                "labelled outputs, such as those of the validation split.",
+            )
 
     def _rows(self, scoring: ScoringPass) -> Iterator[tuple[Block, HostArray, HostArray]]:
         """Scores and predictions. A row with no answer gets the score inf and an extra class."""
@@ -144,32 +185,55 @@ class DriftTest:
             probs = found.scores[_PROBS.name].reshape(-1, header.classes)
             yield np.pad(probs, [(0, 0), (0, self._classes - header.classes)])
 
-    def _judge(self, name: str, spool: Spool, rng: np.random.Generator) -> Window:
-        rows = len(spool.columns[_SCORE]) if _SCORE in spool else 0
-        if rows < _LEAST_ROWS:
-            unknown = Estimate(None, reason=f"fewer than {_LEAST_ROWS} rows")
-            return Window(name, None, {"rows": Estimate(rows), "estimated_accuracy": unknown})
-        bins = self._scores.count(pieces(spool.columns[_SCORE]))
-        estimate = self._scores.estimated_accuracy(bins, rng)
+    def _judge(
+        self, name: str, spool: Spool, correct: int, labelled: int, rng: np.random.Generator
+    ) -> Window:
+        rows = _length(spool, _SCORE)
+        window, estimate = (
+            Window(name, None),
+            Estimate(None, reason=f"fewer than {LEAST_ROWS} rows"),
+        )
+        if rows >= LEAST_ROWS:
+            bins = self._scores.count(pieces(spool.columns[_SCORE]))
+            estimate = self._scores.estimated_accuracy(bins, rng)
+            if shift.has_fallen(correct, labelled, self._correct, len(self._labels)):
+                window = Window(name, shift.WORSE)
+            else:
+                window = self._compare(name, spool, bins, rng)
+        if window.has_shifted:
+            estimate = Estimate(None, reason="no estimate holds after a shift")
         figures = {"rows": Estimate(rows), "estimated_accuracy": estimate}
-        counts = np.zeros_like(self._counts)
+        if self._has_labels:
+            figures["labelled"] = Estimate(labelled)
+            figures["accuracy"] = rate(correct, labelled, "no labels")
+        return replace(window, figures=figures)
+
+    def _compare(
+        self, name: str, spool: Spool, bins: HostArray, rng: np.random.Generator
+    ) -> Window:
+        """The verdict that needs no labels. The last of the counts is of rows with no answer."""
+        counts, usual = np.zeros_like(self._counts), self._counts
         for piece in pieces(spool.columns["predicted"]):
             counts += np.bincount(piece, minlength=len(counts))
-        if not shift.counts_differ(counts, self._counts, rng):
-            verdict = shift.INPUTS if self._scores.differs(bins) else shift.STEADY
-            return Window(name, verdict, figures)
-        growth = counts / rows - self._counts / self._counts.sum()
+        rows, usual_rows = int(counts.sum()), int(usual.sum())
+        if shift.has_fallen(rows - counts[-1], rows, usual_rows - usual[-1], usual_rows):
+            return Window(name, shift.INPUTS)
+        growth = counts / rows - usual / usual_rows
+        if not shift.counts_differ(counts, usual, rng):
+            growth *= np.append(shift.changed_classes(counts, usual)[:-1], False)
+        if not growth.any():
+            return Window(name, shift.INPUTS if self._scores.differs(bins) else shift.STEADY)
         if "probs" in spool:
             weights = shift.class_weights(spool.columns["probs"][:], self._mean_prediction)
             weights = np.append(weights, 1)[self._labels]  # OOD rows (label -1) get the weight 1.
         else:  # Answers show only the shares of the predicted classes.
-            ratios = counts / np.maximum(self._counts, 1)
+            ratios = counts / np.maximum(usual, 1)
             # A rise in rows without an answer is never a change of class mix.
-            ratios[-1] = min(ratios[-1], rows / self._counts.sum())
+            ratios[-1] = min(ratios[-1], rows / usual_rows)
             weights = ratios[self._predicted]
         if not self._scores.is_explained(bins, weights):
-            return Window(name, shift.INPUTS, figures)
-        return Window(name, shift.CLASS_MIX, figures, self._most(growth), self._most(-growth))
+            return Window(name, shift.INPUTS)
+        return Window(name, shift.CLASS_MIX, grew=self._most(growth), shrank=self._most(-growth))
 
     def _most(self, growth: HostArray) -> tuple[str, ...]:
         """The names of the classes that grew most."""
@@ -178,68 +242,31 @@ class DriftTest:
         return tuple(str(names[k]) for k in order if growth[k] > 0)
 
 
-def follow_policy(
-    policy: Policy,
-    log: Source,
-    group: int,
-    options: Options,
-    slices: SampleSlices,
-    windows: list[Window],
-) -> tuple[list[Window], Alarm | None]:
-    """The windows with what the policy accepted in each and its risk there, and the alarm."""
-    size, outcomes = len(windows), Spool(Scratch(for_scores(log.memory)))
-    rows, accepted, judged, missed = np.zeros((4, size), np.int64)
-    for block, _, decision in DecisionRows(policy, log, group, options).blocks():
-        codes = slices.codes[block.samples]
-        known, right = _judged(log, block, decision.prediction)
-        counted = known & decision.accept
-        rows += _tally(codes, codes >= 0, size)
-        accepted += _tally(codes, decision.accept, size)
-        judged += _tally(codes, counted, size)
-        missed += _tally(codes, counted & ~right, size)
-        outcomes.add({"mistake": ~right[counted], "window": codes[counted].astype(np.int16)})
-        if "label_order" in log.columns:
-            outcomes.add({"order": log.columns["label_order"][block.samples][counted]})
-    for n, window in enumerate(windows):
-        figures = {**window.figures, "accepted": _rate(accepted[n], rows[n], "no rows")}
-        if log.labels is not None:
-            figures["risk"] = _rate(missed[n], judged[n], "no accepted row has a label")
-        ordered = {name: figures[name] for name in WINDOW_METRICS if name in figures}
-        windows[n] = replace(window, figures=ordered)
-    if log.labels is None or policy.risk is None:
-        return windows, None
-    # In the order in which the labels came, so that a later run continues the same test.
-    order = np.argsort(outcomes["order"][0], kind="stable") if "order" in outcomes else slice(None)
-    mistakes = outcomes["mistake"][0][order]
-    alarm = Alarm(policy.risk.max_risk, len(mistakes))
-    if (row := shift.first_alarm(mistakes, alarm.max_risk)) is not None:
-        name = [*slices.values, "no window"][outcomes["window"][0][order][row]]
-        alarm = replace(alarm, window=name, row=row + 1)
-    return windows, alarm
+def _check_labels(source: Source, windows: dict[str, Spool], seed: int) -> None:
+    """Refuse labels that are no fair sample of their window. A whole window may have none."""
+    kinds, most = ("labelled", "unlabelled"), _COMPARED_ROWS // len(windows)
+    samples = {
+        name: (_thinned(spool.columns[kinds[0]], most), _thinned(spool.columns[kinds[1]], most))
+        for name, spool in windows.items()
+        if all(_length(spool, kind) for kind in kinds)
+    }
+    if found := shift.selective_windows(list(samples.values()), np.random.default_rng(seed)):
+        names = list(samples)
+        where = f" in {listed([names[n] for n in found], 3)}" if len(windows) > 1 else ""
+        advice = "Label a random sample, as `uq score --random 200` draws one."
+        if len(windows) == 1 and not source.reading.is_secondary:
+            advice += " If the newest rows have no labels yet, cut the log, as with --by time:day."
+        refuse(
+            "selective-labels",
+            f"{source.name}: its labelled and unlabelled rows differ in confidence{where}, so "
+            f"rates on the labelled ones would mislead. {advice}",
+        )
 
 
-def _judged(source: Source, block: Block, predicted: HostArray) -> tuple[HostArray, HostArray]:
-    """Which rows have a label, and which are right. A row that is marked as OOD is wrong."""
-    labels = np.full(len(predicted), -1) if source.labels is None else source.labels[block.rows]
-    known, right = labels >= 0, (labels >= 0) & (labels == predicted)
-    if source.is_ood is not None and source.labels is not None:
-        known |= source.is_ood[block.samples]
-    return known, right
+def _length(spool: Spool, name: str) -> int:
+    return len(spool.columns.get(name, ()))
 
 
-def _by_code(codes: HostArray) -> Iterator[tuple[int, HostArray]]:
-    """Each window's code with its rows."""
-    order = np.argsort(codes, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-        if codes[rows[0]] >= 0:
-            yield int(codes[rows[0]]), rows
-
-
-def _tally(codes: HostArray, events: HostArray, size: int) -> HostArray:
-    return np.bincount(codes[events & (codes >= 0)], minlength=size)
-
-
-def _rate(hits: int, rows: int, if_none: str) -> Estimate:
-    if not rows:
-        return Estimate(None, reason=if_none)
-    return Estimate(float(hits / rows), None, *exact_interval(int(hits), int(rows)))
+def _thinned(column: Stored, most: int) -> HostArray:
+    step = 1 + len(column) // most
+    return np.concatenate([piece[::step].copy() for piece in pieces(column)])
