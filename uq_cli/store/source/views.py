@@ -82,11 +82,13 @@ def without_repeats(source: Source) -> Source:
     """With each sample once, where a distributed sampler or a retry gave it again."""
     if (units := source.units) is None:
         return source
-    first, width = np.unique(units, return_index=True)[1][units], source.header.rows_per_sample
-    later = np.flatnonzero(first != np.arange(len(units)))
+    # Units are numbered as they appear, so a new one is the highest so far.
+    is_first = np.append(True, units[1:] > np.maximum.accumulate(units[:-1]))
+    first, later = np.flatnonzero(is_first), np.flatnonzero(~is_first)
+    width = source.header.rows_per_sample
 
     def are_equal(samples: HostArray) -> HostArray:
-        ours, theirs = take(source, samples), take(source, first[samples])
+        ours, theirs = take(source, samples), take(source, first[units[samples]])
         pairs = zip(ours.blocks(_ROWS_COMPARED), theirs.blocks(_ROWS_COMPARED), strict=True)
         # Another batch may change the last digits.
         found = [np.all(np.isclose(a.values, b.values, 1e-4, 0), axis=(1, 2)) for a, b in pairs]
