@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 import torch
+from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
 import uq_cli
