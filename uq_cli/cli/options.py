@@ -38,9 +38,9 @@ Files = Annotated[
     list[str],
     typer.Argument(
         metavar="FILE",
-        help="Arrays (HDF5, NPZ, .npy, safetensors, torch, Zarr), a table (CSV, Parquet, JSON, "
-        "Arrow) or a language model's log: a path, a quoted glob, a bare name, FILE:KEY, or - for "
-        "stdin. Several files are the members of one ensemble.",
+        help="Arrays (HDF5, NPZ, .npy, safetensors, torch, Zarr, MATLAB), a table (CSV, Parquet, "
+        "JSON, Arrow, Excel) or a language model's log: a path, a quoted glob, a bare name, "
+        "FILE:KEY, or - for stdin. Several files are the members of one ensemble.",
         show_default=False,
     ),
 ]

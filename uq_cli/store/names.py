@@ -17,7 +17,10 @@ _LABELS = (
 )
 # Tables have column names for people, and so more spellings than other files' keys.
 TABLE_LABELS = (*_LABELS, "class", "actual", "true")
-TABLE_IDS = ("ids", "id", "sample_id", "image_id", "image", "filename", "file", "path", "name")
+TABLE_IDS = (
+    *("ids", "id", "sample_id", "image_id", "image", "filename", "file", "path", "name"),
+    *("image_path", "file_path"),
+)
 # These always mean the probability of the predicted class.
 TOP_PROBABILITY = (
     *("confidence", "max_prob", "max_proba", "max_probability", "max_softmax", "max_score"),
@@ -46,7 +49,7 @@ ROLES = {
 }
 TABLE_ROLES = ROLES | {"labels": TABLE_LABELS, "ids": TABLE_IDS}
 # More spellings, where nothing else could be meant: beside answers, and in a file of labels.
-GOLD = ("gold", "gold_label", "expected")
+GOLD = ("gold", "gold_label", "expected", "class_label")
 JOINED_IDS = (*TABLE_IDS, "custom_id", "doc_id")
 
 NEVER_NEGATIVE = ("entropy", "loss", "sample_weight")  # Fractions, but seldom a class.
@@ -57,6 +60,8 @@ _NOT_OUTPUTS = {
     *("", "unnamed:_0", "index", "idx", "row", "fold", "split", "prediction", "predicted"),
     *("correct", "uncertainty", "x", "inputs", "input_ids", "images", "features", "embeddings"),
 }
+# TrueLabel is true_label.
+_RUN_TOGETHER = {name.replace("_", ""): name for words in TABLE_ROLES.values() for name in words}
 
 _PROBS = r"(?:prob(?:as?|s|abilit(?:y|ies))?|softmax)"
 _KINDS = {"logits": r"logits?", "log_probs": rf"log[-_ .]?{_PROBS}", "probs": _PROBS}
@@ -78,7 +83,8 @@ def named_kind(key: str) -> str | None:
 
 @lru_cache(1024)
 def snake_case(name: str) -> str:
-    return "_".join(name.lower().replace("-", " ").split())
+    spelling = "_".join(name.lower().replace("-", " ").split())
+    return _RUN_TOGETHER.get(spelling, spelling)
 
 
 @lru_cache(1024)
@@ -91,6 +97,10 @@ def has_other_role(name: str) -> bool:
     """Whether this name is for something other than outputs."""
     is_aside = name.startswith(METADATA) or name in (f"{HEAD}weight", f"{HEAD}bias")
     return is_aside or f"/{SAVED}" in f"/{name}" or base(name) in _NOT_OUTPUTS
+
+
+def is_score(name: str) -> bool:
+    return base(name) in (*ROLES["confidence"], *ROLES["uncertainty"])
 
 
 def is_known(name: str) -> bool:
@@ -122,13 +132,24 @@ def order_of(spellings: Iterable[Sequence[str] | None], wanted: Sequence[str]) -
     return None
 
 
+def in_any_case(name: str, names: Collection[str]) -> str | None:
+    """That name, or else the only one that differs from it in letter case."""
+    if name in names:
+        return name
+    alike = [each for each in names if each.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
 def matching(pattern: str, names: Collection[str]) -> list[str]:
     """The names that one name, a glob or FIRST..LAST picks, in their own order."""
-    if pattern in names:
-        return [pattern]
+    if (one := in_any_case(pattern, names)) is not None:
+        return [one]
     first, dots, last = pattern.partition("..")
-    if dots and first in names and last in names:
+    ends = [in_any_case(end, names) for end in (first, last)]
+    if dots and ends[0] is not None and ends[1] is not None:
         ordered = list(names)
-        return ordered[ordered.index(first) : ordered.index(last) + 1]
+        return ordered[ordered.index(ends[0]) : ordered.index(ends[1]) + 1]
     found = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+    if not found and re.search(r"[*?[]", pattern):
+        found = [name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
     return [name for name in found if not has_other_role(name)] or found

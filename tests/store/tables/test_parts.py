@@ -1,5 +1,7 @@
 """Folders of parts, and the names that find tables."""
 
+import bz2
+import lzma
 from pathlib import Path
 
 import pyarrow as pa
@@ -85,3 +87,33 @@ def test_bare_names_find_tables(held, found):
 def test_a_url_is_to_be_piped(scheme, address):
     with pytest.raises(UqError, match="pipe it"):
         uq_cli.inspect(f"{scheme}://{address}/x.parquet")
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [("log-1.csv.bz2", bz2.compress), ("log-1.csv.xz", lzma.compress), ("LOG-1.CSV", bytes)],
+)
+def test_a_part_may_be_compressed_or_in_another_case(read, name, pack):
+    files("t/log-2.csv")
+    Path("t", name).write_bytes(pack(b"p\n0.25\n"))
+    assert read(kind="probs")["probs"][:, 1].tolist() == [0.25, 0.5]
+
+
+@pytest.mark.parametrize("name", ["log-1.csv.zst", "log-1.txt", "old/log-1.csv", "log-2.csv.gz"])
+def test_a_file_that_would_be_left_out_is_named(read, name):
+    files("t/log-2.csv", f"t/{name}")
+    with pytest.raises(UqError, match=name):
+        read(kind="probs")
+    Path("t", name).rename("t/log-1.csv")
+    assert len(read(kind="probs")["probs"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("mark", "kind"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")]
+)
+@pytest.mark.parametrize("name", ["t", "t/data", "t/data/*.csv"])
+def test_a_table_that_keeps_deleted_rows_is_refused(read, mark, kind, name):
+    files(f"t/{mark}", "t/data/part-0.csv", "t/data/part-1.csv")
+    with pytest.raises(UqError, match=f"{kind} table.*Export its current rows"):
+        read(name=name, kind="probs")
+    assert len(read(name="t/data/part-1.csv", kind="probs")["probs"]) == 1

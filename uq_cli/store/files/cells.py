@@ -12,7 +12,8 @@ from uq_cli.store.files.file import Blank, as_text
 from uq_cli.store.files.scratch import blank
 
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
-_CODE = r"^\s*(0\d+|\d{16,})\s*$"  # Digits that a number would not give back.
+_CODE = r"^\s*(0\d+|-?\d{16,})\s*$"  # Digits that a number would not give back.
+_UUIDS = (pa.uuid(), pa.binary(16))
 
 
 def is_list(dtype: pa.DataType) -> bool:
@@ -38,7 +39,7 @@ def is_readable(dtype: pa.DataType) -> bool:
 
 def innermost(dtype: pa.DataType) -> tuple[int, pa.DataType]:
     """How many levels of lists a type has, and the type of the values inside them."""
-    if dtype == pa.uuid():
+    if dtype in _UUIDS:
         return 0, pa.string()
     if isinstance(dtype, pa.FixedShapeTensorType):
         return len(dtype.shape), dtype.value_type
@@ -52,8 +53,9 @@ def innermost(dtype: pa.DataType) -> tuple[int, pa.DataType]:
 
 def plain(array: pa.Array) -> pa.Array:
     """Without extension types and dictionaries, whose codes are in no meaningful order."""
-    if array.type == pa.uuid():
-        found = [data and str(uuid.UUID(bytes=data)) for data in array.storage.to_pylist()]
+    if array.type in _UUIDS:
+        saved = getattr(array, "storage", array).to_pylist()
+        found = [data and str(uuid.UUID(bytes=data)) for data in saved]
         return pa.array(found, pa.string())
     if isinstance(array.type, pa.FixedShapeTensorType) and not array.null_count:
         values = np.ascontiguousarray(array.to_numpy_ndarray())

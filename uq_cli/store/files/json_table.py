@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -13,9 +14,11 @@ from uq_cli.store.files.file import LONE, EmptyError, File, from_memory
 from uq_cli.store.files.records import DEEPEST, Records
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.files.table import Spilled, Table
+from uq_cli.store.files.vectors import with_vectors
 
 _BATCH = 1 << 21  # Bytes that are parsed at a time.
 _MOST_RARE_KEYS = 1000  # An object with more keys that few rows have is a mapping, not columns.
+_NOT_FINITE = ("inf", "-inf", "Infinity", "-Infinity", "NaN")
 
 
 def open_json(records: Records, scratch: Scratch) -> File:
@@ -35,7 +38,7 @@ def open_json(records: Records, scratch: Scratch) -> File:
         return _table(name, batches, scratch, row_name)
     settings = {key: first.pop(key) for key in names.SETTINGS if key in first}
     if (rows := _rows_of(first, name)) is None:
-        arrays = {key: _with_infinities(value) for key, value in first.items()}
+        arrays = {key: _unquoted(value) for key, value in first.items()}
         return from_memory(arrays | settings, name, "JSON")
     table = _table(name, [list(rows)], scratch, row_name)
     table.attrs = settings
@@ -52,10 +55,14 @@ def _is_one_sample(document: dict[str, Any], name: str) -> bool:
     )
 
 
-def _with_infinities(value: Any) -> Any:
+def _unquoted(value: Any, depth: int = 0) -> Any:
+    """With numbers for those in quotes. One per row may be an id or a name, and stays text."""
     if isinstance(value, list):
-        return list(map(_with_infinities, value))
-    return float(value) if value in ("inf", "-inf", "Infinity", "-Infinity", "NaN") else value
+        return [_unquoted(item, depth + 1) for item in value]
+    if isinstance(value, str) and (depth > 1 or value in _NOT_FINITE):
+        with suppress(ValueError):
+            return float(value)
+    return value
 
 
 def _rows_of(document: dict[str, Any], name: str) -> Iterable[Any] | None:
@@ -121,7 +128,7 @@ def _table(
         spilled.add(pa.table(filled | {"\0": pa.nulls(len(batch))}))
     table = Table(name, "JSON", list(types.items()), spilled.batches, spilled.starts[-1], scratch)
     table.row_name = row_name
-    return table
+    return with_vectors(table)
 
 
 def _fields(name: str, objects: list[Any], path: str = "") -> Iterator[tuple[str, list[Any]]]:

@@ -21,11 +21,20 @@ _SUFFIXES = (
     (".arrow", ".feather"),
     (".jsonl", ".ndjson", ".jsonl.gz"),
     (".json", ".json.gz"),
+    (".xlsx", ".mat"),
 )
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SAMPLE_DATA = Path("sample_data")
-_PART = re.compile(
-    r"[^_.].*\.(parquet|pq|arrow|feather|jsonl?|ndjson|[ct]sv)(\.gz)?|part-\d+|\d+_\d+"
-)
+_TABLE = r"\.(parquet|pq|arrow|feather|jsonl?|ndjson|[ct]sv|xlsx)"
+_PACKED = re.compile(r"(?i)\.(gz|bz2|xz)$")
+_PART = re.compile(rf"(?i)[^_.].*{_TABLE}|part-\d+|\d+_\d+")
+_CHECKSUMS = (".crc", ".md5", ".sha1", ".sha256")
+# What marks a table that keeps the files of its earlier versions.
+_VERSIONED = {
+    "_delta_log": "a Delta",
+    "metadata/*.metadata.json": "an Iceberg",
+    ".hoodie": "a Hudi",
+}
 _DESCRIPTIONS = ("dataset_info.json", "state.json")  # `datasets` writes these beside its parts.
 _COUNTER = re.compile(r"[0-9a-f]{8}[-0-9a-f]*|\d+")  # A number, or a job's random id.
 
@@ -77,8 +86,12 @@ def _find(name: str, folders: list[Path]) -> tuple[Path, list[Path]]:
     try:
         for folder in folders:
             if paths := _matches(wanted, folder):
+                is_one_file = paths == [folder / wanted] and paths[0].is_file()
+                for holder in () if is_one_file else {p if p.is_dir() else p.parent for p in paths}:
+                    _check_unversioned(holder)
                 return folder, paths
         if (folders[0] / wanted).is_dir():
+            _check_unversioned(folders[0] / wanted)
             raise NotFoundError(
                 f"{name}: this is a folder, and not one of a table's numbered parts. Name a file "
                 f"in it, or a glob: '{wanted}/*.h5'."
@@ -108,16 +121,59 @@ def _matches(wanted: Path, folder: Path) -> list[Path]:
     return sorted(filter(_is_input, (folder / name for name in names)), key=natural_order)
 
 
+def _check_unversioned(folder: Path) -> None:
+    """`folder` may be a table's own, or one inside it, such as data/day=3."""
+    for root in (folder.resolve(), *folder.resolve().parents):
+        for mark, kind in _VERSIONED.items():
+            if any(root.glob(mark)):
+                raise UqError(
+                    f"{folder}: it is {kind} table, whose files also hold rows that were deleted "
+                    "or replaced. Export its current rows to a Parquet file, and name that."
+                )
+        if root.name != "data" and "=" not in root.name:
+            return
+
+
 def _is_input(path: Path) -> bool:
-    return is_zarr(path) or bool(parts_in(path)) if path.is_dir() else path.exists()
+    if path.is_dir():
+        return is_zarr(path) or bool(parts_in(path))
+    return path.exists() or is_sheet(path)
+
+
+def is_sheet(path: Path) -> bool:
+    """As in book.xlsx/test."""
+    return path.parent.suffix.lower() in _WORKBOOKS and path.parent.is_file()
 
 
 def parts_in(folder: Path) -> list[Path]:
     """The parts of one table. They are named alike but for a number, as train and test are not."""
     parts = sorted(_tables_in(folder), key=natural_order)
-    patterns = {_COUNTER.sub("0", part.name) for part in parts}
+    patterns = {_COUNTER.sub("0", _plain_name(part)) for part in parts}
     is_counted = all(part.parent != folder or _COUNTER.search(part.stem) for part in parts)
     return parts if len(patterns) == 1 and is_counted else []
+
+
+def check_none_left_out(folder: Path, parts: Sequence[Path]) -> None:
+    """Refuse a folder that has a part twice, or a file that looks like a part but is not one."""
+    seen: dict[Path, Path] = {}
+    for part in parts:
+        if (first := seen.setdefault(part.with_name(_plain_name(part)), part)) != part:
+            raise UqError(f"{folder}: {first} and {part} seem to be one part. Keep only one.")
+    stem = _COUNTER.sub("0", _plain_name(parts[0])).partition(".")[0]
+    for path in sorted({*folder.rglob("*")} - {*parts}):
+        steps, name = path.relative_to(folder).parts, _plain_name(path)
+        is_aside = any(step[0] in "_." for step in steps) or name.endswith(_CHECKSUMS)
+        is_alike = _COUNTER.sub("0", name).partition(".")[0] == stem
+        is_table = re.search(rf"{_TABLE}\b", name) and name not in _DESCRIPTIONS
+        if (is_alike or is_table) and not is_aside and path.is_file() and path.stat().st_size:
+            raise UqError(
+                f"{folder}: {'/'.join(steps)} would be left out of its table. Unpack it and name "
+                f"it like {parts[0].name} in the same folder, or move it elsewhere."
+            )
+
+
+def _plain_name(path: Path) -> str:
+    return _PACKED.sub("", path.name).lower()
 
 
 def _tables_in(folder: Path) -> list[Path]:
@@ -125,6 +181,6 @@ def _tables_in(folder: Path) -> list[Path]:
     for path in folder.iterdir():
         if path.is_dir():
             found += _tables_in(path) if "=" in path.name else []
-        elif _PART.fullmatch(path.name) and path.name not in _DESCRIPTIONS:
+        elif _PART.fullmatch(_plain_name(path)) and path.name not in _DESCRIPTIONS:
             found.append(path)
     return found

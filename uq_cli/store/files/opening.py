@@ -3,8 +3,11 @@
 A format's library is imported only when it is needed, since torch alone takes seconds.
 """
 
+import bz2
 import codecs
 import gzip
+import lzma
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -19,7 +22,14 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias
 from uq_cli.spec import UqError
 from uq_cli.store.files.archive import Archive
 from uq_cli.store.files.file import EmptyError, File, json_or_text, reading
-from uq_cli.store.files.locate import STDIN, ZARR_MARKS, is_zarr, parts_in
+from uq_cli.store.files.locate import (
+    STDIN,
+    ZARR_MARKS,
+    check_none_left_out,
+    is_sheet,
+    is_zarr,
+    parts_in,
+)
 from uq_cli.store.files.numpy_files import open_npy, open_npz
 from uq_cli.store.files.scratch import Scratch, writing_temporary
 from uq_cli.store.files.zarr_store import open_zarr
@@ -28,6 +38,14 @@ if TYPE_CHECKING:
     from uq_cli.store.files.records import Records
 
 _OLD_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # Its magic number, pickled.
+_PACKED: dict[bytes, Callable[[Path], BufferedIOBase]] = {
+    rb"\x1f\x8b": gzip.GzipFile,
+    rb"BZh\d1AY&SY": bz2.BZ2File,
+    rb"\xfd7zXZ\0": lzma.LZMAFile,
+}
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_IN_WORKBOOKS = ("xl/workbook.xml", "xl/workbook.bin", "content.xml")
+_ARFF = re.compile(rb"(?:\s|\xef\xbb\xbf|%[^\n]*\n)*+@relation\s", re.IGNORECASE)
 _FORMATS = "Save it as HDF5, NPZ, .npy, safetensors, torch, Zarr, Parquet or UTF-8 CSV."
 
 # Reads JSON records as a tool's log, or gives None if they are not one.
@@ -65,7 +83,9 @@ class Opener:
         if blemishes is not None and plain.is_file():
             plain = self._snapshot(plain, blemishes)
         with _named(path) as name, reading(name):
-            if plain.is_dir() and not is_zarr(plain):
+            if is_sheet(path):
+                file = self._open_workbook(plain, name, path.name)
+            elif plain.is_dir() and not is_zarr(plain):
                 file = self._open_folder(
                     path, partial(self.open_file, read_log=read_log, blemishes=blemishes)
                 )
@@ -76,7 +96,8 @@ class Opener:
         return file
 
     def plain_file(self, path: Path) -> Path:
-        """`path`, or a temporary copy if it is a pipe or gzipped, since the formats must seek."""
+        """`path`, or a temporary copy if it is a pipe or compressed, since formats must seek."""
+        path = path.parent if is_sheet(path) else path
         if path not in self._plain:
             plain = path
             with _named(path) as name:
@@ -89,9 +110,10 @@ class Opener:
                 elif not (path.is_file() or path.is_dir()):
                     with path.open("rb") as pipe:
                         plain = self._copy(pipe)
-                if plain.is_file() and _start(plain).startswith(b"\x1f\x8b"):
-                    with reading(name), gzip.open(plain) as stream:
-                        plain = self._copy(stream)
+                for magic, unpack in _PACKED.items():
+                    if plain.is_file() and re.match(magic, _start(plain)):
+                        with reading(name), unpack(plain) as stream:
+                            plain = self._copy(stream)
             self._plain[path] = plain
         return self._plain[path]
 
@@ -111,9 +133,11 @@ class Opener:
                 blemishes["unfinished last lines"] += 1
         return copy
 
+    def _new_folder(self) -> Path:
+        return Path(self.resources.enter_context(tempfile.TemporaryDirectory(prefix="uq-")))
+
     def _copy(self, stream: IO[bytes] | BufferedIOBase, most: int = sys.maxsize) -> Path:
-        folder = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="uq-"))
-        with (copy := Path(folder, "input")).open("wb", buffering=0) as file:
+        with (copy := self._new_folder() / "input").open("wb", buffering=0) as file:
             while data := stream.read(min(1 << 20, most - file.tell())):
                 with writing_temporary():
                     while data:
@@ -124,8 +148,10 @@ class Opener:
         from uq_cli.store.files.folder import join_parts
         from uq_cli.store.files.table import Table
 
-        parts = {}
-        for path in parts_in(folder):
+        parts, paths = {}, parts_in(folder)
+        if paths:
+            check_none_left_out(folder, paths)
+        for path in paths:
             with suppress(EmptyError):
                 if not isinstance(part := open_part(path), Table):
                     raise UqError(
@@ -137,6 +163,11 @@ class Opener:
             raise EmptyError(f"{folder}: the folder has no table with rows. Name a file in it.")
         return join_parts(str(folder), parts)
 
+    def _open_workbook(self, path: Path, name: str, sheet: str = "") -> File:
+        from uq_cli.store.files.workbook import open_workbook
+
+        return open_workbook(path, name, sheet, self.scratch, self._new_folder())
+
     def _recognise(self, path: Path, name: str, read_log: LogReader) -> File:
         if is_zarr(path):
             return open_zarr(path, name)
@@ -146,7 +177,15 @@ class Opener:
             return open_npy(path, name)
         if start[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
             with closing(Archive(path, self.scratch, verify=self.verify)) as archive:
+                if any(record in archive.records for record in _IN_WORKBOOKS):
+                    return self._open_workbook(path, name)
                 return _in_archive(archive, name)
+        if start.startswith(_OLD_EXCEL):
+            return self._open_workbook(path, name)
+        if start[124:128] in (b"\0\1IM", b"\1\0MI"):
+            from uq_cli.store.files.matlab import open_matlab
+
+            return open_matlab(path, name)
         if start.startswith((b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff")):
             from uq_cli.store.files.arrow import open_arrow, open_parquet
 
@@ -183,6 +222,11 @@ class Opener:
         # As a table, it would lose the cells that have a bracket and keep the rest.
         if start.startswith(b"("):
             raise UqError(f"{name}: the file is a printed array, not a table. {_FORMATS}")
+        if start.startswith((b"%", b"@")) and _ARFF.match(_start(path, 1 << 16)):
+            raise UqError(
+                f"{name}: the file is Weka's ARFF, which uq does not read. Save it as CSV, with "
+                "the attributes' names as its header."
+            )
         from uq_cli.store.files.text_table import open_text
 
         return open_text(path, name, self.scratch)
@@ -198,9 +242,9 @@ def _named(path: Path) -> Iterator[str]:
         raise UqError(f"{name}: cannot be read ({error.strerror or error}).") from error
 
 
-def _start(path: Path) -> bytes:
+def _start(path: Path, size: int = 512) -> bytes:
     with path.open("rb") as file:
-        return file.read(512)
+        return file.read(size)
 
 
 def _ends_json(line: bytes) -> bool:
@@ -214,7 +258,7 @@ def _in_archive(archive: Archive, name: str) -> File:
     if any(mark in archive.records for mark in ZARR_MARKS):
         return open_zarr(archive.path, name)
     if archive.records and not any(record.endswith(".npy") for record in archive.records):
-        raise UqError(f"{name}: the file is a ZIP archive or a workbook with no arrays. {_FORMATS}")
+        raise UqError(f"{name}: the file is a ZIP archive with no arrays. {_FORMATS}")
     return open_npz(archive, name)
 
 

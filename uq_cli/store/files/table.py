@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError
+from uq_cli.store import names
 from uq_cli.store.files import cells
 from uq_cli.store.files.file import (
     Blank,
@@ -20,6 +21,7 @@ from uq_cli.store.files.file import (
     Lazy,
     Stored,
     has_fraction,
+    pieces,
     reading,
 )
 from uq_cli.store.files.scratch import Appended, Scratch, read_into
@@ -51,12 +53,13 @@ class Table(File):
         super().__init__(name, format, Lazy(self.types, self._column), seekable=False)
         self.decimal: str | None = None  # The mark in a text table, whose cells have no types.
         self.columns_at_once = len(columns)  # How many can be read together in bounded memory.
+        self._quoted: set[str] = set()  # Columns of whole numbers in quotes.
         self._decoded: dict[tuple[str, ...], Stored] = {}
         if not rows or not columns:
             raise EmptyError(f"{name}: the table has no rows. Export the outputs again.")
         if len(self.types) < len(columns):
-            names = sorted(name for name, _ in columns)
-            twice = next(a for a, b in itertools.pairwise(names) if a == b)
+            keys = sorted(key for key, _ in columns)
+            twice = next(a for a, b in itertools.pairwise(keys) if a == b)
             raise UqError(f"{name}: two columns are named '{twice}'. Rename one.")
 
     def _read(self, keys: Sequence[str], rows: int = MOST_ROWS) -> Iterator[list[pa.Array]]:
@@ -126,8 +129,11 @@ class Table(File):
                 found[key] = "fraction"
             elif is_text and not numbers[place]:
                 found[key] = "other"
-            else:  # Where cells have types, whole numbers in quotes are names.
-                found[key] = "text" if is_text and not (self.decimal or words[place]) else "whole"
+            elif is_text and not (self.decimal or words[place] or names.is_score(key)):
+                found[key] = "text"  # Where cells have types, these are most often names.
+                self._quoted.add(key)
+            else:
+                found[key] = "whole"
         return found
 
     def _side_by_side(self, arrays: list[pa.Array]) -> tuple[HostArray, dict[Blank, HostArray]]:
@@ -160,7 +166,7 @@ class Table(File):
                 f"{self.name}: column '{key}' holds lists, so it cannot be one class among other "
                 "columns. Choose it alone with --key."
             )
-        if self.holds(key) in ("text", "other"):
+        if self.holds(key) in ("text", "other") and key not in self._quoted:
             first = self.verbatim(key)[:1].ravel()
             what = "text" if first.dtype.kind in "UT" else f"{first.dtype} values"
             example = f", such as '{str(first[0])[:40]}'" if first.size else ""
@@ -206,7 +212,10 @@ class Table(File):
         if self.holds(key) == "numbers":
             return self.numbers((key,))
         if not cells.is_text(inside) or self.holds(key) not in ("whole", "fraction"):
-            return self._as_saved(key, digits=False)
+            stored = self._as_saved(key, digits=False)
+            may_be_rounded = stored.dtype.kind == "f" and not pa.types.is_floating(inside)
+            is_rounded = may_be_rounded and any((abs(p) >= 2**53).any() for p in pieces(stored))
+            return self.verbatim(key) if is_rounded else stored
         stored, is_whole = Appended(self.scratch), self.holds(key) == "whole"
         for arrays in self._read([key]):
             values, blanks = self._side_by_side(arrays)

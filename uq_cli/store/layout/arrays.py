@@ -120,8 +120,13 @@ def _only(index: Index, keys: list[str]) -> str:
         advice += f", or give --key '{pattern}' {how} for batches"
     holds = " and ".join(keys) if len(keys) == 2 else listed(keys)
     message = f"{index.file.name}: it holds {holds}. {advice}."
-    is_flat = all(len(shape) == 1 for shape in shapes)
-    raise NoOutputsError(message, keys) if is_flat else UqError(message)
+    if any(len(shape) != 1 for shape in shapes):
+        raise UqError(message)
+    raise NoOutputsError(
+        f"{message} If they are scores, give --uncertainty {','.join(keys[:6])} (or --confidence "
+        "KEY where higher is surer), and --ood-where KEY=VALUE for any OOD rows.",
+        keys,
+    )
 
 
 @np.errstate(all="ignore")

@@ -29,6 +29,11 @@ _PATTERNS = [
     )
 ]
 _SCORES = ("", "uncertainty", *names.TOP_PROBABILITY, *names.TOP_LOGIT, *names.NEVER_NEGATIVE)
+# A model's probability, as in y_pred_proba. One such as rain_probability may be a feature.
+_MODEL_WORDS = r"y|pred|predicted|prediction|model|class|pos|positive|1"
+_PROBABILITY = re.compile(rf"(?:(?:{_MODEL_WORDS})_)*prob(?:a|ability)?(?:_(?:{_MODEL_WORDS}))*")
+_DECISION = re.compile(r"(.+)[-_ .](?:binary|class|label)", re.IGNORECASE)
+_LEAST_RANKED = 20  # Fewer rows may all run from high to low by chance.
 
 
 def find_columns(index: Index, key: str | None, kind: str | None, taken: Collection[str]) -> Layout:
@@ -56,7 +61,7 @@ def _split(column: str) -> tuple[str | None, str]:
     """A name's stem, which it shares with the other outputs, and its class: prob_ and cat."""
     for pattern in _PATTERNS:
         if match := pattern.fullmatch(column):
-            return match["stem"], match["name"]
+            return match["stem"].lower(), match["name"]
     return None, column
 
 
@@ -104,8 +109,15 @@ def _chosen(index: Index, key: str) -> list[list[str]]:
     for pattern in [key] if key in index.keys else key.split(","):
         if not (found := names.matching(pattern.strip(), index.keys)):
             raise index.file.missing(pattern, "Check --key.")
-        families.append([column for column in found if column not in index.predictions] or found)
+        classes = [column for column in found if column not in index.predictions]
+        if "*" in pattern:
+            classes = [column for column in classes if not _is_uncertainty(column)]
+        families.append(classes or found)
     return families
+
+
+def _is_uncertainty(column: str) -> bool:
+    return "uncertainty" in column.lower()
 
 
 class _Candidates:
@@ -130,7 +142,14 @@ class _Candidates:
     def _is_free(self, column: str) -> bool:
         if column in self._taken or column.startswith(SAVED) or names.snake_case(column) in _SCORES:
             return False
-        return not names.has_other_role(column) or column in self._fractional
+        if _is_uncertainty(column):
+            return False
+        if column in self._fractional:
+            return True
+        decided_by = _DECISION.fullmatch(column)  # As logit_binary is by logit.
+        return not (
+            names.has_other_role(column) or (decided_by and decided_by[1] in self._fractional)
+        )
 
     def _peek(self, columns: list[str]) -> HostArray:
         return self._file.peek(self._file.numbers(tuple(_in_order(columns))))
@@ -146,7 +165,7 @@ class _Candidates:
             + [family for family in self._families if _kind_of(family)],
         ):
             if options:
-                return self._only(options)
+                return self._beside_ranks(self._only(options))
         if lists := [[c] for c in self._lists if file.numbers((c,)).dtype.kind == "f"]:
             return self._only(lists + list(filter(self._is_normalised, families)))
         options = self._by_values(families)
@@ -158,6 +177,8 @@ class _Candidates:
                 "Save one row per sample and one column per class, or name the columns with --key."
             )
         fractional = [column for column in every if column in self._fractional]
+        if probability := self._beside_features(fractional):
+            return [probability]
         best = (families or [list(filter(names.named_kind, fractional)) or fractional or every])[0]
         raise NoOutputsError(
             f"{file.name}: it is not clear which of the columns {listed(every)} are the outputs. "
@@ -165,12 +186,36 @@ class _Candidates:
             every,
         )
 
+    def _beside_ranks(self, named: list[str]) -> list[str]:
+        """Columns such as top1_prob and top2_prob give way to others that are the classes."""
+        others = [column for column in self._every if column in self._fractional - {*named}]
+        if not (named[1:] and self._numeric.issuperset(named) and self._is_normalised(others)):
+            return named
+        values = self._peek(named)
+        is_ranked = len(values) >= _LEAST_RANKED and not (values[:, 1:] > values[:, :-1]).any()
+        return others if is_ranked else named
+
+    def _beside_features(self, fractional: list[str]) -> str | None:
+        """A binary model's one column, unless it could be the top probability of the others."""
+        found = [c for c in fractional if _PROBABILITY.fullmatch(names.snake_case(c))]
+        is_output = len(found) == 1 and not self._is_top(found[0], max(2, len(fractional) - 1))
+        return found[0] if is_output else None
+
     def _as_key(self, columns: list[str]) -> str:
         span = f"{columns[0]}..{columns[-1]}"
         is_span = columns[1:] and names.matching(span, self._index.keys) == columns
         return span if is_span else ",".join(columns)
 
+    def _is_repeated(self, columns: list[str], options: list[list[str]]) -> bool:
+        """Whether a column of lists repeats other columns, which also name the classes."""
+        families = (found for found in options if self._numeric.issuperset(found))
+        return columns[0] in self._lists and any(
+            np.array_equal(np.float32(self._peek(columns)), np.float32(self._peek(family)))
+            for family in families
+        )
+
     def _only(self, options: list[list[str]]) -> list[str]:
+        options = [found for found in options if not self._is_repeated(found, options)]
         if len(options) == 1:
             return options[0]
         kinds = list(map(_kind_of, options))

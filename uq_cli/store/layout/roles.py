@@ -29,7 +29,9 @@ class Index:
     def __init__(self, file: File) -> None:
         self.file, self.keys = file, dict.fromkeys(file.arrays)
         self.words = names.TABLE_ROLES if file.is_table else names.ROLES
-        self._spelt = {names.snake_case(key): key for key in self.keys}
+        self._spelt: dict[str, list[str]] = {}
+        for key in self.keys:
+            self._spelt.setdefault(names.snake_case(key), []).append(key)
         self._scores = [key for key in self.keys if f"/{SAVED}" in f"/{key}"]
         version = file.setting("uq_format")
         self.is_standard = version is not None  # uq chose its keys, so they say what it holds.
@@ -68,7 +70,7 @@ class Index:
         for folder in folders(names.snake_case(near)):
             for spellings in (paired[:1], paired, words[:1], words):
                 paths = (f"{folder}/{word}" if folder else word for word in spellings)
-                held = (self._spelt[path] for path in paths if path in self._spelt)
+                held = (key for path in paths for key in self._spelt.get(path, ()))
                 if keys := [key for key in held if key not in taken and self._suits(key, role)]:
                     return self._only_labels(keys) if role == "labels" else keys[0]
         may_be_attribute = role in ("labels", "ids", "mask") and not self.file.is_table
@@ -127,7 +129,8 @@ def named(file: File, key: str, near: str = "") -> str | None:
     """The array that an option names. A table's column may be named like a setting."""
     if file.is_table and key in file.arrays:
         return key
-    return file.find(key, near) or (METADATA + key if METADATA + key in file.arrays else None)
+    found = (names.in_any_case(each, file.arrays) for each in (METADATA + key, key))
+    return file.find(key, near) or next(filter(None, found), None)
 
 
 def labels_array(file: File, layout: Layout) -> Stored:
@@ -257,8 +260,8 @@ def _ids_of_labels(
 ) -> str | None:
     """`roles` are those of the outputs' file, whose name for its ids comes first."""
     key = reading.options.ids or roles.get("ids")
-    if key and key in index.keys and key not in taken:
-        return key
+    if key and (found := names.in_any_case(key, index.keys)) and found not in taken:
+        return found
     return index.find_ids("", taken, names.JOINED_IDS if index.file.is_table or key else ())
 
 

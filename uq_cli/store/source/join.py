@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -159,6 +160,12 @@ def order_by_ids(
     assert ours is not None
     kinds = {ours.dtype.kind, theirs.dtype.kind}
 
+    def has_folders(ids: Stored) -> bool:
+        return any(re.search(r"[/\\]", " ".join(piece.tolist())) for piece in pieces(ids))
+
+    # Labels often name each file by its path, and outputs by its name alone.
+    are_paths = kinds <= set("UT") and has_folders(theirs) and not has_folders(ours)
+
     def keys(piece: HostArray) -> HostArray:
         """64 bits for each id, so that long ones take no more memory."""
         if kinds <= set("iu"):
@@ -166,6 +173,8 @@ def order_by_ids(
         items: Any = piece.tolist()
         if piece.dtype.kind not in "UT":
             items = map(spelt, items)
+        elif are_paths:
+            items = (re.split(r"[/\\]", item)[-1] for item in items)
         elif kinds & set("iuf"):  # pandas writes whole numbers as 7.0 once a column has had a gap.
             items = (item.removesuffix(".0") for item in items)
         return np.fromiter(map(hash, items), np.int64, len(piece))
