@@ -219,6 +219,13 @@ class Options:
     measure: MeasureOptions
     engine: EngineOptions
     monitor: Monitor
+    overwrite: bool = flag(
+        "",
+        "Let -o replace any file but an input. Without it, only an earlier result.",
+        False,
+        bool,
+        panel="Options",
+    )
 
     def at_temperature(self, temperature: float) -> "Options":
         """For a workflow that has its measures already, and finds the temperature itself."""
@@ -233,7 +240,8 @@ class Options:
             return group(**{name: given[name] for name in given.keys() & _NAMES[group]})
 
         monitor = given.get("monitor") or Monitor()
-        return Options(build(ReadOptions), build(MeasureOptions), build(EngineOptions), monitor)
+        groups = build(ReadOptions), build(MeasureOptions), build(EngineOptions)
+        return Options(*groups, monitor, bool(given.get("overwrite")))
 
 
 def fields_of(*groups: Any, without: Sequence[str] = ()) -> dict[str, dataclasses.Field[Any]]:
@@ -245,10 +253,13 @@ _NAMES: dict[type, set[str]] = {
     group: set(fields_of(group)) for group in (ReadOptions, MeasureOptions, EngineOptions)
 }
 READING = fields_of(ReadOptions)
+WRITING = fields_of(Options)
 SCORING = fields_of(MeasureOptions, ReadOptions, EngineOptions)
-DECIDING = fields_of(ReadOptions, EngineOptions, without=["scheduler"])
+DECIDING = fields_of(ReadOptions, EngineOptions, without=["scheduler"]) | WRITING
 # --keep copies columns into rows, so the commands that write no rows lack it.
-DECIDING_WITHOUT_ROWS = fields_of(ReadOptions, EngineOptions, without=["scheduler", "keep"])
+DECIDING_WITHOUT_ROWS = (
+    fields_of(ReadOptions, EngineOptions, without=["scheduler", "keep"]) | WRITING
+)
 CALIBRATING = DECIDING_WITHOUT_ROWS | {
     name: SCORING[name] for name in ("temperature", "reference", "neighbours")
 }

@@ -42,7 +42,7 @@ def test_a_file_that_an_hdf5_input_points_to(save, logits, reads_as, way):
         Path("run/in.h5").write_bytes(gzip.compress(Path("run/in.h5").read_bytes()))
     refused(real, uq_cli.score, "run/in.h5")
     refused(real, uq_cli.convert, "run/in.h5")
-    reads_as(logits, "run/in.h5", out=save("real.h5", unrelated=[1]))
+    reads_as(logits, "run/in.h5", out=save("real.h5", unrelated=[1]), overwrite=True)
 
 
 def test_a_file_inside_a_zarr_folder(write, logits):

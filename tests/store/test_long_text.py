@@ -1,8 +1,10 @@
 """One long id does not widen the others."""
 
 import tracemalloc
+from pathlib import Path
 
 import h5py
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -41,3 +43,24 @@ def test_ids_stay_within_memory(suffix, rng, uq):
         tracemalloc.stop()
     assert peak < 50e6  # At a fixed width, one copy of the ids takes 80 MB.
     assert pd.read_csv("scores.csv")["id"].tolist() == ids
+
+
+def test_npz_stays_near_the_size_of_its_text(rng):
+    texts = ["a few words"] * 999 + [LONG]
+    frame = pd.DataFrame({"text": texts, "logit": rng.normal(size=1000)})
+    uq_cli.score(frame, keep="text", measure="msp", out=(out := Path("scores.npz")))
+    assert out.stat().st_size < 100_000  # Padded, the text takes 8 MB.
+    assert np.load(out)["text"].tolist() == texts
+
+
+def test_npz_refuses_text_that_would_be_mostly_padding(rng, uq):
+    texts = ["a few words"] * 999 + [50 * LONG]
+    pd.DataFrame({"text": texts, "logit": rng.normal(size=1000)}).to_parquet("t.parquet")
+    refused = uq("score", "t.parquet", "--keep", "text", "-o", "scores.npz", code=2)
+    assert "Write .parquet" in " ".join(refused.stderr.split())
+    with pytest.raises(uq_cli.UqError, match="pad all 1,000 values of 'text'"):
+        uq_cli.score("t.parquet", keep="text", out="scores.npz")
+    assert not Path("scores.npz").exists()
+    scores = uq_cli.score("t.parquet", keep="text", out="scores.parquet")
+    assert scores["text"].nbytes < 1e6
+    assert pd.read_parquet("scores.parquet")["text"].tolist() == texts

@@ -15,6 +15,7 @@ from uq_cli.policy.goals import CALIBRATE_OPTIONS, Goals
 from uq_cli.policy.record import Policy
 from uq_cli.spec import UqError
 from uq_cli.store.write.atomic import check_output
+from uq_cli.store.write.earlier import check_replaceable
 
 
 def _options(given: Mapping[str, Any]) -> tuple[Goals, Options]:
@@ -43,6 +44,7 @@ def calibrate(
         inputs = Inputs([source], shared, resources)
         if out is not None:
             check_output(Path(out), [".json"], inputs.paths)
+            check_replaceable(Path(out), "a policy", shared.overwrite)
         opened = inputs.open(source, purpose="basis")
         reference = open_reference(opened, shared, resources)
         paths = [*inputs.paths, *(reference.paths if reference else ())]

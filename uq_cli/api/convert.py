@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from uq_cli.options import READING, Options, PathLike, takes
+from uq_cli.options import READING, WRITING, Options, PathLike, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.store.source.source import Block
 from uq_cli.store.write.atomic import check_output
+from uq_cli.store.write.earlier import check_replaceable
 from uq_cli.store.write.outputs import write_source
 
 
-@takes(READING)
+@takes(READING | WRITING)
 def convert(source: Outputs, out: PathLike, *, options: Options) -> Path:
     """Check `source` and write it as one HDF5 file that needs no options, as `uq convert` does.
 
@@ -23,6 +24,7 @@ def convert(source: Outputs, out: PathLike, *, options: Options) -> Path:
     with ExitStack() as resources:
         inputs = Inputs([source], options, resources)
         check_output(path, (".h5", ".hdf5"), inputs.paths)
+        check_replaceable(path, "converted outputs", options.overwrite)
         opened = inputs.open(source)
         header = opened.header
         monitor.note(f"{opened.name}: {header}")

@@ -10,14 +10,14 @@ import numpy as np
 from uq_cli.backend import Array, is_tensor, namespace
 from uq_cli.engine.plan import History
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, items
-from uq_cli.options import SCORING, Options, PathLike, takes
+from uq_cli.options import SCORING, WRITING, Options, PathLike, takes
 from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.inputs import Inputs, Outputs
-from uq_cli.pipeline.score_rows import ScoreRows
+from uq_cli.pipeline.score_rows import ScoreRows, check_earlier_rows
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.spec import UqError, collecting, warn
 from uq_cli.store.write.rows import Chunk
-from uq_cli.store.write.scores import check_score_file, write_scores
+from uq_cli.store.write.scores import check_score_file, is_too_uneven, write_scores
 from uq_cli.text import canonical
 
 # Only `score` and `iter_scores` use it. Reports and policies compare the scores of different sets,
@@ -25,7 +25,7 @@ from uq_cli.text import canonical
 _HISTORY = History()
 
 
-@takes(SCORING)
+@takes(SCORING | WRITING)
 def score(
     source: Outputs,
     *,
@@ -71,8 +71,8 @@ def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
 
 
 def _with_fixed_width(column: Array) -> Array:
-    """Text of any length as NumPy's usual strings, which `np.save` need not pickle."""
-    if is_tensor(column) or column.dtype.kind != "T":
+    """Text as NumPy's usual strings, which `np.save` need not pickle, unless they would be huge."""
+    if is_tensor(column) or column.dtype.kind != "T" or is_too_uneven(column):
         return column
     return column.astype(f"U{np.strings.str_len(column).max(initial=1)}")
 
@@ -143,6 +143,8 @@ def open_scores(
             named = [opened.header.traits.ood_score, *named]
             selection = Selection(rule, approx, named, SCORE_DEFAULTS)
         columns = selection.columns(opened.name, opened.header, opened.saved_scores, reference)
+        if out is not None:
+            check_earlier_rows(Path(out), options, columns)
         if top:
             first = selection.named[0]
             columns = {first: columns[first]} | columns

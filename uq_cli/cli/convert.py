@@ -7,10 +7,10 @@ import typer
 from uq_cli.cli import options
 from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
-from uq_cli.options import READING
+from uq_cli.options import READING, WRITING
 
 
-@options.taking(READING)
+@options.taking(READING | WRITING)
 def convert(
     context: typer.Context,
     files: Files,

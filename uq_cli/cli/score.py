@@ -7,11 +7,11 @@ import typer
 from uq_cli.cli import options, rows
 from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
-from uq_cli.options import SCORING, Options
+from uq_cli.options import SCORING, WRITING, Options
 from uq_cli.text import count
 
 
-@options.taking(SCORING)
+@options.taking(SCORING | WRITING)
 def score(
     context: typer.Context,
     files: Files,

@@ -2,20 +2,30 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, to_host
 from uq_cli.engine.plan import Plan
+from uq_cli.measures.registry import ALIASES, MEASURES
+from uq_cli.options import Options
 from uq_cli.pipeline.scoring import ScoringPass
 from uq_cli.spec import PADDING, Signature, UqError
 from uq_cli.store.source.source import Block, Source
+from uq_cli.store.write.earlier import check_replaceable
 from uq_cli.store.write.rows import Chunk, flatten
 
 # A kept column with one of these names is written as kept_NAME.
 _WRITTEN = {"group", "index", "count", "prediction", "label", "id", "correct", "failed"}
 _WRITTEN |= {"score", "ood_score", "confidence", "decision", "reason", "set", "set_size", "slice"}
 _WRITTEN |= {"axes", "signature", "uq_format"}
+
+
+def check_earlier_rows(path: Path, options: Options, scores: Collection[str] = ()) -> None:
+    """Refuse to replace anything but rows that `score` or `apply` wrote."""
+    columns = [*MEASURES, *ALIASES, *scores, *options.read.keep]
+    check_replaceable(path, "scores or decisions", options.overwrite, columns)
 
 
 def leading_columns(

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from uq_cli.options import DECIDING_WITHOUT_ROWS, SCORING, Options, PathLike, fields_of, flag
+from uq_cli.options import (
+    DECIDING_WITHOUT_ROWS,
+    SCORING,
+    WRITING,
+    Options,
+    PathLike,
+    fields_of,
+    flag,
+)
 from uq_cli.text import Names
 
 _flag = partial(flag, parsed_as=list[str], panel="Report")
@@ -51,5 +59,5 @@ class ReportOptions:
         return ReportOptions(Options.of(keywords), **given)
 
 
-REPORTING = fields_of(ReportOptions) | {name: f for name, f in SCORING.items() if name != "keep"}
+REPORTING = fields_of(ReportOptions) | {n: f for n, f in SCORING.items() if n != "keep"} | WRITING
 MONITORING = {name: REPORTING[name] for name in ("plots", "plot_format")} | DECIDING_WITHOUT_ROWS

@@ -20,6 +20,7 @@ from uq_cli.report.options import ReportOptions
 from uq_cli.report.render import SUFFIXES
 from uq_cli.spec import UqError, unknown, warn, writing
 from uq_cli.store.write.atomic import check_output, replacing
+from uq_cli.store.write.earlier import check_replaceable
 from uq_cli.text import canonical, count, distinct_stems, split
 
 Paths: TypeAlias = PathLike | Sequence[PathLike] | None
@@ -34,6 +35,7 @@ class Destinations:
     def __init__(self, out: Paths, metrics: list[str], options: ReportOptions) -> None:
         self._paths = list(map(Path, [out] if isinstance(out, str | os.PathLike) else out or ()))
         self._metrics, self._monitor = metrics, options.scoring.monitor
+        self._overwrite = options.scoring.overwrite
         self._folder = None if options.plots is None else Path(options.plots)
         self._has_page = any(path.suffix.lower() == _PAGE for path in self._paths)
         self._has_figures = self._has_page or self._folder is not None
@@ -52,6 +54,7 @@ class Destinations:
         inputs = [*other_inputs, *(path for model in models for path in model.paths)]
         for path in self._paths:
             check_output(path, [_PAGE, *SUFFIXES], inputs)
+            check_replaceable(path, "a report", self._overwrite)
         if self._folder is not None:
             with writing(self._folder):
                 found = next(p for p in (self._folder, *self._folder.parents) if p.exists())

@@ -23,7 +23,7 @@ from uq_cli.pipeline.policies.following import (
     open_for,
     read_policy,
 )
-from uq_cli.pipeline.score_rows import leading_columns, names_of, with_names
+from uq_cli.pipeline.score_rows import check_earlier_rows, leading_columns, names_of, with_names
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.policy.decide import Decider, Decision
 from uq_cli.policy.record import Policy
@@ -234,6 +234,7 @@ def open_decisions(
         inputs = Inputs([source], options, resources)
         if out is not None:
             check_score_file(Path(out), [*policy_files, *inputs.paths])
+            check_earlier_rows(Path(out), options)
         opened = open_for(policy, inputs, source, options)
         group = group_for(policy, opened, group)
         detectors = (measure.fitted for measure in policy.supplied.values() if measure.fitted)

@@ -8,12 +8,15 @@ from typing import Protocol
 
 import numpy as np
 
-from uq_cli.spec import FILE_FORMAT, Header, Signature
-from uq_cli.store.files.file import FIXED_TEXT, PIECE, pieces
+from uq_cli.backend import HostArray
+from uq_cli.spec import FILE_FORMAT, Header, Signature, UqError
+from uq_cli.store.files.file import FIXED_TEXT, PIECE, Stored, pieces
 from uq_cli.store.files.scratch import Scratch, Spool
 from uq_cli.store.write.atomic import check_output, replacing
 from uq_cli.store.write.outputs import new_hdf5, put
 from uq_cli.store.write.rows import ROW_WRITERS, Chunk, flatten
+
+_MOST_PADDING = 100_000_000  # Bytes.
 
 
 class Rows(Protocol):
@@ -40,6 +43,15 @@ def write_scores(path: Path, chunks: Iterable[Chunk], table: Rows, raw_text: boo
                 ROW_WRITERS[suffix[1:]](to, chunks, table.header, raw_text)
 
 
+def is_too_uneven(text: Stored | HostArray) -> bool:
+    """Whether its longest value would make it far larger as NumPy's strings of one length."""
+    longest, total = 0, 0
+    for lengths in map(np.strings.str_len, pieces(text)):
+        longest, total = max(longest, int(lengths.max(initial=0))), total + int(lengths.sum())
+    padding = longest * len(text) - total
+    return padding > 3 * total and 4 * padding > _MOST_PADDING
+
+
 def _settings(table: Rows) -> dict[str, int | float | str]:
     return {
         "uq_format": FILE_FORMAT,
@@ -64,10 +76,16 @@ def _write_npz(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
     spool = Spool(Scratch(0, path.parent))
     for chunk in chunks:
         spool.add(chunk)
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w", compresslevel=1) as archive:
         for name, column in spool.columns.items():
+            is_long_text = column.dtype.kind == "T"  # NPZ has only text of one length.
+            if is_long_text and is_too_uneven(column):
+                raise UqError(
+                    f"NPZ would pad all {len(column):,} values of '{name}' to the longest, of "
+                    f"{column.longest_text:,} characters. Write .parquet, .h5, .csv or .jsonl."
+                )
+            archive.compression = zipfile.ZIP_DEFLATED if is_long_text else zipfile.ZIP_STORED
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                is_long_text = column.dtype.kind == "T"  # NPZ has only text of one length.
                 dtype = (
                     np.dtype(f"U{max(column.longest_text, FIXED_TEXT)}")
                     if is_long_text
