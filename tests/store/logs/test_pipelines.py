@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.store.cases import Notes
-from uq_cli import UqError, UqWarning
+from uq_cli import UqError
 
 
 def result(**scores):
@@ -61,14 +61,24 @@ def test_sigmoids_and_logits_are_kept_when_the_user_says_so(read):
         read(logits, kind="logits", class_names="a,b,c")
 
 
-def test_scores_that_leave_mass_to_no_known_class_are_a_doubt(read):
-    with pytest.warns(UqWarning, match=r"line 2 lists every known class.*sum to 0\.5"):
-        read([result(a=0.6, b=0.4), result(a=0.3, b=0.2)])
+def test_scores_that_leave_mass_to_no_known_class_are_refused(read):
+    rows = [result(a=0.6, b=0.4), result(a=0.3, b=0.2)]
+    with pytest.raises(UqError, match=r"line 2 .*sum to 0\.5.*--multilabel.*--class-names"):
+        read(rows)
+    assert read(rows, multilabel=True)["probs"][1].tolist() == [0.3, 0.2]
+    assert read(rows, class_names="a,b,c")["probs"][1] == pytest.approx([3 / 7, 2 / 7, 2 / 7])
+    assert read(rows, allow="top-classes")["probs"][1] == pytest.approx([0.6, 0.4])
+
+
+def test_two_classes_may_have_one_name(read):
+    log = read([result(crane=0.7, lynx=0.3), result(crane=0.8) + result(crane=0.15)])
+    assert log["class_names"].tolist() == ["crane", "crane (2)", "lynx"]
+    np.testing.assert_allclose(log["probs"], [[0.7, 0, 0.3], [0.8, 0.15, 0.05]], atol=1e-9)
 
 
 def test_a_strange_class_or_a_broken_result_names_its_line(read):
     with pytest.raises(UqError, match="line 3 has the class 'd'"):
         read([*ROWS, result(d=1.0)], class_names="a,b,c")
-    for broken in ([], {"labels": ["a", "b"], "scores": [1]}, ROWS, result(a=0.5) * 2):
+    for broken in ([], {"labels": ["a", "b"], "scores": [1]}, ROWS):
         with pytest.raises(UqError, match="line 3 does not hold one score for each"):
             read([*ROWS, broken])

@@ -9,7 +9,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
-from uq_cli.spec import UqError, warn
+from uq_cli.spec import UqError, refuse
 from uq_cli.store.files.file import PIECE, pieces
 from uq_cli.store.files.records import Lines, Records
 from uq_cli.store.files.scratch import Appended
@@ -127,15 +127,21 @@ def _results(records: Records) -> Iterator[tuple[Lines, list[list[str]], list[li
                 labels = [getattr(pair, "label", None) for pair in pairs]
                 scores = [getattr(pair, "score", None) for pair in pairs]
             is_whole = None not in scores and all(isinstance(name, str) for name in labels)
-            if not (is_whole and 0 < len(scores) == len(labels) == len(set(labels))):
+            if not (is_whole and 0 < len(scores) == len(labels)):
                 raise records.error(
                     line,
                     "does not hold one score for each of its labels. Save the pipeline's result "
                     "for one input per line.",
                 )
-            names.append(labels)
+            names.append(labels if len(set(labels)) == len(labels) else _told_apart(labels))
             values.append(scores)
         yield lines, names, values
+
+
+def _told_apart(labels: list[str]) -> list[str]:
+    """Two classes may have one name, as ImageNet's cranes do. The second is 'crane (2)'."""
+    earlier = (labels[:place].count(name) for place, name in enumerate(labels))
+    return [f"{name} ({n + 1})" if n else name for name, n in zip(labels, earlier, strict=True)]
 
 
 def _check_probabilities(
@@ -190,8 +196,9 @@ def _add_completed(log: Log, parts: Iterator[HostArray]) -> None:
     if censored:
         log.notes.append(censored_note(censored, done, "top_k"))
     if short:
-        warn(
+        refuse(
+            "top-classes",
             f"{log.name}: {log.row_name(short[0])} lists every known class, but its scores sum to "
-            f"{short[1]:.3g}, and are scaled to 1. If the model has more classes, name them all "
-            "with --class-names. If each was judged alone, give --multilabel."
+            f"{short[1]:.3g}. If each class was judged alone, give --multilabel. If the model has "
+            "more classes, name them all with --class-names.",
         )
