@@ -90,6 +90,7 @@ CHECKS = (
     "other-reference",
     "prose-replies",
     "missing-logprobs",
+    "uneven-replies",
 )
 
 

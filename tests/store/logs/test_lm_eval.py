@@ -147,7 +147,12 @@ def test_unnamed_filters_are_told_from_joined_tasks_by_their_documents(read):
 def test_repeats_are_samples(read):
     replies = ["So: yes", "Thus: no", "Well: Yes."]
     rows = [generation(0, replies, "yes", " no", exact_match=0.0)]
-    assert read(rows)["scores/answer_entropy"] == pytest.approx([math.log(3)])
+    with pytest.raises(UqError, match=r"line 1 has replies that hold more.*--answer-after"):
+        read(rows)
+    whole = read(rows, allow="prose-replies")
+    assert whole["scores/answer_entropy"] == pytest.approx([math.log(3)])
+    bare = read([generation(0, ["yes", "no", "Yes"], "yes", "no", exact_match=0.0)])
+    assert bare["scores/answer_entropy"] == pytest.approx([entropy([2, 1])])
     log = read(rows, class_names="yes,no", answer_after=":")
     assert log["evidence"].tolist() == [[2, 1]]
     assert log["labels"].tolist() == [1]

@@ -9,7 +9,7 @@ from scipy.stats import entropy
 
 import uq_cli
 from tests.store.cases import Notes
-from uq_cli import UqError, UqWarning
+from uq_cli import UqError
 
 
 def first_token(record):
@@ -60,14 +60,6 @@ def test_errors_are_counted_even_on_the_first_line(read, chat, error):
     assert log["failed"].tolist() == [True, False, True]
     assert np.isnan(log["scores/off_label"]).tolist() == [True, False, True]
     assert "2 of 3 requests failed (error: 1, no answer: 1), the first on line 1" in notes.text
-
-
-def test_an_error_with_no_id_cannot_be_joined_to_its_label(read, chat):
-    Path("y.csv").write_text("id,label\na,yes\n")
-    with pytest.warns(UqWarning, match="line 2 has no id.*custom_id"):
-        read([chat("yes", id="a"), {"error": "busy"}], class_names="yes,no", labels="y.csv")
-    Path("y.csv").write_text("label\nyes\n")
-    assert "ids" not in read([chat("yes")], class_names="yes,no", labels="y.csv")
 
 
 def test_the_completions_of_llama_cpp_have_the_tokens_of_a_chat(read, choice):
@@ -122,7 +114,7 @@ ANSWER = {"no": 0.75, "yes": 0.25}
     ],
 )
 def test_the_answer_is_found_by_bytes(read, chat, tokens, options):
-    log = read([chat(*tokens), chat("yes")], class_names="yes,no", **options)
+    log = read([chat(*tokens), chat("Sorry")], class_names="yes,no", **options)
     assert log["probs"][0] == pytest.approx([0.25, 0.75])
     assert log["failed"].tolist() == [False, True]
 
@@ -193,21 +185,11 @@ def test_votes_among_many_classes_are_counted_across_a_long_log(read, votes, rng
     np.testing.assert_array_equal(found, expected[list(dict.fromkeys(asked))])
 
 
-def test_a_retry_replaces_its_error_and_samples_are_averaged(read, chat):
+def test_a_retry_replaces_its_error(read, chat):
     rows = [{"id": 1, "error": "busy"}, chat(ANSWER, id=2), chat({"yes": 0.5, "no": 0.5}, id=1)]
     log = read(rows, class_names="yes,no")
     assert log["probs"][:, 0] == pytest.approx([0.5, 0.25])
     assert "failed" not in log
-    with pytest.warns(UqWarning, match="the id of line 1 has 3 replies.*custom_id"):
-        log = read([*rows, chat(ANSWER, id=1)], class_names="yes,no")
-    assert log["probs"][:, 0] == pytest.approx([0.375, 0.25])
-
-
-def test_a_reply_that_lacks_the_log_probabilities_of_the_others_fails(read, chat):
-    with pytest.warns(UqWarning, match="line 1 has a reply with no log-probabilities"):
-        log = read([chat(text="yes"), chat(ANSWER)], class_names="yes,no", keep="failure")
-    assert log["failure"].tolist() == ["no log-probabilities", ""]
-    assert log["probs"][1] == pytest.approx([0.25, 0.75])
 
 
 def test_single_replies_are_answers_if_the_user_has_a_score(read, chat):
@@ -266,7 +248,7 @@ def test_each_refusal_names_the_line_and_what_to_change(read, chat, votes):
     for row, options, message in [
         (chat(text="yes"), classes, 'line 2 has one reply and no log.*"logprobs": true.*"n": 10'),
         (chat(text="Paris"), {}, "line 2 has one reply and no log-probabilities"),
-        (chat("Sure", ": yes"), classes, "line 2 gives none of the classes.*--answer-after"),
+        (chat("Sure", ":"), classes, "line 2 gives none of the classes.*--answer-after"),
         (chat("yes"), {"answer_field": "a"}, "line 2 gives no answer.*Check --answer-after"),
         (chat("yes"), {"labels": "y.csv"}, "holds a reply as text.*--class-names"),
         (chat("yes"), {"class_names": "yes,YES"}, "differ only in case"),

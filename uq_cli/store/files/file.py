@@ -119,6 +119,7 @@ class File:
     notes: list[str] = field(default_factory=list)  # What reading it took for granted.
     has_header: bool = True  # False for a table whose columns are only numbered.
     is_unordered: bool = False  # Its rows come in any order, so labels must be joined on ids.
+    join_fault: str | None = None  # A message, if labels cannot be joined on its ids.
     classes_vary: bool = False  # It has as many classes as its longest row has choices.
     labels_advice: str | None = None  # A message for a command that needs labels and finds none.
     is_from_tool: bool = False  # A known tool wrote it, so no slip of the hand is looked for.

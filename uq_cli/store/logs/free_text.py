@@ -6,8 +6,9 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
+from uq_cli.store.logs.answer import answer_text, answer_tokens
 from uq_cli.store.logs.censoring import LEAST_MASS
-from uq_cli.store.logs.tokens import Listing, Reply, Token, answer_text, answer_tokens
+from uq_cli.store.logs.tokens import NO_ANSWER, TEXT, TOKENS, Listing, Reply, Token, folded
 
 TOKEN_SCORES = ("sequence_nll", "mean_nll", "max_nll", "token_entropy")
 _UNKNOWN = -9999  # A log-probability this low only says that the token was not listed.
@@ -21,17 +22,17 @@ class FreeText:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
 
-    def measure(self, replies: Sequence[Reply]) -> HostArray:
-        """(replies, width). NaN for a score that a reply does not allow, and last for no answer."""
+    def measure(self, replies: Sequence[Reply]) -> tuple[HostArray, HostArray]:
+        """(replies, width), with NaN for a score that a reply does not allow, and their states."""
         rows = np.full((len(replies), self.width), np.nan)
-        identities, sizes = [], []
+        identities, sizes, states = [], [], []
         tokens: list[Token] = []
         for reply in replies:
-            answer = answer_text(reply, self._options)
+            answer = folded(answer_text(reply.text, self._options))
             # As a float, a hash keeps 53 bits: plenty to tell one request's replies apart.
-            identity = hash(answer if reply.cluster is None else str(reply.cluster))
-            identities.append(identity if answer else np.nan)
-            found, _ = answer_tokens(reply.tokens or (), self._options)
+            identities.append(hash(answer if reply.cluster is None else str(reply.cluster)))
+            found = answer_tokens(reply, self._options, needs_all=True)[0] if answer else ()
+            states.append(TOKENS if found else TEXT if answer else NO_ANSWER)
             sizes.append(len(found))
             tokens += found
         rows[:, -1] = identities
@@ -44,7 +45,7 @@ class FreeText:
             rows[used, 1] = rows[used, 0] / counts
             rows[used, 2] = np.maximum.reduceat(surprise, starts)
             rows[used, 3] = np.add.reduceat(entropy, starts) / counts
-        return rows
+        return rows, np.array(states, np.uint8)
 
 
 def _per_token(tokens: list[Token], replies: HostArray) -> tuple[HostArray, HostArray]:

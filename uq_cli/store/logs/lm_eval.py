@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from uq_cli.options import ReadOptions
-from uq_cli.spec import METADATA, SAVED
+from uq_cli.spec import METADATA, SAVED, refuse
 from uq_cli.store.files.file import pieces
 from uq_cli.store.files.records import Lines
 from uq_cli.store.files.scratch import Appended
 from uq_cli.store.logs.log import Log
 from uq_cli.store.logs.multiple_choice import Question, read_choices
 from uq_cli.store.logs.replies import Replies
-from uq_cli.store.logs.tokens import Reply
+from uq_cli.store.logs.tokens import Reply, folded
 from uq_cli.text import listed
 
 FORMAT = "lm-evaluation-harness samples"
@@ -29,6 +30,15 @@ class _Generation(msgspec.Struct, gc=False):
     doc: msgspec.Raw = msgspec.Raw()
     filter: str | None = None
 
+    def repeats(self) -> list[str]:
+        return self.resps[0] if self.resps and len(self.resps[0]) > 1 else []
+
+    def filtered(self) -> str:
+        found: Any = self.filtered_resps
+        while isinstance(found, list):
+            found = found[0] if found else ""
+        return str(found)
+
 
 def recognises(record: Any) -> bool:
     has_keys = isinstance(record, dict) and "doc_id" in record
@@ -40,6 +50,9 @@ def read(log: Log, options: ReadOptions) -> None:
     results = first["filtered_resps"]
     is_scored = bool(results) and _is_likelihood(results[0])
     if is_scored and len(results) > 1:
+        if "acc" not in first and "acc_norm" in first:
+            options = replace(options, length_norm=True)
+            log.notes.append("its metric is `acc_norm`, so it is read as with --length-norm.")
         read_choices(log, _first_filter(log, Question), options)
     else:
         _read_answers(log, first, is_scored, options)
@@ -60,9 +73,11 @@ def _read_answers(log: Log, first: dict[str, Any], is_scored: bool, options: Rea
             values = [-question.filtered_resps[0].value for question in questions]
             log.add(f"{SAVED}sequence_nll", np.array(values))
     else:
+        if not (options.answer_after or options.answer_field or options.class_names):
+            _check_bare_answers(log)
         batches = _first_filter(log, _Generation)
         replies = ((lines, list(map(_replies, samples))) for lines, samples in batches)
-        Replies(log, replies, options).write(needs_scores=False)
+        Replies(log, replies, options).write()
     if "class_names" in log.arrays:
         key, field = "labels", "target"
     else:
@@ -80,12 +95,25 @@ def _is_likelihood(result: Any) -> bool:
 
 def _replies(sample: _Generation) -> list[Reply]:
     """The samples of a task with `repeats`, or else the one reply after its filter."""
-    texts = sample.resps[0] if sample.resps else []
-    if len(texts) < 2:
-        texts = [*sample.filtered_resps[:1]] or [""]
-        while isinstance(texts[0], list):
-            texts = texts[0] or [""]
-    return [Reply(str(text)) for text in texts]
+    return [Reply(text) for text in sample.repeats() or [sample.filtered()]]
+
+
+def _check_bare_answers(log: Log) -> None:
+    """The log keeps only one of the answers that a filter took out of repeated replies."""
+    lines, samples = next(log.records.batches(_Generation))
+    cut = [
+        line
+        for line, sample in zip(lines, samples, strict=True)
+        if sample.repeats()
+        and folded(sample.filtered().encode()) not in [folded(t.encode()) for t in sample.repeats()]
+    ]
+    if 2 * len(cut) > len(samples):
+        refuse(
+            "prose-replies",
+            f"{log.name}: line {cut[0]:,} has replies that hold more than the answer which its "
+            "filter found, so equal answers would not count as equal. Give the words just before "
+            "the answer as --answer-after TEXT, or a JSON reply's field as --answer-field NAME.",
+        )
 
 
 def _first_filter(log: Log, shape: Any) -> Iterator[tuple[Lines, list[Any]]]:

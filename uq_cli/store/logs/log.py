@@ -27,6 +27,7 @@ class Log(Mapping[str, Stored]):
         self.arrays: dict[str, Stored] = {}
         self.notes: list[str] = []
         self.is_unordered = False  # Its rows are not in the order of the requests.
+        self.join_fault: str | None = None
         # Which records are the rows, in rising order, if not all are.
         self.rows: HostArray | None = None
         # Other such choices of records, by name. Their fields are named NAME.FIELD.
@@ -44,6 +45,7 @@ class Log(Mapping[str, Stored]):
         file = File(self.name, format, self, {"uq_format": FILE_FORMAT}, seekable=False)
         file.row_name, file.notes, file.is_unordered = self.row_name, self.notes, self.is_unordered
         file.classes_vary, file.is_from_tool, file.labels_advice = True, True, self._labels_advice()
+        file.join_fault = self.join_fault
         return file
 
     def __iter__(self) -> Iterator[str]:

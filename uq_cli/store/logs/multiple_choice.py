@@ -8,7 +8,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray, logsumexp
 from uq_cli.options import ReadOptions
-from uq_cli.spec import SAVED
+from uq_cli.spec import SAVED, refuse
 from uq_cli.store.files.file import PIECE
 from uq_cli.store.files.records import Lines
 from uq_cli.store.files.scratch import Appended
@@ -38,14 +38,14 @@ class Question(msgspec.Struct, gc=False):
     acc_mutual_info: float | None = None
 
     def choices(self) -> list[str]:
-        """Each choice's text, without its leading space. Empty if the log lacks them."""
+        """Each choice's text, without the delimiter before it. Empty if the log lacks them."""
         if isinstance(self.arguments, dict):
             texts = [request.arg_1 for request in self.arguments.values()]
         else:
             texts = [str(pair[-1]) for pair in self.arguments if isinstance(pair, list) and pair]
         if len(texts) != len(self.filtered_resps):
             return []
-        return [text.removeprefix(" ") for text in texts]
+        return [text[1:] if text[:1] == " " else text.lstrip("\n") for text in texts]
 
 
 class _Fault(NamedTuple):
@@ -67,11 +67,9 @@ def read_choices(
                 _drop_unconditional(question)
         logits, counts = _logits(log, lines, questions)
         answers = {"acc": logits.argmax(axis=1)}
-        if options.length_norm or questions[0].acc is None:
-            normalised = _per_character(log, lines, questions, logits, options.length_norm)
-            if normalised is not None:
-                answers["acc_norm"] = normalised.argmax(axis=1)
-                logits = normalised if options.length_norm else logits
+        if options.length_norm:
+            logits = logits / _lengths(log, lines, questions, logits.shape)
+            answers["acc_norm"] = logits.argmax(axis=1)
         logged = {
             "acc": np.array([question.acc for question in questions], np.float64),
             "acc_norm": np.array([question.acc_norm for question in questions], np.float64),
@@ -127,27 +125,31 @@ def _logits(log: Log, lines: Lines, questions: list[Question]) -> tuple[HostArra
             "has a log-likelihood that is NaN, or none that is finite. Run the task again in "
             "higher precision, such as dtype=float32.",
         )
+    if (is_blank := ((logits == 0).sum(axis=1) == counts) & (counts > 1)).any():
+        refuse(
+            "blank-rows",
+            f"{log.name}: line {lines[is_blank.argmax()]:,} has a log-likelihood of 0 for every "
+            "choice, so no model scored it. Run the task again, with a model that returns "
+            "log-probabilities.",
+        )
     return logits, counts
 
 
-def _per_character(
-    log: Log, lines: Lines, questions: list[Question], logits: HostArray, is_needed: bool
-) -> HostArray | None:
-    """The logits over their choices' lengths, if the log shows those."""
-    lengths = np.ones_like(logits)
+def _lengths(
+    log: Log, lines: Lines, questions: list[Question], shape: tuple[int, ...]
+) -> HostArray:
+    """Each choice's characters."""
+    lengths = np.ones(shape)
     for row, question in enumerate(questions):
         choices = question.choices()
-        if choices and all(choices) and (len(set(choices)) > 1 or len(choices) == 1):
-            lengths[row, : len(choices)] = list(map(len, choices))
-        elif is_needed:
+        if not (choices and all(choices)) or len(set(choices)) == 1 < len(choices):
             raise log.records.error(
                 lines[row],
-                "does not give each choice's text, so --length-norm cannot count its characters. "
-                "Leave it out. If an early lm-eval wrote the log, run the task with a current one.",
+                "does not give each choice's text, whose characters `acc_norm` and --length-norm "
+                "count. Leave that option out, and run the task with the metric `acc`.",
             )
-        else:
-            return None
-    return logits / lengths
+        lengths[row, : len(choices)] = list(map(len, choices))
+    return lengths
 
 
 def _by_position(questions: list[Question], counts: HostArray) -> HostArray:

@@ -1,24 +1,19 @@
-"""Responses in OpenAI's shapes, which vLLM and llama.cpp write too.
-
-These are chat completions, completions and Responses. Each may be bare, under `response` in a
-record of the user's own, or under `response.body` in a batch file.
-"""
+"""Chat completions, completions and Responses in OpenAI's shapes, which other servers write too."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from uq_cli.options import ReadOptions
-from uq_cli.spec import METADATA, warn
-from uq_cli.store.files.scratch import Appended
-from uq_cli.store.logs.log import Log
-from uq_cli.store.logs.replies import Batch, Replies
-from uq_cli.store.logs.tokens import Alternative, BadReply, Reply, Token, pieces_of
+from uq_cli.store.logs.responses import STREAMED, Response
+from uq_cli.store.logs.tokens import Alternative, BadReply, Listing, Reply, Token, token_of
 
-FORMAT = "OpenAI-style responses"
+# The most that the tokens of one prompt's replies may sum to, since servers are not exact.
+_ONE_PROMPT = 1.2
+_FIRST_TOKENS = 8  # How many tokens of those replies are compared.
 
 
 class _Logprobs(msgspec.Struct, gc=False):
@@ -32,8 +27,6 @@ class _Logprobs(msgspec.Struct, gc=False):
 class _Message(msgspec.Struct, gc=False):
     content: str | None = None
     refusal: str | None = None
-    reasoning: Any = None
-    reasoning_content: Any = None
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -56,117 +49,48 @@ class _Item(msgspec.Struct, gc=False):
     content: list[_Content] | None = None
 
 
-class _Record(msgspec.Struct, gc=False):
-    id: str | int | None = None
-    custom_id: str | int | None = None
-    response: "_Record | str | None" = None
-    body: "_Record | str | None" = None
-    status_code: int | None = None
+class OpenAI(Response):
+    FORMAT = "OpenAI-style responses"
+    ASK = (
+        '"logprobs": true and "top_logprobs": 20 (for completions, "logprobs": 5; for Responses, '
+        '"include": ["message.output_text.logprobs"])'
+    )
+
+    response: "OpenAI | str | None" = None
+    body: "OpenAI | str | None" = None
     choices: list[_Choice] | None = None
     output: list[_Item] | None = None
-    error: Any = None
-    object: Any = None
-    cluster: Any = None  # One id, or one per choice.
 
-
-def recognises(record: Any) -> bool:
-    if not isinstance(record, dict):
+    @staticmethod
+    def recognises(body: dict[str, Any]) -> bool:
+        for key, marks in (("choices", {"message", "delta", "logprobs"}), ("output", {"type"})):
+            if isinstance(items := body.get(key), list) and items and isinstance(items[0], dict):
+                return bool(marks & items[0].keys()) or items[0].keys() >= {"text", "finish_reason"}
         return False
-    if _is_batch(record) or recognises(record.get("response")):
-        return True
-    for key, marks in (("choices", {"message", "delta", "logprobs"}), ("output", {"type"})):
-        if isinstance(items := record.get(key), list) and items and isinstance(items[0], dict):
-            return bool(marks & items[0].keys()) or items[0].keys() >= {"text", "finish_reason"}
-    return False
+
+    def replies(self, options: ReadOptions) -> list[Reply] | None:
+        if self.choices is None:
+            return None if self.output is None else [_from_output(self.output)]
+        replies = [_from_choice(choice, options) for choice in self.choices]
+        if len(replies) > 1 and self.choices[0].message is None:
+            _check_one_prompt([reply.tokens for reply in replies if reply.tokens])
+        return replies
 
 
-def _is_batch(record: dict[str, Any]) -> bool:
-    response = record.get("response", "")
-    has_status = isinstance(response, dict) and response.keys() & {"status_code", "body"}
-    return "custom_id" in record and bool(response is None or has_status)
-
-
-def is_error(record: Any) -> bool:
-    """Whether a record is only an error. Early vLLM marks one by `object` alone."""
-    if not isinstance(record, dict) or recognises(record):
-        return False
-    is_marked = bool(record.get("error")) or record.get("object") == "error"
-    return is_marked or is_error(record.get("response"))
-
-
-def read(log: Log, options: ReadOptions) -> None:
-    log.is_unordered = _is_batch(next(log.records.first()))
-    has_labels = options.labels is not None and str(options.labels) != "none"
-    if has_labels and not (options.class_names or options.correct or options.prediction):
-        raise log.records.error(
-            log.line_of(0),
-            "holds a reply as text, which labels cannot judge. Name the classes that the prompt "
-            "offers, as in --class-names yes,no. For free text, give --correct instead.",
-        )
-    ids = Appended(log.scratch)
-    unnamed: list[int] = []
-    replies = Replies(log, _batches(log, ids, unnamed, options), options)
-    if options.ids:
-        replies.merge(log.field(options.ids))
-    elif len(unnamed) < len(ids):
-        replies.merge(ids)
-        if unnamed and has_labels and f"{METADATA}{options.labels}" not in log:
-            warn(
-                f"{log.name}: line {unnamed[0]:,} has no id, so labels that are joined on ids miss "
-                "it, and the accuracy leaves it out. Save a custom_id in every record."
-            )
-    replies.write(needs_scores=not (options.confidence or options.uncertainty))
-
-
-def _batches(log: Log, ids: Appended, unnamed: list[int], options: ReadOptions) -> Iterator[Batch]:
-    """Each record's replies. Its id goes into `ids`; without one, its line goes into `unnamed`."""
-    for lines, records in log.records.batches(_Record):
-        found, names = [], []
-        for line, record in zip(lines, records, strict=True):
-            try:
-                found.append(_replies(record, options))
-            except BadReply as problem:
-                raise log.records.error(line, str(problem)) from problem
-            name = record.id if record.custom_id is None else record.custom_id
-            if name is None and isinstance(record.response, _Record):
-                name = record.response.id
-            if name is None:
-                unnamed.append(line)
-                name = f"line {line}"
-            names.append(name)
-        ids.add(np.array(names))
-        yield lines, found
-
-
-def _replies(record: _Record, options: ReadOptions) -> list[Reply]:
-    body: _Record | str | None = record
-    while isinstance(body, _Record) and body.choices is None and body.output is None:
-        if body.error or body.object == "error" or (body.status_code or 200) >= 400:
-            return [Reply(failure="error")]
-        body = body.response or body.body
-    if not isinstance(body, _Record):
-        if body is None and record.custom_id is not None:
-            return [Reply(failure="error")]
-        raise BadReply(
-            "holds neither a response nor an `error`. Save each response as the server gave it, "
-            "and keep the requests in another file."
-        )
-    if body.error:
-        return [Reply(failure="error")]
-    if body.choices is None:
-        replies = [_from_output(body.output or [])]
-    else:
-        replies = [_from_choice(choice, options) for choice in body.choices] or [Reply()]
-    if record.cluster is not None:
-        clusters = record.cluster if isinstance(record.cluster, list) else [record.cluster]
-        if len(clusters) != len(replies):
+def _check_one_prompt(replies: list[Sequence[Token]]) -> None:
+    """A request may list several prompts. Replies to one share a distribution until they part."""
+    for tokens in itertools.islice(zip(*replies, strict=False), _FIRST_TOKENS):
+        listing = Listing(tokens, np.zeros(len(tokens), np.intp))
+        highest: dict[str, float] = {}
+        for other, prob in zip(listing.alternatives, listing.probs.tolist(), strict=True):
+            highest[other.token] = max(prob, highest.get(other.token, 0))
+        if sum(highest.values()) > _ONE_PROMPT:
             raise BadReply(
-                f"has {len(replies)} replies, but `cluster` names {len(clusters)}. Give it a list "
-                "with one id per reply."
+                "has choices that answer different prompts. Send one prompt per request, or save "
+                'each choice as a record of its own: {"choices": [CHOICE]}.'
             )
-        for reply, cluster in zip(replies, clusters, strict=True):
-            reply.cluster = cluster
-    return replies
+        if any(token.token != tokens[0].token for token in tokens):
+            break
 
 
 def _from_choice(choice: _Choice, options: ReadOptions) -> Reply:
@@ -176,13 +100,9 @@ def _from_choice(choice: _Choice, options: ReadOptions) -> Reply:
     tokens = logprobs and (logprobs.content or _from_lists(logprobs, options))
     if message is None:
         if choice.text is None:
-            raise BadReply('has a choice with no message. Send the request with "stream": false.')
+            raise BadReply(STREAMED)
         return Reply(choice.text, tokens or None, "", choice.cluster)
-    if not message.content:  # Any tokens are of reasoning, or of a call to a tool.
-        return Reply()
-    if tokens and (message.reasoning or message.reasoning_content):
-        tokens = _after_reasoning(tokens, message.content)
-    return Reply(message.content, tokens or None, "", choice.cluster)
+    return Reply(message.content or "", tokens or None, "", choice.cluster)
 
 
 def _from_lists(logprobs: _Logprobs, options: ReadOptions) -> list[Token]:
@@ -195,22 +115,10 @@ def _from_lists(logprobs: _Logprobs, options: ReadOptions) -> list[Token]:
             'repeats its prompt. Send the request without "echo", or give the prompt\'s last words '
             "as --answer-after."
         )
-    listed = ([Alternative(*pair) for pair in (top or {}).items()] for top in tops)
     return [
-        Token(text, value, top_logprobs=msgspec.Raw(msgspec.json.encode(top)))
-        for text, value, top in zip(texts, values, listed, strict=True)
+        token_of(Alternative(text, value), [Alternative(*pair) for pair in (top or {}).items()])
+        for text, value, top in zip(texts, values, tops, strict=True)
     ]
-
-
-def _after_reasoning(tokens: list[Token], content: str) -> list[Token]:
-    """vLLM and llama.cpp take a model's reasoning out of the content, but keep its tokens."""
-    pieces, wanted = pieces_of(tokens), content.strip().encode()
-    data, ends = b"".join(pieces), list(itertools.accumulate(map(len, pieces)))
-    for number in reversed(range(len(tokens))):
-        word = pieces[number].lstrip()
-        if word and data.startswith(wanted, ends[number] - len(word)):
-            return tokens[number:]
-    return []
 
 
 def _from_output(output: list[_Item]) -> Reply:

@@ -5,22 +5,33 @@ from uq_cli.spec import UqError
 from uq_cli.store.files.file import File
 from uq_cli.store.files.records import Records
 from uq_cli.store.files.scratch import Scratch
-from uq_cli.store.logs import lm_eval, openai, pipelines
+from uq_cli.store.logs import lm_eval, pipelines, responses
+from uq_cli.store.logs.gemini import Gemini
+from uq_cli.store.logs.llama_cpp import LlamaCpp
 from uq_cli.store.logs.log import Log
+from uq_cli.store.logs.ollama import Ollama
+from uq_cli.store.logs.openai import OpenAI
 
-_READERS = (lm_eval, openai, pipelines)
+_SERVERS = (OpenAI, Ollama, LlamaCpp, Gemini)
 
 
 def open_log(records: Records, scratch: Scratch, options: ReadOptions) -> File | None:
     """None if the records are some other JSON."""
+    log, first, shapes = Log(records, scratch), None, []
     try:
-        # A bare error does not show what was asked for.
-        first = next((record for record in records.first() if not openai.is_error(record)), None)
+        for first in records.first():
+            layers = list(responses.layers(first))
+            shapes = [shape for shape in _SERVERS if any(map(shape.recognises, layers))]
+            if shapes or not responses.is_failure(first):  # An error does not show the shape.
+                break
     except UqError:
         return None
-    for reader in _READERS:
+    for reader in (lm_eval, pipelines):
         if reader.recognises(first):
-            log = Log(records, scratch)
             reader.read(log, options)
             return log.as_file(reader.FORMAT)
+    if shapes or (isinstance(first, dict) and OpenAI.is_batch(first)):
+        shape = shapes[0] if shapes else OpenAI
+        responses.read(log, shape, options)
+        return log.as_file(shape.FORMAT)
     return None

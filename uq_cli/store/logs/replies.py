@@ -9,7 +9,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
-from uq_cli.spec import METADATA, SAVED, UqError, warn
+from uq_cli.spec import METADATA, SAVED, UqError, refuse
 from uq_cli.store.files.file import pieces
 from uq_cli.store.files.records import Lines
 from uq_cli.store.files.scratch import Appended
@@ -17,15 +17,23 @@ from uq_cli.store.logs.censoring import censored_note
 from uq_cli.store.logs.classes import ClassReader
 from uq_cli.store.logs.free_text import TOKEN_SCORES, FreeText, answer_entropy
 from uq_cli.store.logs.log import Log
-from uq_cli.store.logs.tokens import BadReply, Reply
+from uq_cli.store.logs.tokens import (
+    ERROR,
+    NO_ANSWER,
+    NO_TOKENS,
+    PROSE,
+    STATES,
+    TEXT,
+    TOKENS,
+    BadReply,
+    Reply,
+)
 from uq_cli.text import count, listed
 
 # Some records: their lines, and the one or more replies in each.
 Batch: TypeAlias = tuple[Lines, list[list[Reply]]]
 
-# What became of a reply. The first two have an answer, and the rest say why there is none.
-_STATES = ("tokens", "text", "no log-probabilities", "no answer", "refusal", "error")
-_TOKENS, _TEXT, _NO_TOKENS, _NO_ANSWER = range(4)
+_SOME_PROSE = 0.01  # The share of replies that may fail as prose before the log is refused.
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -42,70 +50,111 @@ class Replies:
             sizes.append(np.fromiter(map(len, records), np.int32))
             replies = list(itertools.chain.from_iterable(records))
             try:
-                values = reader.measure(replies)
+                values, states = reader.measure(replies)
             except BadReply as problem:
                 line = np.repeat(lines, sizes[-1])[problem.index]
                 raise log.records.error(line, str(problem)) from problem
-            states = np.fromiter(map(_state, replies), np.uint8)
-            states[np.isnan(values[:, -1]) & (states <= _TEXT)] = _NO_ANSWER
-            self._values.add(values[states <= _TEXT])
+            for number, reply in enumerate(replies):
+                if reply.failure:
+                    states[number] = STATES.index(reply.failure)
+            self._values.add(values[states <= TEXT])
             all_states.append(states)
         self._states = np.concatenate(all_states)
         per_record = np.concatenate(sizes)
         self._count = len(per_record)
         self._requests = np.repeat(np.arange(self._count), per_record)  # One per reply.
+        self._has_tokens = bool((self._states == TOKENS).any())
+        self._check_answers()
 
-    def merge(self, ids: Appended) -> None:
-        """Make the records that share an id one request, and give the log one id per request."""
+    def _check_answers(self) -> None:
+        log, states = self._log, self._states
+        if (prose := states == PROSE).sum() > _SOME_PROSE * len(states):
+            refuse(
+                "prose-replies",
+                f"{log.name}: line {self._line_of(prose):,} seems to name a class, but its answer "
+                f"does not start with one. Such replies ({prose.sum():,} of {len(states):,}) would "
+                "count as wrong. Give the words just before the class as --answer-after TEXT, or "
+                "a JSON reply's field as --answer-field NAME, and spell --class-names as the "
+                "replies do.",
+            )
+        if not (states <= TEXT).any():
+            raise self._no_answers()
+        if self._has_tokens and (bare := states == TEXT).any():
+            refuse(
+                "missing-logprobs",
+                f"{log.name}: line {self._line_of(bare):,} has no log-probabilities for its text, "
+                f"unlike other replies. Such replies ({bare.sum():,}) would count as wrong. Send "
+                "them again, as the others were sent.",
+            )
+
+    def name_requests(self, ids: Appended) -> None:
+        """Give the log one id per request. Records that share an id may be one request."""
+        log, named = self._log, self._options.ids
         hashes = [np.fromiter(map(hash, map(str, p.tolist())), np.int64) for p in pieces(ids)]
-        _, first, inverse = np.unique(np.concatenate(hashes), True, True)
-        self._log.arrays["ids"] = ids
+        _, first, groups = np.unique(np.concatenate(hashes), True, True)
+        log.arrays["ids"] = ids
         if len(first) == self._count:
             return
-        self._log.rows = rows = np.sort(first)
-        self._requests = np.searchsorted(rows, first)[inverse][self._requests]
-        self._log.arrays["ids"] = Appended(self._log.scratch, _taken(ids, rows))
-        self._log.notes.append(
+        # For each id: its records, and those that are not errors. Retries make the first count
+        # uneven, and errors that were not retried the second.
+        sent = np.bincount(groups)
+        served = np.bincount(groups[np.unique(self._requests[self._states != ERROR])])
+        is_even = len(set(sent.tolist())) == 1 or len(set(served.tolist()) - {0}) == 1
+        example = log.row_name(int(first[np.flatnonzero(served == served.max())].min()))
+        finding = f"{log.name}: the id of {example} is that of {served.max():,} records"
+        has_scores = self._has_tokens or self._options.confidence or self._options.uncertainty
+        if served.max() > 1 and has_scores and not named:
+            self._keep_apart(ids, sent[groups] > 1, finding, is_even)
+            return
+        if not is_even:
+            refuse(
+                "uneven-replies",
+                f"{finding}, and others have fewer, so they may not be replies to one request. "
+                "Give each request its own custom_id, and leave out --ids.",
+            )
+        log.rows = rows = np.sort(first)
+        self._requests = np.searchsorted(rows, first)[groups][self._requests]
+        log.arrays["ids"] = Appended(log.scratch, _taken(ids, rows))
+        log.notes.append(
             "records that share an id are replies to one request, so "
             f"{self._count:,} records are {count(len(rows), 'request')}."
         )
         self._count = len(rows)
-        # Retries make the first count uneven, and failures the second.
-        sent = np.bincount(self._requests)
-        answered = np.bincount(self._requests[self._states <= _TEXT])
-        if len(set(sent.tolist())) > 1 and len(set(answered.tolist()) - {0}) > 1:
-            warn(
-                f"{self._log.name}: the id of {self._log.row_name(int(sent.argmax()))} has "
-                f"{sent.max():,} replies, and others have only {sent.min():,}. If they are "
-                "different requests, give each its own custom_id, and name it with --ids."
+
+    def _keep_apart(self, ids: Appended, is_shared: HostArray, finding: str, is_even: bool) -> None:
+        """Ids can be shared by chance: Ollama draws them from 999."""
+        log = self._log
+        note = "some records share an id, and each is a row of its own."
+        merging = " If they are replies to one request, name the id's field, as in --ids custom_id."
+        log.join_fault = (
+            f"{finding}, so labels cannot be joined on ids. Give each request its own custom_id, "
+            "or give --labels a file with no ids and one label per record, in the log's order."
+        )
+        if is_even:
+            note, log.join_fault = note + merging, log.join_fault + merging
+        else:  # Elsewhere, rows with one id are taken to belong together.
+            note += " Their ids end in the record's number."
+            log.arrays["ids"] = Appended(log.scratch, _numbered(ids, is_shared))
+        log.notes.append(note)
+
+    def require_scores(self, asking: str) -> None:
+        """`asking` is what a request needs, to get log-probabilities."""
+        if not (self._has_tokens or self._has_samples()):
+            raise self._log.records.error(
+                self._line_of(self._states <= TEXT),
+                "has one reply and no log-probabilities for its text, like every other, so "
+                f"nothing shows how sure the model was. Add to the request {asking}. If the model "
+                'has none, sample several replies at "temperature": 1, with "n": 10 or under one '
+                "custom_id.",
             )
 
-    def write(self, *, needs_scores: bool) -> None:
-        """Without `needs_scores`, single replies with no log-probabilities are accepted."""
-        log, states = self._log, self._states
-        has_answer = states <= _TEXT
-        if not has_answer.any():
-            raise self._no_answers()
-        has_tokens = bool((states == _TOKENS).any())
-        is_sampled = len(states) > self._count and self._has_samples()
-        if needs_scores and not (has_tokens or is_sampled):
-            raise log.records.error(
-                self._line_of(has_answer),
-                "has one reply and no log-probabilities, like every other, so nothing shows how "
-                'sure the model was. Add "logprobs": true and "top_logprobs": 20 to the request '
-                '(for completions, "logprobs": 5; for Responses, "include": '
-                '["message.output_text.logprobs"]). If the model has none, sample several replies '
-                'with "n": 10 and "temperature": 1.',
-            )
-        if has_tokens and (bare := states == _TEXT).any():
-            warn(
-                f"{log.name}: line {self._line_of(bare):,} has a reply with no log-probabilities, "
-                f"unlike others. Such replies ({bare.sum():,}) count as failed: send them again "
-                'with "logprobs": true.'
-            )
-            states[bare] = _NO_TOKENS
+    def write(self) -> None:
+        states, has_tokens, is_sampled = self._states, self._has_tokens, self._has_samples()
+        has_answer = states <= TEXT
+        if has_tokens:
+            states[states == TEXT] = NO_TOKENS
         # For each row of the values: its request, or -1 to leave it out.
-        owners = np.where(states <= _TEXT, self._requests, -1)[has_answer]
+        owners = np.where(states <= TEXT, self._requests, -1)[has_answer]
         answers = np.bincount(owners[owners >= 0], minlength=self._count)
         self._write_failures(answers == 0)
         if isinstance(self._reader, FreeText):
@@ -117,7 +166,7 @@ class Replies:
 
     def _has_samples(self) -> bool:
         """Whether a request has several replies, and not merely an error and its retry."""
-        return bool(np.bincount(self._requests[self._states <= _NO_ANSWER]).max() > 1)
+        return bool(np.bincount(self._requests[self._states <= NO_ANSWER]).max() > 1)
 
     def _line_of(self, replies: HostArray) -> int:
         """The line of the request that has the first of these replies."""
@@ -125,7 +174,7 @@ class Replies:
 
     def _no_answers(self) -> UqError:
         options, log = self._options, self._log
-        if not (empty := self._states == _NO_ANSWER).any():
+        if not (empty := np.isin(self._states, (PROSE, NO_ANSWER))).any():
             return log.records.error(
                 log.line_of(0),
                 "is an error or a refusal, like every other. Correct the requests, and send them "
@@ -149,9 +198,9 @@ class Replies:
         if not failed.any():
             return
         # A request's reason is that of the reply that got furthest.
-        reasons = np.full(self._count, len(_STATES) - 1, np.uint8)
+        reasons = np.full(self._count, len(STATES) - 1, np.uint8)
         np.minimum.at(reasons, self._requests, self._states)
-        log, words = self._log, np.array(["", "", *_STATES[_NO_TOKENS:]])
+        log, words = self._log, np.array(["", "", *STATES[NO_TOKENS:]])
         log.put("failed", failed)
         log.arrays[f"{METADATA}failure"] = Appended(log.scratch, map(words.take, pieces(reasons)))
         tally = Counter(words[reasons[failed]].tolist()).most_common()
@@ -183,7 +232,7 @@ class Replies:
 
     def _write_votes(self, owners: HostArray, answers: HostArray, is_sampled: bool) -> None:
         log, names = self._log, np.array(self._options.class_names)
-        replies = np.bincount(self._requests[self._states <= _NO_ANSWER], minlength=self._count)
+        replies = np.bincount(self._requests[self._states <= NO_ANSWER], minlength=self._count)
         for rows, sums in self._sums(owners):
             votes, failed = sums[:, :-1], answers[rows] == 0
             if is_sampled:
@@ -225,10 +274,12 @@ class Replies:
             yield slice(start, start + step), sums
 
 
-def _state(reply: Reply) -> int:
-    if reply.failure:
-        return _STATES.index(reply.failure)
-    return _TOKENS if reply.tokens else _TEXT
+def _numbered(ids: Appended, is_shared: HostArray) -> Iterator[HostArray]:
+    done = 0
+    for piece in pieces(ids):
+        rows = enumerate(piece.tolist(), done)
+        yield np.array([f"{name}#{row + 1}" if is_shared[row] else str(name) for row, name in rows])
+        done += len(piece)
 
 
 def _taken(column: Appended, rows: HostArray) -> Iterator[HostArray]:

@@ -1,7 +1,6 @@
-"""A reply and its tokens, and where in them the answer is."""
+"""A reply, its tokens, and the alternatives that were listed for each."""
 
 import itertools
-import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,12 +10,17 @@ import msgspec
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.options import ReadOptions
 from uq_cli.store.logs.censoring import ROUNDING
 
 # What is stripped from both ends of a token or an answer. The escapes are curly quotes.
 _BLANK = " \t\r\n\u00a0\"'`\u2018\u2019\u201c\u201d"
-_JSON_PARTS = re.compile(rb'"([^"\\]*(?:\\.[^"\\]*)*)"(\s*:\s*)?|[{}]')
+MARKUP = "*_#>~:()[]"  # It may stand around an answer, unless a class's name has it.
+# How vocabularies spell the spaces and line breaks that start a token. The last is SentencePiece's.
+_SPELT_SPACES = re.compile("^(\u0120|\u010a|\u2581|<0x0A>)+".encode())
+
+# What became of a reply. The first two have an answer, and the rest say why there is none.
+STATES = ("tokens", "text", "no log-probabilities", "prose", "no answer", "refusal", "error")
+TOKENS, TEXT, NO_TOKENS, PROSE, NO_ANSWER, REFUSAL, ERROR = range(len(STATES))
 
 
 class BadReply(Exception):
@@ -47,19 +51,23 @@ _ALTERNATIVES: msgspec.json.Decoder[list[Alternative] | None] = msgspec.json.Dec
 )
 
 
+def token_of(chosen: Alternative, top: Sequence[Alternative]) -> Token:
+    return Token(chosen.token, chosen.logprob, None, msgspec.Raw(msgspec.json.encode(top)))
+
+
 def token_bytes(text: str, utf8: tuple[int, ...] | None) -> bytes:
     r"""A token's bytes, which may be only a part of a character.
 
     Completions have no list of them, and write such a part as `bytes:\xe2\x80`.
     """
+    data = text.encode()
     if utf8 is not None:
         with suppress(ValueError):  # Some servers list code points instead.
-            return bytes(utf8)
-    data = text.encode()
-    if data.startswith(b"bytes:") and b"\\x" in data:
+            data = bytes(utf8)
+    elif data.startswith(b"bytes:") and b"\\x" in data:
         escaped = data.removeprefix(b"bytes:").decode("unicode_escape", "replace")
-        return escaped.encode("latin-1", "replace")
-    return data
+        data = escaped.encode("latin-1", "replace")
+    return _SPELT_SPACES.sub(b" ", data)
 
 
 def pieces_of(tokens: Sequence[Alternative]) -> list[bytes]:
@@ -88,27 +96,40 @@ class Listing:
                 self.has_top[len(tops)] = False
             tops.append(top or [token])
         sizes = np.fromiter(map(len, tops), np.intp)
-        outside = [  # These were sampled from beyond the top k.
-            number
-            for number, (token, top) in enumerate(zip(tokens, tops, strict=True))
-            if top[0].token != token.token and token.token not in [other.token for other in top]
-        ]
-        self.alternatives = list(itertools.chain(*tops, [tokens[number] for number in outside]))
+        starts = sizes.cumsum() - sizes
+        pairs = zip(tokens, tops, strict=True)  # The chosen token is mostly the first.
+        places = np.array([0 if top[0].token == t.token else _place(t, top) for t, top in pairs])
+        outside = np.flatnonzero(places < 0)  # These were sampled from beyond the top k.
+        self.alternatives = list(itertools.chain(*tops, [tokens[n] for n in outside.tolist()]))
         # For each alternative: the number of its token, and its probability.
-        self.owners = np.append(np.repeat(np.arange(len(tops)), sizes), np.array(outside, np.intp))
+        self.owners = np.append(np.repeat(np.arange(len(tops)), sizes), outside)
         logprobs = np.array([other.logprob for other in self.alternatives], np.float64)
         with np.errstate(over="ignore"):
             self.probs = np.exp(np.fmax(logprobs, -np.inf))
         # For each token: the probability that is listed, and the most that another can have.
         self.mass = np.bincount(self.owners, self.probs, len(tops))
-        in_top = self.probs[: sizes.sum()]
-        self.least = np.minimum.reduceat(np.where(in_top > 0, in_top, 1), sizes.cumsum() - sizes)
+        in_top = self.probs[: sizes.sum()].copy()
+        # vLLM lists the chosen token however unlikely it is, so it bounds no other.
+        in_top[(starts + places)[(places >= 0) & (sizes > 1)]] = 0
+        self.least = np.minimum.reduceat(np.where(in_top > 0, in_top, 1), starts)
         if (is_over := self.mass > 1 + ROUNDING).any():
             raise BadReply(
                 f"has a token whose alternatives sum to {self.mass[is_over][0]:.3g}. "
                 "Have the server return log-probabilities, not logits.",
                 replies[is_over][0],
             )
+
+
+def _place(token: Token, top: Sequence[Alternative]) -> int:
+    for place, other in enumerate(top):
+        if other.token == token.token:
+            return place
+    # Near a stop word, llama.cpp holds a token's text back and sends it with the next token.
+    for place, other in enumerate(top):
+        is_part = token.token in other.token or other.token in token.token
+        if is_part and other.logprob == token.logprob:
+            return place
+    return -1
 
 
 class Reply(msgspec.Struct, gc=False):
@@ -118,63 +139,7 @@ class Reply(msgspec.Struct, gc=False):
     cluster: Any = None  # The user's own id for replies that mean the same.
 
 
-def folded(data: bytes) -> bytes:
+def folded(data: bytes, markup: str = "") -> bytes:
     """The form in which tokens, answers and class names are compared."""
     text = data.decode(errors="surrogateescape")
-    return text.strip(_BLANK).casefold().encode(errors="surrogateescape")
-
-
-def answer_span(data: bytes, options: ReadOptions) -> tuple[int, int] | None:
-    """Where the answer starts and ends in a reply's bytes, or None if it is not there."""
-    start = 0
-    if options.answer_after:
-        before, marker, _ = data.rpartition(options.answer_after.encode(errors="replace"))
-        if not marker:
-            return None
-        start = len(before) + len(marker)
-    if options.answer_field:
-        return _value_span(data, start, options.answer_field.encode(errors="replace"))
-    return start, len(data)
-
-
-def _value_span(data: bytes, start: int, path: bytes) -> tuple[int, int] | None:
-    """The value at a dotted path, in JSON that may have text around it or be cut off."""
-    keys: list[bytes] = []
-    for part in _JSON_PARTS.finditer(data, max(start, data.find(b"{", start))):
-        if part[0] == b"{":
-            keys.append(b"")
-        elif part[0] == b"}":
-            del keys[-1:]
-        elif part[2] and keys:
-            keys[-1] = part[1]
-            if b".".join(keys) == path:
-                rest = data[part.end() :].decode("latin-1")  # One character per byte.
-                try:
-                    return part.end(), part.end() + json.JSONDecoder().raw_decode(rest)[1]
-                except (ValueError, RecursionError):
-                    return part.end(), len(data)
-    return None
-
-
-def answer_text(reply: Reply, options: ReadOptions) -> bytes:
-    """The answer, folded. It is empty if there is none."""
-    data = reply.text.encode()
-    span = answer_span(data, options)
-    return folded(data[span[0] : span[1]]) if span else b""
-
-
-def answer_tokens(tokens: Sequence[Token], options: ReadOptions) -> tuple[Sequence[Token], bytes]:
-    """The tokens that hold the answer, and the bytes of the first that come before it."""
-    if not (options.answer_after or options.answer_field):
-        return tokens, b""
-    pieces = pieces_of(tokens)
-    start, stop = answer_span(b"".join(pieces), options) or (0, 0)
-    found: list[Token] = []
-    lead, offset = b"", 0
-    for token, piece in zip(tokens, pieces, strict=True):
-        if offset < stop and offset + len(piece) > start:
-            if not found:
-                lead = piece[: start - offset]
-            found.append(token)
-        offset += len(piece)
-    return found, lead
+    return text.strip(_BLANK + markup).casefold().encode(errors="surrogateescape")

@@ -33,6 +33,9 @@ def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
     if parts[1:] and not (are_joined or how.options.join == "samples"):
         what = "arrays" if parts[1].file is file else "files"
         raise UqError(f"{parts[1].name}: --labels matches several {what}. Give it one.")
+    for part in source.parts if are_joined else ():
+        if part.file.join_fault:
+            raise UqError(part.file.join_fault)
     if not are_joined and source.parts[0].file.is_unordered:
         raise UqError(
             f"{name}: it has no ids, but the replies in {source.name} come in any order. "
