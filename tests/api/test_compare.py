@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,12 +55,15 @@ def test_differences_are_paired(run):
     shift = scores[ROWS:].mean() - scores[:ROWS].mean()
     assert comparison.value("new", "shift", "far") == approx(shift)
 
-    # The gate turns where the stronger one-sided test reaches 5% / 2.
-    turn = max(-values + stats.norm.ppf(0.025) * np.array(errors))
-    for margin, passed in ((turn - 1e-6, False), (turn + 1e-6, True)):
-        gated = uq_cli.compare(["old", "new"], "val", "far", fail_on_regression=True, margin=margin)
-        assert gated.passed == passed
-    assert "past the margin, but not significantly" in gated.render("md")
+    # The gate turns at the larger loss, which is significant where a one-sided test is at 5% / 2.
+    def gates(margin):
+        found = uq_cli.compare(["old", "new"], "val", "far", fail_on_regression=True, margin=margin)
+        return found.gates[:2]
+
+    for step in -1e-6, 1e-6:
+        assert all(verdict.passed for verdict in gates(max(-values) + step)) == (step > 0)
+        turn = max(-values + stats.norm.ppf(0.025) * np.array(errors))
+        assert all(v.passed or v.inconclusive for v in gates(turn + step)) == (step > 0)
 
 
 def test_only_a_regression_fails_and_only_if_asked(uq, run):
@@ -71,7 +73,10 @@ def test_only_a_regression_fails_and_only_if_asked(uq, run):
     assert "good is better than poor" in uq("compare", "poor", "good", *gate).stdout
     assert "good (1) cannot be told from good" in uq("compare", "good", "good", *gate).stdout
     failed = uq("compare", "good", "poor", *gate, code=1).stderr.splitlines()
-    assert [line.split()[5] for line in failed] == ["poor/val/accuracy", "poor/far/entropy/auroc"]
+    assert [line.split()[5] for line in failed[:2]] == [
+        "poor/val/accuracy",
+        "poor/far/entropy/auroc",
+    ]
 
 
 def test_what_cannot_be_tested_fails_the_gate(run, save):
@@ -95,11 +100,15 @@ def test_an_ensemble_and_evidential_runs_share_a_table(checkout):
 def test_json_and_csv_hold_the_same_results(run):
     run("a", 2), run("b", 2), run("c", 1)
     comparison = uq_cli.compare(list("abc"), "val", "far", measure="msp,energy", bootstrap=40)
-    results = json.loads(comparison.render("json"))["results"]
+    stored = json.loads(comparison.render("json"))
+    assert stored == comparison.to_dict()
+    results = stored["results"] + stored["slices"]
     rows = list(csv.DictReader(io.StringIO(comparison.render("csv"))))
-    assert len(results) == 3 * (6 + 2 * (6 + 8))
+    assert len(stored["results"]) == 3 * (6 + 2 * (6 + 8))
     for result, row in zip(results, rows, strict=True):
-        assert all(row[name] == str(value) for name, value in result.items())
+        assert all(
+            row[name] == str("" if value is None else value) for name, value in result.items()
+        )
         assert ("difference_low" in result) == (row["run"] != "a" and row["metric"] != "shift")
 
 
@@ -153,19 +162,6 @@ def test_bad_usage(uq, run, line, phrase):
     assert message.count("\n") == 1
 
 
-@pytest.mark.parametrize("command", [["eval", "--dir", "a"], ["compare", "a", "b"]])
-@pytest.mark.slow
-def test_intervals_over_tokens_come_with_a_caveat(uq, save, rng, command):
-    for folder in "ab":
-        logits = rng.normal(size=(10, 30, 3))
-        save(f"{folder}/val.npz", logits=logits, labels=LABELS.reshape(10, 30), axes="ntk")
-    for format in ("table", "md", "latex", "json", "csv", "junit"):
-        said = " ".join(uq(*command, "--id", "val", "--format", format).output.split())
-        assert "too narrow" in said
-        assert "--reduce" in said
-    assert "narrow" not in uq(*command, "--id", "val", "--reduce", "mean").output
-
-
 def test_a_loss_that_passes_its_gate_is_said_to_be_within_the_margin(run):
     run("good", 3), run("poor", 1)
     for margin, passed in (0.9, True), (0.01, False):
@@ -206,22 +202,9 @@ def seeds(save, folder, *shares):
 def test_a_second_seed_does_not_hide_a_broken_one(save):
     seeds(save, "old", 0.9, 0.91), seeds(save, "new", 0.9, 0.55)
     found = uq_cli.compare(["old", "new"], "val", fail_on_regression=True)
-    assert [verdict.outcome for verdict in found.gates] == ["failed"]
+    assert (found.gates[0].passed, found.gates[0].inconclusive) == (False, False)
     assert "too few groups to tell" in found.render("md")
     assert "cannot be told" not in found.render("md")
-
-
-def test_an_inconclusive_gate_says_so_and_fails_only_if_strict(uq, save):
-    seeds(save, "old", 0.9), seeds(save, "new", 0.885)
-    line = ["compare", "old", "new", "--id", "val", "--fail-on-regression", "-q", "-o", "r.json"]
-    for strict, code in ([], 0), (["--strict"], 1):
-        run = uq(*line, *strict, code=code)
-        assert run.stderr.startswith("inconclusive: ")
-        assert "0 passed, 0 failed, 1 inconclusive" in run.stdout
-        stored = json.loads(Path("r.json").read_text())
-        assert (stored["passed"], stored["gates"][0]["inconclusive"]) == (not strict, True)
-    seeds(save, "new", 0.89)  # A loss of just the margin.
-    uq(*line, "--strict")
 
 
 def test_values_that_a_table_shows_alike_are_all_bold(save):

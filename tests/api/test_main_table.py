@@ -227,5 +227,5 @@ def test_a_reference_is_opened_only_for_the_rows_that_need_it(rng, save):
     assert uq_cli.evaluate("val", "far", dir="m", **options).value("knn", set="far") == approx(
         expected
     )
-    with pytest.warns(uq_cli.UqWarning, match="--reference is not used"):
+    with pytest.raises(uq_cli.UqError, match="--reference is not used"):
         uq_cli.compare(["plain", "m"], "val", "far", **options)

@@ -93,7 +93,15 @@ def test_each_label_of_a_multilabel_model_is_a_binary_problem(rng):
     assert found["accuracy"] == approx(1 - metrics.hamming_loss(labels, logits > 0))
     assert found["macro_f1"] == approx(metrics.f1_score(labels, logits > 0, average="macro"))
     assert found["nll"] == approx(metrics.log_loss(labels.ravel(), expit(logits).ravel()))
-    assert "labels of one sample" in report.caveat
+
+
+def test_a_model_that_always_says_no_has_its_macro_f1_beside_its_accuracy(rng):
+    labels = (rng.random((300, 50)) < 0.02).astype(int)
+    logits = 0.3 * rng.normal(size=labels.shape) - 5
+    report = uq_cli.evaluate(logits, labels=labels, measure="msp", require="accuracy>=0.95")
+    start = f"id: per-label accuracy {100 - 100 * labels.mean():.2f}%, macro F1 0.00%"
+    assert report.render().startswith(start)
+    assert "(per label)" in report.gates[0].message
 
 
 def test_matching_rows_become_an_ood_set(rng, save):

@@ -102,7 +102,7 @@ def test_runs_names_stay_text_in_every_format(comparison):
     assert all(f"\n{name} " in comparison.render() for name in shown)
 
     failures = ElementTree.fromstring(comparison.render("junit")).iter("failure")
-    assert [failure.text.partition("/val/")[0] for failure in failures] == shown
+    assert [*dict.fromkeys(failure.text.partition("/val/")[0] for failure in failures)] == shown
 
     lines = [t for t in MarkdownIt().enable("table").parse(comparison.render("md")) if t.children]
     kinds = {child.type for line in lines for child in line.children}
@@ -120,6 +120,25 @@ def test_runs_names_stay_text_in_every_format(comparison):
     assert "\x1b" not in "".join(map(comparison.render, ("table", "md", "latex", "junit")))
 
 
+@pytest.mark.parametrize("gates", [[], ["accuracy>=0.9", "nll<=9"]])
+def test_junit_always_has_times_and_a_test(gates):
+    report = uq_cli.evaluate([[2, 0], [0, 1], [3, 0]], labels=[0, 0, 0], require=gates)
+    root = ElementTree.fromstring(report.render("junit"))
+    cases = list(root.iter("testcase"))
+    assert len(cases) == int(root.get("tests")) == max(1, len(gates))
+    assert {float(each.get("time")) for each in (root, root.find("testsuite"), *cases)} == {0}
+
+
+def test_a_slices_name_cannot_steer_a_terminal(uq, save, monkeypatch):
+    values = np.array(["\x1b[2J", "b"])[np.arange(6) % 2]
+    save("val.npz", logits=np.arange(12).reshape(6, 2) % 5, labels=np.arange(6) // 3, place=values)
+    line = ["eval", "--id", "val", "--by", "place", "--format", "csv", "-q"]
+    assert b"place=\x1b[2J" in uq(*line).stdout_bytes  # A program gets the value as it is.
+    monkeypatch.setattr("typer.testing._NamedTextIOWrapper.isatty", lambda _: True)
+    shown = uq(*line).stdout
+    assert ("\x1b" in shown, r"place=\x1b[2J" in shown) == (False, True)
+
+
 def test_a_stored_reports_fields_are_all_still_given():
     """Scripts read these files, so a later release may add fields but not drop or change one."""
     id = {"logits": [[3, 0], [0, 2], [1, 0.5], [0, 0.25], [1.5, 0]], "labels": [0, 1, 1, 0, 0]}
@@ -131,7 +150,10 @@ def test_a_stored_reports_fields_are_all_still_given():
 
     def check(stored, now):
         if isinstance(stored, dict):
-            for name in stored.keys() - {"signature", "message", "reason"}:  # Those are prose.
+            free = {"signature", "message", "reason"}  # Those are prose.
+            if stored.get("task") == "misclassification":  # That file's intervals were too narrow.
+                free |= {"low", "high"}
+            for name in stored.keys() - free:
                 check(stored[name], now[name])
             assert stored.keys() <= now.keys()
         elif isinstance(stored, list):

@@ -99,18 +99,28 @@ def test_a_metric_that_tables_do_not_show_in_percent_has_one_unit():
 
 
 @pytest.mark.parametrize("gate", ["ece<=1", "fpr95<=100%", "augrc<=0.5", "brier<=2", "auroc>=0"])
-def test_a_gate_that_cannot_fail_gets_a_warning(gate):
-    with pytest.warns(uq_cli.UqWarning, match="holds for every value") as caught:
-        assert all(verdicts(gate).values())
-    assert ("write 1%" in str(caught[0].message)) == (gate == "ece<=1")
+def test_a_gate_that_cannot_fail_is_refused(gate):
+    with pytest.raises(uq_cli.UqError, match="holds for every value") as caught:
+        verdicts(gate)
+    if gate == "ece<=1":
+        assert "write 1%" in str(caught.value)
+        assert verdicts("ece<=1%") == {"val/ece": False}
+
+
+def test_a_name_of_both_a_set_and_a_measure_is_refused():
+    with pytest.raises(uq_cli.UqError, match="as in 'knn/entropy/auroc'"):
+        uq_cli.evaluate("val", {"knn": "far"}, require="knn/auroc>=0.9")
+    gates = ["knn/entropy/auroc>=0.9", "knn/scores/knn/auroc>=0.9"]
+    assert [v.value for v in uq_cli.evaluate("val", {"knn": "far"}, require=gates).gates] == [1, 0]
 
 
 def test_an_ood_set_named_mistakes_is_kept_apart():
     def run(gate, id="val"):
         return uq_cli.evaluate(id, {"mistakes": "near"}, require=gate, measure="entropy")
 
-    with pytest.warns(uq_cli.UqWarning, match="tests val's mistakes"):
-        report = run("mistakes/auroc>=0.9")
+    with pytest.raises(uq_cli.UqError, match=r"'val/' for the first, or 'mistakes \(OOD\)/'"):
+        run("mistakes/auroc>=0.9")
+    report = run("val/auroc>=0.9")
     assert [verdict.value for verdict in report.gates] == [1]
     assert "| mistakes (OOD) AUROC ↑ | mistakes (OOD) FPR95 ↓ | mistakes AUROC" in report.render(
         "md"

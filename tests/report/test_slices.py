@@ -134,32 +134,51 @@ def test_a_set_or_a_score_with_an_equals_sign_is_no_slice(rng, logits):
     assert not report.slices
 
 
-def test_a_lost_class_fails_by_mcnemars_test_with_its_own_correction(save):
-    labels = np.arange(2000) % 100
-    wrong = (labels == 7) & (np.arange(2000) < 1400) | (labels == 8) & (np.arange(2000) < 300)
-    for name, prediction in ("old", labels), ("new", labels + wrong):
-        logits = np.eye(100)[prediction] * 5 - 1
-        labels[-1:] = 0
-        save(f"{name}/val.npz", logits=logits, labels=labels, domain=labels // 50)
-    found = uq_cli.compare(["old", "new"], "val", by="class", fail_on_regression=True)
-    assert [(v.subject, v.outcome) for v in found.gates] == [
-        ("new/val/accuracy", "passed"),
-        ("new/val/class=7/recall", "failed"),
-    ]
-    assert f"p = {100 * 0.5**14:.2g}" in found.gates[1].message
-    plain = uq_cli.compare(["old", "new"], "val", fail_on_regression=True)
-    assert (plain.gates, plain.results) == (found.gates[:1], found.results)
-    assert uq_cli.compare(
-        ["old", "new"], "val", by="class", fail_on_regression=True, margin=0.7
-    ).passed
+@pytest.mark.parametrize("decimals", [0, 2, 9])
+def test_a_slice_against_a_large_set_is_a_report_on_its_rows(rng, decimals):
+    def outputs(score):
+        return {"logits": np.tile([2.0, 0], (len(score), 1)), "scores/s": score}
+
+    inside, *far = ((rng.normal(size=n) + n / 400).round(decimals) for n in (40, 500, 300))
+    far[0][:3] = np.inf
+    sets = {"a": outputs(far[0]), "b": outputs(far[1])}
+    sliced = uq_cli.evaluate(outputs(inside), sets, measure="s", by="rows:25").slices
+    found = {(r.set, r.metric): r for r in sliced if r.slice == "rows=25-39" and r.measure}
+    whole = uq_cli.evaluate(outputs(inside[25:]), sets, measure="s").results
+    assert len(whole) == len(found) == 10
+    for expected in whole:
+        result = found[expected.set, expected.metric]
+        assert [result.value, result.low, result.high] == approx(
+            [expected.value, expected.low, expected.high]
+        )
+    precision = metrics.average_precision_score(np.arange(315) >= 15, np.r_[inside[25:], far[1]])
+    assert found["b", "aupr_out"].value == approx(precision)
+
+
+def test_more_results_than_memory_holds_are_refused(rng):
+    logits = rng.normal(size=(3, 10_000, 3)) + rng.normal(0, 3, (10_000, 3))
+    sets = {"logits": logits, "axes": "mnk"}, {"logits": logits[:, :50] / 2, "axes": "mnk"}
+    with pytest.raises(uq_cli.UqError, match=r"10,000 slices.*--measure entropy.*--memory \d+MB"):
+        uq_cli.evaluate(*sets, by="rows:1")
+
+
+@pytest.mark.slow
+def test_ten_thousand_slices_of_one_measure_fit_in_a_page_and_in_json(rng):
+    logits = rng.normal(0, 2, (20_000, 3))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    options = {"by": "rows:2", "measure": "entropy", "require": "rows:2=*/accuracy>=0.6"}
+    uq_cli.evaluate(logits, labels=labels, out=["r.json", "r.html"], **options)
+    slices = json.loads(Path("r.json").read_text())["slices"]
+    expected = np.mean((logits.argmax(1) == labels).reshape(-1, 2), axis=1)
+    assert [r["value"] for r in slices if r["metric"] == "accuracy"] == expected.tolist()
+    assert Path("r.html").stat().st_size < 1e6
 
 
 @pytest.mark.slow
 def test_the_intent_candidate_has_lost_report_fraud(uq, checkout, tmp_path):
     runs = ["sample_data/intents", "sample_data/intents/candidate", "--id", "test"]
-    uq("compare", *runs, "--fail-on-regression", "--strict")
     page = tmp_path / "report.html"
-    run = uq("compare", *runs, "--by", "class", "--fail-on-regression", "-q", "-o", page, code=1)
+    run = uq("compare", *runs, "--fail-on-regression", "-q", "-o", page, code=1)
     [failure] = run.stderr.splitlines()
     assert f"class=report_fraud/recall is {100 * 24 / 28:.2f} points below" in failure
     assert 'alt="Slices: ' in Path(page).read_text("utf-8")

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 import uq_cli
 from uq_cli.stats.inference import GroupEstimate, difference, exact_interval
 from uq_cli.stats.ranking import Ranking, Sorted, spearman
-from uq_cli.stats.significance import Difference, holm, mcnemar
+from uq_cli.stats.significance import Difference, Gains, holm, tarone
 
 A = np.array([1, 2, 2, 4, 5, 5, 7.0]), np.array([2, 5, 7, 8, 9.0])
 B = np.array([3, 1, 4, 4, 2, 6, 5.0]), np.array([4, 3, 6, 2, 7.0])
@@ -60,7 +60,7 @@ def test_holm_vector():
 @pytest.mark.parametrize("task", ["ood", "id"])
 @pytest.mark.parametrize("decimals", [0, 9])
 def test_intervals_and_marks_agree_with_all_pairs(monkeypatch, rng, task, decimals):
-    for name in ("stats.ranking._BLOCK", "report.best._BLOCK", "report.best._IN_MEMORY"):
+    for name in ("stats.ranking._BLOCK", "report.best._IN_MEMORY"):
         monkeypatch.setattr(f"uq_cli.{name}", 7)
     positive, shared = rng.random(150) < 0.4, rng.normal(size=150)
     scores = {
@@ -80,13 +80,16 @@ def test_intervals_and_marks_agree_with_all_pairs(monkeypatch, rng, task, decima
     for x, y in itertools.combinations(pairs, 2):
         gaps = pairs[x] - pairs[y]
         raw[x + y] = raw[y + x] = 2 * stats.norm.sf(abs(gaps.mean()) / variance(gaps) ** 0.5)
-    rising, best = sorted(raw.values())[::2], max(pairs, key=lambda name: pairs[name].mean())
+    best = max(pairs, key=lambda name: pairs[name].mean())
+    rising = sorted(p for names, p in raw.items() if names[0] == best)
     marked = {row.split()[0] for row in report.render().splitlines() if row.count("*", 1)}
     for name, own in pairs.items():
         found, area = report.result(name, "auroc", task), own.mean()
         reach = stats.norm.ppf(0.975) * variance(own) ** 0.5 / (area * (1 - area))
-        assert [found.low, found.high] == approx(expit(logit(area) + np.array([-reach, reach])))
-        steps = [(6 - n) * p for n, p in enumerate(rising) if p <= raw.get(name + best, 1)]
+        delong = expit(logit(area) + np.array([-reach, reach]))
+        assert [found.low, found.high] == approx(delong, abs=1e-9 if task == "ood" else 0.008)
+        assert found.low < delong[0] + 1e-9
+        steps = [(3 - n) * p for n, p in enumerate(rising) if p <= raw.get(name + best, 1)]
         p = 1 if name == best else min(1, max(steps))
         assert found.p_vs_best == approx(p, rel=1e-9)
         assert (name in marked) == (p > 0.05)
@@ -157,22 +160,41 @@ def test_resamples_without_a_mistake_are_skipped_and_counted():
     assert accuracy.low == approx(np.quantile(1 - labels[draws].mean(axis=1), 0.025))
 
 
-def test_copies_of_a_token_do_not_narrow_a_reduced_report(rng, save):
+@pytest.mark.parametrize("layout", ["tokens", "reduced", "ids"])
+def test_six_rows_of_one_unit_count_once(rng, save, layout):
     labels, logits = rng.integers(0, 3, 40), rng.normal(size=(2, 40, 3))
     logits += 1.5 * np.eye(3)[labels]
-    found = []
-    for tokens in (1, 6):
-        for run, values in zip("ab", logits, strict=True):
-            copies = np.repeat(labels[:, None], tokens + 1, axis=1)
-            copies[:, 0] = -100
-            values = np.repeat(values[:, None], tokens + 1, axis=1)
-            save(f"{run}/id.npz", logits=values, labels=copies, axes="ntk")
-        comparison = uq_cli.compare(["a", "b"], "id", reduce="mean", bootstrap=40)
-        change, nll = comparison.result("b", "accuracy").difference, comparison.result("b", "nll")
-        found.append([change.high - change.value, nll.low, nll.high])
-    right = logits.argmax(-1) == labels
-    assert found[1] == approx(found[0])
-    assert found[1][0] == approx(stats.norm.ppf(0.975) * stats.sem(1.0 * right[1] - right[0]))
+    for run, values in zip("ab", logits, strict=True):
+        save(f"{run}/once.npz", logits=values, labels=labels)
+        rows = values[:, None] + np.arange(7)[:, None]  # They differ, but not in probabilities.
+        copies = np.where(np.arange(7), labels[:, None], -100)
+        arrays = {"logits": rows, "labels": copies, "axes": "ntk"}
+        if layout == "ids":
+            ids = np.arange(240) // 6
+            arrays = {"logits": rows[:, 1:].reshape(-1, 3), "labels": labels[ids], "ids": ids}
+        save(f"{run}/id.npz", **arrays)
+    once = uq_cli.compare(["a", "b"], "once", bootstrap=40).result("b", "nll")
+    reduce = "mean" if layout == "reduced" else None
+    comparison = uq_cli.compare(["a", "b"], "id", reduce=reduce, bootstrap=40)
+    change, nll = comparison.result("b", "accuracy").difference, comparison.result("b", "nll")
+    assert (nll.low, nll.high) == approx((once.low, once.high))
+    right = 1.0 * (logits.argmax(-1) == labels)
+    expected = stats.ttest_rel(right[1], right[0]).confidence_interval()
+    assert (change.low, change.high) == approx(tuple(expected))
+
+
+def test_three_seeds_tell_a_reversed_score_from_a_good_one_among_many(rng):
+    """The seeds' AUROCs are about 88, 90 and 92, and those of the reversed score 12, 10 and 8."""
+    shifts = 2**0.5 * stats.norm.ppf([[0.88], [0.9], [0.92]])
+    sides = []
+    for score in rng.normal(size=(3, 2000)), rng.normal(size=(3, 2000)) + shifts:
+        scores = {f"scores/s{n}": score + 0.1 * n * rng.normal(size=(3, 2000)) for n in range(20)}
+        scores["scores/reversed"] = -score
+        sides.append({"logits": rng.normal(size=(3, 2000, 2)), "axes": "gnk"} | scores)
+    report = uq_cli.evaluate(*sides, measure=list(scores))
+    found = report.result("scores/reversed", "auroc", "ood")
+    assert (found.value, found.std) == approx((0.1, 0.02), abs=0.01)
+    assert found.p_vs_best < 0.05
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 7), (1, 28), (25, 28), (9, 9)])
@@ -183,11 +205,16 @@ def test_exact_intervals(successes, trials):
 
 @pytest.mark.parametrize(("lost", "gained"), [(24, 0), (7, 3), (0, 4), (2, 9)])
 def test_mcnemar_is_the_sign_test_and_a_bad_seed_shows_among_good_ones(lost, gained):
-    base = np.repeat([1.0, 0, 1], [lost, gained, 30])[None]
-    run = np.repeat([0.0, 1, 1], [lost, gained, 30])[None]
-    expected = stats.binomtest(lost, lost + gained, alternative="greater").pvalue
-    assert mcnemar(run, base) == approx(expected)
-    assert mcnemar(np.vstack([run, base, base]), np.vstack([base] * 3)) == approx(expected)
+    gains = np.repeat([-1.0, 1, 0], [lost, gained, 30])
+    sides = (stats.binomtest(n, lost + gained, alternative="greater") for n in (lost, gained))
+    expected = [*(side.pvalue for side in sides), 0.5 ** (lost + gained)]
+    for step in 1, 1 / 3, 5:  # One model, one seed of three, and ids with five rows each.
+        assert Gains(step * gains, np.ones(len(gains))).p_values() == approx(expected)
+
+
+def test_tarones_correction_counts_only_the_tests_that_could_be_as_significant():
+    found = tarone([0.001, 0.2, 0.5, 1], least=[0.001, 0.0001, 0.25, 1])
+    assert found == approx([0.002, 0.4, 1, 1])
 
 
 @pytest.mark.parametrize("freedom", [1, 2, 9])

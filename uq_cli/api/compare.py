@@ -6,6 +6,7 @@ from uq_cli.options import takes
 from uq_cli.pipeline.evaluation.destinations import Destinations, Paths
 from uq_cli.pipeline.evaluation.ood_sets import OodSets
 from uq_cli.pipeline.evaluation.runs import Folders, choose_measures, open_runs, parse_runs
+from uq_cli.pipeline.evaluation.scored_sets import class_rows
 from uq_cli.pipeline.inputs import Outputs
 from uq_cli.report.build_comparison import build_comparison
 from uq_cli.report.comparison import Comparison
@@ -43,7 +44,7 @@ def compare(
     destinations = Destinations(out, choose_metrics(options.metric, tuple(METRICS)), options)
     with ExitStack() as resources:
         given = parse_runs(dirs, id, scoring)
-        models = open_runs(given, id, ood, shifted, scoring, resources)
+        models = open_runs(given, id, ood, shifted, scoring, resources, gated=fail_on_regression)
         base, *others = every = list(models.values())
         destinations.check(every)
         for by in options.slicings:
@@ -51,12 +52,18 @@ def compare(
         for model in others:  # Their rows are the baseline's, so only it needs the column.
             model.slices = base.slices
         chosen = choose_measures(list(given.values()), every, scoring)
+        if fail_on_regression and not chosen[0][1] and not all(base.labelled):
+            raise UqError(
+                "a run has no score, so the gate cannot test the OOD sets. Save one and name it "
+                "with --confidence or --uncertainty, or leave those sets out."
+            )
+        base.check_size(sum(len(pairs) for _, pairs in chosen))
         runs = {
             name: (model.score(columns | destinations.needs(model), resampling), measures)
             for (name, model), (columns, measures) in zip(models.items(), chosen, strict=True)
         }
+        classes = class_rows(next(iter(runs.values()))[0].id, base.id.classes.names)
         comparison = build_comparison(
-            runs, float(margin), fail_on_regression, scoring.monitor, strict=scoring.read.strict
+            runs, classes, float(margin), fail_on_regression, scoring.monitor
         )
-        destinations.write(comparison, {name: (models[name], runs[name][0]) for name in runs})
-    return comparison
+        return destinations.write(comparison, {n: (models[n], runs[n][0]) for n in runs})

@@ -48,10 +48,10 @@ def evaluate(
             model.slice_by(by)
         columns = model.columns(model.selection)
         resolved = [model.resolve(gate, columns) for gate in gates]
+        model.check_size(len(columns))
         estimator = model.score(columns | destinations.needs(model), resampling)
         threads = scoring.engine.threads or available_cores()
         report = build_report(estimator, list(columns), threads, model.id.memory, scoring.monitor)
         verdicts = [v for gate, named in resolved for v in gate.judge(report.table, named)]
         report = replace(report, gates=tuple(verdicts))
-        destinations.write(report, {"": (model, estimator)})
-    return report
+        return destinations.write(report, {"": (model, estimator)})

@@ -89,8 +89,7 @@ def monitor(
             allowed=tuple(doubts_so_far().allowed),
         )
         report = judge(report, gates, fail_on_shift)
-        destinations.write(report, {})
-    return report
+        return destinations.write(report, {})
 
 
 def _named(source: Source) -> DataSet:

@@ -30,8 +30,8 @@ def compare(
         bool,
         options.switch(
             "--fail-on-regression",
-            help="Exit with 1 if a run's accuracy, or its AUROC on an OOD set, is worse than the "
-            "baseline's by significantly more than the margin. With --by, also if a slice is.",
+            help="Exit with 1 if a run loses more than the margin in accuracy, also under shift, "
+            "or in AUROC on an OOD set. A class or a slice fails if that loss is significant.",
         ),
     ] = False,
     margin: Annotated[

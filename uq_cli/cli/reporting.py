@@ -12,6 +12,7 @@ from rich.console import Console
 from uq_cli.cli import options
 from uq_cli.cli.options import option
 from uq_cli.cli.session import session
+from uq_cli.text import printable
 
 if TYPE_CHECKING:
     from uq_cli.report.base import BaseReport
@@ -66,18 +67,18 @@ def report(context: typer.Context, workflow: Callable[..., "BaseReport"]) -> Non
         record = workflow(**given)
         for path in given["out"]:
             monitor.note(f"wrote {path}")
-        if record.caveat and form not in ("table", "md"):  # Those two show it themselves.
-            monitor.say("caveat", "bold yellow", record.caveat)
         console = Console()
         if sys.stdout.isatty() and sys.stderr.isatty() and form != "json":
             record = replace(record, warnings=())  # They are on the screen already.
         if form == "table" and console.is_terminal:
             print_summary(console, record.summary(metric))
         else:
-            sys.stdout.write(record.render(form, metric))
+            pieces = record.pieces(form, metric)
+            if sys.stdout.isatty():
+                pieces = ("\n".join(map(printable, piece.split("\n"))) for piece in pieces)
+            sys.stdout.writelines(pieces)
     # Outside the session, so that a closed pipe cannot turn a failure into exit code 0.
     for verdict in record.gates:
-        if verdict.outcome != "passed":
-            style = "bold yellow" if verdict.passed else "bold red"
-            monitor.say(verdict.outcome, style, f"{verdict.gate}: {verdict.message}")
+        if not verdict.passed:
+            monitor.say("failed", "bold red", f"{verdict.gate}: {verdict.message}")
     raise typer.Exit(0 if record.passed else 1)

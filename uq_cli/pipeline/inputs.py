@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from uq_cli import budget
-from uq_cli.backend import is_tensor
+from uq_cli.backend import HostArray, is_tensor
 from uq_cli.options import Options
 from uq_cli.spec import SAVED, Header, UqError
 from uq_cli.store.files.file import LONE, File, from_memory
@@ -24,7 +24,6 @@ from uq_cli.store.layout.record import Reading
 from uq_cli.store.names import has_other_role
 from uq_cli.store.source.opening import open_source, reopener
 from uq_cli.store.source.source import Source
-from uq_cli.store.source.views import side
 from uq_cli.text import canonical, count, listed
 
 # A path, glob or bare name; a list of them, one per member; an array or tensor; a data frame
@@ -103,6 +102,7 @@ class Inputs:
         score: str | None = None,
         multilabel: bool = False,
         purpose: Literal["rows", "report", "basis"] = "rows",
+        sound_labels: HostArray | None = None,
         tolerant: bool = False,
         growing: bool = True,
     ) -> Source:
@@ -134,7 +134,7 @@ class Inputs:
             multilabel=options.multilabel or multilabel,
             is_secondary=is_secondary,
             purpose="report" if ood_of else "basis" if reference else purpose,
-            sound_labels=like.labels if like else None,
+            sound_labels=like.labels if like and sound_labels is None else sound_labels,
             is_tolerant=tolerant,
             is_growing=tolerant and growing,
         )
@@ -161,15 +161,6 @@ class Inputs:
                 "For the first add an axis in front, and for the second give axes='n'."
             )
         return source
-
-    def split(
-        self, outputs: Outputs, name: str = "array", *, classes: Sequence[str] | None = None
-    ) -> tuple[Source, Source | None]:
-        """The ID set, and the OOD set that --ood-where takes out of it."""
-        source = self.open(outputs, name, classes=classes, purpose="report")
-        if source.is_ood is None:
-            return source, None
-        return side(source, is_ood=False), side(source, is_ood=True)
 
 
 def _guesses(source: Source) -> Iterator[str]:

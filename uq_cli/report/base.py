@@ -2,9 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any, ClassVar
 
 from uq_cli.report.render import choose_format, render
@@ -15,7 +16,8 @@ from uq_cli.stats.inference import Estimate
 from uq_cli.text import Names, csv_text
 
 REPORT_FORMAT = 1
-_CSV_EXTRAS = ("values", "slice", "rows", "warnings")  # Last, and only where they hold something.
+_CSV_EXTRAS = ("values", "slice", "rows")  # After the header, where they hold something.
+_WORDS_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -28,7 +30,6 @@ class BaseReport(ABC):
     gates: tuple[Verdict, ...] = ()
     bootstrap: int = 0  # The number of resamples.
     seed: int = 0
-    caveat: str = ""  # Why the intervals cannot be trusted, if they cannot.
     warnings: tuple[str, ...] = ()
     allowed: tuple[str, ...] = ()  # The checks that --allow passed over.
 
@@ -64,34 +65,53 @@ class BaseReport(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """What `--format json` prints."""
+        slices = {"slices": list(map(self._to_json, self.slices))}
+        return {name: slices.get(name, value) for name, value in self._document().items()}
+
+    def render(self, format: str = "table", metric: str | Sequence[str] | None = None) -> str:
+        """As `table`, `json`, `csv`, `md`, `latex` or `junit`. `metric` picks a table's columns."""
+        return "".join(self.pieces(format, metric))
+
+    def pieces(self, format: str, metric: Names = None) -> Iterator[str]:
+        """As `render`, a piece at a time, since many slices make hundreds of megabytes."""
+        format = choose_format(format)
+        if format == "json":
+            encoder = json.JSONEncoder(indent=1, allow_nan=False, default=self._to_json)
+            words = chain(encoder.iterencode(self._document()), "\n")
+            return iter(lambda: "".join(islice(words, _WORDS_AT_ONCE)), "")
+        return (
+            self._csv_lines() if format == "csv" else iter([render(self.summary(metric), format)])
+        )
+
+    def _document(self) -> dict[str, Any]:
+        """As `to_dict`, but `slices` holds results that are not yet converted."""
         found: dict[str, Any] = {"format": REPORT_FORMAT} | self._json_fields()
         found |= {"bootstrap": self.bootstrap, "seed": self.seed} if self.bootstrap else {}
-        found |= {"caveat": self.caveat} if self.caveat else {}
         found["warnings"] = list(self.warnings)
         found |= {"allowed": list(self.allowed)} if self.allowed else {}
         gates = [verdict.to_dict() for verdict in self.gates]
         return found | ({"passed": self.passed, "gates": gates} if gates else {})
 
-    def render(self, format: str = "table", metric: str | Sequence[str] | None = None) -> str:
-        """As `table`, `json`, `csv`, `md`, `latex` or `junit`. `metric` picks a table's columns."""
-        format = choose_format(format)
-        if format == "json":
-            return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
-        return self._to_csv() if format == "csv" else render(self.summary(metric), format)
+    @cached_property
+    def _is_grouped(self) -> bool:
+        return any(signature.header.grouped for signature in self._signatures().values())
 
-    def _to_csv(self) -> str:
+    def _to_json(self, result: Result) -> dict[str, Any]:
+        return ({"run": result.run} if result.run else {}) | result.to_dict(self._is_grouped)
+
+    def _csv_lines(self) -> Iterator[str]:
         signatures = {run: str(signature) for run, signature in self._signatures().items()}
-        rows: list[dict[str, Any]] = []
-        for result in self.table:
+        names, warnings = self._CSV_HEADER.split(","), " ".join(self.cautions)
+        names += [name for name in _CSV_EXTRAS if any(getattr(r, name) for r in self.table)]
+        names += ["warnings"] if warnings else []
+        yield ",".join(names) + "\n"
+        for number, result in enumerate(self.table):
             change = result.difference or Estimate(None)
-            fields = vars(result) | {"signature": signatures[result.run]}
-            fields |= {"difference_low": change.low, "difference_high": change.high}
-            fields |= {"difference": change.value, "values": result.values}
-            rows.append(fields | {"warnings": "" if rows else " ".join(self.cautions)})
-        names = self._CSV_HEADER.split(",")
-        names += [name for name in _CSV_EXTRAS if any(row[name] for row in rows)]
-        lines = [",".join(_csv_field(row[name]) for name in names) for row in rows]
-        return "\n".join([",".join(names), *lines]) + "\n"
+            more = {"signature": signatures[result.run], "warnings": "" if number else warnings}
+            row = {name: getattr(result, name, None) for name in names} | more
+            row |= {"difference": change.value}
+            row |= {"difference_low": change.low, "difference_high": change.high}
+            yield ",".join(_csv_field(row[name]) for name in names) + "\n"
 
     def __repr__(self) -> str:
         return self.render()

@@ -54,7 +54,7 @@ def build_report(
             by_task["", found.set] = to_results(found)
             if len(varying) > 1 and measure in varying:
                 tests[found.set].add(measure, found.metrics["auroc"])
-        slices = slice_detection(run, measure, run.tasks)
+        slices = slice_detection(run, measure, run.tasks, paired=False)
         return by_task | {(found.slice, found.set): to_results(found) for found in slices}
 
     # By measure, then by slice and set.
@@ -92,7 +92,6 @@ def build_report(
         constant=constant,
         bootstrap=run.resamples,
         seed=run.bootstrap.seed,
-        caveat=run.caveat,
         warnings=tuple(doubts_so_far().warnings),
         allowed=tuple(doubts_so_far().allowed),
     )

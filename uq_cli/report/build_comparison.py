@@ -2,44 +2,47 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
+import numpy as np
+
+from uq_cli.backend import HostArray
 from uq_cli.report.build import to_results
 from uq_cli.report.comparison import ComparedRun, Comparison, MeasurePair
 from uq_cli.report.estimator import Estimates, Estimator
-from uq_cli.report.regressions import judge_regressions, judge_slices
-from uq_cli.report.results import OOD, Result
-from uq_cli.report.slices import slice_detection, slice_p_values, slice_quality
+from uq_cli.report.regressions import SliceTest, compare_slices, judge_regressions, judge_slices
+from uq_cli.report.results import OOD, PREDICTION, Result
+from uq_cli.report.slices import class_recalls, slice_detection, slice_gains, slice_quality
 from uq_cli.spec import Monitor, doubts_so_far
 from uq_cli.stats.inference import Estimate, difference
-from uq_cli.stats.significance import Difference, holm, holm_verdicts
+from uq_cli.stats.significance import ALPHA, Difference, holm_verdicts
+
+Runs: TypeAlias = Mapping[str, tuple[Estimator, Sequence[MeasurePair]]]  # The baseline first.
 
 
 def build_comparison(
-    runs: Mapping[str, tuple[Estimator, Sequence[MeasurePair]]],
-    margin: float,
-    gated: bool,
-    monitor: Monitor,
-    *,
-    strict: bool = False,
+    runs: Runs, classes: Mapping[str, HostArray], margin: float, gated: bool, monitor: Monitor
 ) -> Comparison:
-    """With `strict`, an inconclusive gate fails."""
-    table, tests = _paired_results(runs, monitor)
-    for index, (p, few) in zip(tests, holm_verdicts(list(tests.values())), strict=True):
-        table[index] = replace(table[index], p_vs_baseline=p, needs_groups=few)
-    gates = judge_regressions([(table[i], test) for i, test in tests.items()], margin, strict)
-
-    # Slices have a correction of their own, so that they do not weaken the tests above.
+    """`classes` has the rows of each class. All are tested, and those that differ are shown."""
     base, *_ = estimators = [run for run, _ in runs.values()]
-    others = list(runs.items())[1:]
-    by_run = {name: slice_p_values(run, base) for name, (run, _) in others}
-    sided = {
-        index: both
-        for index, result in enumerate(table)
-        if result.is_tested and (both := by_run.get(result.run, {}).get(result.slice))
-    }
-    for index, p in zip(sided, holm([min(1, 2 * min(p)) for p in sided.values()]), strict=True):
-        table[index] = replace(table[index], p_vs_baseline=p)
-    gates += judge_slices([(table[index], worse) for index, (worse, _) in sided.items()], margin)
+    # Slices have a correction of their own, so that they do not weaken the tests of whole sets.
+    by_run = _slice_tests(runs, {**classes, **base.slices}, margin)
+    differing = {n for found in by_run.values() for n, ps in found.items() if min(ps) <= ALPHA}
+    shown = {n: rows for n, rows in classes.items() if n in differing and n not in base.slices}
+    table, tests = _paired_results(runs, shown, monitor)
+
+    tested = [(table[index], test, _rows(base, table[index])) for index, test in tests.items()]
+    gates = judge_regressions(tested, margin)
+    p_values = holm_verdicts(list(tests.values()))
+    for index, (p, few), verdict in zip(tests, p_values, gates, strict=True):
+        regressed = gated and not verdict.passed
+        table[index] = replace(table[index], p_vs_baseline=p, needs_groups=few, regressed=regressed)
+    for index, result in enumerate(table):
+        if result.is_tested and (test := by_run.get(result.run, {}).get(result.slice)):
+            regressed = gated and test.regressed <= ALPHA
+            table[index] = replace(result, p_vs_baseline=test.differs, regressed=regressed)
+    for name, found in by_run.items():
+        gates += judge_slices(name, found, table, margin)
 
     order = {name: place for place, name in enumerate(runs)}
     return Comparison(
@@ -48,18 +51,36 @@ def build_comparison(
             ComparedRun(name, r.signature, r.id.data, tuple(s.data for s in r.ood), tuple(pairs))
             for name, (r, pairs) in runs.items()
         ),
+        tested_slices=tuple(next(iter(by_run.values()))),
         margin=margin,
-        gates=gates if gated else (),
+        gates=tuple(gates) if gated else (),
         bootstrap=max(run.resamples for run in estimators),
         seed=base.bootstrap.seed,
-        caveat=max(run.caveat for run in estimators),
         warnings=tuple(doubts_so_far().warnings),
         allowed=tuple(doubts_so_far().allowed),
     )
 
 
+def _slice_tests(
+    runs: Runs, slices: Mapping[str, HostArray], margin: float
+) -> dict[str, dict[str, SliceTest]]:
+    """By run beyond the baseline, and then by slice."""
+    (_, (base, _)), *others = runs.items()
+    gains = {name: dict(slice_gains(run.id, base.id, slices)) for name, (run, _) in others}
+    tests = iter(compare_slices([g for found in gains.values() for g in found.values()], margin))
+    return {run: {name: next(tests) for name in found} for run, found in gains.items()}
+
+
+def _rows(base: Estimator, result: Result) -> int:
+    """How many rows a result on a whole set rests on."""
+    scored = next(each for each in (base.id, *base.ood) if each.data.name == result.set)
+    if result.task == OOD or scored.labels is None:
+        return base.id.score_rows + scored.score_rows
+    return int(np.sum(scored.labels >= 0))
+
+
 def _paired_results(
-    runs: Mapping[str, tuple[Estimator, Sequence[MeasurePair]]], monitor: Monitor
+    runs: Runs, classes: Mapping[str, HostArray], monitor: Monitor
 ) -> tuple[list[Result], dict[int, Difference | None]]:
     """Every run's results, and the tests on whole sets by their index among those."""
     names = list(runs)
@@ -68,7 +89,10 @@ def _paired_results(
     table: list[Result] = []
     tests: dict[int, Difference | None] = {}
     # The runs advance together, so that each holds only one task's estimates at a time.
-    each = (_each_task(replace(run, beside_groups=grouped), pairs) for run, pairs in runs.values())
+    each = (
+        _each_task(replace(run, beside_groups=grouped), pairs, classes)
+        for run, pairs in runs.values()
+    )
     done, total = 0, (1 + len(base.tasks) * len(base_measures)) * (1 + len(base.slices))
     for baseline, *others in zip(*each, strict=True):
         table += to_results(baseline, names[0])
@@ -82,7 +106,7 @@ def _paired_results(
                     result = replace(result, difference=Estimate(None, reason=reason))
                     if is_tested and found.constant:  # Losing a score is a regression.
                         tests[len(table)] = None
-                elif is_tested and (result.task == OOD or base.id.labels is not None):
+                elif is_tested and (result.task != PREDICTION or base.id.labels is not None):
                     tests[len(table)] = difference(found.metrics[metric], baseline.metrics[metric])
                 table.append(result)
         monitor.progress("metrics", done := min(done + 1, total), total)
@@ -90,13 +114,16 @@ def _paired_results(
     return table, tests
 
 
-def _each_task(run: Estimator, pairs: Sequence[MeasurePair]) -> Iterator[Estimates]:
+def _each_task(
+    run: Estimator, pairs: Sequence[MeasurePair], classes: Mapping[str, HostArray]
+) -> Iterator[Estimates]:
     yield run.quality()
     yield from run.shifted_quality()
     yield from slice_quality(run)
+    yield from class_recalls(run, classes)
     mistakes = run.tasks[len(run.ood) :]
     for pair in pairs:
         for measure, tasks in zip(pair, (run.ood, mistakes), strict=True):
             if tasks:
                 yield from run.detection(measure, tasks, shift=True)
-                yield from slice_detection(run, measure, tasks)
+                yield from slice_detection(run, measure, tasks, paired=True)

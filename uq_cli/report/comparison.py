@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from uq_cli.report.base import BaseReport
+from uq_cli.report.regressions import counted
 from uq_cli.report.results import (
     MISCLASSIFICATION,
     NO_LABELS,
@@ -14,10 +15,12 @@ from uq_cli.report.results import (
     SHIFTED,
     DataSet,
     Result,
+    Verdict,
     find,
 )
 from uq_cli.report.slice_tables import slice_change_tables
 from uq_cli.report.summary import (
+    AS_ENSEMBLE,
     Summary,
     SummaryTable,
     apart_from_families,
@@ -28,10 +31,11 @@ from uq_cli.report.summary import (
     interval_method,
     pivot,
     value_cell,
+    with_macro_f1,
 )
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.metrics import METRICS, SHIFT, choose_metrics
-from uq_cli.text import Names, listed
+from uq_cli.text import Names, count, listed
 
 _USUAL = {PREDICTION: ("accuracy",), OOD: ("auroc", "fpr95", SHIFT), MISCLASSIFICATION: ("auroc",)}
 _BRIEF = _USUAL | {OOD: ("auroc",)}
@@ -68,6 +72,7 @@ class Comparison(BaseReport):
     )
 
     runs: tuple[ComparedRun, ...]  # The baseline first.
+    tested_slices: tuple[str, ...]  # Those of --by, and every class.
     margin: float
 
     @cached_property
@@ -91,13 +96,15 @@ class Comparison(BaseReport):
         """The value of that `result`."""
         return self.result(run, metric, set, measure).value
 
+    @cached_property
+    def _verdicts(self) -> dict[str, Verdict]:
+        return {verdict.subject: verdict for verdict in self.gates}
+
     def _signatures(self) -> Mapping[str, Signature]:
         return {run.name: run.signature for run in self.runs}
 
     def _json_fields(self) -> dict[str, Any]:
-        grouped = any(run.id.header.grouped for run in self.runs)
         families = {name: list(sets) for name, sets in families_of(self.results).items()}
-        slices = [{"run": result.run} | result.to_dict(grouped) for result in self.slices]
         return {
             "baseline": self.runs[0].name,
             "runs": [
@@ -110,8 +117,8 @@ class Comparison(BaseReport):
                 for run in self.runs
             ],
             **({"families": families} if families else {}),
-            "results": [{"run": r.run} | r.to_dict(grouped) for r in self.results],
-            **({"slices": slices} if slices else {}),
+            "results": list(map(self._to_json, self.results)),
+            **({"slices": self.slices} if self.slices else {}),
         } | ({"margin": self.margin} if self.gates else {})
 
     def summary(self, metric: Names = None) -> Summary:
@@ -131,18 +138,23 @@ class Comparison(BaseReport):
         notes = [n for run in self.runs for n in failed_notes([run.id, *run.ood], run.name)]
         findings = [_finding(self, run.name) for run in self.runs[1:]]
         headline = _headline(self, findings)
+        shown = {result.slice for result in self.slices}
+        if shown and not shown.issuperset(self.tested_slices):
+            legend.append("Every class was tested. --by class also shows those that do not differ.")
+        model = f"{len(self.runs)} runs on {base.id.name}; the baseline is {base.name}"
+        if joined := [run.name for run in self.runs if run.id.files > 1]:
+            model += f". The files of {listed(joined, 4, quote='')} {AS_ENSEMBLE}"
         return Summary(
             command="uq compare",
             sets=[data.name for data in (base.id, *base.ood)],
             headline=headline,
             details=[finding for finding in findings if f"{finding}." != headline],
-            model=f"{len(self.runs)} runs on {base.id.name}; the baseline is {base.name}",
+            model=model,
             findings=findings if len(findings) <= _MOST_NAMED else _brief_findings(self),
             tables=tables,
             legend=legend,
             full_legend=f"In brackets: 95% intervals ({'; '.join(methods)}{exact}).",
             notes=notes + main.null_notes() + _uncompared_notes(self),
-            caveat=self.caveat,
             warnings=self.cautions,
             runs=self._signatures(),
             gates=self.gates,
@@ -155,6 +167,7 @@ class Comparison(BaseReport):
         base = self.runs[0]
         usual = _BRIEF if families else _USUAL  # AUROC alone keeps a paper's table narrow.
         metrics: dict[str, Sequence[str]] = {t: chosen or shown for t, shown in usual.items()}
+        metrics[PREDICTION] = chosen or with_macro_f1(usual[PREDICTION], base.id)
         if self.result(base.name, "accuracy").reason == NO_LABELS:
             metrics[PREDICTION] = chosen
         pairs = [(r.name, pair) for r in self.runs for pair in r.measures or [MeasurePair("", "")]]
@@ -167,11 +180,14 @@ class Comparison(BaseReport):
         tables = [main]
         if columns := pivot(each_set, {OOD: metrics[OOD]}, value_cell):
             tables.append(replace(main, columns=columns, title="Each set", is_detail=True))
-        if columns := pivot(rows, {SHIFTED: chosen or _SHIFTED}, value_cell):
+        if columns := pivot(
+            rows, {SHIFTED: chosen or with_macro_f1(_SHIFTED, base.id)}, value_cell
+        ):
             tables.append(replace(main, columns=columns, title="Under shift"))
 
         others = slice(max(1, len(base.measures)), None)
         compared = {task: [m for m in shown if m != SHIFT] for task, shown in metrics.items()}
+        compared[SHIFTED] = chosen or ["accuracy"]
         if changes := pivot(rows[others], compared, difference_cell):
             title = f"Difference from {base.name}, with its 95% interval"
             shown = replace(main, names=names[others], subnames=scores[others])
@@ -195,10 +211,11 @@ def _headline(comparison: Comparison, findings: list[str]) -> str:
         return f"{findings[0]}."
     base, clauses = comparison.runs[0].name, []
     for tone, word in _TONES.items():
-        if runs := list(dict.fromkeys(r.run for r in comparison.table if r.tone() == tone)):
+        found = [result.run for result in comparison.table if result.tone() == tone]
+        if runs := list(dict.fromkeys(found)):
             who = " and ".join(runs) if len(runs) <= 2 else f"{len(runs)} of {len(findings)} runs"
             verb = "is" if len(runs) == 1 else "are"
-            clauses.append(f"{who} {verb} {word} than {base} in at least one test")
+            clauses.append(f"{who} {verb} {word} than {base} in {count(len(found), 'test')}")
     if not clauses and any(result.needs_groups for result in comparison.results):
         return f"Some runs differ from {base} on these rows, but {_TOO_FEW_GROUPS}."
     return f"{'; '.join(clauses) or f'No test tells another run from {base}'}."
@@ -237,7 +254,10 @@ def _finding(comparison: Comparison, run: str) -> str:
     untested = any(not r.difference or r.difference.low is None for r in tested if r.measure)
     if untested or all(r.value is None for r in tested):
         return f"{run} cannot be fully tested against {base}"
-    return f"{run} cannot be told from {base}"
+    names = [*dict.fromkeys(_name(comparison, r) for r in tested if r.value is not None)]
+    names = names if len(names) <= _MOST_NAMED else [count(len(names), "test") + " on whole sets"]
+    what = ", ".join([*names, *counted(comparison.tested_slices)])
+    return f"{run} cannot be told from {base} in what was tested: {what}"
 
 
 def _listed(comparison: Comparison, results: list[Result]) -> str:
@@ -245,16 +265,22 @@ def _listed(comparison: Comparison, results: list[Result]) -> str:
     return " and ".join(parts) if len(parts) <= _MOST_NAMED else listed(parts, 3, quote="")
 
 
-def _describe(comparison: Comparison, result: Result) -> str:
-    """A difference, and why its gate did not fail if it is a loss."""
-    what = f"AUROC on {result.title()}" if result.measure else result.metric
-    if result.slice:
-        what += f" on {result.slice}"
+def _name(comparison: Comparison, result: Result) -> str:
+    what = result.about.title
+    if result.task != PREDICTION or result.slice:
+        what += f" on {result.slice or result.title()}"
     if result.measure and len(comparison.runs[0].measures) > 1:
         what += f" by {result.measure}"
+    return what
+
+
+def _describe(comparison: Comparison, result: Result) -> str:
+    """A difference, and for a loss what its gate made of it."""
     change, remark = difference_cell(result), ""
-    outcomes = [v.outcome for v in comparison.gates if v.subject == result.subject()]
-    if change.value and change.value < 0:
-        remarks = {"passed": ", within the margin", "inconclusive": ", inconclusive at the margin"}
-        remark = remarks.get(outcomes[0], "") if outcomes else ""
-    return f"{what} ({change.text} points{remark})"
+    verdict = comparison._verdicts.get(result.subject())
+    if verdict and change.value and change.value < 0:
+        if verdict.passed:
+            remark = ", within the margin"
+        elif verdict.inconclusive:
+            remark = ", not significantly past the margin"
+    return f"{_name(comparison, result)} ({change.text} points{remark})"

@@ -23,13 +23,9 @@ from uq_cli.stats.inference import (
 )
 from uq_cli.stats.influence import influences
 from uq_cli.stats.metrics import RANKING_METRICS, SELECTIVE_METRICS, SHIFT, SPEARMAN
-from uq_cli.stats.ranking import Ranking, Sorted, spearman
+from uq_cli.stats.ranking import Ranking, Sorted, rank_few, spearman
+from uq_cli.stats.units import Units
 from uq_cli.text import count
-
-_DEPENDENT = (
-    "Intervals here are too narrow, and p-values too small: they take the {} of one sample as "
-    "independent. Add --reduce mean (or max or sum) for one score per sample."
-)
 
 
 @dataclass(frozen=True)
@@ -42,9 +38,10 @@ class Estimates:
     measure: str = ""
     definition: str = ""  # As in `Result`.
     constant: bool = False  # For outputs of this shape, the measure is 0 by its definition.
-    sets: tuple[str, ...] = ()  # These three are as in `Result`.
+    sets: tuple[str, ...] = ()  # These four are as in `Result`.
     slice: str = ""
     rows: int | None = None
+    per_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +54,7 @@ class Estimator:
     families: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Of OOD sets, by name.
     slices: Mapping[str, HostArray] = field(default_factory=dict)  # Each one's rows of the ID set.
     beside_groups: bool = False  # It is compared with a run that has groups.
+    needs_ood_rows: bool = True  # If not, no estimate is paired with another's by the OOD rows.
 
     @property
     def groups(self) -> int:
@@ -70,12 +68,6 @@ class Estimator:
     def tasks(self) -> list[ScoredSet]:
         """The sets to detect. The ID set stands for its mistakes."""
         return self.ood if self.id.labels is None else [*self.ood, self.id]
-
-    @property
-    def caveat(self) -> str:
-        has_places = any(s.data.header.rows_per_sample > 1 for s in (self.id, *self.ood))
-        places = "labels" if self.id.data.header.is_multilabel else "tokens or pixels"
-        return _DEPENDENT.format(places) if has_places and not self.signature.reduce else ""
 
     @property
     def _needs_influences(self) -> bool:
@@ -93,7 +85,8 @@ class Estimator:
             for group in range(self.groups)
         )
         task = PREDICTION if scored is self.id else SHIFTED
-        return Estimates(task, scored.data.name, by_metric(groups))
+        per_label = scored.data.header.is_multilabel
+        return Estimates(task, scored.data.name, by_metric(groups), per_label=per_label)
 
     def shifted_quality(self) -> Iterator[Estimates]:
         return self._with_families(self.quality(s) for s in self.ood if s.labels is not None)
@@ -157,6 +150,10 @@ class Estimator:
     def _scores_labelled(self) -> list[tuple[HostArray, HostArray]]:
         return [self.id.scores_labelled(group) for group in range(self.groups)]
 
+    @lazy
+    def _labelled_units(self) -> Units:
+        return self.id.score_units.only(self._scores_labelled[0][0])
+
     def right_and_wrong(self, inside: Sorted, group: int) -> tuple[Sorted, Sorted]:
         """The ID set's correct rows and its mistakes, numbered among the labelled rows."""
         known, right = self._scores_labelled[group]
@@ -175,11 +172,19 @@ class Estimator:
             empty = None if len(side.rows) else f"no rows in {scored.data.name}"
             if reason := empty or self._nan_reason(measure, scored, side):
                 return dict.fromkeys(RANKING_METRICS, reason)
-        first, rows = self.id.score_rows, ood.score_rows
-        draws = zip(self.bootstrap.picks(first), self.bootstrap.picks(rows, ood=True), strict=True)
-        picks = (np.append(ours, theirs + first) for ours, theirs in draws)
-        outside = Sorted(outside.scores, outside.rows + first)
-        return self._rank(inside, outside, first + rows, picks, OOD)
+        is_plain = not (self.resamples or self._needs_influences or ood.score_units.is_shared)
+        if is_plain and not self.needs_ood_rows and min(len(inside.rows), len(outside.rows)) > 1:
+            return self._rank_few(inside, outside, ood)
+        outside = Sorted(outside.scores, outside.rows + self.id.score_rows)
+        return self._rank(inside, outside, [self.id.score_units, ood.score_units], OOD)
+
+    def _rank_few(self, inside: Sorted, outside: Sorted, ood: ScoredSet) -> GroupMetrics:
+        units = self.id.score_units
+        values, of_rows, error = rank_few(inside, outside, units.rows)
+        # Each OOD set's error gets a place of its own, so that a family adds their variances.
+        errors = [error * (each.data is ood.data) for each in self.ood]
+        effects = {"auroc": np.r_[units.influence(of_rows), errors]} if units.count > 1 else {}
+        return group_metrics(values, (), effects)
 
     def _mistakes(self, measure: str, group: int, inside: Sorted) -> GroupMetrics:
         right, wrong = self.right_and_wrong(inside, group)
@@ -191,13 +196,17 @@ class Estimator:
             return dict.fromkeys(RANKING_METRICS + SELECTIVE_METRICS, reason)
         reason = "no correct predictions" if len(wrong.rows) else "no mistakes"
         undefined: GroupMetrics = dict.fromkeys(RANKING_METRICS, reason)
-        picks = self.bootstrap.picks(rows)
-        return undefined | self._rank(right, wrong, rows, picks, MISCLASSIFICATION)
+        units = self._labelled_units
+        found = undefined | self._rank(right, wrong, [units], MISCLASSIFICATION)
+        if isinstance(auroc := found["auroc"], GroupEstimate):
+            fewer = min(right.rows, wrong.rows, key=len)
+            found["auroc"] = replace(auroc, mistakes=units.only(fewer).count)
+        return found
 
     def _rank(
-        self, negatives: Sorted, positives: Sorted, rows: int, picks: Iterable[HostArray], task: str
+        self, negatives: Sorted, positives: Sorted, sets: list[Units], task: str
     ) -> GroupMetrics:
-        """Negatives and positives share one numbering of `rows` rows, which `picks` resample."""
+        """Negatives and positives share one numbering, which runs through the rows of `sets`."""
 
         def metrics(ranking: Ranking) -> dict[str, float]:
             found = ranking.ranking_metrics() if ranking.positives and ranking.negatives else {}
@@ -206,14 +215,29 @@ class Estimator:
             return found | ranking.selective_metrics()
 
         ranking, sides = Ranking.of(negatives, positives), (negatives.rows, positives.rows)
-        effects = {}
+        rows, effects = sum(units.rows for units in sets), {}
         if min(ranking.negatives, ranking.positives) > 1:
             effects["auroc"] = ranking.influence(*sides, rows)
         if self._needs_influences:
             effects |= influences(ranking, *sides, rows, selective=task != OOD)
-        times = (np.bincount(pick, minlength=rows) for pick in picks)
+        if any(units.is_shared for units in sets):
+            has_variance = min(units.count for units in sets) > 1
+            effects = {m: _by_unit(each, sets) for m, each in effects.items() if has_variance}
+        picks = (self.bootstrap.picks(units, ood=bool(n)) for n, units in enumerate(sets))
+        times = (_times_drawn(each, sets) for each in zip(*picks, strict=True))
         draws = (metrics(ranking.repeated(t[negatives.rows], t[positives.rows])) for t in times)
         return group_metrics(metrics(ranking), draws if self.resamples else (), effects)
+
+
+def _by_unit(influence: HostArray, sets: list[Units]) -> HostArray:
+    parts = np.split(influence, [sets[0].rows])
+    return np.concatenate([units.influence(parts[n]) for n, units in enumerate(sets)])
+
+
+def _times_drawn(picks: tuple[HostArray, ...], sets: list[Units]) -> HostArray:
+    return np.concatenate(
+        [np.bincount(pick, minlength=sets[n].rows) for n, pick in enumerate(picks)]
+    )
 
 
 def _shift(inside: Sorted, outside: Sorted) -> float:

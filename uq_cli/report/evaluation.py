@@ -22,6 +22,7 @@ from uq_cli.report.results import (
 )
 from uq_cli.report.slice_tables import slice_tables, worst_slice
 from uq_cli.report.summary import (
+    AS_ENSEMBLE,
     Cell,
     Summary,
     SummaryTable,
@@ -32,6 +33,7 @@ from uq_cli.report.summary import (
     interval_method,
     pivot,
     value_cell,
+    with_macro_f1,
 )
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.metrics import MACRO_METRICS, METRICS, QUALITY_METRICS, choose_metrics
@@ -110,16 +112,16 @@ class Report(BaseReport):
                 found |= result.to_fields(std=grouped, interval=False, prefix=result.metric)
             return found
 
-        optional = {"slices": self.slices, "shifted": self.shifted}
-        optional["correlations"] = self.correlations
+        optional = {"shifted": self.shifted, "correlations": self.correlations}
         families = {name: list(sets) for name, sets in families_of(self.table).items()}
         return {
             "signature": str(self.signature),
             "id": described(self.id, self.quality.values()) | {"ignored": self.ignored},
             "ood": [described(data, self.shifted) for data in self.ood],
             **({"families": families} if families else {}),
-            "results": [result.to_dict(grouped) for result in self.results],
-            **{name: [r.to_dict(grouped) for r in some] for name, some in optional.items() if some},
+            "results": list(map(self._to_json, self.results)),
+            **({"slices": self.slices} if self.slices else {}),
+            **{name: list(map(self._to_json, some)) for name, some in optional.items() if some},
         }
 
     def summary(self, metric: Names = None) -> Summary:
@@ -175,7 +177,6 @@ class Report(BaseReport):
             brief_legend=brief if any(cell.brief for cell in cells) else "",
             full_legend=full if sliced or any(cell.interval for cell in cells) else "",
             notes=notes + constant,
-            caveat=self.caveat,
             warnings=self.cautions,
             runs=self._signatures(),
             gates=self.gates,
@@ -187,6 +188,10 @@ def _main_results(report: Report) -> list[Result]:
     return apart_from_families([report.results], families_of(report.table))[0][0]
 
 
+def _quality_metrics(report: Report) -> tuple[str, ...]:
+    return with_macro_f1(QUALITY_METRICS, report.id)
+
+
 def _shifted_tables(report: Report) -> list[SummaryTable]:
     """The model's quality metrics, with a row for the ID set and for each shifted set."""
     sets: dict[str, list[Result]] = {}
@@ -194,7 +199,7 @@ def _shifted_tables(report: Report) -> list[SummaryTable]:
         if len(result.sets) != 1:
             sets.setdefault(result.set, []).append(replace(result, task=SHIFTED, set=""))
     columns = pivot(
-        list(sets.values()), {SHIFTED: QUALITY_METRICS}, lambda r, _: value_cell(r, False)
+        list(sets.values()), {SHIFTED: _quality_metrics(report)}, lambda r, _: value_cell(r, False)
     )
     table = SummaryTable("set", list(sets), "", [""] * len(sets), columns, title="Under shift")
     return [table] if report.shifted else []
@@ -324,20 +329,24 @@ def _headline(names: list[str], aurocs: list[list[Result]]) -> str:
 
 
 def _model_line(report: Report) -> str:
+    start = report.id.name
+    if report.id.files > 1:
+        start += f" ({report.id.files} files {AS_ENSEMBLE})"
     if report.quality["accuracy"].value is None:
-        return f"{report.id.name}: {report.quality['accuracy'].reason}"
+        return f"{start}: {report.quality['accuracy'].reason}"
     parts = []
     by_class = any(result.slice.startswith(CLASS_SLICE) for result in report.slices)
-    for name, result in report.quality.items():
-        if result.reason or (name in MACRO_METRICS and not by_class):
+    shown = _quality_metrics(report) + (MACRO_METRICS if by_class else ())
+    for name in dict.fromkeys(shown):
+        if (result := report.quality[name]).reason:
             continue
         unit = "%" if METRICS[name].in_percent else ""
         interval = METRICS[name].interval(result.low, result.high) if report.bootstrap else ""
-        parts.append(f"{METRICS[name].title} {result.text()}{unit} {interval}".rstrip())
+        parts.append(f"{result.about.title} {result.text()}{unit} {interval}".rstrip())
     if report.id.failed:
         parts.append(f"no answer in {count(report.id.failed, 'row')}")
     ignored = f" ({count(report.ignored, 'unlabelled row')} ignored)" if report.ignored else ""
-    return f"{report.id.name}: {', '.join(parts)}{ignored}"
+    return f"{start}: {', '.join(parts)}{ignored}"
 
 
 def _legend(groups: int, tasks: list[str]) -> str:

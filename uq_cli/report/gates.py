@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from uq_cli.report.results import CLASS_SLICE, MISTAKES, OOD, Result, Verdict, find, ood_title
-from uq_cli.spec import SAVED, UqError, unknown, warn
+from uq_cli.spec import SAVED, UqError, unknown
 from uq_cli.stats.metrics import (
     CLASS_METRICS,
     MACRO_METRICS,
@@ -62,7 +62,7 @@ class Gate:
         if not 0 <= bound <= most:
             raise UqError(f"--require '{text}': {limits}")
         if bound == (0 if at_least else most):
-            warn(f"--require '{text}' holds for every value: {limits}")
+            raise UqError(f"--require '{text}' holds for every value, so it cannot fail: {limits}")
         return Gate(
             text, match["scope"] or "", metric, at_least, bound, percent, metrics[metric].in_percent
         )
@@ -100,8 +100,10 @@ class Gate:
         if names[MISTAKES] != id:  # An OOD set has that name, so it is called "mistakes (OOD)".
             names[shown := ood_title(MISTAKES)] = MISTAKES
             if id in defaults and f"{self.scope}/".startswith(f"{MISTAKES}/"):
-                names[MISTAKES] = id
-                warn(f"--require '{self.text}' tests {id}'s mistakes. The OOD set is '{shown}'.")
+                raise UqError(
+                    f"--require '{self.text}' could mean {id}'s mistakes or the OOD set of that "
+                    f"name. Start it with '{id}/' for the first, or '{shown}/' for the second."
+                )
         typed, measure = _start(self.scope, names), _after(self.scope, names)
         if typed is None and "/" in measure.removeprefix(SAVED):
             raise self.refusal(f"{unknown('set', measure.rpartition('/')[0], [id, *defaults])}")
@@ -149,6 +151,8 @@ class Gate:
         subject = shown = result.subject()
         if result.task == OOD:
             shown = result.title() + subject.removeprefix(result.set)
+        elif result.per_label and self.metric == "accuracy":
+            shown += " (per label)"
         if (value := result.value) is None:
             return Verdict(self.text, subject, False, None, f"{shown} is null: {result.reason}")
         passed = value >= self.bound if self.at_least else value <= self.bound

@@ -197,7 +197,6 @@ class MonitorReport(BaseReport):
             legend=["Rates are in percent.", _NO_GUARANTEE],
             full_legend="In brackets: 95% intervals (resampled for the estimate, else exact).",
             notes=[*notes, *table.null_notes()],
-            caveat="",
             warnings=super().cautions,
             runs=self._signatures(),
             gates=self.gates,

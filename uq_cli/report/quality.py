@@ -1,7 +1,6 @@
 """How good a model's predictions are on one set: accuracy, losses, calibration and macro F1."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -26,10 +25,10 @@ def estimate_quality(
     rows = _Labelled(scored, group, has_classes=not is_slice and bool(scored.data.header.classes))
     if not len(rows.right):
         return dict.fromkeys(names, "no labelled rows")
-    draws = map(rows.metrics, rows.resamples(bootstrap))
+    draws = map(rows.metrics, bootstrap.picks(rows.units))
     found = group_metrics(rows.metrics(), draws, rows.influences(all_influences))
-    if is_slice and scored.starts is None and isinstance(rate := found["accuracy"], GroupEstimate):
-        found["accuracy"] = replace(rate, trials=len(rows.right))
+    if is_slice and isinstance(rate := found["accuracy"], GroupEstimate):
+        found["accuracy"] = replace(rate, trials=rows.units.trials(rows.right))
     return {name: found.get(name) or _why_missing(name, scored) for name in names}
 
 
@@ -61,11 +60,7 @@ class _Labelled:
                 np.where(each == 1, places % self._header.rows_per_sample, -1)
                 for each in (self._labels, self._prediction)
             )
-        # With reduced scores these metrics stay per token or pixel, but samples are the units.
-        self._firsts = None
-        if scored.starts is not None:
-            firsts = np.unique(np.append(0, np.cumsum(known))[scored.starts])
-            self._firsts = firsts[firsts < len(self.right)]
+        self.units = scored.units.only(known)
 
     def metrics(self, pick: HostArray | slice = slice(None)) -> dict[str, float]:
         found = {"accuracy": float(np.mean(self.right[pick]))}
@@ -76,15 +71,9 @@ class _Labelled:
         right, outcome = self._with_answers(pick)
         return found | quality(right, outcome) if len(right) else found
 
-    def resamples(self, bootstrap: Bootstrap) -> Iterator[HostArray]:
-        rows = len(self.right)
-        if self._firsts is None:
-            return bootstrap.picks(rows)
-        sizes = np.diff(self._firsts, append=rows)
-        times = (np.bincount(pick, minlength=len(sizes)) for pick in bootstrap.picks(len(sizes)))
-        return (np.repeat(np.arange(rows), np.repeat(each, sizes)) for each in times)
-
     def influences(self, every: bool) -> dict[str, HostArray]:
+        if self.units.count < 2:
+            return {}
         rows = len(self.right)
         effects = {"accuracy": (self.right - self.right.mean()) / rows}
         if every:
@@ -94,11 +83,8 @@ class _Labelled:
                 if len(terms) and np.isfinite(terms).all():
                     effects[metric] = np.zeros(rows)
                     effects[metric][answered] = (terms - terms.mean()) / len(terms)
-        if self._firsts is not None:
-            effects = {m: np.add.reduceat(effect, self._firsts) for m, effect in effects.items()}
-        if (units := len(effects["accuracy"])) < 2:
-            return {}
-        return {m: effect * math.sqrt(units / (units - 1)) for m, effect in effects.items()}
+        bessel = 1 if self.units.is_shared else math.sqrt(rows / (rows - 1))  # Units have theirs.
+        return {metric: self.units.influence(each) * bessel for metric, each in effects.items()}
 
     def _counts(self, pick: HostArray | slice) -> ClassCounts:
         header = self._header

@@ -1,59 +1,83 @@
 """The gates of `--fail-on-regression`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from statistics import NormalDist
+from typing import NamedTuple
 
-from uq_cli.report.results import Result, Verdict
+from uq_cli.report.results import CLASS_SLICE, Result, Verdict
 from uq_cli.stats.metrics import METRICS
-from uq_cli.stats.significance import ALPHA, Difference, holm
+from uq_cli.stats.significance import ALPHA, Difference, Gains, holm, tarone
 from uq_cli.text import count
 
 _ROUNDING = 1e-12  # 0.89 - 0.9 is below -0.01 in floats, but is a loss of just the margin.
 
 
-def judge_regressions(
-    tested: Sequence[tuple[Result, Difference | None]], margin: float, strict: bool
-) -> tuple[Verdict, ...]:
-    """Each result fails if it is significantly more than `margin` below the baseline.
+class SliceTest(NamedTuple):
+    """A slice's p-values, corrected over every run's slices and classes."""
 
-    One that is past the margin, but not significantly, is inconclusive, and fails if `strict`.
-    """
+    differs: float  # Two-sided, against no difference.
+    regressed: float  # One-sided, against a loss of just the margin.
+
+
+def judge_regressions(
+    tested: Sequence[tuple[Result, Difference | None, int]], margin: float
+) -> list[Verdict]:
+    """Each result comes with its test and its rows, and fails if its loss is past `margin`."""
     gate, verdicts = f"no regression beyond {margin:g}", []
-    p_values = holm([test.p_below(-margin) if test else 1 for _, test in tested])
-    for (result, test), p in zip(tested, p_values, strict=True):
+    p_values = holm([test.p_below(-margin) if test else 1 for _, test, _ in tested])
+    for (result, test, rows), p in zip(tested, p_values, strict=True):
         assert result.difference
         subject, value = result.subject(), result.difference.value
         if test is None or value is None:
             message = f"{subject} cannot be tested: {result.difference.reason or 'too few rows'}"
             verdicts.append(Verdict(gate, subject, False, value, message))
             continue
-        unsure = p > ALPHA and value < -margin - _ROUNDING
-        message = _message(result, value, p)
-        if unsure:
-            message += ": past the margin, but not significantly, so inconclusive"
-        passed = p > ALPHA and not (unsure and strict)
+        passed, message = value >= -margin - _ROUNDING, _message(result, value, p)
+        if unsure := not passed and p > ALPHA:
+            message += ": past the margin, but not significantly"
+            # The standard error falls with the root of the number of rows.
+            quantile = NormalDist().inv_cdf(ALPHA / len(tested))
+            if needed := rows * (quantile * test.error / (value + margin)) ** 2:
+                message += f". About {float(f'{needed:.2g}'):,.0f} rows would decide it"
         verdicts.append(Verdict(gate, subject, passed, value, message, unsure))
-    return tuple(verdicts)
+    return verdicts
 
 
-def judge_slices(tested: Sequence[tuple[Result, float]], margin: float) -> tuple[Verdict, ...]:
-    """A slice fails if its loss passes the margin and its p-value against no loss is significant.
+def compare_slices(gains: Sequence[Gains], margin: float) -> list[SliceTest]:
+    """The test against the margin is approximate, so McNemar's exact one must find a loss too."""
+    exact = [each.p_values() for each in gains]
+    least = [p for _, _, p in exact]
+    either = [min(worse, better) for worse, better, _ in exact]
+    past = [max(p[0], each.p_past(margin)) for p, each in zip(exact, gains, strict=True)]
+    differs = [min(1, 2 * p) for p in tarone(either, least)]
+    return list(map(SliceTest, differs, tarone(past, least)))
 
-    A run with no such slice gets one verdict for them all. None is inconclusive, since in a small
-    slice a single row passes the margin.
+
+def judge_slices(
+    run: str, tests: Mapping[str, SliceTest], results: Sequence[Result], margin: float
+) -> list[Verdict]:
+    """One verdict for each of the run's `results` that regressed, or else one for them all.
+
+    A loss must be significant here, since in a small slice a single row is past the margin.
     """
-    gate, failed = f"no regression beyond {margin:g} in a slice", dict[str, list[Verdict]]()
-    for (result, _), p in zip(tested, holm([p for _, p in tested]), strict=True):
-        value = result.difference.value if result.difference else None
-        verdicts = failed.setdefault(result.run, [])
-        if value is not None and value < -margin - _ROUNDING and p <= ALPHA:
-            message = _message(result, value, p)
-            verdicts.append(Verdict(gate, result.subject(), False, value, message))
-    for run, verdicts in failed.items():
-        if not verdicts:
-            slices = count(len(tested) // len(failed), "slice")
-            message = f"{run} has no significant loss past the margin in {slices}"
-            verdicts.append(Verdict(gate, f"{run}/slices", True, None, message))
-    return tuple(verdict for verdicts in failed.values() for verdict in verdicts)
+    gate, failed = f"no regression beyond {margin:g} in a slice", []
+    for result in results:
+        if result.run == run and result.slice and result.regressed:
+            assert result.difference
+            value = result.difference.value or 0
+            message = _message(result, value, tests[result.slice].regressed)
+            failed.append(Verdict(gate, result.subject(), False, value, message))
+    if failed or not tests:
+        return failed
+    message = f"{run} has no significant loss past the margin in {' and '.join(counted(tests))}"
+    return [Verdict(gate, f"{run}/slices", True, None, message)]
+
+
+def counted(slices: Collection[str]) -> list[str]:
+    """As in ['150 classes', '10 slices']."""
+    classes = sum(name.startswith(CLASS_SLICE) for name in slices)
+    numbers = {"class": classes, "slice": len(slices) - classes}
+    return [count(number, noun) for noun, number in numbers.items() if number]
 
 
 def _message(result: Result, value: float, p: float) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from uq_cli.measures.registry import ALIASES
 from uq_cli.spec import Header
 from uq_cli.stats.inference import Estimate
-from uq_cli.stats.metrics import METRICS
+from uq_cli.stats.metrics import METRICS, Metric
 from uq_cli.stats.significance import ALPHA
 from uq_cli.text import canonical, json_number
 
@@ -38,15 +38,22 @@ class Result(Estimate):
     p_vs_baseline: float | None = None  # Two-sided, after Holm's correction.
     # Its test is significant over the rows, but not once the spread over groups is added.
     needs_groups: bool = False
+    regressed: bool = False  # It failed the gate of --fail-on-regression.
+    per_label: bool = False  # Each label of each sample is a row.
+
+    @property
+    def about(self) -> Metric:
+        about = METRICS[self.metric]
+        is_per_label = self.per_label and self.metric == "accuracy"
+        return replace(about, title="per-label accuracy") if is_per_label else about
 
     @property
     def is_tested(self) -> bool:
         """Whether a comparison tests it. The AUROC on mistakes can fall as a model improves."""
         if self.slice:
             return self.metric == ("recall" if self.slice.startswith(CLASS_SLICE) else "accuracy")
-        return not self.sets and (self.task, self.metric) in (
-            (OOD, "auroc"),
-            (PREDICTION, "accuracy"),
+        return not self.sets and (
+            self.metric == "accuracy" or (self.task, self.metric) == (OOD, "auroc")
         )
 
     def title(self) -> str:
@@ -64,10 +71,12 @@ class Result(Estimate):
         return text(self.value) + ("" if self.std is None else f" ± {text(self.std)}")
 
     def tone(self) -> str:
-        """Whether it is significantly better ("good") or worse ("bad") than the baseline."""
+        """Whether a test or a gate finds it better ("good") or worse ("bad") than the baseline."""
         change, p = self.difference, self.p_vs_baseline
         if not change or not change.value or not self.is_tested:
             return ""
+        if self.regressed and not self.needs_groups:
+            return "bad"
         # A difference with no variance has no p-value, and is certain.
         is_significant = change.low == change.value if p is None else p <= ALPHA
         return ("good" if change.value > 0 else "bad") if is_significant else ""
@@ -94,11 +103,11 @@ class Verdict:
     passed: bool
     value: float | None
     message: str
-    inconclusive: bool = False  # Past the margin, but not significantly. Only --strict fails it.
+    inconclusive: bool = False  # It failed for a loss past the margin that is not significant.
 
     @property
     def outcome(self) -> str:
-        return "inconclusive" if self.inconclusive else "passed" if self.passed else "failed"
+        return "passed" if self.passed else "failed"
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"value": json_number(self.value)}
@@ -110,6 +119,7 @@ class DataSet:
     header: Header
     shift: tuple[str, int] | None = None  # The name and strength of what changed its samples.
     failed: int = 0  # The rows in which the model gave no answer.
+    files: int = 1  # How many were joined as the members of an ensemble.
 
     def to_dict(self) -> dict[str, Any]:
         header = self.header
@@ -121,6 +131,8 @@ class DataSet:
             "classes": header.classes,
             "groups": header.groups,
         }
+        found |= {"multilabel": True} if header.is_multilabel else {}
+        found |= {"files": self.files} if self.files > 1 else {}
         if self.shift:
             found |= {"shift": self.shift[0], "strength": self.shift[1]}
         return found | ({"failed": self.failed} if self.failed else {})

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from uq_cli.backend import HostArray
+from uq_cli.backend import HostArray, lazy
 from uq_cli.report.results import DataSet
 from uq_cli.spec import NO_ANSWER
 from uq_cli.stats.ranking import Sorted
+from uq_cli.stats.units import Units
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class ScoredSet:
     ids: HostArray | None = None  # One per sample of the file.
     places: HostArray | None = None  # Each row's index in the file, if that has padding.
     starts: HostArray | None = None  # Each sample's first row, if `scores` is per sample.
+    shared: Units | None = None  # `units`, if rows of `prediction` may share one.
     ranked: Mapping[str, list[Sorted]] = field(default_factory=dict)  # `sorted`, done beforehand.
 
     def sorted(self, measure: str) -> list[Sorted]:
@@ -42,6 +44,15 @@ class ScoredSet:
     def score_rows(self) -> int:
         return self.prediction.shape[1] if self.starts is None else len(self.starts)
 
+    @lazy
+    def units(self) -> Units:
+        """Those of the rows of `prediction`."""
+        return self.shared or Units(self.prediction.shape[1])
+
+    @lazy
+    def score_units(self) -> Units:
+        return self.units if self.starts is None else self.units.only(self.starts)
+
     def only(self, rows: HostArray) -> "ScoredSet":
         """Those rows of `prediction`, in ascending order. They must make up whole samples."""
         score_rows, starts = rows, None
@@ -56,6 +67,7 @@ class ScoredSet:
             outcome={name: values[:, rows] for name, values in self.outcome.items()},
             places=rows if self.places is None else self.places[rows],
             starts=starts,
+            shared=self.units.only(rows),
         )
 
     def labelled(self, group: int) -> tuple[HostArray, HostArray]:

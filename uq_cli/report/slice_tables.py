@@ -13,7 +13,7 @@ from uq_cli.report.summary import (
     pivot,
     value_cell,
 )
-from uq_cli.stats.metrics import CLASS_METRICS, METRICS
+from uq_cli.stats.metrics import CLASS_METRICS
 
 
 def slice_tables(
@@ -58,7 +58,7 @@ def slice_change_tables(results: Iterable[Result], base: str) -> list[SummaryTab
     for by, slices in _by_column(tested).items():
         before, *others = map(list, zip(*slices, strict=True))
         for after in others:
-            metric, run = METRICS[after[0].metric], after[0].run
+            metric, run = after[0].about, after[0].run
             changes = list(map(difference_cell, after))
             columns = [
                 SummaryColumn("difference", metric, changes, after),

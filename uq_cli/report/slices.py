@@ -1,6 +1,6 @@
 """The metrics of each slice of the ID set, and the test of one run's slices against another's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from uq_cli.report.results import CLASS_SLICE
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.stats.classes import ClassCounts
 from uq_cli.stats.inference import GroupEstimate, GroupMetrics, by_metric
-from uq_cli.stats.significance import mcnemar
+from uq_cli.stats.significance import Gains
 
 # Rates and means are exact facts about however few rows. ECE and rankings need this many.
 FEWEST_ROWS = 10
@@ -35,26 +35,48 @@ def slice_quality(run: Estimator) -> Iterator[Estimates]:
             metrics["ece"] = _TOO_FEW
         if name in numbers:
             metrics["recall"] = metrics["accuracy"]
-            metrics |= by_metric(_class_metrics(each, numbers[name]) for each in counts)
+            metrics |= by_metric(
+                _class_metrics(id, group, each, numbers[name]) for group, each in enumerate(counts)
+            )
         yield replace(found, slice=name, rows=len(rows))
 
 
-def _class_metrics(counts: ClassCounts, number: int) -> GroupMetrics:
+def class_recalls(run: Estimator, classes: Mapping[str, HostArray]) -> Iterator[Estimates]:
+    """For classes that --by did not ask for. Each is given by its rows."""
+    id = replace(run.id, scores={}, outcome={})
+    for name, rows in classes.items():
+        found = replace(run, id=id.only(rows)).quality(is_slice=True)
+        metrics = {"recall": found.metrics["accuracy"]}
+        yield replace(found, metrics=metrics, slice=name, rows=len(rows))
+
+
+def _class_metrics(id: ScoredSet, group: int, counts: ClassCounts, number: int) -> GroupMetrics:
+    def trials(rows: int, with_labelled: bool) -> float:
+        """Of the `rows` that are predicted as the class, or perhaps labelled so."""
+        if not id.units.is_shared or id.labels is None:
+            return rows
+        is_predicted, is_labelled = id.prediction[group] == number, id.labels == number
+        among = (is_predicted & (id.labels >= 0)) | (is_labelled & with_labelled)
+        return id.units.only(among).trials((is_predicted & is_labelled)[among])
+
     hits, labelled, predicted = (
         int(each[number]) for each in (counts.hits, counts.labelled, counts.predicted)
     )
     found: GroupMetrics = {"precision": "never predicted", "f1": "never a label or a prediction"}
     if predicted:
-        found["precision"] = GroupEstimate(hits / predicted, trials=predicted)
+        found["precision"] = GroupEstimate(hits / predicted, trials=trials(predicted, False))
     if both := labelled + predicted:
-        found["f1"] = GroupEstimate(2 * hits / both, trials=both - hits)
+        found["f1"] = GroupEstimate(2 * hits / both, trials=trials(both - hits, True))
     return found
 
 
 def slice_detection(
-    run: Estimator, measure: str, tasks: Sequence[ScoredSet]
+    run: Estimator, measure: str, tasks: Sequence[ScoredSet], *, paired: bool
 ) -> Iterator[Estimates]:
-    """Each slice's mistakes, and each slice against the whole of each OOD set among `tasks`."""
+    """Each slice's mistakes, and each slice against the whole of each OOD set among `tasks`.
+
+    Unless they are `paired` with another run's, the time per slice need not grow with that set.
+    """
     if not run.slices:
         return
     id = replace(run.id, scores={measure: run.id.scores[measure]}, outcome={})
@@ -66,7 +88,7 @@ def slice_detection(
         if scored is not run.id
     ]
     for name, rows in run.slices.items():
-        part = replace(run, id=id.only(rows))
+        part = replace(run, id=id.only(rows), needs_ood_rows=paired)
         for found in part.detection(measure, [*ood, part.id][: len(tasks)]):
             metrics = found.metrics
             if part.id.score_rows < FEWEST_ROWS:
@@ -74,22 +96,14 @@ def slice_detection(
             yield replace(found, metrics=metrics, slice=name, rows=len(rows))
 
 
-def slice_p_values(run: Estimator, base: Estimator) -> dict[str, tuple[float, float]]:
-    """For each slice with labels, McNemar's p-values that `run` is worse, and that it is better."""
-    found = {}
-    sets = [replace(each.id, scores={}, outcome={}) for each in (run, base)]
-    for name, rows in base.slices.items():
-        ours, theirs = (_right_shares(scored.only(rows)) for scored in sets)
-        if ours.size:
-            found[name] = mcnemar(ours, theirs), mcnemar(theirs, ours)
-    return found
-
-
-def _right_shares(scored: ScoredSet) -> HostArray:
-    """Per group and labelled row, 1 if it is right. With reduced scores, a sample's share."""
-    if scored.labels is None:
-        return np.empty(0)
-    right, known = 1.0 * (scored.prediction == scored.labels), 1.0 * (scored.labels >= 0)
-    if scored.starts is not None and len(scored.starts):
-        right, known = (np.add.reduceat(each, scored.starts, axis=-1) for each in (right, known))
-    return np.asarray(right[:, known > 0] / known[known > 0])
+def slice_gains(
+    run: ScoredSet, base: ScoredSet, slices: Mapping[str, HostArray]
+) -> Iterator[tuple[str, Gains]]:
+    """For each slice that has labels."""
+    if run.labels is None or base.labels is None:
+        return
+    ours, theirs = (np.mean(each.prediction == each.labels, axis=0) for each in (run, base))
+    for name, rows in slices.items():
+        if len(rows := rows[base.labels[rows] >= 0]):
+            units, is_symmetric = base.units.only(rows), len(run.prediction) == len(base.prediction)
+            yield name, Gains(units.sums(ours[rows] - theirs[rows]), units.sizes, is_symmetric)

@@ -1,6 +1,5 @@
 """What a report says to a reader, before any format lays it out, and the pivot into its tables."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +8,8 @@ from uq_cli.spec import Signature
 from uq_cli.stats.metrics import METRICS, Metric
 from uq_cli.text import count, listed
 
+# Files of separate seeds look just like members, so a report's first line says how they were taken.
+AS_ENSEMBLE = "were taken as one ensemble; for separate seeds give --join groups"
 _LONGEST, _SHORT = 15, 10  # The most rows of a long table that text shows whole, and else.
 
 
@@ -39,17 +40,17 @@ class SummaryTable:
     columns: list[SummaryColumn]
     needs_subnames: bool = False  # Show them even where room is short.
     title: str = ""
-    is_long: bool = False  # Text shows only its first rows, and a page lets it scroll.
+    is_long: bool = False  # Text shows only its first rows, and a page lets more scroll.
     is_detail: bool = False  # It adds to a paper's main table, so LaTeX leaves it out.
 
-    def shortened(self) -> "SummaryTable":
-        if not self.is_long or len(self.names) <= _LONGEST:
+    def shortened(self, longest: int = _LONGEST, short: int = _SHORT) -> "SummaryTable":
+        if not self.is_long or len(self.names) <= longest:
             return self
         columns = [
-            replace(c, cells=c.cells[:_SHORT], results=c.results[:_SHORT]) for c in self.columns
+            replace(c, cells=c.cells[:short], results=c.results[:short]) for c in self.columns
         ]
-        title = f"{self.title} ({_SHORT} of {len(self.names):,})"
-        names, subnames = self.names[:_SHORT], self.subnames[:_SHORT]
+        title = f"{self.title} ({short} of {len(self.names):,})"
+        names, subnames = self.names[:short], self.subnames[:short]
         return replace(self, names=names, subnames=subnames, columns=columns, title=title)
 
     def null_notes(self) -> list[str]:
@@ -80,7 +81,6 @@ class Summary:
     brief_legend: str = ""  # Explains `Cell.brief`.
     full_legend: str = ""  # Explains `Cell.interval`.
     notes: list[str]
-    caveat: str
     warnings: Sequence[str] = ()
     runs: Mapping[str, Signature]  # By name, which is empty for a single run.
     gates: tuple[Verdict, ...]
@@ -89,7 +89,7 @@ class Summary:
 
     def footnotes(self, *, brief: bool) -> list[str]:
         intervals = self.brief_legend if brief else self.full_legend
-        return [note for note in (*self.legend, intervals, *self.notes, self.caveat) if note]
+        return [note for note in (*self.legend, intervals, *self.notes) if note]
 
     @property
     def signatures(self) -> list[str]:
@@ -97,11 +97,8 @@ class Summary:
 
     @property
     def gate_count(self) -> str:
-        found = Counter(verdict.outcome for verdict in self.gates)
-        text = f"Gates: {found['passed']} passed, {found['failed']} failed"
-        if found["inconclusive"]:
-            text += f", {found['inconclusive']} inconclusive"
-        return text if self.gates else ""
+        passed = sum(verdict.passed for verdict in self.gates)
+        return f"Gates: {passed} passed, {len(self.gates) - passed} failed" if self.gates else ""
 
 
 def pivot(
@@ -121,7 +118,7 @@ def pivot(
                 results = [row[task, set, metric] for row in indexed]
                 best = _best_values(metric, results)
                 cells = [cell(r, r.value in best) for r in results]
-                columns.append(SummaryColumn(results[0].title(), METRICS[metric], cells, results))
+                columns.append(SummaryColumn(results[0].title(), results[0].about, cells, results))
     return columns
 
 
@@ -176,6 +173,11 @@ def families_legend(families: Mapping[str, Sequence[str]]) -> list[str]:
         for name, sets in families.items()
     ]
     return [f"{'; '.join(parts)}."] if parts else []
+
+
+def with_macro_f1(metrics: tuple[str, ...], data: DataSet) -> tuple[str, ...]:
+    """After accuracy, which is first. Per label, that is high even if the answer is always no."""
+    return (metrics[0], "macro_f1", *metrics[1:]) if data.header.is_multilabel else metrics
 
 
 def failed_notes(sets: Iterable[DataSet], run: str = "") -> list[str]:

@@ -12,10 +12,12 @@ from uq_cli.backend import HostArray, special
 from uq_cli.spec import UqError
 from uq_cli.stats.metrics import METRICS
 from uq_cli.stats.significance import ALPHA, Difference, Z
+from uq_cli.stats.units import Units
 from uq_cli.text import json_number
 
 _FEWEST_RESAMPLES = 40  # With fewer, 2.5% of them is less than one.
 _MOST_RESAMPLES = 1_000_000
+_UNSEEN = 0.25  # See `_with_unseen_mistake`.
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,13 @@ class GroupEstimate:
     """A metric in one group."""
 
     value: float
-    # Each row's effect on the value, scaled so that the squares sum to the variance. For two
+    # Each unit's effect on the value, scaled so that the squares sum to the variance. For two
     # estimates on the same rows, the squared differences sum to the variance of their difference.
     # With several groups it is the effect on their mean, which they share: see `by_metric`.
     influence: HostArray | None = None
     draws: HostArray | None = None  # The value in each resample, or NaN if it has none there.
-    trials: int = 0  # For a rate that gets an exact interval, the rows that it is a share of.
+    trials: float = 0  # For a rate that gets an exact interval, its `Units.trials`.
+    mistakes: int = 0  # For an AUROC on mistakes: the units with one, or with none if fewer.
 
 
 # For each group, an estimate or the reason why there is none.
@@ -76,10 +79,10 @@ class Bootstrap:
         if self.seed < 0:
             raise UqError(f"--seed is {self.seed}. Give 0 or more.")
 
-    def picks(self, rows: int, *, ood: bool = False) -> Iterator[HostArray]:
+    def picks(self, units: Units, *, ood: bool = False) -> Iterator[HostArray]:
         """The rows of each resample. All scores and runs get the same, for paired tests."""
         rng = np.random.default_rng([self.seed, ood])
-        return (rng.integers(rows, size=rows) for _ in range(self.resamples))
+        return (units.resample(rng) for _ in range(self.resamples))
 
 
 def group_metrics(
@@ -194,7 +197,7 @@ def estimate_difference(metric: str, run: Groups, base: Groups) -> Estimate:
     return _percentiles(value, None if a is None or b is None else a - b)
 
 
-def exact_interval(successes: float, trials: int) -> tuple[float, float]:
+def exact_interval(successes: float, trials: float) -> tuple[float, float]:
     """Clopper and Pearson's 95% interval for a rate."""
     quantile, failures = special(np).betaincinv, trials - successes
     low = quantile(successes, failures + 1, ALPHA / 2) if successes > 0 else 0
@@ -247,14 +250,38 @@ def _over_rows(metric: str, value: float, groups: list[GroupEstimate]) -> Estima
         # F1 is 2 J / (1 + J), for the rate J of hits among rows with that label or prediction.
         low, high = exact_interval(value / (2 - value) * trials, trials)
         return Estimate(value, None, 2 * low / (1 + low), 2 * high / (1 + high))
-    if groups[0].influence is None or not (reach := Z * _norm(groups[0].influence)):
+    if groups[0].influence is None:
+        return Estimate(value)
+    error = _norm(groups[0].influence)
+    if mistakes := min(group.mistakes for group in groups):
+        return Estimate(value, None, *_with_unseen_mistake(value, error, mistakes))
+    if not error:
         return Estimate(value)
     if metric != "auroc":
-        return Estimate(value, None, value - reach, value + reach)
-    # DeLong's, on the logit scale, which keeps its coverage near 1, where AUROCs usually are.
-    odds = math.exp(reach / (value * (1 - value)))
-    low, high = (value / (value + (1 - value) * factor) for factor in (odds, 1 / odds))
-    return Estimate(value, None, low, high)
+        return Estimate(value, None, value - Z * error, value + Z * error)
+    return Estimate(value, None, _logit_end(value, -Z * error), _logit_end(value, Z * error))
+
+
+def _logit_end(auroc: float, reach: float) -> float:
+    """One end of DeLong's interval. The logit scale keeps its coverage near an AUROC of 1."""
+    if not 0 < auroc < 1:
+        return auroc
+    logit = math.log(auroc / (1 - auroc)) + reach / (auroc * (1 - auroc))
+    return (1 + math.tanh(logit / 2)) / 2
+
+
+def _with_unseen_mistake(auroc: float, error: float, mistakes: int) -> tuple[float, float]:
+    """Each end is found as if there were a quarter of a mistake more, ranked at that extreme.
+
+    A few confident mistakes make most of the variance, and a small set often has none of them.
+    On 150 to 3,000 rows of CIFAR-10, a tenth was too little to cover 93%.
+    """
+    ends, total = [], mistakes + _UNSEEN
+    for extreme, side in ((0, -1), (1, 1)):
+        mean = (mistakes * auroc + _UNSEEN * extreme) / total
+        widened = math.sqrt((mistakes * error) ** 2 + _UNSEEN * (extreme - mean) ** 2) / total
+        ends.append(_logit_end(mean, side * Z * widened))
+    return ends[0], ends[1]
 
 
 def _percentiles(value: float, draws: HostArray | None) -> Estimate:

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from uq_cli.backend import HostArray, lazy
+from uq_cli.backend import HostArray, lazy, special
 from uq_cli.stats.metrics import RANKING_METRICS, SELECTIVE_METRICS
 
 _LEVEL = Fraction(95, 100)  # Exact, since ceil(0.55 * 100) is 56 in floats.
@@ -52,6 +52,13 @@ class Sorted:
     @property
     def nans(self) -> int:
         return len(self.scores) - int(np.searchsorted(self.scores, np.nan))
+
+    @lazy
+    def tie_ends(self) -> HostArray:
+        """The places at which two or more equal scores start or stop."""
+        same = np.r_[False, self.scores[1:] == self.scores[:-1], False]  # As the one before.
+        starts, stops = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2).T
+        return np.union1d(starts, stops + 1)
 
 
 def spearman(a: HostArray, b: HostArray) -> float:
@@ -187,3 +194,38 @@ class Ranking:
         risk, avoidable, total = map(math.fsum, zip(*sums, strict=True))
         values = (risk / rows, avoidable / rows, (total - self.positives / 2) / rows**2)
         return dict(zip(SELECTIVE_METRICS, values, strict=True))
+
+
+def rank_few(
+    negatives: Sorted, positives: Sorted, rows: int
+) -> tuple[dict[str, float], HostArray, float]:
+    """Rank a slice against a large set of positives, without a pass over those.
+
+    Gives the metrics, the `Ranking.influence` of the slice's `rows`, and the part of the AUROC's
+    standard error that comes from the positives. Each side needs two rows or more.
+    """
+    ours, theirs = negatives.scores, positives.scores
+    q, p, distinct = len(ours), len(theirs), np.unique(ours)
+    # The positives between two negatives count as tied, which changes only `aupr_out`.
+    neg, pos = (
+        np.r_[0, np.c_[each.searchsorted(distinct), each.searchsorted(distinct, "right")].flat, n]
+        for each, n in ((ours, q), (theirs, p))
+    )
+    filled = np.diff(neg + pos, prepend=-1) > 0
+    neg, pos = neg[filled], pos[filled]
+    found = Ranking(neg, pos).ranking_metrics()
+
+    # Between two cuts the positives are all tied, or all distinct. With n negatives above it, the
+    # r-th highest has a precision of 1 - n / (r + n), and digamma gives the sum over r.
+    cuts, digamma = np.union1d(pos, positives.tie_ends), special(np).digamma
+    first, last, above = cuts[:-1], cuts[1:] - 1, q - ours.searchsorted(theirs[cuts[:-1]])
+    if_distinct = digamma(p - first + above + 1) - digamma(p - last + above)
+    if_tied = np.diff(cuts) / (p - first + above)
+    lost = above * np.where(theirs[first] == theirs[last], if_tied, if_distinct)
+    found["aupr_out"] = 1 - float(lost.sum()) / p
+
+    influence = np.zeros(rows)
+    wins = np.repeat(1 - (pos[:-1] + pos[1:]) / (2 * p), np.diff(neg)) - found["auroc"]
+    influence[negatives.rows] = wins / math.sqrt(q * (q - 1))
+    wins = (neg[:-1] + neg[1:]) / (2 * q) - found["auroc"]
+    return found, influence, math.sqrt(np.sum(np.diff(pos) * wins**2) / (p * (p - 1)))

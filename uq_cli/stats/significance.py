@@ -63,19 +63,43 @@ class Difference:
         return 2 * tail
 
 
-def mcnemar(run: HostArray, base: HostArray) -> float:
-    """The exact one-sided p-value that `run` is right less often. Both are (groups, rows).
+@dataclass(frozen=True)
+class Gains:
+    """How many more rows a run has right than the baseline, in each unit of a slice.
 
     With groups, a row counts by how far its share of right answers moved.
     """
-    gains = run.mean(axis=0) - base.mean(axis=0)
-    lost, gained = -gains[gains < 0].sum(), gains[gains > 0].sum()
-    if not lost:
-        return 1.0
-    # In units of a typical move, so that one bad seed of five shows as clearly as it would alone.
-    # That needs gains and losses of equal models to be alike, as they are with equally many groups.
-    unit = np.sum(gains**2) / (lost + gained) if len(run) == len(base) else 1
-    return float(special(np).betainc(lost / unit, gained / unit + 1, 0.5))
+
+    values: HostArray
+    sizes: HostArray  # Each unit's rows.
+    is_symmetric: bool = True  # Equal models gain and lose alike, as with equally many groups.
+
+    def p_values(self) -> tuple[float, float, float]:
+        """McNemar's exact one-sided p-values for a loss and a gain, and their least possible."""
+        if not self.values.any():
+            return 1, 1, 1
+        lost, gained = -self.values[self.values < 0].sum(), self.values[self.values > 0].sum()
+        # In steps of a typical move, so that one bad seed of five shows as clearly as it would
+        # alone, and a unit of many rows counts once.
+        step = np.sum(self.values**2) / (lost + gained)
+        step = step if self.is_symmetric else max(1, step)
+        ours, theirs = np.array([[lost, gained, lost + gained], [gained, lost, 0]]) / step
+        worse, better, least = special(np).betainc(ours, theirs + 1, 0.5).tolist()
+        return worse if lost else 1, better if gained else 1, least
+
+    def p_past(self, margin: float) -> float:
+        """One-sided and normal: small if the true loss per row is more than `margin`."""
+        beyond = self.values + margin * self.sizes
+        # No less than if that share of the rows were lost, and none gained.
+        variance = max(np.sum(beyond**2), self.sizes.sum() * margin * (1 - margin))
+        return Difference(float(beyond.sum()), math.sqrt(variance)).p_below(0)
+
+
+def tarone(p_values: Sequence[float], least: Sequence[float]) -> list[float]:
+    """Bonferroni's correction, over only the tests whose `least` possible p-value is as small."""
+    found = np.array(p_values, float)
+    rivals = np.searchsorted(np.sort(least), found * (1 + 1e-9), "right")
+    return [float(p) for p in np.minimum(found * rivals, 1)]
 
 
 def holm_verdicts(tests: Sequence[Difference | None]) -> list[tuple[float | None, bool]]:

@@ -104,7 +104,6 @@ def test_a_chosen_sequence_shows_its_weakest_token(drawn, reduce):
         ["b", "4.5"],
         ["e", "2.5"],
     ]
-    assert ("too narrow" in Path("page.html").read_text("utf-8")) == (reduce is None)
 
 
 def test_runs_share_curves_and_samples(drawn, rng, save):

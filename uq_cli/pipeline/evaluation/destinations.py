@@ -5,8 +5,9 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from uq_cli.text import canonical, count, distinct_stems, split
 
 Paths: TypeAlias = PathLike | Sequence[PathLike] | None
 Models: TypeAlias = Mapping[str, tuple[ModelSets, Estimator]]  # By the name of the run, or "".
+AnyReport = TypeVar("AnyReport", bound=BaseReport)
 
 _PAGE = ".html"
 _MOST_SAMPLES = 24
@@ -48,12 +50,13 @@ class Destinations:
         self._formats = [] if self._folder is None else formats or [FORMATS[0]]
         self._typed = [] if options.sample is None else list(map(str, np.ravel(options.sample)))
         self._samples: list[tuple[int, int]] = []
+        self._inputs: list[Path] = []
 
     def check(self, models: Sequence[ModelSets], other_inputs: Sequence[Path] = ()) -> None:
         """Refuse what cannot be drawn or saved, before the work is done."""
-        inputs = [*other_inputs, *(path for model in models for path in model.paths)]
+        self._inputs = [*other_inputs, *(path for model in models for path in model.paths)]
         for path in self._paths:
-            check_output(path, [_PAGE, *SUFFIXES], inputs)
+            check_output(path, [_PAGE, *SUFFIXES], self._inputs)
             check_replaceable(path, "a report", self._overwrite)
         if self._folder is not None:
             with writing(self._folder):
@@ -80,20 +83,25 @@ class Destinations:
         names = needed_measures(model.id.header) if self._has_figures else []
         return model.columns_named(names) if names else {}
 
-    def write(self, report: BaseReport, models: Models) -> None:
+    def write(self, report: AnyReport, models: Models) -> AnyReport:
+        """Gives the report as it was written: its warnings name no input by an absolute path."""
+        shown = (_without_folders(warning, self._inputs) for warning in report.warnings)
+        report = replace(report, warnings=tuple(shown))
         page, files = self._draw(report, models) if self._has_figures else ("", {})
-        for path in self._paths:
-            suffix = path.suffix.lower()
-            text = page if suffix == _PAGE else report.render(SUFFIXES[suffix], self._metrics)
-            files[path] = text.encode(errors="backslashreplace")
         if self._folder is not None:
             with writing(self._folder):
                 self._folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as written:  # No file is renamed into place until all are written.
             for path, content in files.items():
                 written.enter_context(replacing(path)).write_bytes(content)
+            for path in dict.fromkeys(self._paths):
+                form = SUFFIXES.get(path.suffix.lower())
+                pieces = report.pieces(form, self._metrics) if form else [page]
+                with written.enter_context(replacing(path)).open("wb") as file:
+                    file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
         if self._folder is not None:
             self._monitor.note(f"wrote the figures to {self._folder}")
+        return report
 
     def _draw(self, report: BaseReport, models: Models) -> tuple[str, dict[Path, bytes]]:
         """The page, if it is asked for, and the files for the folder."""
@@ -137,6 +145,13 @@ class Destinations:
         ]
         mistakes = {run.name: run.mistakes(_MISTAKES) for run in runs}
         return to_page(summary, shown, mistakes, notes), files
+
+
+def _without_folders(text: str, paths: Sequence[Path]) -> str:
+    folders = {str(folder) for path in paths if path.is_absolute() for folder in path.parents[:-1]}
+    for folder in sorted(folders, key=len, reverse=True):
+        text = text.replace(folder + os.sep, "")
+    return text
 
 
 def _find_sample(text: str, model: ModelSets) -> tuple[int, int]:

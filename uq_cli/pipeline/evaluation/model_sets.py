@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from uq_cli.measures.registry import Measure
+from uq_cli.backend import HostArray
+from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
-from uq_cli.options import Options
+from uq_cli.options import DEFAULT_MEMORY, Options
 from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.evaluation.ood_sets import OodSet
 from uq_cli.pipeline.evaluation.scored_sets import score_set, slice_rows
@@ -20,15 +21,20 @@ from uq_cli.report.gates import Gate
 from uq_cli.report.results import MISTAKES, DataSet
 from uq_cli.spec import SAVED, UqError, warn
 from uq_cli.stats.inference import Bootstrap
+from uq_cli.stats.metrics import RANKING_METRICS, SELECTIVE_METRICS
 from uq_cli.store.source.sets import check_sets
 from uq_cli.store.source.source import Source
-from uq_cli.text import Names, made_distinct
+from uq_cli.store.source.views import side
+from uq_cli.text import Names, canonical, count, made_distinct
+
+_RESULT_BYTES = 500  # Measured, with a report's other work on top.
 
 
 class ModelSets:
     """A model's sets, opened and checked, the ID set first. `resources` closes their files.
 
-    Named classes are put in the order that they have in `like`.
+    Named classes are put in the order that they have in `baseline`, and labels that equal its own
+    are not doubted. A run that `is_gated` is checked more strictly.
     """
 
     def __init__(
@@ -37,18 +43,39 @@ class ModelSets:
         ood: Sequence[OodSet],
         options: Options,
         resources: ExitStack,
-        like: Source | None = None,
+        baseline: "ModelSets | None" = None,
+        *,
+        is_gated: bool = False,
     ) -> None:
         self._options, chosen = options, options.measure
         self.selection = Selection(chosen.rule, chosen.approx, chosen.measure, EVAL_DEFAULTS)
         inputs = Inputs([id, *(each.outputs for each in ood)], options, resources)
-        self.id, matching = inputs.split(id, "id", classes=like.classes.names if like else None)
-        self.sources, self._given = [self.id], [OodSet(id), *ood]
-        for each in ood:
-            name, header = each.name or "ood", self.id.header
+        whole = inputs.open(
+            id,
+            "id",
+            classes=baseline.id.classes.names if baseline else None,
+            purpose="basis" if is_gated and not baseline else "report",
+            sound_labels=baseline._whole_labels if baseline else None,
+        )
+        self._whole_labels: HostArray | None = whole.labels  # With the rows of --ood-where.
+        self.id: Source = whole if whole.is_ood is None else side(whole, is_ood=False)
+        matching = None if whole.is_ood is None else side(whole, is_ood=True)
+        self.sources: list[Source] = [self.id]
+        self._given = [OodSet(id), *ood]
+        for place, each in enumerate(ood, 1):
             source = inputs.open(
-                each.outputs, name, ood_of=header, like=self.id, labelled=each.labelled
+                each.outputs,
+                each.name or "ood",
+                ood_of=self.id.header,
+                like=self.id,
+                labelled=each.labelled,
+                sound_labels=baseline.sources[place].labels if baseline else None,
             )
+            if is_gated and each.labelled and source.labels is None:
+                raise UqError(
+                    f"{source.name}: it has no labels, so the gate cannot test its accuracy. Save "
+                    "them in that file, or give the set with --ood."
+                )
             check_sets(self.id, source)
             self.sources.append(source)
         if matching:
@@ -100,6 +127,18 @@ class ModelSets:
     def columns_named(self, measures: Names) -> dict[str, Measure]:
         return self.columns(self.selection.only(measures))
 
+    def check_size(self, measures: int) -> None:
+        """Refuse more results on slices than memory holds. `measures` counts those of all runs."""
+        slices = sum(len(each.values) for each in self.slices.values())
+        per_measure = len(RANKING_METRICS) * (len(self.sources[1:]) + len(self.families))
+        results = slices * measures * (per_measure + len(SELECTIVE_METRICS))
+        if results * _RESULT_BYTES > max(self.id.memory, DEFAULT_MEMORY):
+            raise UqError(
+                f"{self.id.name}: {count(slices, 'slice')} and {count(measures, 'measure')} make "
+                f"{results:,} results, more than --memory holds. Select fewer measures, as with "
+                f"--measure entropy, or give --memory {results * _RESULT_BYTES // 10**6 + 1}MB."
+            )
+
     def resolve(self, gate: Gate, columns: dict[str, Measure]) -> tuple[Gate, dict[str, str]]:
         """The gate with its targets, and the column's name for each of their measures.
 
@@ -114,6 +153,11 @@ class ModelSets:
             except UqError as error:
                 raise gate.refusal(str(error)) from None
             gate = gate.on_slice(sets, slices.column, slices.values)
+        if gate.scope in sets and (gate.scope in scores or find_measure(canonical(gate.scope))):
+            raise UqError(
+                f"--require '{gate.text}' could mean the set '{gate.scope}' or the measure of that "
+                f"name. Name both, as in '{gate.scope}/{kind.ood_score}/{gate.metric}'."
+            )
         defaults = dict.fromkeys(ood, kind.ood_score)
         if self.labelled[0]:
             defaults[id] = kind.mistake_score
@@ -140,7 +184,8 @@ class ModelSets:
         plan, sets = plan_for(scorings, self._options), []
         for place, (name, scoring) in enumerate(zip(self.names, scorings, strict=True)):
             shift = (scoring.source.shift or self._given[place].shift) if place else None
-            data = DataSet(name, scoring.header, shift)
+            files = len(scoring.source.members_by_file) if scoring.header.groups == 1 else 1
+            data = DataSet(name, scoring.header, shift, files=files)
             sets.append(score_set(data, scoring, plan, labelled=self.labelled[place]))
         signature = scorings[0].signature
         if len(sets) > 1:
@@ -168,6 +213,7 @@ def _set_names(given: list[tuple[str | None, Outputs]], sources: list[Source]) -
         typed = (names_in(outputs) or [source.name])[0]
         path = Path(source.name if len(source.parts) == 1 else typed)
         stem = path.stem.strip("*?_-") or path.parent.name or typed  # For a glob: svhn_*, svhn/*.
+        typed = f"{path.parent.name}/{path.name}" if Path(typed).is_absolute() else typed
         choices.append([name] * 3 if name else [source.set_name or stem, stem, typed])
     for names in zip(*choices, strict=True):
         if len(set(names)) == len(names):

@@ -14,7 +14,7 @@ from uq_cli.pipeline.evaluation.model_sets import ModelSets
 from uq_cli.pipeline.evaluation.ood_sets import OodSets, as_listed, is_input, ood_sets
 from uq_cli.pipeline.inputs import Outputs, names_in
 from uq_cli.report.comparison import MeasurePair
-from uq_cli.spec import UqError, warn
+from uq_cli.spec import UqError, refuse, warn
 from uq_cli.store.files.locate import STDIN, is_zarr, root_folder
 from uq_cli.store.source.agreement import check_agree, differences
 from uq_cli.store.source.source import Source
@@ -57,6 +57,8 @@ def open_runs(
     shifted: OodSets,
     options: Options,
     resources: ExitStack,
+    *,
+    gated: bool,
 ) -> dict[str, ModelSets]:
     """Each run's sets by the run's name, checked to hold the same samples as the first's."""
     given = [outputs for sets in (ood, shifted) for _, outputs in as_listed(sets, options.read)]
@@ -71,16 +73,21 @@ def open_runs(
     labels = _shared_labels(options.read.labels, root_folder(options.read.dir))
     needing = [name for name, run in runs.items() if _needs_reference(run, options)]
     if options.measure.reference is not None and not needing:
-        warn("--reference is not used, since no run's score needs it. Write one as in DIR@knn.")
+        raise UqError(
+            "--reference is not used, since no run's score needs it. Name a detector, as in "
+            "DIR@knn or --measure knn, or leave it out."
+        )
     unfitted = replace(options.measure, reference=None, neighbours=None)
     models: dict[str, ModelSets] = {}
     for name, run in runs.items():
         read = replace(options.read, dir=run.folder, labels=labels)
         measure = options.measure if name in needing else unfitted
-        like = next((model.id for model in models.values()), None)
+        baseline = next(iter(models.values()), None)
         run_options = replace(options, read=read, measure=measure)
-        models[name] = ModelSets(run.file or id, others, run_options, resources, like)
-    _pair(list(models.values()))
+        models[name] = ModelSets(
+            run.file or id, others, run_options, resources, baseline, is_gated=gated
+        )
+    _pair(list(models.values()), gated)
     return models
 
 
@@ -136,7 +143,7 @@ def _warn_of_constants(source: Source, columns: dict[str, Measure]) -> None:
         )
 
 
-def _pair(models: list[ModelSets]) -> None:
+def _pair(models: list[ModelSets], gated: bool) -> None:
     """Check that the runs hold the same samples, and give their sets the same names."""
     base, *others = models
     for run in others:
@@ -147,8 +154,14 @@ def _pair(models: list[ModelSets]) -> None:
             raise UqError(
                 f"--ood-where matches rows in only one of {base.id.name} and {run.id.name}."
             )
-        for ours, theirs in zip(base.sources, run.sources, strict=True):
+        for place, (ours, theirs) in enumerate(zip(base.sources, run.sources, strict=True)):
             _check_paired(ours, theirs)
+            if gated and base.labelled[place] != run.labelled[place]:
+                raise UqError(
+                    f"{ours.name} and {theirs.name}: only one is a shifted set with labels, so "
+                    "the gate cannot test accuracy there. Save the labels in both, and give the "
+                    "set with --shifted."
+                )
     names = base.names
     if any(run.names[0] != names[0] for run in others) and not base.id.set_name:
         names = ["id", *names[1:]] if "id" not in names else names  # The files' names differ.
@@ -159,15 +172,15 @@ def _pair(models: list[ModelSets]) -> None:
 
 def _check_paired(base: Source, run: Source) -> None:
     fields = ["samples", "inner", "classes", "labels", "ids", "padding"]
-    only_warned = ["set", "class_names"]
+    names = ["set", "class_names"]
     if base.header.is_answers or run.header.is_answers:
         fields.remove("classes")  # A file of answers knows only the classes that occur in it.
-        only_warned.remove("class_names")
+        names.remove("class_names")
         if not (base.header.classes and run.header.classes):
             fields.remove("labels")  # Without classes, labels only say right or wrong.
     check_agree(base, run, fields, _ADVICE)
-    for found in differences(base, run, only_warned):
-        warn(f"{found}, but are paired row by row as the same samples.")
+    for found in differences(base, run, names):
+        refuse("different-sets", f"{found}, so they seem to be two data sets. {_ADVICE}")
 
 
 def _check_folders_differ(runs: Mapping[str, GivenRun]) -> None:
@@ -225,6 +238,13 @@ def _names(parts: Sequence[tuple[str, str, str]]) -> list[str]:
     is_long = max(map(len, shown.values()), default=0) > 16
     if is_long and len({path.name for path in paths.values()}) == len(paths):
         shown = {text: path.name or str(path) for text, path in paths.items()}
+    # A report is shared, so an absolute path keeps only as much of its end as is needed.
+    for text, path in paths.items():
+        if path.is_absolute():
+            others = [other.parts for other in paths.values() if other != path]
+            ends = (path.parts[-size:] for size in range(1, len(path.parts)))
+            own = (end for end in ends if all(other[-len(end) :] != end for other in others))
+            shown[text] = "/".join(next(own, path.parts[1:]))
     names = [name or shown[path] + (f"@{score}" if score else "") for name, path, score in parts]
     return made_distinct(names)
 

@@ -1,6 +1,6 @@
 """Gathers a pass over one set into whole columns, and finds each slice's rows in them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,17 +8,26 @@ import numpy as np
 from uq_cli import budget
 from uq_cli.backend import HostArray
 from uq_cli.engine.plan import Plan
+from uq_cli.pipeline.drawing import has_selective_labels
 from uq_cli.pipeline.scoring import ScoringPass
 from uq_cli.pipeline.slices import SampleSlices
-from uq_cli.report.results import DataSet
+from uq_cli.report.results import CLASS_SLICE, DataSet
 from uq_cli.report.scored_set import ScoredSet
-from uq_cli.spec import NO_ANSWER, UqError
+from uq_cli.spec import NO_ANSWER, UqError, refuse
+from uq_cli.stats.units import Units
 from uq_cli.store.files.scratch import Scratch, Spool
+from uq_cli.store.source.source import Source
 
 
 def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool) -> ScoredSet:
     source, header = scoring.source, scoring.header
     labels = source.labels if labelled else None
+    if labelled and has_selective_labels(source, 0):
+        refuse(
+            "selective-labels",
+            f"{source.name}: its labelled and unlabelled rows differ in confidence, so rates on "
+            "the labelled ones would mislead. Label all rows, or a random part of them.",
+        )
     scratch = Scratch(budget.for_scores(source.memory))
     scores, outcome, predictions = (Spool(scratch, header.groups) for _ in range(3))
     shared = Spool(scratch)  # The columns that are the same in every group.
@@ -60,7 +69,17 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
         ids=flat.get("ids"),
         places=places,
         starts=starts,
+        shared=_units(source, places),
     )
+
+
+def _units(source: Source, places: HostArray | None) -> Units | None:
+    """The id where ids repeat, or else the sample, if that has several rows."""
+    header = source.header
+    if source.units is None and header.rows_per_sample == 1:
+        return None
+    samples = (np.arange(header.rows) if places is None else places) // header.rows_per_sample
+    return Units.of(samples if source.units is None else source.units[samples])
 
 
 def slice_rows(scored: ScoredSet, every: Iterable[SampleSlices]) -> dict[str, HostArray]:
@@ -69,10 +88,28 @@ def slice_rows(scored: ScoredSet, every: Iterable[SampleSlices]) -> dict[str, Ho
     for slices in every:
         rows = np.arange(scored.prediction.shape[1]) if scored.places is None else scored.places
         codes = slices.codes[:][rows // scored.data.header.rows_per_sample]
-        order = np.argsort(codes, kind="stable")
-        starts = np.searchsorted(codes[order], np.arange(len(slices.values)))
-        found |= zip(slices.names, np.split(order, starts)[1:], strict=True)
+        found |= zip(slices.names, _rows_of(codes, len(slices.values)), strict=True)
     return found
+
+
+def class_rows(scored: ScoredSet, names: Sequence[str] | None) -> dict[str, HostArray]:
+    """As `slice_rows`, for each class that is a label. Of a multi-label set, where each is on."""
+    header, codes = scored.data.header, scored.labels
+    if codes is None or not header.classes:
+        return {}
+    if header.is_multilabel:
+        places = np.arange(len(codes)) if scored.places is None else scored.places
+        codes = np.where(codes == 1, places % header.rows_per_sample, -1)
+    found = enumerate(_rows_of(codes, int(codes.max()) + 1))
+    return {f"{CLASS_SLICE}{names[n] if names else n}": rows for n, rows in found if len(rows)}
+
+
+def _rows_of(codes: HostArray, number: int) -> list[HostArray]:
+    """The rows that have each code from 0 up to `number`."""
+    order = np.argsort(codes, kind="stable")
+    return (
+        np.split(order, np.searchsorted(codes[order], np.arange(number)))[1:] if number > 0 else []
+    )
 
 
 def _only(kept: HostArray | None, columns: dict[str, HostArray]) -> dict[str, HostArray]:

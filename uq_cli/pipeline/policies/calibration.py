@@ -12,8 +12,8 @@ from uq_cli.measures.registry import Measure, restored, saved_score
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import Reference
+from uq_cli.pipeline.drawing import draw_rows, has_selective_labels, one_per_id, ood_rows
 from uq_cli.pipeline.policies.choice import choose_score, hint_at_auto
-from uq_cli.pipeline.policies.drawing import draw_rows, has_selective_labels, one_per_id, ood_rows
 from uq_cli.pipeline.policies.following import choose_group, model_of
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.pipeline.slices import CLASS, slices_of

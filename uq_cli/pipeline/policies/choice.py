@@ -1,19 +1,15 @@
 """Compares the scores that a risk check could use, on some labelled rows of a source."""
 
-from collections import defaultdict
-
 import numpy as np
 
-from uq_cli.backend import Backend, HostArray, widened
-from uq_cli.measures.compute import Job, to_compute
+from uq_cli.backend import HostArray
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
-from uq_cli.pipeline.scoring import read_saved
+from uq_cli.pipeline.drawing import score_some
 from uq_cli.policy.choose import CANDIDATES, MistakeRanking, rank
 from uq_cli.spec import SAVED, Monitor
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
 
-_BLOCK = 1 << 18  # Values scored at a time.
 _MOST_ROWS = 50_000  # More would not change the choice.
 # The hint at --measure auto looks at no more rows or values than these.
 _HINT_ROWS, _HINT_VALUES = 5_000, 2_000_000
@@ -71,36 +67,3 @@ def _rank(
         return {}
     prediction, scores = score_some(source, group, rows, temperature, columns)
     return rank(scores, prediction != source.labels[rows])
-
-
-def score_some(
-    source: Source,
-    group: int,
-    rows: HostArray,
-    temperature: float,
-    columns: dict[str, Measure],
-) -> tuple[HostArray, dict[str, HostArray]]:
-    """The predictions and scores of some sorted rows. Unlike a `ScoringPass`, it gives no notes."""
-    header, width = source.header, source.header.rows_per_sample
-    job = Job(header, to_compute(columns), temperature)
-    step = max(1, _BLOCK // max(1, header.members * header.classes * width))
-    found, predictions = defaultdict(list), []
-    for start in range(0, int(rows[-1]) // width + 1, step):
-        span = slice(start * width, min((start + step) * width, header.rows))
-        here = rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - span.start
-        if not len(here):
-            continue
-        block = source.block(group, start, start + step)
-        if source.header.is_answers:
-            assert source.prediction is not None
-            prediction, scores = source.prediction[block.rows][here], {}
-        else:
-            values = widened(block.values)
-            source.check(values, group, block.rows.start)
-            scored = job.run(Backend(), values[here])
-            prediction, scores = scored.prediction, scored.scores
-        predictions.append(prediction)
-        scores |= {name: c[here] for name, c in read_saved(source, columns, block).items()}
-        for name in columns:
-            found[name].append(scores[name])
-    return np.concatenate(predictions), {name: np.concatenate(p) for name, p in found.items()}

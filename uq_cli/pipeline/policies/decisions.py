@@ -13,8 +13,8 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.measures.compute import ChunkScores
 from uq_cli.options import Options, PathLike
+from uq_cli.pipeline.drawing import has_selective_labels, ood_rows
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
-from uq_cli.pipeline.policies.drawing import has_selective_labels, ood_rows
 from uq_cli.pipeline.policies.following import (
     PolicyLike,
     as_fitted,

@@ -3,10 +3,11 @@
 import re
 from xml.etree import ElementTree
 
+from uq_cli.report.results import Verdict
 from uq_cli.report.summary import Cell, Summary, SummaryTable
 from uq_cli.text import printable
 
-_OUTCOMES = {"passed": "✅ passed", "failed": "❌ **failed**", "inconclusive": "⚠️ **inconclusive**"}
+_OUTCOMES = {"passed": "✅ passed", "failed": "❌ **failed**"}
 _MOST_GATES = 30  # With more verdicts than this, Markdown lists only those that did not pass.
 
 
@@ -50,7 +51,7 @@ def to_markdown(summary: Summary) -> str:
     gates = [["result", "gate", "found"], [":--"] * 3] + [
         [_OUTCOMES[v.outcome], _markdown(v.gate), _markdown(v.message)]
         for v in summary.gates
-        if v.outcome != "passed" or len(summary.gates) <= _MOST_GATES
+        if not v.passed or len(summary.gates) <= _MOST_GATES
     ]
     paragraphs = [
         _markdown(summary.model),
@@ -66,9 +67,10 @@ def to_markdown(summary: Summary) -> str:
 
 
 def to_junit(summary: Summary) -> str:
-    """One test case per gate, which CI servers show as test results."""
-    name, failures = summary.command, sum(not verdict.passed for verdict in summary.gates)
-    counts = {"name": name, "tests": str(len(summary.gates)), "failures": str(failures)}
+    """One test case per gate, which CI servers show as test results. Some need at least one."""
+    verdicts = summary.gates or (Verdict("no gates", "report", True, None, summary.headline),)
+    name, failures = summary.command, sum(not verdict.passed for verdict in verdicts)
+    counts = {"name": name, "tests": str(len(verdicts)), "failures": str(failures), "time": "0"}
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, errors="0", skipped="0")
     properties = ElementTree.SubElement(suite, "properties")
@@ -77,9 +79,9 @@ def to_junit(summary: Summary) -> str:
         ElementTree.SubElement(properties, "property", name="signature", value=signature)
     for warning in map(printable, summary.warnings):
         ElementTree.SubElement(properties, "property", name="warning", value=warning)
-    for verdict in summary.gates:
+    for verdict in verdicts:
         title, message = printable(f"{verdict.subject}: {verdict.gate}"), printable(verdict.message)
-        case = ElementTree.SubElement(suite, "testcase", classname=name, name=title)
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=title, time="0")
         if not verdict.passed:
             ElementTree.SubElement(case, "failure", message=message, type="gate").text = message
         ElementTree.SubElement(case, "system-out").text = message

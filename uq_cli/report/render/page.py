@@ -14,6 +14,7 @@ from uq_cli.report.summary import Summary
 from uq_cli.text import printable
 
 _IMAGE_BYTES = 1_800_000  # Base64 adds a third, and the tables need room: a page stays under 3 MB.
+_MOST_ROWS = 500  # Of a table of slices, and of the list of gates.
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ def to_page(
     sources = (base64.b64encode(svg).decode() if n in kept else "" for n, svg in enumerate(images))
     return environment.from_string(template).render(
         summary=summary,
+        tables=[table.shortened(_MOST_ROWS, _MOST_ROWS) for table in summary.tables],
+        most_rows=_MOST_ROWS,
         sections=[(*text, [(title, next(sources)) for title, _ in f]) for *text, f in sections],
         mistakes=[(run, found) for run, found in mistakes.items() if found],
         notes=notes,

@@ -1,15 +1,18 @@
 """Draws rows that are independent of each other, and tests whether their labels are selective."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
-from uq_cli.backend import HostArray
-from uq_cli.measures.registry import ALIASES, MEASURES, saved_score
-from uq_cli.pipeline.policies.choice import score_some
+from uq_cli.backend import Backend, HostArray, widened
+from uq_cli.measures.compute import Job, to_compute
+from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
+from uq_cli.pipeline.scoring import read_saved
 from uq_cli.stats.selection import are_selective
 from uq_cli.store.source.source import Source
 
+_BLOCK = 1 << 18  # Values scored at a time.
 _ROWS_AT_ONCE = 1 << 20
 _MOST_COMPARED = 20_000  # Labelled rows, and as many unlabelled. More would change no verdict.
 
@@ -68,3 +71,36 @@ def has_selective_labels(source: Source, group: int) -> bool:
     measure = saved_score(name) if (name := header.default_score) else MEASURES[ALIASES["msp"]]
     _, scores = score_some(source, group, rows, 1.0, {"doubt": measure})
     return are_selective(scores["doubt"], labels[rows] >= 0)
+
+
+def score_some(
+    source: Source,
+    group: int,
+    rows: HostArray,
+    temperature: float,
+    columns: dict[str, Measure],
+) -> tuple[HostArray, dict[str, HostArray]]:
+    """The predictions and scores of some sorted rows. Unlike a `ScoringPass`, it gives no notes."""
+    header, width = source.header, source.header.rows_per_sample
+    job = Job(header, to_compute(columns), temperature)
+    step = max(1, _BLOCK // max(1, header.members * header.classes * width))
+    found, predictions = defaultdict(list), []
+    for start in range(0, int(rows[-1]) // width + 1, step):
+        span = slice(start * width, min((start + step) * width, header.rows))
+        here = rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - span.start
+        if not len(here):
+            continue
+        block = source.block(group, start, start + step)
+        if source.header.is_answers:
+            assert source.prediction is not None
+            prediction, scores = source.prediction[block.rows][here], {}
+        else:
+            values = widened(block.values)
+            source.check(values, group, block.rows.start)
+            scored = job.run(Backend(), values[here])
+            prediction, scores = scored.prediction, scored.scores
+        predictions.append(prediction)
+        scores |= {name: c[here] for name, c in read_saved(source, columns, block).items()}
+        for name in columns:
+            found[name].append(scores[name])
+    return np.concatenate(predictions), {name: np.concatenate(p) for name, p in found.items()}
