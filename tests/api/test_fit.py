@@ -148,6 +148,19 @@ def test_natpns_evidence_and_score_come_from_one_density():
     assert report.value("neg_log_density", "auroc", "photos") == pytest.approx(expected)
 
 
+def test_each_file_of_the_runs_own_data_says_its_split(trained):
+    def split(path):
+        with h5py.File(path) as file:
+            return file.attrs.get("split")
+
+    files = [trained.path / f"digits{end}.h5" for end in ("", "_val", "_held_out_val")]
+    files += uq_cli.predict(trained.path, ["digits", "held-out"], split="train", out="more")
+    files += uq_cli.predict(trained.path, "photos", out="more")
+    assert list(map(split, files)) == ["test", "val", "val", "train", None, None]
+    uq_cli.convert("more/digits_train.h5", out="copy.h5")
+    assert split("copy.h5") == "train"
+
+
 def test_held_out_classes_have_validation_rows_of_their_own(trained):
     run = trained
     rows = [

@@ -48,6 +48,8 @@ class Exporter:
         }
         if self.mc_samples:
             attributes |= {"mc_samples": self.mc_samples, "seed": self.seed}
+        if samples.split:
+            attributes["split"] = samples.split
         if samples.shift:
             attributes["shift"], attributes["strength"] = samples.shift
         present = {key: np.asarray(value) for key, value in arrays.items() if value is not None}

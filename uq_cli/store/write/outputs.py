@@ -86,6 +86,9 @@ def write_source(path: Path, source: Source, blocks: Iterable[Block]) -> None:
         file.attrs["uq"] = VERSION
         file.attrs.update({"set": source.set_name} if source.set_name else {})
         file.attrs.update(zip(("shift", "strength"), source.shift or (), strict=False))
+        splits = {str(part.file.attrs.get("split")) for part in source.parts}
+        if splits in ({"train"}, {"val"}, {"test"}):
+            file.attrs["split"] = splits.pop()
 
 
 def _write_block(file: h5py.File, source: Source, block: Block, lead: Mapping[str, int]) -> None:

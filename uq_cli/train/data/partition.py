@@ -1,5 +1,7 @@
 """Divides a data set into training, validation and test rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from uq_cli.spec import UqError
@@ -34,7 +36,7 @@ def partition(name: str, splits: Splits, val_size: int | None) -> dict[str, Samp
         parts["val"], parts["train"] = _cut(parts["train"], size)
     if not parts["test"].count:
         raise UqError(f"{name}: it has too few rows to train and test on. Add more.")
-    return parts
+    return {split: replace(samples, split=split) for split, samples in parts.items()}
 
 
 def _cut(samples: Samples, size: int) -> tuple[Samples, Samples]:

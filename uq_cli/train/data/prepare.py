@@ -109,6 +109,9 @@ class Loader:
             samples = next((splits[s]() for s in wanted if s in splits), None)
         if samples is None:
             raise UqError(f"{name.base}: it has no {split} split. Check --split.")
+        if is_same:  # No row of a class that is held out was trained on.
+            is_unseen = name.held_out and split == "train"
+            samples = dataclasses.replace(samples, split=None if is_unseen else split)
         samples = conform(name.base, samples, spec.shape, spec.is_pixels)
 
         shares_classes = is_same or (name.family, trained.family) == ("cifar10-c", "cifar10")

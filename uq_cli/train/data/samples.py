@@ -25,6 +25,7 @@ class Samples:
     is_pixels: bool = True  # uint8, or floats in [0, 1].
     array: HostArray | None = None  # Every row, if they are in memory.
     shift: tuple[str, int] | None = None  # Its name and strength, if the rows are a shifted copy.
+    split: str | None = None  # train, val or test, for rows of the data set that the run is on.
 
     @staticmethod
     def of(
