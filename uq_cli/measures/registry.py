@@ -56,6 +56,11 @@ class Measure:
         return not (self.uses_label or self.fitted or self.is_plugin or self.is_saved)
 
     @property
+    def needs_raw_logits(self) -> bool:
+        """Whether it changes if a row's logits are shifted, as log_softmax shifts them."""
+        return self.name in ("energy_of_mean", "mean_energy", "max_logit", "vim")
+
+    @property
     def aliases(self) -> list[str]:
         return [alias for alias, name in ALIASES.items() if name == self.name]
 

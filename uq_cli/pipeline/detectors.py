@@ -1,8 +1,8 @@
 """Opens the set that `--reference` names, and fits detectors on it."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,29 +16,37 @@ from uq_cli.engine.run import read_features
 from uq_cli.measures.detectors import DETECTORS
 from uq_cli.measures.detectors.detector import Detector, Fitted
 from uq_cli.measures.detectors.head import head_of
+from uq_cli.measures.detectors.likeness import Rows, features_differ, shares_copied
 from uq_cli.measures.detectors.reference import ReferenceRows, Unfit
 from uq_cli.measures.registry import MEASURES, Measure
 from uq_cli.options import Options
 from uq_cli.pipeline.inputs import Inputs
-from uq_cli.spec import UqError, warn
-from uq_cli.store.source.agreement import check_agree
+from uq_cli.spec import UqError, refuse, warn
+from uq_cli.store.files.file import spans_to_peek
+from uq_cli.store.source.agreement import check_agree, differences
+from uq_cli.store.source.sets import holds_log_probs
 from uq_cli.store.source.source import Source
 from uq_cli.text import count, listed
 
 _BATCH = 1 << 20  # Values read at a time.
 _COMPARED_SAMPLES = 16
+_TRIED_ROWS, _TRIED_VALUES, _TRIED_PLACES = 512, 1 << 21, 32  # Of each set, to compare them.
+_CHEAP_HEAD = 2048  # Up to so many features, the last layer is fitted just to compare models.
+_LEAST_LOG = -100.0
 _SAME_MODEL = "Export the reference from the same model, in the same way."
 
 
-def open_reference(scored: Source, options: Options, resources: ExitStack) -> "Reference | None":
-    """The reference for the model whose ID set is `scored`, or None without --reference."""
+def open_reference(
+    scored: Source, options: Options, resources: ExitStack, others: Sequence[Source] = ()
+) -> "Reference | None":
+    """The reference for the ID set `scored` and its `others`, or None without --reference."""
     if (given := options.measure.reference) is None:
         if options.measure.neighbours is not None:
             raise UqError("--neighbours is for knn, which needs --reference. Add that too.")
         return None
     inputs = Inputs([given], options, resources)
     source = inputs.open(given, "reference", like=scored, reference=True)
-    return Reference(source, scored, options, inputs.paths)
+    return Reference(source, [scored, *others], options, inputs.paths)
 
 
 def check_features(source: Source, name: str, fitted: Fitted) -> None:
@@ -65,7 +73,10 @@ def _described(members: int, width: int) -> str:
 class Reference:
     """Fits each detector when it is first asked for. `paths` are the files that it reads."""
 
-    def __init__(self, source: Source, scored: Source, options: Options, paths: list[Path]) -> None:
+    def __init__(
+        self, source: Source, sets: list[Source], options: Options, paths: list[Path]
+    ) -> None:
+        scored, *self._others = sets
         self.paths, self._source, self._scored = paths, source, scored
         self._monitor, self._neighbours = options.monitor, options.measure.neighbours
         for each in (scored, source):
@@ -75,12 +86,9 @@ class Reference:
                     f"{each.header}. Leave out --reference."
                 )
         check_agree(source, scored, ["kind", "classes", "groups", "members"], _SAME_MODEL)
+        for found in differences(source, scored, ["prior", "class_names"]):
+            refuse("other-reference", f"{found}. {_SAME_MODEL}")
         self._monitor.note(f"{source.name}: the reference, {source.header}")
-        if _same_rows(source, scored):
-            warn(
-                f"{source.name} is both the reference and the set to score, so each row is "
-                "compared with itself and seems too familiar. Use the training set as --reference."
-            )
 
     @shared
     def measure(self, name: str) -> Measure:
@@ -92,14 +100,16 @@ class Reference:
         if detector.uses_features:
             assert source.features is not None
             fitted.feature_members, fitted.width = source.features.members, source.features.width
-            check_features(self._scored, name, fitted)
-            self._warn_if_few_rows()
+            for each in (self._scored, *self._others):
+                check_features(each, name, fitted)
         members = range(header.members if detector.uses_outputs else fitted.feature_members)
         groups = range(header.groups)
         fitted.digest = self._digest
         fitted.states = [[detector.fit(self._rows(g, m)) for m in members] for g in groups]
-        if detector.uses_head:
-            self._warn_if_other_model()
+        self._check_same_model(detector.uses_head)
+        self._check_apart()
+        if detector.uses_labels or detector.uses_head:  # These rest on a covariance.
+            self._warn_if_few_rows()
         return replace(MEASURES[name], compute=fitted)
 
     @shared
@@ -130,6 +140,8 @@ class Reference:
             return f"needs labels, which {source.name} lacks"
         if detector.uses_head and header.kind != "logits":
             return f"needs raw logits, but {source.name} holds {header.kind}"
+        for each in filter(holds_log_probs, (source, self._scored) if detector.uses_head else ()):
+            return f"needs raw logits, but {each.name} holds log-probabilities"
         if detector.uses_outputs and header.is_dirichlet:
             return f"needs logits or probabilities, but {source.name} holds {header.kind}"
         if not self._size:
@@ -147,7 +159,44 @@ class Reference:
             )
 
     @shared
-    def _warn_if_other_model(self) -> None:
+    def _check_apart(self) -> None:
+        """Refuse a set that has rows of the reference. Features tell rows apart best."""
+        source, sets = self._source, [self._scored, *self._others]
+        by_features = all(_same_layer(source, each) for each in sets)
+        own, *tried = (_some_rows(each, by_features) for each in (source, *sets))
+        whole = (_vectors(source, a, b, by_features)[kept] for a, b, kept in self._batches())
+        for each, share in zip(sets, shares_copied(tried, own, whole), strict=True):
+            if share:
+                refuse(
+                    "reference-overlap",
+                    f"{each.name}: about {share:.0%} of its rows are also in the reference, "
+                    f"{source.name}, so they would seem too familiar. Give the training set as "
+                    "--reference, and rows that are not in it here.",
+                )
+
+    @shared
+    def _check_same_model(self, uses_head: bool) -> None:
+        source, scored = self._source, self._scored
+        if not _same_layer(source, scored):
+            return
+        assert source.features is not None
+        if source.header.kind == "logits" and (uses_head or source.features.width <= _CHEAP_HEAD):
+            with suppress(Unfit):
+                if self._head_contradicts():
+                    refuse(
+                        "other-reference",
+                        f"{scored.name}: the last layer of {source.name} does not give these "
+                        f"logits from these features, so the models differ. {_SAME_MODEL}",
+                    )
+                return
+        if features_differ(_some_rows(scored, True), _some_rows(source, True)):
+            refuse(
+                "other-reference",
+                f"{scored.name}: rows of {source.name} with similar features get other "
+                f"predictions, so the models differ. {_SAME_MODEL}",
+            )
+
+    def _head_contradicts(self) -> bool:
         scored, size = self._scored, min(_COMPARED_SAMPLES, self._scored.header.samples)
         for group in range(scored.header.groups):
             logits = scored.block(group, 0, size).values
@@ -155,11 +204,8 @@ class Reference:
             for member in range(scored.header.members):
                 inputs = features[:, member % features.shape[1]]
                 if head_of(self._rows(group, member)).contradicts(inputs, logits[:, member]):
-                    warn(
-                        f"{scored.name}: the last layer of {self._source.name} does not give "
-                        f"these logits from these features, so the models differ. {_SAME_MODEL}"
-                    )
-                    return
+                    return True
+        return False
 
     @shared
     def _rows(self, group: int, member: int) -> ReferenceRows:
@@ -185,11 +231,8 @@ class Reference:
         step = max(1, min(_BATCH, budget.values_per_check(source.memory)) // per_row)
         for start in range(0, header.samples, step):
             stop = min(start + step, header.samples)
-            marks = [c[start:stop] for c in (source.is_ood, source.failed) if c is not None]
-            if not marks:
-                yield start, stop, slice(None)
-            elif (kept := ~np.any(marks, axis=0)).any():
-                yield start, stop, kept
+            if (kept := _kept(source, start, stop)).any():
+                yield start, stop, slice(None) if kept.all() else kept
 
     @lazy
     def _size(self) -> int:
@@ -205,18 +248,9 @@ class Reference:
             features = read_features(self._source, group, start, stop)
             yield features[kept, member % features.shape[1]]
 
-    def _values(self, group: int, start: int, stop: int) -> HostArray:
-        values: HostArray = widened(self._source.block(group, start, stop).values)
-        self._source.check(values, group, start)
-        return values
-
     def _logits(self, group: int, member: int) -> Iterator[HostArray]:
         for start, stop, kept in self._batches():
-            values = self._values(group, start, stop)[kept, member].astype(np.float64)
-            if self._source.header.kind == "probs":
-                with np.errstate(divide="ignore"):
-                    values = np.log(values)
-            yield values
+            yield _as_logits(self._source, _values(self._source, group, start, stop)[kept, member])
 
     @lazy
     def _digest(self) -> str:
@@ -224,7 +258,7 @@ class Reference:
         source, running = self._source, hashlib.sha256(repr(self._neighbours).encode())
         for group in range(source.header.groups):
             for start, stop, kept in self._batches():
-                hashes = fingerprints(self._values(group, start, stop))
+                hashes = fingerprints(_values(source, group, start, stop))
                 if source.features is not None:
                     hashes ^= fingerprints(read_features(source, group, start, stop))
                 running.update(hashes[kept].tobytes())
@@ -233,7 +267,45 @@ class Reference:
         return source.digest(running)
 
 
-def _same_rows(a: Source, b: Source) -> bool:
-    """Whether they start with the same outputs, as when one is the other or its first part."""
-    size = min(_COMPARED_SAMPLES, a.header.samples, b.header.samples)
-    return np.array_equal(a.block(0, 0, size).values, b.block(0, 0, size).values)
+def _same_layer(a: Source, b: Source) -> bool:
+    """Whether both have features, of one shape."""
+    if a.features is None or b.features is None:
+        return False
+    return (a.features.members, a.features.width) == (b.features.members, b.features.width)
+
+
+def _some_rows(source: Source, by_features: bool) -> Rows:
+    """Rows from all over a set, as its first network sees them. None is OOD or failed."""
+    width = source.features.width if by_features and source.features else source.header.classes
+    size = int(np.clip(_TRIED_VALUES // width, _TRIED_PLACES, _TRIED_ROWS))
+    vectors, predictions = [], []
+    for span in spans_to_peek(source.header.samples, size, _TRIED_PLACES):
+        kept = _kept(source, span.start, span.stop)
+        vectors.append(_vectors(source, span.start, span.stop, by_features)[kept])
+        predictions.append(source.block(0, span.start, span.stop).values[kept, 0].argmax(axis=1))
+    return Rows(np.concatenate(vectors), np.concatenate(predictions))
+
+
+def _vectors(source: Source, start: int, stop: int, by_features: bool) -> HostArray:
+    """The first network's features, or else its log-probabilities, less the largest."""
+    if by_features:
+        return read_features(source, 0, start, stop)[:, 0].astype(np.float64)
+    logs = _as_logits(source, _values(source, 0, start, stop)[:, 0])
+    return np.asarray(np.maximum(logs - logs.max(axis=1, keepdims=True), _LEAST_LOG))
+
+
+def _kept(source: Source, start: int, stop: int) -> HostArray:
+    marks = [c[start:stop] for c in (source.is_ood, source.failed) if c is not None]
+    return np.asarray(~np.any([np.zeros(stop - start, bool), *marks], axis=0))
+
+
+def _values(source: Source, group: int, start: int, stop: int) -> HostArray:
+    values: HostArray = widened(source.block(group, start, stop).values)
+    source.check(values, group, start)
+    return values
+
+
+def _as_logits(source: Source, values: HostArray) -> HostArray:
+    values = values.astype(np.float64)
+    with np.errstate(divide="ignore"):
+        return np.log(values) if source.header.kind == "probs" else values

@@ -17,6 +17,7 @@ from uq_cli.measures.compute import ChunkScores, Job, reduce, to_compute
 from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import check_features
+from uq_cli.pipeline.raw_logits import check_raw_logits
 from uq_cli.spec import NO_ANSWER, PADDING, SAVED, Signature, UqError
 from uq_cli.store.files.file import PIECE
 from uq_cli.store.source.source import Block, Source
@@ -34,6 +35,7 @@ def plan_for(
 
 def check_varies(source: Source, name: str, measure: Measure) -> None:
     """Refuse to rank or threshold by a score that is the same for every sample."""
+    check_raw_logits(source, name, measure)
     if not measure.is_constant(source.header):
         return
     if measure.rule is None:

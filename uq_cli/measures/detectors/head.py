@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uq_cli.backend import HostArray, shared
-from uq_cli.measures.detectors.reference import ReferenceRows, Unfit
+from uq_cli.measures.detectors.reference import ReferenceRows, Unfit, matrix
 
 # Dead units or a final LayerNorm leave directions that hold only rounding noise.
 LEAST_SINGULAR_VALUE = 1e-4  # Of the largest.
@@ -16,13 +16,14 @@ class Head(NamedTuple):
     weight: HostArray  # (classes, width)
     bias: HostArray
     mean_top_logit: float
-    variance: float  # Of the reference's logits, summed over the classes.
+    most_missed: float  # The squared distance from its logits that the same network may have.
 
     def contradicts(self, features: HostArray, logits: HostArray) -> bool:
         """Whether these rows are plainly another network's."""
         missed = features @ self.weight.T + self.bias - logits
-        # The bound is loose, since new rows may use units that were dead in the reference.
-        return bool(np.median(np.sum(missed**2, axis=1)) > self.variance / 2)
+        with np.errstate(invalid="ignore"):  # A masked class gives NaN, which contradicts nothing.
+            missed -= missed.mean(axis=1, keepdims=True)  # log_softmax shifts each row.
+        return bool(np.median(np.sum(missed**2, axis=1)) > self.most_missed)
 
 
 def head_of(rows: ReferenceRows) -> Head:
@@ -35,7 +36,7 @@ def head_of(rows: ReferenceRows) -> Head:
 def _head_or_obstacle(rows: ReferenceRows) -> Head | str:
     (size,), (centre,), covariance = rows.overall()
     origin = next(rows.logits())[0]  # Taken from every row, so that a large mean cancels nothing.
-    cross = np.zeros((rows.classes, rows.width))
+    cross = matrix(rows.classes, rows.width, "classes and features")
     sums, squares, tops = np.zeros(rows.classes), 0.0, 0.0
     for features, logits in zip(rows.features(), rows.logits(), strict=True):
         if not np.isfinite(logits).all():
@@ -66,4 +67,6 @@ def _head_or_obstacle(rows: ReferenceRows) -> Head | str:
             f"these features are not its inputs: {which} misses the logits by "
             f"{np.sqrt(missed / variance):.0%} of their spread"
         )
-    return Head(weight, bias, float(tops), float(variance))
+    # Least squares gets a loose bound, since new rows may use units that were dead here.
+    share = 1 / 2 if rows.head is None else (4 * _MOST_RESIDUAL) ** 2
+    return Head(weight, bias, float(tops), float(share * variance))

@@ -9,6 +9,8 @@ import numpy as np
 from uq_cli.backend import Array, HostArray, Namespace, shared
 from uq_cli.spec import UqError
 
+_LARGEST_SIDE = 8192  # Of a square matrix. It takes 512 MiB, and inverting it takes minutes.
+
 
 class Unfit(UqError):
     """A detector cannot be fitted on these rows. The message follows the detector's name."""
@@ -44,6 +46,16 @@ class ReferenceRows:
         return _moments(((h, np.zeros(len(h), int)) for h in self.features()), 1, self.width)
 
 
+def matrix(height: int, width: int, sides: str) -> HostArray:
+    """Zeros, unless they are too many. `sides` says what is counted."""
+    if height * width > _LARGEST_SIDE**2:
+        raise Unfit(
+            f"needs a matrix of {height:,} x {width:,} for so many {sides}, and the limit is "
+            f"{_LARGEST_SIDE:,} x {_LARGEST_SIDE:,}. knn has no such limit"
+        )
+    return np.zeros((height, width))
+
+
 def lengths(vectors: Array, xp: Namespace = np) -> Array:
     return xp.sqrt(xp.sum(vectors * vectors, axis=-1))
 
@@ -58,9 +70,9 @@ def unit_length(features: Array, xp: Namespace = np) -> Array:
 def _moments(
     batches: Iterable[tuple[HostArray, HostArray]], classes: int, width: int
 ) -> ClassMoments:
+    counts, scatter = np.zeros(classes, np.int64), matrix(width, width, "features")
     # Rows are measured from the first of their class, so that a large mean cancels nothing.
-    origins, sums = np.zeros((2, classes, width))
-    counts, scatter = np.zeros(classes, np.int64), np.zeros((width, width))
+    origins, sums = (matrix(classes, width, "classes and features") for _ in range(2))
     for features, labels in batches:
         order = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
         rows = features[order].astype(np.float64, copy=False)

@@ -6,13 +6,13 @@ import numpy as np
 
 from uq_cli.backend import Array, Namespace
 from uq_cli.measures.detectors.detector import Detector, DetectorState
-from uq_cli.measures.detectors.reference import ReferenceRows
+from uq_cli.measures.detectors.reference import ReferenceRows, matrix
 from uq_cli.measures.point import Point
 from uq_cli.measures.rules.log import divergence
 
 
 def fit(rows: ReferenceRows) -> DetectorState:
-    sums = np.zeros((rows.classes, rows.classes))
+    sums = matrix(rows.classes, rows.classes, "classes")
     for logits in rows.logits():
         point = Point(np, logits)
         np.add.at(sums, point.top[:, 0], point.probs)

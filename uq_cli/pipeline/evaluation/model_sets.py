@@ -14,6 +14,7 @@ from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.evaluation.ood_sets import OodSet
 from uq_cli.pipeline.evaluation.scored_sets import score_set, slice_rows
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
+from uq_cli.pipeline.raw_logits import usable_on
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.slices import SampleSlices, slices_of
 from uq_cli.report.estimator import Estimator
@@ -93,7 +94,7 @@ class ModelSets:
             raise UqError(self.id.labels_advice or _nothing_to_evaluate(self.id))
         self.names = _set_names([(each.name, each.outputs) for each in self._given], self.sources)
         self.slices: dict[str, SampleSlices] = {}  # By their column.
-        self._reference = open_reference(self.id, options, resources)
+        self._reference = open_reference(self.id, options, resources, self.sources[1:])
         self.paths = inputs.paths + (self._reference.paths if self._reference else [])
 
     @property
@@ -122,7 +123,7 @@ class ModelSets:
                     f"'{name}' uses the label, so it cannot be judged at finding mistakes or OOD "
                     f"data. To list likely label errors, use `uq score --measure {name} --top 20`."
                 )
-        return found
+        return usable_on(self.sources, found, selection.named, self._options.monitor)
 
     def columns_named(self, measures: Names) -> dict[str, Measure]:
         return self.columns(self.selection.only(measures))

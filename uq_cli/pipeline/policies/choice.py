@@ -5,6 +5,7 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.pipeline.drawing import score_some
+from uq_cli.pipeline.raw_logits import usable_on
 from uq_cli.policy.choose import CANDIDATES, MistakeRanking, rank
 from uq_cli.spec import SAVED, Monitor
 from uq_cli.store.source.source import Source
@@ -51,6 +52,7 @@ def _candidates(source: Source) -> dict[str, Measure]:
         for name, measure in measures.items()
         if not (header.is_answers or measure.obstacle(header) or measure.is_constant(header))
     }
+    usable = usable_on([source], usable, [], Monitor())
     return usable | {SAVED + name: saved_score(name) for name in source.saved_scores}
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from uq_cli.measures.registry import Measure
 from uq_cli.options import Options, PathLike, ReadOptions
 from uq_cli.pipeline.inputs import Inputs, Outputs
+from uq_cli.pipeline.raw_logits import check_raw_logits
 from uq_cli.policy.document import from_document, read_json
 from uq_cli.policy.fields import Model
 from uq_cli.policy.record import Policy, complete
@@ -74,6 +75,7 @@ def open_for(
 def measure_for(policy: Policy, name: str, source: Source) -> Measure:
     """The policy's measure of that name. A detector's one fitted state serves every group."""
     measure = policy.measure_named(name)
+    check_raw_logits(source, name, measure)
     if not (fitted := measure.fitted):
         return measure
     states = [*fitted.states] * source.header.groups

@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from uq_cli.spec import UqError, warn
+from uq_cli.backend import shared
+from uq_cli.spec import UqError, refuse
 from uq_cli.store.checks.outputs import shuffled, some_agree
 from uq_cli.store.checks.sample import Sample
 from uq_cli.store.source.agreement import check_agree, differences
 from uq_cli.store.source.opening import sample_of
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
-from uq_cli.values import sums_to_one
+from uq_cli.values import SUM_TOLERANCE, sums
 
 _ROWS_TRIED = 256
+_FEW_ROWS = 10
 _LEAST_SHUFFLED = 200
 _ADVICE = "Export the ID and OOD sets from the same model, in the same way."
 
@@ -22,28 +24,31 @@ def check_sets(id: Source, ood: Source) -> None:
         return
     check_agree(ood, id, ["classes"], _ADVICE)
     _check_members(id, ood)
-    for found in differences(ood, id, ["members", "prior", "class_names"]):
-        warn(f"{found}. Unless both come from one model, the report measures that difference too.")
+    fewest = min(id.header.members, ood.header.members)
+    for field, advice in {
+        "members": f"If the first {fewest} are the same networks, give --members {fewest}.",
+        "prior": "If they are one model's, give its prior with --prior.",
+        "class_names": "If they are one model's, name its classes with --class-names.",
+    }.items():
+        for found in differences(ood, id, [field]):
+            refuse("different-sets", f"{found}, so the report would compare two models. {advice}")
     with np.errstate(all="ignore"):
         ours, theirs = sample_of(id, most=_ROWS_TRIED), sample_of(ood, most=_ROWS_TRIED)
-        for check in (_one_is_normalised, _shuffled) if len(ours) and len(theirs) else ():
-            if finding := check(ours, theirs):
-                warn(finding)
+        if len(ours) and (finding := _shuffled(ours, theirs)):
+            refuse("shuffled-members", finding)
 
 
-def _one_is_normalised(id: Sample, ood: Sample) -> str | None:
-    if id.header.kind != "logits" or id.is_binary or id.is_from_tool:
-        return None
-    ours, theirs = (
-        s.members.max() <= 0 and sums_to_one("log_probs", s.members).all() for s in (id, ood)
-    )
-    if ours == theirs:
-        return None
-    normalised, raw = (id, ood) if ours else (ood, id)
-    return (
-        f"{normalised.name} holds log-probabilities, but {raw.name} holds raw logits, so that "
-        f"energy and max_logit tell them apart by that alone. {_ADVICE}"
-    )
+@shared
+def holds_log_probs(source: Source) -> bool:
+    """Whether its logits have been through log_softmax, which takes away their energy."""
+    if source.header.kind != "logits":
+        return False
+    sample = sample_of(source, most=_ROWS_TRIED)
+    if sample.is_binary or sample.is_from_tool or not len(sample):
+        return False
+    # A few rows of raw logits can come near by luck.
+    tolerance = SUM_TOLERANCE if len(sample) >= _FEW_ROWS else 1e-5
+    return bool(np.all(np.abs(sums("log_probs", sample.members) - 1) <= tolerance))
 
 
 def _shuffled(id: Sample, ood: Sample) -> str | None:
