@@ -8,10 +8,12 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import uq_cli
+from tests.measures.detectors import definitions
 from uq_cli.backend import Backend
 from uq_cli.engine import gpu, plan
 from uq_cli.engine.plan import Plan
 from uq_cli.measures.compute import Job
+from uq_cli.measures.detectors import neighbours
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -59,6 +61,23 @@ def test_chunks_are_halved_until_they_fit(monkeypatch, follow, device, logits, r
     else:
         with pytest.raises(uq_cli.UqError, match="too little free memory"):
             uq_cli.score(logits)
+
+
+def test_detectors_are_retried_on_one_copy_of_the_reference(monkeypatch, follow, device):
+    kth_distance, copies = neighbours._kth_distance, []
+
+    def cramped(xp, queries, rows, *rest):
+        if len(queries) > 7:
+            raise torch.cuda.OutOfMemoryError
+        copies.append(rows)
+        return kth_distance(xp, queries, rows, *rest)
+
+    monkeypatch.setattr(neighbours, "_kth_distance", cramped)
+    follow(Plan(Backend(device), 2, 80))
+    _, reference, scored = definitions.network(0)
+    found = uq_cli.score(scored, reference=reference, measure="knn", neighbours=3)["knn"]
+    assert_allclose(found, definitions.knn(reference["features"], scored["features"], 3), atol=1e-7)
+    assert {(id(rows), rows.dtype) for rows in copies} == {(id(copies[0]), torch.float64)}
 
 
 @pytest.mark.slow

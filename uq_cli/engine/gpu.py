@@ -18,30 +18,39 @@ _GRAPHS: dict[tuple[object, ...], Callable[..., Any]] = {}
 _COMPILING = threading.Lock()
 
 
-class TorchRunner:
-    def __init__(self, job: Job, plan: Plan) -> None:
-        self._job, self._backend = job, plan.backend
-        self._compiled = plan.fused and not job.header.is_dirichlet
-        self._most_rows = self._full_rows = min(plan.chunk_rows(job.header), job.header.rows)
-        self._per_thread = threading.local()
+class Halving:
+    """Scores a chunk in pieces, which are halved whenever the device's memory runs out."""
 
-    def __call__(self, values: Array, labels: HostArray | None) -> ChunkScores:
+    def __init__(self, score: Callable[..., ChunkScores], backend: Backend, rows: int) -> None:
+        self._score, self._device, self._most_rows = score, backend.torch_device, rows
+
+    def __call__(self, values: Array, *columns: Array | None, **keywords: Any) -> ChunkScores:
+        """Each of `columns` has an entry per row. The `keywords` are passed on whole."""
         parts, start = [], 0
         while start < len(values):
             rows = slice(start, start + self._most_rows)
+            pieces = (None if column is None else column[rows] for column in (values, *columns))
             try:
-                parts.append(self._run(values[rows], None if labels is None else labels[rows]))
+                parts.append(self._score(*pieces, **keywords))
                 start = rows.stop
             except torch.cuda.OutOfMemoryError as error:
                 if (tried := len(values[rows])) == 1:
                     raise UqError(
-                        f"{self._backend.torch_device} has too little free memory for one sample. "
+                        f"{self._device} has too little free memory for one sample. "
                         "Free some, or use --device cpu."
                     ) from error
                 self._most_rows = tried // 2
         return ChunkScores.join(parts)
 
-    def _run(self, values: Array, labels: HostArray | None) -> ChunkScores:
+
+class TorchRunner:
+    def __init__(self, job: Job, plan: Plan) -> None:
+        self._job, self._backend = job, plan.backend
+        self._compiled = plan.fused and not job.header.is_dirichlet
+        self._full_rows = min(plan.chunk_rows(job.header), job.header.rows)
+        self._per_thread = threading.local()
+
+    def __call__(self, values: Array, labels: HostArray | None) -> ChunkScores:
         backend = self._backend
         with self._stream():
             # A short last chunk would not repay a graph of its own.

@@ -21,9 +21,9 @@ _FEATURE_CHUNK = 1 << 18  # Features per chunk.
 def runner_for(job: Job, plan: Plan) -> Callable[[Array, HostArray | None], ChunkScores]:
     """A function that scores the values of a chunk, with or without their labels."""
     if plan.backend.torch_device:
-        from uq_cli.engine.gpu import TorchRunner
+        from uq_cli.engine.gpu import Halving, TorchRunner
 
-        return TorchRunner(job, plan)
+        return Halving(TorchRunner(job, plan), plan.backend, plan.chunk_rows(job.header))
     if plan.fused and job.header.kind != MIXTURE:
         from uq_cli.engine.fused.cpu import KernelRunner
 
@@ -58,7 +58,12 @@ class ChunkScorer:
         self._others, self._backend = dataclasses.replace(job, measures=others), plan.backend
         self._source, self._outcome, self._signed, self._group = source, outcome, signed, group
         self.chunk_rows, self.block_rows = plan.chunk_rows(job.header), plan.block_rows(job.header)
-        if others and not plan.backend.torch_device:
+        self._run_others: Callable[..., ChunkScores] = partial(self._others.run, plan.backend)
+        if plan.backend.torch_device:
+            from uq_cli.engine.gpu import Halving
+
+            self._run_others = Halving(self._run_others, plan.backend, self.chunk_rows)
+        elif others:
             self.chunk_rows = min(
                 self.chunk_rows, Plan.for_cpu(1, fused=False).chunk_rows(job.header)
             )
@@ -103,7 +108,7 @@ class ChunkScorer:
         scored = self._runner(values, labels(self._outcome))
         if others := self._others.measures:
             truth = labels(any(measure.uses_label for measure in others.values()))
-            more = self._others.run(self._backend, values, truth, features, group)
+            more = self._run_others(values, truth, features, group=group)
             scored.scores.update(more.scores)
         return scored
 

@@ -89,7 +89,14 @@ class Fitted:
         with self._placing:
             if (key := (backend.torch_device, group)) not in self._placed:
                 self._placed[key] = [
-                    {name: backend.put(values) for name, values in state.items()}
+                    {name: _placed(backend, values) for name, values in state.items()}
                     for state in self.states[group]
                 ]
             return self._placed[key]
+
+
+def _placed(backend: Backend, values: HostArray) -> Array:
+    """For torch in float64, since it can be set to multiply float32 with fewer bits than it has."""
+    if backend.torch_device and values.dtype == np.float32:
+        values = values.astype(np.float64)
+    return backend.put(values)

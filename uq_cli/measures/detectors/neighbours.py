@@ -29,8 +29,6 @@ def fit(rows: ReferenceRows) -> DetectorState:
 
 def score(xp: Namespace, state: DetectorState, features: Array, _: Array) -> Array:
     queries, rows, k = unit_length(features, xp), state["rows"], int(state["neighbours"][0])
-    if xp is not np:  # torch can be set to multiply float32 with fewer bits than it has.
-        rows = xp.astype(rows, xp.float64)
     step = max(_PAIRS // len(rows), _LEAST_QUERIES)
     pieces = (queries[start : start + step] for start in range(0, len(queries), step))
     return xp.concat([_kth_distance(xp, p, rows, state["half_squares"], k) for p in pieces])
