@@ -187,3 +187,12 @@ def test_an_upgrade_or_a_damaged_cache_recompiles_the_kernel(rng, tmp_path):
     (code,) = tmp_path.glob("cache/*/*.nbc")
     code.write_bytes(code.read_bytes()[:1000])
     check(compiles=True)
+
+
+@pytest.mark.slow
+def test_the_formulas_stand_in_where_numba_is_switched_off(monkeypatch, rng):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    np.savez("a.npz", logits=(logits := rng.normal(size=(50, 4))))
+    command = "-m uq_cli score a.npz --fuse --measure entropy -o s.npz"
+    subprocess.run([sys.executable, *command.split()], check=True)
+    assert_allclose(np.load("s.npz")["entropy"], entropy(softmax(logits, axis=1), axis=1))

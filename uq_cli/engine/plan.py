@@ -109,7 +109,8 @@ def make_plan(
     device, fuse, threads = options.device, options.fuse, options.threads or available_cores()
     work = sum(map(_work, jobs))
     kernel = work >= _KERNEL_FROM if fuse is None else fuse
-    if any(job.header.kind == MIXTURE for job in jobs):
+    can_compile = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
+    if not can_compile or any(job.header.kind == MIXTURE for job in jobs):
         kernel = False
     elif history and fuse is not False:
         kernel = history.takes_kernel(work, kernel)
