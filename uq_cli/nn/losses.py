@@ -11,9 +11,12 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from uq_cli.nn.mps import needs_float64
+
 Prior: TypeAlias = float | Sequence[float] | Tensor  # One number, or one per class.
 
 
+@needs_float64
 def vi_edl_loss(evidence: Tensor, labels: Tensor, *, beta: float = 0.5, prior: Prior = 1) -> Tensor:
     """The expected squared error, and a KL term over all classes, the true one included."""
     alpha, prior = _with_prior(evidence, prior)
@@ -21,6 +24,7 @@ def vi_edl_loss(evidence: Tensor, labels: Tensor, *, beta: float = 0.5, prior: P
     return error + beta * dirichlet_kl(alpha, prior) if beta else error
 
 
+@needs_float64
 def edl_loss(evidence: Tensor, labels: Tensor, *, beta: float = 1, prior: Prior = 1) -> Tensor:
     """Sensoy et al. (2018): the expected squared error, and a KL term without the true class."""
     alpha, prior = _with_prior(evidence, prior)
@@ -28,6 +32,7 @@ def edl_loss(evidence: Tensor, labels: Tensor, *, beta: float = 1, prior: Prior 
     return expected_squared_error(alpha, labels).sum(1) + penalty
 
 
+@needs_float64
 def i_edl_loss(
     evidence: Tensor, labels: Tensor, *, beta: float = 1, prior: Prior = 1, fisher: float = 0.05
 ) -> Tensor:
@@ -40,6 +45,7 @@ def i_edl_loss(
     return error - fisher * log_determinant + penalty
 
 
+@needs_float64
 def r_edl_loss(evidence: Tensor, labels: Tensor, *, beta: float = 1, prior: Prior = 0.1) -> Tensor:
     """Chen et al. (2024): EDL with a small prior, and the error of the mean alone."""
     alpha, prior = _with_prior(evidence, prior)
@@ -52,6 +58,7 @@ def re_edl_loss(evidence: Tensor, labels: Tensor, *, prior: Prior = 0.8) -> Tens
     return r_edl_loss(evidence, labels, beta=0, prior=prior)
 
 
+@needs_float64
 def f_edl_loss(alpha: Tensor, q: Tensor, tau: Tensor, labels: Tensor) -> Tensor:
     """Yoon and Kim (2025): with chance q_k, alpha has `tau`, one per sample, added to class k."""
     alpha, q, tau = alpha.double(), q.double(), tau.double().reshape(-1, 1)
@@ -61,6 +68,7 @@ def f_edl_loss(alpha: Tensor, q: Tensor, tau: Tensor, labels: Tensor) -> Tensor:
     return (squared_error(mean, labels) + variance + squared_error(q, labels)).sum(1)
 
 
+@needs_float64
 def natpn_loss(evidence: Tensor, labels: Tensor, *, entropy_weight: float = 1e-5) -> Tensor:
     """Charpentier et al. (2022): the expected log loss, less some of the Dirichlet's entropy."""
     alpha = evidence.double() + 1
@@ -68,6 +76,7 @@ def natpn_loss(evidence: Tensor, labels: Tensor, *, entropy_weight: float = 1e-5
     return log_loss - entropy_weight * _entropy(alpha)
 
 
+@needs_float64
 def dirichlet_kl(alpha: Tensor, prior: Prior) -> Tensor:
     """KL(Dirichlet(alpha), Dirichlet(prior)), one per sample."""
     alpha, prior = alpha.double(), _per_class(prior, alpha)

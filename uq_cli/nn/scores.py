@@ -9,6 +9,7 @@ from uq_cli.backend import Backend
 from uq_cli.measures.compute import Job
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.nn.gamma import DifferentiableGamma
+from uq_cli.nn.mps import needs_float64
 from uq_cli.options import Options, choose
 from uq_cli.spec import KINDS, Header, UqError
 from uq_cli.values import check_prior
@@ -17,6 +18,7 @@ _NAME = "uq_cli.nn.measure"
 _KINDS = [name for name, kind in KINDS.items() if len(kind.arrays) == 1]
 
 
+@needs_float64
 def measure(
     logits: Tensor,
     name: str,
