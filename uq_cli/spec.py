@@ -88,6 +88,7 @@ CHECKS = (
     "different-sets",
     "reference-overlap",
     "other-reference",
+    "checksum",
     "prose-replies",
     "missing-logprobs",
     "uneven-replies",

@@ -19,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 
 import uq_cli
 from uq_cli.train.data import conform
+from uq_cli.train.loop import Trainer
 from uq_cli.train.methods.softmax import LOSSES
 from uq_cli.train.network import Network
 
@@ -398,6 +399,32 @@ def test_outputs_use_no_tf32_convolutions(copied, watch):
     uq_cli.predict(copied, "digits", out="again.h5")
     assert uses_tf32 == {False}
     assert torch.backends.cudnn.allow_tf32
+
+
+def test_a_model_may_use_cudnns_flags(copied, watch):
+    def with_flags(_):
+        with torch.backends.cudnn.flags(enabled=False):
+            pass
+        return torch.backends.cudnn.allow_tf32
+
+    uses_tf32 = watch(with_flags)
+    uq_cli.predict(copied, "digits", out="again.h5")
+    assert uses_tf32 == {False}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the process's list of mapped files")
+@pytest.mark.slow
+def test_a_resumed_checkpoint_is_not_kept_mapped(monkeypatch):
+    run_epoch, maps = Trainer.run_epoch, []
+
+    def watched(*arguments):
+        maps.append(Path("/proc/self/maps").read_text())
+        return run_epoch(*arguments)
+
+    shutil.copytree(ROOT / "tests/stored/run-1", "runs/1", ignore=shutil.ignore_patterns("weights"))
+    monkeypatch.setattr(Trainer, "run_epoch", watched)
+    uq_cli.fit("edl", resume=True)
+    assert str(Path("runs/1/checkpoints").resolve()) not in maps[0]
 
 
 def test_evaluation_follows_the_batch_size(uq, images, copied, watch):

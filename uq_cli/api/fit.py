@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from uq_cli.options import PathLike, takes
-from uq_cli.pipeline.training import DEVICE, CallOptions, output_sets, parse_data, torch_session
+from uq_cli.pipeline.training import SHARED, CallOptions, output_sets, parse_data, torch_session
 from uq_cli.spec import UqError, warn
 from uq_cli.text import listed
 from uq_cli.train.bound import write_diagnostics
@@ -38,7 +38,7 @@ class Run:
         return shlex.join([*words, "--reference", self.reference] if self.reference else words)
 
 
-@takes(TRAINING | DEVICE, build=CallOptions.of)
+@takes(TRAINING | SHARED, build=CallOptions.of)
 def fit(
     kind: str,
     *,

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from uq_cli.options import PathLike, choose, takes
-from uq_cli.pipeline.training import DEVICE, CallOptions, check_keepable, torch_session
+from uq_cli.pipeline.training import SHARED, CallOptions, check_keepable, torch_session
 from uq_cli.spec import KINDS, UqError, writing
 from uq_cli.store.write.atomic import check_output
 from uq_cli.text import count, distinct_stems
@@ -27,7 +27,7 @@ from uq_cli.train.settings import Settings
 from uq_cli.train.user_code import UserCode, is_user_code, name_of
 
 
-@takes(PREDICTING | DEVICE, build=CallOptions.of)
+@takes(PREDICTING | SHARED, build=CallOptions.of)
 def predict(
     run: PathLike,
     data: Any = None,

@@ -16,6 +16,7 @@ Fields: TypeAlias = Mapping[str, dataclasses.Field[Any]]
 
 PLUGIN_HELP = "The policy's plug-in measure, if it has one. uq imports it only if you name it."
 DEVICE = {name: SCORING[name] for name in ("device", "threads")}
+ALLOW = {"allow": SCORING["allow"]}
 _PANELS = dict.fromkeys(READING, "Input") | dict.fromkeys(fields_of(EngineOptions), "Engine")
 # The help shows the common options first. A command's own panels come after its first one.
 _LAST_PANELS = ("Report", "Measures", "Input", COLUMNS, LOGS, "Engine")

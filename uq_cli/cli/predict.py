@@ -10,7 +10,7 @@ from uq_cli.cli.session import session
 from uq_cli.train.options import PREDICTING
 
 
-@options.taking(PREDICTING, options.DEVICE)
+@options.taking(PREDICTING, options.DEVICE, options.ALLOW)
 def predict(
     context: typer.Context,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A folder that `uq train` made.")],

@@ -52,7 +52,9 @@ def _train(kind: str, context: typer.Context) -> None:
 
 
 @app.command()
-@options.taking(fields_of(TrainOptions, without=ENSEMBLE_ONLY), _common, options.DEVICE)
+@options.taking(
+    fields_of(TrainOptions, without=ENSEMBLE_ONLY), _common, options.DEVICE, options.ALLOW
+)
 def edl(context: typer.Context) -> None:
     """Train an evidential network, by VI-EDL or another --method.
 
@@ -66,7 +68,7 @@ def edl(context: typer.Context) -> None:
 
 
 @app.command()
-@options.taking(fields_of(TrainOptions, without=EDL_ONLY), _common, options.DEVICE)
+@options.taking(fields_of(TrainOptions, without=EDL_ONLY), _common, options.DEVICE, options.ALLOW)
 def ensemble(context: typer.Context, member: Member = None) -> None:
     """Train a deep ensemble.
 

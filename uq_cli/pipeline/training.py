@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from uq_cli.engine.plan import choose_gpu
-from uq_cli.options import EngineOptions, Options, fields_of
+from uq_cli.options import SCORING, EngineOptions, Options
 from uq_cli.spec import Monitor, UqError
 from uq_cli.text import distinct_stems
 from uq_cli.train.checkpoint import is_out_of_memory
@@ -22,7 +22,7 @@ from uq_cli.train.options import TrainOptions, given_options
 from uq_cli.train.settings import Settings
 from uq_cli.train.user_code import UserCode
 
-DEVICE = fields_of(EngineOptions, without=["fuse", "scheduler"])
+SHARED = {name: SCORING[name] for name in ("device", "threads", "allow")}
 _DIGITS_OOD = ("photos", "noise:5")
 
 
@@ -36,7 +36,7 @@ class CallOptions:
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> "CallOptions":
-        shared = Options.of({name: keywords.get(name) for name in (*DEVICE, "monitor")})
+        shared = Options.of({name: keywords.get(name) for name in (*SHARED, "monitor")})
         arrays, named = ArraySets(), dict(keywords)
         if keywords.get("data") is not None:
             named["data"] = arrays.add(keywords["data"], "data")
@@ -51,17 +51,14 @@ def torch_session(engine: EngineOptions, data: SetName) -> Iterator[torch.device
     """Choose the device and set torch up. Its settings and generators are restored afterwards."""
     # Only on digits is the CPU done before CUDA has started.
     gpu = choose_gpu(engine.device, 0 if data.base == "digits" else math.inf)
-    cudnn, threads = torch.backends.cudnn, torch.get_num_threads()
-    # TF32 convolutions keep three digits, too few for outputs. torch 2.9 renamed their switch.
-    conv = getattr(cudnn, "conv", None)
-    owner, switch, off = (conv, "fp32_precision", "ieee") if conv else (cudnn, "allow_tf32", False)
-    benchmark, precision = cudnn.benchmark, getattr(owner, switch)
-    cudnn.benchmark = True
-    setattr(owner, switch, off)
+    threads = torch.get_num_threads()
     # torch's own default follows OMP_NUM_THREADS. With more threads than free cores it crawls.
     torch.set_num_threads(engine.threads or threads)
     try:
-        with torch.random.fork_rng(range(torch.cuda.device_count()) if gpu else []):
+        with (
+            _cudnn_settings(),
+            torch.random.fork_rng(range(torch.cuda.device_count()) if gpu else []),
+        ):
             yield torch.device(gpu or "cpu")
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
@@ -72,8 +69,26 @@ def torch_session(engine: EngineOptions, data: SetName) -> Iterator[torch.device
         ) from error
     finally:
         torch.set_num_threads(threads)
-        cudnn.benchmark = benchmark
-        setattr(owner, switch, precision)
+
+
+@contextmanager
+def _cudnn_settings() -> Iterator[None]:
+    """The fastest algorithms, but no TF32, whose three digits are too few for outputs."""
+    cudnn = torch.backends.cudnn
+    # torch 2.9 added a switch per operation. `cudnn.flags` fails unless all agree with the old one.
+    operations: list[Any] = [getattr(cudnn, name, None) for name in ("conv", "rnn")]
+    operations = [each for each in operations if hasattr(each, "fp32_precision")]
+    precisions = [operation.fp32_precision for operation in operations]
+    before = cudnn.benchmark, "tf32" in precisions if operations else cudnn.allow_tf32
+    cudnn.benchmark, cudnn.allow_tf32 = True, False
+    for operation in operations:
+        operation.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        cudnn.benchmark, cudnn.allow_tf32 = before
+        for operation, precision in zip(operations, precisions, strict=True):
+            operation.fp32_precision = precision
 
 
 def parse_data(options: TrainOptions, data_dir: Path | None) -> tuple[SetName, list[SetName]]:

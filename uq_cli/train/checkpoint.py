@@ -50,6 +50,8 @@ def load(path: Path, network: Network, optimizer: torch.optim.Optimizer | None =
             if value.shape == parameter.shape:
                 # A fused optimizer needs its state in the same memory layout as the parameter.
                 value = torch.empty_like(parameter).copy_(value)
+            else:  # It is a view of the mapped file, which Windows could then not replace.
+                value = value.clone()
             saved["state"].setdefault(int(number), {})[name] = value
         optimizer.load_state_dict(saved)
 

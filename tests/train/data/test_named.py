@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import http.server
 import io
+import shlex
 import shutil
 import struct
 import tarfile
@@ -18,7 +19,8 @@ import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from uq_cli import UqError, UqWarning
+from uq_cli import UqError
+from uq_cli.spec import Doubts, collecting
 from uq_cli.train.data import catalogue
 from uq_cli.train.data.download import cache_folder
 from uq_cli.train.data.names import parse_sets
@@ -160,13 +162,21 @@ def test_svhn_has_samples_last_and_10_for_0(serve, loader):
 
 
 def test_cifar10_c_by_severity_and_corruption(serve, loader):
-    files = {"labels": LABELS, "fog": IMAGES, "snow": 255 - IMAGES}
+    benchmark = (
+        "brightness contrast defocus_blur elastic_transform fog frost gaussian_noise glass_blur "
+        "impulse_noise jpeg_compression motion_blur pixelate shot_noise snow zoom_blur"
+    )
+    files = dict.fromkeys(benchmark.split(), IMAGES) | {"labels": LABELS, "spatter": 255 - IMAGES}
     serve(
         "cifar10-c",
         tar({f"CIFAR-10-C/{k}.npy": written(np.save, v) for k, v in files.items()}, "w"),
     )
     assert_split(loader, "cifar10-c:fog:2", "test", PLANES[2:4], LABELS[2:4])
-    assert_split(loader, "cifar10-c:5", "test", [*PLANES[8:], *(255 - PLANES[8:])], [1, 0, 1, 0])
+    assert_split(loader, "cifar10-c:5", "test", [*PLANES[8:]] * 15, [1, 0] * 15)
+    next(cache_folder().rglob("snow.npy")).unlink()
+    with pytest.raises(UqError, match=r"lacks 'snow\.npy'"):
+        split(loader, "cifar10-c:5")
+    assert_split(loader, "cifar10-c:spatter:5", "test", 255 - PLANES[8:], [1, 0])
     assert [name.stem for name in parse_sets("cifar10-c:fog", None, None)][::4] == [
         "cifar10-c_fog1",
         "cifar10-c_fog5",
@@ -260,7 +270,9 @@ def test_bdd100k_is_a_manual_download(loader):
 
 def test_the_data_dir_comes_before_a_download(loader):
     Path("data/cifar-10-binary.tar.gz").write_bytes(tar(cifar10_files()))
-    with pytest.warns(UqWarning, match="checksum"):
+    with pytest.raises(UqError, match="--allow checksum"):
+        split(loader, "cifar10")
+    with collecting(Doubts(allow=["checksum"])):
         assert_split(loader, "cifar10", "test", PLANES, LABELS)
     Path("data/cifar-10-binary.tar.gz").unlink()
     for name, content in cifar10_files().items():
@@ -292,6 +304,25 @@ WHOLE = tar(cifar10_files())
 ARCHIVE = "cifar-10-binary.tar.gz"
 
 
+@pytest.fixture
+def any_checksum():
+    with collecting(Doubts(allow=["checksum"])):
+        yield
+
+
+@pytest.mark.slow
+def test_a_file_with_another_checksum_is_moved_away_or_allowed(serve, loader, uq):
+    serve("cifar10", WHOLE)
+    Path("data", ARCHIVE).write_bytes(tar(cifar10_files() | {"notes.txt": b""}))
+    command = shlex.split("train edl --data cifar10 --data-dir data --model mlp --epochs 1 -q")
+    assert "--allow checksum" in " ".join(uq(*command, code=2).stderr.split())
+    assert not Path("runs").exists()
+    uq(*command, "--allow", "checksum")
+    uq("predict", "runs/1", "--data-dir", "data", "--overwrite", "--allow", "checksum")
+    Path("data", ARCHIVE).unlink()
+    assert_split(loader, "cifar10", "test", PLANES, LABELS)
+
+
 def test_a_mirror_without_folders_works(serve, loader):
     serve("cifar10", WHOLE)
     Path("served/cifar10", ARCHIVE).rename(Path("served", ARCHIVE))
@@ -319,7 +350,7 @@ def test_a_download_that_was_killed_at_its_end_is_used(serve, loader):
     assert requests == [f"/cifar10/{ARCHIVE} from {len(WHOLE)}"]
 
 
-@pytest.mark.filterwarnings("ignore:.*checksum")
+@pytest.mark.usefixtures("any_checksum")
 @pytest.mark.parametrize(("name", "pack"), [("cifar10", tar), ("tinyimagenet", zipped)])
 def test_an_archive_past_the_limit_is_refused(monkeypatch, loader, name, pack):
     monkeypatch.setattr("uq_cli.train.data.download._MOST_UNPACKED", 10)
@@ -328,7 +359,7 @@ def test_an_archive_past_the_limit_is_refused(monkeypatch, loader, name, pack):
         split(loader, name)
 
 
-@pytest.mark.filterwarnings("ignore:.*checksum")
+@pytest.mark.usefixtures("any_checksum")
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

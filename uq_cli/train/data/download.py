@@ -16,7 +16,7 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from uq_cli.spec import VERSION, Monitor, UqError, warn, writing
+from uq_cli.spec import VERSION, Monitor, UqError, refuse, writing
 
 _TIMEOUT = 30  # Seconds of silence.
 _SYSTEM_DATA = Path("/usr/share/datasets")
@@ -62,11 +62,16 @@ class DatasetFiles:
 
     def file(self, remote: Remote, namesake: Remote | None = None) -> Path:
         """`namesake` is another data set's file of the same name, which is passed over."""
-        for path in self.find(remote.name):
-            if _is_official(path, remote):
-                return path
+        found = self.find(remote.name)
+        if official := next((path for path in found if _is_official(path, remote)), None):
+            return official
+        for path in found:
             if not (namesake and _is_official(path, namesake)):
-                warn(f"{path}: its checksum is not that of {remote.url}. It is read all the same.")
+                refuse(
+                    "checksum",
+                    f"{path}: its checksum is not that of {remote.url}, so it is damaged or holds "
+                    "other data. Move it away, and uq will download the official file.",
+                )
                 return path
         path = self._cache / remote.name
         if not path.exists():

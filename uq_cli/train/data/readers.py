@@ -10,11 +10,18 @@ import scipy.io
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError, unknown
+from uq_cli.text import listed
 from uq_cli.train.data.images import Size, from_files, images_under
 from uq_cli.train.data.samples import Samples, numbered
 
 _CIFAR_IMAGE = (3, 32, 32)
 SEVERITIES = 5
+# CIFAR-10-C's archive has four more, which are meant for validation.
+_BENCHMARK = (
+    *("brightness", "contrast", "defocus_blur", "elastic_transform", "fog", "frost"),
+    *("gaussian_noise", "glass_blur", "impulse_noise", "jpeg_compression", "motion_blur"),
+    *("pixelate", "shot_noise", "snow", "zoom_blur"),
+)
 
 
 @contextmanager
@@ -81,20 +88,22 @@ def cifar(folder: Path, files: list[str], label_bytes: int, names_file: str) -> 
 def cifar10_c(
     folder: Path, corruption: str | None, severity: int, names: tuple[str, ...]
 ) -> Samples:
-    """One corruption at one severity, or all of them one after another."""
+    """One corruption at one severity, or the benchmark's 15 one after another."""
     with _parsing(folder):
-        files = [path for path in sorted(folder.glob("*.npy")) if path.stem != "labels"]
-        known = [path.stem for path in files]
+        known = [path.stem for path in sorted(folder.glob("*.npy")) if path.stem != "labels"]
         if corruption and corruption not in known:
             raise unknown("corruption", corruption, known)
+        files = [folder / f"{name}.npy" for name in ([corruption] if corruption else _BENCHMARK)]
+        if missing := [path.name for path in files if not path.exists()]:
+            raise UqError(
+                f"{folder}: it lacks {listed(missing)}. Unpack the whole archive, or name one "
+                "corruption, as in cifar10-c:fog:3."
+            )
         labels = np.load(folder / "labels.npy").reshape(SEVERITIES, -1)[severity - 1]
         blocks = [
             np.load(path, mmap_mode="r").reshape(SEVERITIES, len(labels), 32, 32, 3)[severity - 1]
             for path in files
-            if corruption in (None, path.stem)
         ]
-        if not blocks:
-            raise ValueError("no images")
 
     def read(rows: HostArray) -> HostArray:
         images = [blocks[row // len(labels)][row % len(labels)] for row in rows]
