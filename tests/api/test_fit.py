@@ -162,6 +162,12 @@ def test_each_file_of_the_runs_own_data_says_its_split(trained):
     assert split("copy.h5") == "train"
 
 
+@pytest.mark.slow
+def test_members_that_have_learnt_nothing_are_not_called_shuffled():
+    run = uq_cli.fit("ensemble", members=3, epochs=1, lr=1e-5)
+    assert len(uq_cli.score(run.val, dir=run.path)["prediction"]) > 100
+
+
 def test_held_out_classes_have_validation_rows_of_their_own(trained):
     run = trained
     rows = [

@@ -13,6 +13,7 @@ from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, items
 from uq_cli.options import SCORING, WRITING, Options, PathLike, takes
 from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.inputs import Inputs, Outputs
+from uq_cli.pipeline.raw_logits import usable_on
 from uq_cli.pipeline.score_rows import ScoreRows, check_earlier_rows
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.spec import UqError, collecting, warn
@@ -143,6 +144,7 @@ def open_scores(
             named = [opened.header.traits.ood_score, *named]
             selection = Selection(rule, approx, named, SCORE_DEFAULTS)
         columns = selection.columns(opened.name, opened.header, opened.saved_scores, reference)
+        columns = usable_on([opened], columns, selection.named, options.monitor)
         if out is not None:
             check_earlier_rows(Path(out), options, columns)
         if top:

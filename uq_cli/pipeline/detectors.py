@@ -16,7 +16,7 @@ from uq_cli.engine.run import read_features
 from uq_cli.measures.detectors import DETECTORS
 from uq_cli.measures.detectors.detector import Detector, Fitted
 from uq_cli.measures.detectors.head import head_of
-from uq_cli.measures.detectors.likeness import Rows, features_differ, shares_copied
+from uq_cli.measures.detectors.likeness import TriedRows, features_differ, shares_copied
 from uq_cli.measures.detectors.reference import ReferenceRows, Unfit
 from uq_cli.measures.registry import MEASURES, Measure
 from uq_cli.options import Options
@@ -274,7 +274,7 @@ def _same_layer(a: Source, b: Source) -> bool:
     return (a.features.members, a.features.width) == (b.features.members, b.features.width)
 
 
-def _some_rows(source: Source, by_features: bool) -> Rows:
+def _some_rows(source: Source, by_features: bool) -> TriedRows:
     """Rows from all over a set, as its first network sees them. None is OOD or failed."""
     width = source.features.width if by_features and source.features else source.header.classes
     size = int(np.clip(_TRIED_VALUES // width, _TRIED_PLACES, _TRIED_ROWS))
@@ -283,7 +283,7 @@ def _some_rows(source: Source, by_features: bool) -> Rows:
         kept = _kept(source, span.start, span.stop)
         vectors.append(_vectors(source, span.start, span.stop, by_features)[kept])
         predictions.append(source.block(0, span.start, span.stop).values[kept, 0].argmax(axis=1))
-    return Rows(np.concatenate(vectors), np.concatenate(predictions))
+    return TriedRows(np.concatenate(vectors), np.concatenate(predictions))
 
 
 def _vectors(source: Source, start: int, stop: int, by_features: bool) -> HostArray:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import log_softmax, softmax
 from sklearn.metrics import roc_auc_score
 
 import uq_cli
@@ -86,11 +87,132 @@ def test_the_defaults_leave_out_what_does_not_apply_and_say_why(uq, save):
     assert "needs labels" in notes
 
 
-def test_the_traps_warn():
-    with pytest.warns(UqWarning, match="both the reference and the set to score"):
-        uq_cli.score(KNOWN, reference=KNOWN, measure="knn")
-    with pytest.warns(UqWarning, match="so the models differ"):
-        uq_cli.score(network(1)[2], reference=KNOWN)
+def taken(rows, which):
+    return {key: values[which] for key, values in rows.items()}
+
+
+def joined(*sets):
+    return {key: np.concatenate([rows[key] for rows in sets]) for key in sets[0]}
+
+
+def assert_knn(scored, reference, **options):
+    found = uq_cli.score(scored, reference=reference, measure="knn", neighbours=2, **options)
+    expected = definitions.knn(reference["features"], scored["features"], 2)
+    assert_allclose(found["knn"], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("measure", PUBLISHED)
+def test_every_detector_refuses_its_own_rows_and_another_model(measure):
+    with pytest.raises(UqError, match=r"100% of its rows.*--allow reference-overlap"):
+        uq_cli.score(KNOWN, reference=KNOWN, measure=measure)
+    with pytest.raises(UqError, match=r"models differ.*--allow other-reference"):
+        uq_cli.score(network(1)[2], reference=KNOWN, measure=measure)
+
+
+def test_a_refused_reference_can_be_replaced_or_allowed():
+    assert_knn(SCORED, KNOWN)
+    assert_knn(KNOWN, KNOWN, allow="reference-overlap")
+    assert_knn(network(1)[2], KNOWN, allow="other-reference")
+
+
+@pytest.mark.parametrize("measure", ["knn", "kl_matching"])
+def test_some_rows_that_were_exported_again_are_found(measure):
+    again = {k: v.astype(np.float16) if v.ndim > 1 else v for k, v in KNOWN.items()}
+    mixed = joined(SCORED, taken(again, slice(100, 110)))
+    with pytest.raises(UqError, match="20% of its rows"):
+        uq_cli.calibrate(
+            mixed if measure == "knn" else without(mixed, "features"),
+            reference=KNOWN,
+            measure=measure,
+            accept_id=0.9,
+        )
+
+
+def test_a_reference_whose_rows_repeat_is_found_too():
+    with pytest.raises(UqError, match="100% of its rows"):
+        assert_knn(joined(KNOWN, KNOWN), joined(KNOWN, KNOWN))
+
+
+def test_an_ood_set_is_no_reference_either():
+    with pytest.raises(UqError, match="far: about 100% of its rows"):
+        uq_cli.evaluate(SCORED, {"far": KNOWN}, reference=KNOWN)
+
+
+def test_inputs_may_repeat_by_chance(rng):
+    assert_knn(joined(SCORED, taken(KNOWN, [0, 1, 2] * 20)), KNOWN)
+    # Drawn apart from the same 300 inputs, so that most of one set are in the other.
+    assert_knn(*(taken(KNOWN, rng.integers(300, size=size)) for size in (200, 400)))
+
+
+def test_another_model_is_found_without_a_head():
+    def as_probs(rows):
+        return without(rows, "logits") | {"probs": softmax(rows["logits"], axis=1)}
+
+    _, reference, scored = network(2, (300, 200))
+    assert_knn(as_probs(scored), as_probs(reference))
+    with pytest.raises(UqError, match=r"similar features.*--allow other-reference"):
+        assert_knn(as_probs(changed(scored, lambda h: h[:, ::-1])), as_probs(reference))
+
+
+def test_a_saved_head_tells_a_model_from_its_next_version():
+    (weight, bias), reference, scored = network(0)
+    reference |= {"head/weight": weight, "head/bias": bias}
+    with pytest.raises(UqError, match="models differ"):
+        assert_knn(scored | {"logits": 1.3 * scored["logits"]}, reference)
+
+
+def test_log_probabilities_serve_the_detectors_that_need_no_head():
+    scored = SCORED | {"logits": log_softmax(SCORED["logits"], axis=1)}
+    assert_knn(scored, KNOWN)
+    assert "vim" not in uq_cli.score(scored, reference=KNOWN)
+    assert "vim" not in {
+        r.measure
+        for r in uq_cli.evaluate(network(0, (300, 40, 40))[3], scored, reference=KNOWN).table
+    }
+
+
+@pytest.mark.slow
+def test_sound_references_pass_and_a_tenth_in_common_is_found():
+    def refused(scored, reference):
+        try:
+            uq_cli.score(scored, reference=reference, measure="kl_matching")
+        except UqError as error:
+            return "reference-overlap" in str(error)
+        return False
+
+    false, found = [], []
+    for seed in range(40):
+        _, reference, scored = network(seed, (2000, 1000))
+        if seed % 2:
+            reference, scored = without(reference, "features"), without(scored, "features")
+        false.append(refused(scored, reference))
+        found.append(refused(joined(scored, taken(reference, slice(110))), reference))
+    assert (sum(false), sum(found)) == (0, 40)
+
+
+@pytest.mark.parametrize(
+    ("classes", "width", "kept", "refused"),
+    [(3, 30_000, "kl_matching", "mahalanobis"), (30_000, 3, "mahalanobis", "kl_matching")],
+)
+@pytest.mark.filterwarnings("ignore:.*too few")
+@pytest.mark.slow
+def test_a_detector_that_needs_too_large_a_matrix_is_left_out(rng, classes, width, kept, refused):
+    scored, reference = (
+        {
+            "logits": rng.normal(size=(30, classes)),
+            "features": rng.normal(size=(30, width)),
+            "labels": np.arange(30) % 3,
+        }
+        for _ in range(2)
+    )
+    found = uq_cli.score(scored, reference=reference)
+    assert {"knn", kept, refused} - found.keys() == {refused}
+    with pytest.raises(UqError, match=r"30,000 x 30,000.*limit is 8,192.*knn"):
+        uq_cli.score(scored, reference=reference, measure=refused)
+    assert_knn(scored, reference)
+
+
+def test_few_rows_warn():
     with pytest.warns(UqWarning, match="8 rows for 9 features"):
         few = uq_cli.score(SCORED, reference={key: values[:8] for key, values in KNOWN.items()})
     assert "knn" in few
@@ -116,7 +238,8 @@ def test_a_saved_score_does_not_hide_a_detector():
 def test_the_reference_is_an_input_and_part_of_the_signature(save):
     def signature(scored=SCORED, reference=KNOWN, **options):
         files = save("test.h5", **scored), save("train.npz", **reference)
-        uq_cli.score(files[0], reference=files[1], measure="knn", out="out.npz", **options)
+        options |= {"measure": "knn", "allow": "other-reference"}
+        uq_cli.score(files[0], reference=files[1], out="out.npz", **options)
         return str(np.load("out.npz")["signature"])
 
     first = signature()

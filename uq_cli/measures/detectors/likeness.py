@@ -15,14 +15,16 @@ _CLEAR = 4  # Standard errors.
 _LEAST_ROWS = 100
 
 
-class Rows(NamedTuple):
+class TriedRows(NamedTuple):
     """Some rows of one set, for one network."""
 
     vectors: HostArray  # (rows, width)
     predictions: HostArray
 
 
-def shares_copied(sets: Sequence[Rows], own: Rows, reference: Iterable[HostArray]) -> list[float]:
+def shares_copied(
+    sets: Sequence[TriedRows], own: TriedRows, reference: Iterable[HostArray]
+) -> list[float]:
     """For each set, the share of its rows that the reference has too, or 0 if chance explains it.
 
     `own` are rows of the reference. How often one of them occurs a second time there is how often
@@ -43,7 +45,12 @@ def shares_copied(sets: Sequence[Rows], own: Rows, reference: Iterable[HostArray
     nearest += 1e-6 * np.linalg.norm(points[0].std(axis=0))  # Below this, all is rounding.
     ours, *others = np.split(nearest, np.cumsum([len(each) for each in points[:-1]]))
     by_chance = ours[:, 1] < _COPY * ours[:, 2]  # Its nearest row is itself.
-    return [_beyond_chance(each[:, 0] < _COPY * each[:, 1], by_chance) for each in others]
+    return [
+        1.0  # The reference itself, however often its rows repeat.
+        if np.array_equal(rows.vectors, own.vectors)
+        else _beyond_chance(each[:, 0] < _COPY * each[:, 1], by_chance)
+        for rows, each in zip(sets, others, strict=True)
+    ]
 
 
 def _beyond_chance(found: HostArray, by_chance: HostArray) -> float:
@@ -53,7 +60,7 @@ def _beyond_chance(found: HostArray, by_chance: HostArray) -> float:
     return float(found.mean()) if found.mean() - by_chance.mean() > _CLEAR * error else 0.0
 
 
-def features_differ(rows: Rows, own: Rows) -> bool:
+def features_differ(rows: TriedRows, own: TriedRows) -> bool:
     """Whether rows with similar features get the same prediction within each set, but not across.
 
     OOD rows can look like that too. So the two sets must predict the classes about equally often.
@@ -68,7 +75,7 @@ def features_differ(rows: Rows, own: Rows) -> bool:
     return within > 0.4 and _agreement(rows, own) < within / 4
 
 
-def _agreement(rows: Rows, known: Rows) -> float:
+def _agreement(rows: TriedRows, known: TriedRows) -> float:
     """How often the nearest known row has the same prediction: 0 as by chance, and 1 always."""
     centre = known.vectors.mean(axis=0)
     closeness = (rows.vectors - centre) @ unit_length(known.vectors - centre).T

@@ -14,6 +14,7 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError, refuse, warn
 from uq_cli.store.checks import labels, tables
+from uq_cli.store.checks.dependence import members_depend
 from uq_cli.store.checks.sample import (
     LEAST_ROWS,
     Check,
@@ -282,17 +283,23 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
     if sample.header.members == 1 or len(sample) < LEAST_ROWS // 2:
         return None
     starts = [0, *itertools.accumulate(size for _, size in sample.members_by_file[:-1])]
+    if sample.is_from_training and not starts[1:]:
+        return None
     tried, votes = _votes(sample, starts)
     agree = clearly_agree(votes[0], votes[1:])
     apart = [member for member, fits in zip(tried[1:], agree, strict=True) if not fits]
     # So many unrelated members in a file, by no more than its shape, are likelier to be tokens.
-    is_model |= (
+    may_be_tokens = (
         len(tried) > _MEMBERS_TRIED
         and sample.layout.why["axes"] == "its shape"
         and not sample.is_from_python
     )
-    if apart and not (is_model or _neighbours_agree(votes) or _is_model(sample)):
+    if apart and not (is_model or may_be_tokens or _neighbours_agree(votes) or _is_model(sample)):
         apart = [member for member in apart if member in starts]
+    # Files that are sorted by class depend on each other too, so only OOD rows are excused.
+    may_be_ood = sample.labels is None and not (starts[1:] or may_be_tokens)
+    if apart and (may_be_ood or sample.reading.is_secondary) and members_depend(sample):
+        return None
     for member in apart:
         ours, theirs = sample.probabilities[:, 0], sample.probabilities[:, member]
         if are_unrelated(ours, theirs, _CORRELATION):

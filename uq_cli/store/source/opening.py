@@ -204,7 +204,8 @@ def sample_of(source: Source, group: int = 0, most: int = ROWS_TRIED) -> Sample:
                 yield shown(key), values
 
     coded = source.coded.get("labels")
-    is_ours = file.is_from_tool or (coded and all(map(file.find, ("uq_format", "settings"))))
+    is_from_training = all(map(file.find, ("uq_format", "settings")))
+    is_ours = file.is_from_tool or is_from_training
     ours, sound = source.labels, source.reading.sound_labels
     is_sound = ours is not None and sound is not None and np.array_equal(ours, sound)
     is_plain = not (header.is_answers or header.inner or header.groups > 1)
@@ -225,6 +226,7 @@ def sample_of(source: Source, group: int = 0, most: int = ROWS_TRIED) -> Sample:
         is_binary=source.is_binary,
         is_table=layout.is_columns or header.is_answers,
         is_from_tool=file.is_from_tool,
+        is_from_training=is_from_training,
         is_from_python=in_memory and (coded is None or coded.file.format == "memory"),
         labels_are_trusted=is_sound or bool(coded and coded.file is file and is_ours),
         labels_key=shown(coded.key) if coded else "labels",
