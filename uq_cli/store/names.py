@@ -59,6 +59,7 @@ _NOT_OUTPUTS = {
     *TOP_LOGIT,
     *("", "unnamed:_0", "index", "idx", "row", "fold", "split", "prediction", "predicted"),
     *("correct", "uncertainty", "x", "inputs", "input_ids", "images", "features", "embeddings"),
+    *("time", "timestamp", "date"),
 }
 # TrueLabel is true_label.
 _RUN_TOGETHER = {name.replace("_", ""): name for words in TABLE_ROLES.values() for name in words}
