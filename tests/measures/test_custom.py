@@ -144,4 +144,4 @@ def test_eval_and_its_gates_take_them(uq, save, rng, plugin, name, definition):
     assert found == pytest.approx(auroc)
     uq(*line, "--require", f"b/{name}/auroc>={auroc - 0.001:.4f}")
     uq(*line, "--require", f"b/{name}/auroc>={auroc + 0.001:.4f}", code=1)
-    assert name in uq(*line, "--format=markdown").stdout.replace("\\", "")
+    assert name in uq(*line, "--format=markdown", "--metric=auroc").stdout.replace("\\", "")

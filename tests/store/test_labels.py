@@ -93,9 +93,8 @@ def test_a_mark_of_the_users_own(truth):
     assert read(labels=labels, ignore_label=255) == [-100, *truth[1:]]
 
 
-def test_soft_labels_are_refused(truth):
-    with pytest.raises(UqError, match="row 0 is not one-hot"):
-        read(labels=0.9 * np.eye(5)[truth] + 0.02)
+def test_soft_labels_name_their_likeliest_class(truth):
+    assert read(labels=0.9 * np.eye(5)[truth] + 0.02) == list(truth)
 
 
 def test_minus_one_and_one_are_two_classes(save):

@@ -25,7 +25,7 @@ def convert(source: Outputs, out: PathLike, *, options: Options) -> Path:
         inputs = Inputs([source], options, resources)
         check_output(path, (".h5", ".hdf5"), inputs.paths)
         check_replaceable(path, "converted outputs", options.overwrite)
-        opened = inputs.open(source)
+        opened = inputs.open(source, votes=True)
         header = opened.header
         monitor.note(f"{opened.name}: {header}")
 

@@ -49,9 +49,11 @@ def evaluate(
         columns = model.columns(model.selection)
         resolved = [model.resolve(gate, columns) for gate in gates]
         model.check_size(len(columns))
-        estimator = model.score(columns | destinations.needs(model), resampling)
+        extras = destinations.needs(model) | model.true_risks()
+        estimator = model.score(columns | extras, resampling)
         threads = scoring.engine.threads or available_cores()
         report = build_report(estimator, list(columns), threads, model.id.memory, scoring.monitor)
         verdicts = [v for gate, named in resolved for v in gate.judge(report.table, named)]
-        report = replace(report, gates=tuple(verdicts))
+        asked = [*model.selection.named, *(c for _, named in resolved for c in named.values())]
+        report = replace(report, gates=tuple(verdicts), named=tuple(asked))
         return destinations.write(report, {"": (model, estimator)})

@@ -36,7 +36,7 @@ def inspect(source: Outputs, *, options: Options) -> dict[str, Any]:
     if not (doubts := doubts_so_far()).strict:
         doubts.refused = refused
     with ExitStack() as resources:
-        opened = Inputs([source], options, resources).open(source)
+        opened = Inputs([source], options, resources).open(source, votes=True)
         header, low, high, done = opened.header, math.inf, -math.inf, 0
         running = hashlib.sha256()
         for block in (widened(each.values) for each in opened.checked_blocks()):
@@ -112,6 +112,7 @@ def _record(opened: Source, low: float, high: float) -> dict[str, Any]:
         "set": opened.set_name,
         "labels_from": saved and {"path": saved.file.name, "key": shown(saved.key)},
         "labelled": labelled,
+        "votes": opened.votes is not None,
         "unlabelled": None if labelled is None else header.rows - labelled,
         "padding": 0 if mask is None else header.rows - _marked(mask),
         "ids": opened.ids is not None,

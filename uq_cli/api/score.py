@@ -136,7 +136,7 @@ def open_scores(
         inputs = Inputs([source], options, resources)
         if out is not None:
             check_score_file(Path(out), inputs.paths)
-        opened = inputs.open(source)
+        opened = inputs.open(source, votes=True)
         reference = open_reference(opened, options, resources)
         if out is not None and reference:
             check_score_file(Path(out), reference.paths)
@@ -145,6 +145,8 @@ def open_scores(
             selection = Selection(rule, approx, named, SCORE_DEFAULTS)
         columns = selection.columns(opened.name, opened.header, opened.saved_scores, reference)
         columns = usable_on([opened], columns, selection.named, options.monitor)
+        if opened.votes is not None and selection.has_defaults:
+            columns |= selection.true_risks(opened.header)
         if out is not None:
             check_earlier_rows(Path(out), options, columns)
         if top:

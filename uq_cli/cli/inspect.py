@@ -117,6 +117,7 @@ def _lines(found: dict[str, Any]) -> Iterator[Line]:
     yield "set", found["set"] or "not named", ""
     if labels := found["labels_from"]:
         counts = f"{found['labelled']:,} labelled, {found['unlabelled']:,} unlabelled"
+        counts += ", as votes" if found["votes"] else ""
         where = f" in {labels['path']}" if labels["path"] != files[0]["path"] else ""
         where += ", joined on ids" if found["labels_joined"] else ""
         yield "labels", f"{counts}, from '{labels['key']}'{where}", "--labels"

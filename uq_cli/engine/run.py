@@ -58,12 +58,13 @@ class ChunkScorer:
         self._others, self._backend = dataclasses.replace(job, measures=others), plan.backend
         self._source, self._outcome, self._signed, self._group = source, outcome, signed, group
         self.chunk_rows, self.block_rows = plan.chunk_rows(job.header), plan.block_rows(job.header)
+        self._has_voted_losses = outcome and source.votes is not None  # No kernel computes those.
         self._run_others: Callable[..., ChunkScores] = partial(self._others.run, plan.backend)
         if plan.backend.torch_device:
             from uq_cli.engine.gpu import Halving
 
             self._run_others = Halving(self._run_others, plan.backend, self.chunk_rows)
-        elif others:
+        elif others or self._has_voted_losses:
             self.chunk_rows = min(
                 self.chunk_rows, Plan.for_cpu(1, fused=False).chunk_rows(job.header)
             )
@@ -106,10 +107,13 @@ class ChunkScorer:
             return column[first : first + len(values)] if needed and column is not None else None
 
         scored = self._runner(values, labels(self._outcome))
-        if others := self._others.measures:
-            truth = labels(any(measure.uses_label for measure in others.values()))
-            more = self._run_others(values, truth, features, group=group)
+        if (others := self._others.measures) or self._has_voted_losses:
+            truth = labels(self._has_voted_losses or any(m.uses_label for m in others.values()))
+            votes = None if truth is None else self._source.votes
+            votes = None if votes is None else votes[first : first + len(values)]
+            more = self._run_others(values, truth, features, votes, group=group)
             scored.scores.update(more.scores)
+            scored.outcome.update(more.outcome if self._has_voted_losses else {})
         return scored
 
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from uq_cli.backend import Array, Backend, HostArray, lazy, namespace, safe_log
+from uq_cli.measures import truth
 from uq_cli.measures.beliefs import Belief, Compiled, Given
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.beliefs.mixture import Mixture
 from uq_cli.measures.point import TemperedPoint
 from uq_cli.measures.registry import Measure
+from uq_cli.measures.rules import RULES
 from uq_cli.spec import MIXTURE, Header
 
 
@@ -66,14 +68,18 @@ class Job:
         values: Array,
         labels: HostArray | None = None,
         features: Array | None = None,
+        votes: HostArray | None = None,
         group: int = 0,
     ) -> ChunkScores:
         """Score `values`, shaped (rows, members, classes) and of any real type.
 
         Detectors need `features`, shaped (rows, members or 1, width), and the rows' `group`.
         """
-        truth, features = (None if a is None else backend.put(a) for a in (labels, features))
-        return self.formulas(backend, backend.put(values), truth, features, group).fetch(backend)
+        classes, features, shares = (
+            None if a is None else backend.put(a) for a in (labels, features, votes)
+        )
+        scored = self.formulas(backend, backend.put(values), classes, features, group, shares)
+        return scored.fetch(backend)
 
     def formulas(
         self,
@@ -82,12 +88,13 @@ class Job:
         labels: Array | None,
         features: Array | None = None,
         group: int = 0,
+        votes: Array | None = None,
     ) -> ChunkScores:
         """As `run`, but the values and the results are on the back end's device."""
         # The formulas meet infinities on purpose, and compute both sides of each `where`.
         with np.errstate(all="ignore"):
             belief = self._belief(backend, values)
-            belief.given = Given(backend, labels, features, group)
+            belief.given = Given(backend, labels, features, group, votes)
             belief.compiled = self.compiled
             # Adding zero turns -0.0 into 0.0.
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in self.measures.items()}
@@ -120,7 +127,11 @@ def _outcome(belief: Belief, labels: Array) -> dict[str, Array]:
     miss = xp.where(mean.marks(label), mean.complements, mean.probs)
     confidence, brier = 1 / mean.total, mean.sum(miss * miss)
     nll = mean.log_total - xp.take_along_axis(mean.gaps, label, axis=-1)
-    return {"confidence": confidence.ravel(), "nll": nll.ravel(), "brier": brier.ravel()}
+    found = {"confidence": confidence, "nll": nll, "brier": brier}
+    if belief.given.votes is not None:
+        found["nll_of_most_voted"] = nll
+        found["nll"], found["brier"] = (truth.total(belief, RULES[r]) for r in ("log", "brier"))
+    return {name: values.ravel() for name, values in found.items()}
 
 
 def reduce(how: str, scores: Array, kept: Array) -> Array:

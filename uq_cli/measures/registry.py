@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from uq_cli.backend import Array, HostArray, lazy
-from uq_cli.measures import grid, scores
+from uq_cli.measures import grid, scores, truth
 from uq_cli.measures.beliefs import Rule
 from uq_cli.measures.detectors import DETECTORS
 from uq_cli.measures.detectors.detector import Fitted
@@ -15,7 +15,7 @@ from uq_cli.measures.rules import RULES
 from uq_cli.spec import MIXTURE, SAVED, Header
 from uq_cli.text import canonical
 
-Needs = Literal["any", "logits", "members", "dirichlet", "labels", "reference", "saved"]
+Needs = Literal["any", "logits", "members", "dirichlet", "labels", "votes", "reference", "saved"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Measure:
     @lazy
     def uses_label(self) -> bool:
         """Such a measure finds wrong labels. It knows the answer, so it must not judge a model."""
-        return self.needs == "labels"
+        return self.needs in ("labels", "votes")
 
     @lazy
     def is_saved(self) -> bool:
@@ -108,6 +108,11 @@ ALIASES = {
 }
 
 _STAND_INS = {1: "draw", 2: "mean", 3: "centre"}
+_TRUE_RISKS = {
+    truth.bayes: "aleatoric: the truth",
+    truth.excess: "epistemic: the truth vs mean",
+    truth.total: "total: the truth vs mean",
+}
 
 
 def risks_of(rule: Rule) -> Iterator[Measure]:
@@ -123,6 +128,11 @@ def risks_of(rule: Rule) -> Iterator[Measure]:
         summary = f"total: {_STAND_INS[i]} vs {_STAND_INS[j]}"
         compute = partial(grid.total, rule=rule, i=i, j=j)
         yield risk(f"{rule.name}_total_{i}{j}", summary, compute, of_mean=i != 3 and j == 2)
+    risk = partial(
+        Measure, needs="votes", rule=rule, undefined="the row has no label", of_mean=True
+    )
+    for part, summary in _TRUE_RISKS.items():
+        yield risk(f"{rule.name}_true_{part.__name__}", summary, partial(part, rule=rule))
 
 
 def _named(compute: Callable[[Any], Array], summary: str, needs: Needs, nan: str = "") -> Measure:

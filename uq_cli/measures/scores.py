@@ -8,6 +8,7 @@ from uq_cli.measures.beliefs import Belief
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.point import TemperedPoint
+from uq_cli.measures.truth import voted, where_voted
 from uq_cli.spec import UqError
 
 _GEN_CLASSES = 100
@@ -52,10 +53,12 @@ def pnorm_logit(belief: Ensemble) -> Array:
 
 
 def label_doubt(belief: Belief) -> Array:
-    """1 - the mean probability of the label, or NaN without one."""
+    """1 - the mean probability of the label, or NaN without one. With votes, its mean over them."""
     xp, given = belief.xp, belief.given.labels
     if given is None:
         raise UqError("label_doubt needs labels, but none were given.")
+    if belief.given.votes is not None:
+        return where_voted(belief, belief.mean.sum(voted(belief).probs * belief.mean.complements))
     labels = xp.astype(given, xp.int64)[:, None, None]
     doubt = xp.take_along_axis(belief.mean.complements, xp.clip(labels, 0, None), axis=-1)
     return xp.where(labels < 0, math.nan, doubt)

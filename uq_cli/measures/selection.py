@@ -22,6 +22,7 @@ class Defaults(NamedTuple):
 
 SCORE_DEFAULTS = Defaults("1,2", ("vacuity",))
 EVAL_DEFAULTS = Defaults("all", ("vacuity", "msp", "energy_of_mean", "mean_energy"))
+TRUE_PARTS = ("bayes", "excess", "total")
 
 # The other columns and keys of a file of scores, and the word `all`. No score may take these.
 _RESERVED = re.compile("all|index|group|prediction|label|id|count|axes|signature|uq_format")
@@ -58,6 +59,7 @@ class Selection:
         self._asks_risks = bool(rules or pairs)
         risks = self._grid(rules or [DEFAULT_RULE], pairs or [defaults.approx])
         self._defaults = [*risks, *defaults.extras]
+        self._rules = list(dict.fromkeys(r.name for n in risks if (r := self._known[n].rule)))
         self.named = [self._name(item) for item in items(measure)]
         self._with_defaults = self._asks_risks or not self.named
 
@@ -99,6 +101,16 @@ class Selection:
                     name, source, header, saved, reference
                 )
         return columns | reference.applicable() if reference and self._with_defaults else columns
+
+    def true_risks(self, header: Header) -> dict[str, Measure]:
+        """Those of each selected rule, in the order of the rules, for a set with votes."""
+        names = (f"{rule}_true_{part}" for rule in self._rules for part in TRUE_PARTS)
+        return {name: self._known[name] for name in names if not self._known[name].obstacle(header)}
+
+    @property
+    def has_defaults(self) -> bool:
+        """Whether it goes beyond the measures that were named one by one."""
+        return self._with_defaults or "all" in map(canonical, self.named)
 
     def _of_answers(self, source: str, saved: dict[str, Measure]) -> dict[str, Measure]:
         has = "It has no scores either: name one with --confidence or --uncertainty."

@@ -45,7 +45,7 @@ def open_reference(
             raise UqError("--neighbours is for knn, which needs --reference. Add that too.")
         return None
     inputs = Inputs([given], options, resources)
-    source = inputs.open(given, "reference", like=scored, reference=True)
+    source = inputs.open(given, "reference", like=scored, reference=True, votes=True)
     return Reference(source, [scored, *others], options, inputs.paths)
 
 

@@ -105,6 +105,7 @@ class Inputs:
         sound_labels: HostArray | None = None,
         tolerant: bool = False,
         growing: bool = True,
+        votes: bool = False,
     ) -> Source:
         """`name` is what messages call outputs that are in memory.
 
@@ -114,6 +115,7 @@ class Inputs:
 
         If it is `tolerant`, rows with invalid outputs count as failed. Its files may then be
         `growing`, so an unfinished last line is left out: not for a caller that writes every row.
+        Labels that are votes are refused, unless the caller can use `votes`.
         """
         options, key, scratch = self._options, self._options.key, self._opener.scratch
         if header := ood_of or (like and like.header):
@@ -150,6 +152,11 @@ class Inputs:
                 outputs = {key: outputs}
             source = open_source(
                 [(table or from_memory(outputs, name), key)], labels, how, self._opener
+            )
+        if source.votes is not None and not votes:
+            raise UqError(
+                f"{source.name}: its labels are votes, but this needs one class per row. Save "
+                "such labels, or give --labels none to do without any."
             )
         layout = source.parts[0].layout
         for note in dict.fromkeys([*_guesses(source), *source.notes]):

@@ -13,6 +13,7 @@ from uq_cli.options import Options
 from uq_cli.pipeline.scoring import ScoringPass
 from uq_cli.spec import PADDING, Signature, UqError
 from uq_cli.store.source.source import Block, Source
+from uq_cli.store.source.votes import is_most_voted
 from uq_cli.store.write.earlier import check_replaceable
 from uq_cli.store.write.rows import Chunk, flatten
 
@@ -42,6 +43,11 @@ def leading_columns(
     header, index = source.header, np.arange(block.samples.start, block.samples.stop)
     shape = (len(index), *header.inner_shape)
     labels = None if source.labels is None else source.labels[block.rows].reshape(shape)
+    if labels is not None and (votes := source.votes) is not None:
+        # Of classes that tie, the predicted one is the label, so that the row reads as right.
+        predicted = to_host(prediction)
+        is_right = is_most_voted(votes[block.rows], predicted).reshape(shape)
+        labels = np.where(is_right, predicted.reshape(shape), labels)
     columns: Chunk = {"index": index}
     if reduced:
         columns["count"] = (prediction.reshape(len(index), -1) >= 0).sum(1)

@@ -79,6 +79,11 @@ class ScoringPass:
                 f"({self.header}). Leave it out, or name them with --axes, as in ntk or mnkhw."
             )
         for name, measure in columns.items():
+            if measure.needs == "votes" and source.votes is None:
+                raise UqError(
+                    f"{source.name}: it has no votes, which '{name}' needs. Give labels with a row "
+                    "per sample, and in it each class's number of votes or share of them."
+                )
             if measure.uses_label and source.labels is None:
                 raise UqError(
                     f"{source.name}: it has no labels, which '{name}' needs. Save them as "

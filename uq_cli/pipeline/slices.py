@@ -13,6 +13,7 @@ from uq_cli.spec import UqError
 from uq_cli.store.files.file import PIECE, pieces
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.source.source import Source
+from uq_cli.store.source.votes import by_rows, is_tied, most_voted
 from uq_cli.text import count, natural_order, spelt
 
 CLASS = "class"
@@ -72,6 +73,9 @@ def _by_class(source: Source) -> SampleSlices:
         raise UqError(f"{source.name}: --by class cannot be used, since {why}. Slice by a column.")
     _check_number(source, CLASS, header.classes, "Slice by a coarser column.")
     labels = np.full(header.samples, -1) if source.labels is None else source.labels
+    if (votes := source.columns.get("votes")) is not None:  # A tie belongs to no class.
+        rows = by_rows(votes, header.classes)
+        labels = _new_column(source, (np.where(is_tied(v), -1, most_voted(v)) for v in rows))
     values = list(map(str, range(header.classes) if names is None else names.tolist()))
     codes = _new_column(source, (np.maximum(piece, -1) for piece in pieces(labels)))
     return SampleSlices(CLASS, values, codes, by_class=True)

@@ -12,6 +12,7 @@ from uq_cli.report.evaluation import Report
 from uq_cli.report.results import Result
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.report.slices import slice_detection, slice_quality
+from uq_cli.report.truth import against_truth, mean_true_risks
 from uq_cli.spec import Monitor, doubts_so_far
 from uq_cli.stats.inference import estimate, estimate_difference
 from uq_cli.stats.metrics import SHIFT
@@ -80,6 +81,8 @@ def build_report(
     tasks = next(iter(results.values()), {})
     table = [row(r, name) for task in tasks for name in measures for r in results[name][task]]
     for found in (run.quality(), *run.shifted_quality(), *run.correlations(measures)):
+        table += to_results(found)
+    for found in (*against_truth(run, measures), *mean_true_risks(run)):
         table += to_results(found)
     table += [result for found in slice_quality(run) for result in to_results(found)]
     return Report(

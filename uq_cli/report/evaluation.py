@@ -1,5 +1,6 @@
 """The report that `uq eval` makes, and what it says to a reader."""
 
+import math
 import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from uq_cli.measures.registry import ALIASES, MEASURES
+from uq_cli.measures.selection import TRUE_PARTS
 from uq_cli.report.base import BaseReport
+from uq_cli.report.grids import risk_grids, rule_of
 from uq_cli.report.results import (
     CLASS_SLICE,
     CORRELATION,
@@ -16,6 +19,7 @@ from uq_cli.report.results import (
     OOD,
     PREDICTION,
     SHIFTED,
+    TRUTH,
     DataSet,
     Result,
     find,
@@ -23,8 +27,11 @@ from uq_cli.report.results import (
 from uq_cli.report.slice_tables import slice_tables, worst_slice
 from uq_cli.report.summary import (
     AS_ENSEMBLE,
+    GRID_LEGEND,
     Cell,
+    RiskGrid,
     Summary,
+    SummaryColumn,
     SummaryTable,
     apart_from_families,
     failed_notes,
@@ -36,7 +43,14 @@ from uq_cli.report.summary import (
     with_macro_f1,
 )
 from uq_cli.spec import Signature, UqError
-from uq_cli.stats.metrics import MACRO_METRICS, METRICS, QUALITY_METRICS, choose_metrics
+from uq_cli.stats.metrics import (
+    MACRO_METRICS,
+    MEAN,
+    METRICS,
+    QUALITY_METRICS,
+    TRUTH_METRICS,
+    choose_metrics,
+)
 from uq_cli.stats.significance import ALPHA
 from uq_cli.text import Names, count, listed
 
@@ -46,6 +60,7 @@ _MARKS = {
     "*": "* The best, or cannot be told from it (paired test, Holm, 5%).",
     "?": "? Below the best on these rows, but there are too few groups to tell if that would last.",
 }
+_FAMILIAR = ("entropy", "expected_entropy", "mutual_information", "epkl", "msp")
 # For a single network, all the measures that match a pattern are one well-known score.
 _COMMON_NAMES = {
     "entropy": r"log_(bayes|total)_\d+",
@@ -66,11 +81,18 @@ class Report(BaseReport):
     ignored: int  # The number of ID rows without a label.
     equal: tuple[tuple[str, ...], ...]  # The measures, in groups whose scores are the same.
     constant: tuple[str, ...]  # The measures that gave every row the same score.
+    named: tuple[str, ...] = ()  # The measures that were asked for by name, or by a gate.
 
     @cached_property
     def results(self) -> tuple[Result, ...]:
-        """The detection metrics of every measure."""
-        return tuple(r for r in self.table if r.task in (OOD, MISCLASSIFICATION) and not r.slice)
+        """The detection metrics of every measure, and with votes its rank correlations."""
+        tasks = (OOD, MISCLASSIFICATION, TRUTH)
+        return tuple(r for r in self.table if r.task in tasks and not r.slice and r.metric != MEAN)
+
+    @cached_property
+    def true_risks(self) -> Mapping[str, Result]:
+        """If the labels are votes, the mean of each true risk, such as log_true_bayes."""
+        return {r.measure: r for r in self.table if r.metric == MEAN}
 
     @cached_property
     def quality(self) -> Mapping[str, Result]:
@@ -113,6 +135,7 @@ class Report(BaseReport):
             return found
 
         optional = {"shifted": self.shifted, "correlations": self.correlations}
+        optional["true_risks"] = tuple(self.true_risks.values())
         families = {name: list(sets) for name, sets in families_of(self.table).items()}
         return {
             "signature": str(self.signature),
@@ -129,15 +152,18 @@ class Report(BaseReport):
         equal, constant = _shown_names(self)
         families, chosen = families_of(self.table), choose_metrics(metric)
         ranked = _ranked(self, list(equal))
-        names = [equal[measure][0] for measure in ranked]
+        pairs = [_two_names(equal[measure], self.named) for measure in ranked]
+        names, aliases = ([pair[n] for pair in pairs] for n in (0, 1))
         rows = [[r for r in self.results if r.measure == measure] for measure in ranked]
         rows, each_set = apart_from_families(rows, families)
-        tasks = {result.title(): result.task for result in _main_results(self)}
+        tasks = {r.title(): r.task for r in _main_results(self) if r.task != TRUTH}
         # With many sets, AUROC alone keeps the table short.
         usual = _USUAL if len(tasks) <= 3 and not families else _AUROC
-        columns = pivot(rows, {task: chosen or usual[task] for task in usual}, _cell)
-        aliases = [_alias(equal[measure]) for measure in ranked]
-        main = SummaryTable("measure", names, "also called", aliases, columns)
+        shown = {**usual, TRUTH: TRUTH_METRICS}
+        columns = pivot(rows, {task: chosen or shown[task] for task in shown}, _cell)
+        grids = [] if chosen else _grids(self)
+        kept = _leading(self, [equal[m] for m in ranked], columns, grids) if grids else None
+        main = SummaryTable("measure", names, "also called", aliases, columns, leading=kept)
         tables = [main] if self.results else []
         if more := pivot(each_set, {OOD: chosen or _AUROC[OOD]}, _cell):
             tables.append(replace(main, columns=more, title="Each set", is_detail=True))
@@ -156,8 +182,8 @@ class Report(BaseReport):
         notes += dict.fromkeys(note for table in tables for note in table.null_notes())
         if skipped := max((r.skipped for column in columns for r in column.results), default=0):
             notes.append(f"Up to {count(skipped, 'resample')} had no such metric and were skipped.")
-        notes += _correlation_notes(self)
-        notes += [" = ".join(equal[measure]) for measure in ranked if len(equal[measure]) > 1]
+        notes += _truth_notes(self)
+        notes += [" = ".join(equal[m]) for m in ranked if not _is_identity(equal[m], self.named)]
         legend = [_legend(self.id.header.groups, ranked_by), *families_legend(families)]
         legend += [text for mark, text in _MARKS.items() if any(c.mark == mark for c in cells)]
         method = interval_method(self.id.header.groups, self.bootstrap)
@@ -173,6 +199,9 @@ class Report(BaseReport):
             model=_model_line(self),
             findings=[text for text in findings.values() if text] + worst,
             tables=tables,
+            grids=grids,
+            short_legend=_short_legend(self, cells),
+            asides=_correlation_notes(self),
             legend=legend if tables else [],
             brief_legend=brief if any(cell.brief for cell in cells) else "",
             full_legend=full if sliced or any(cell.interval for cell in cells) else "",
@@ -211,6 +240,66 @@ def _correlation_notes(report: Report) -> list[str]:
     return [text] if found else []
 
 
+def _truth_notes(report: Report) -> list[str]:
+    means = {name: result.text() for name, result in report.true_risks.items()}
+    rules = [name.removesuffix("_true_total") for name in means if name.endswith("_true_total")]
+    notes = [
+        f"True risks by the {rule} rule: "
+        + ", ".join(f"{part.title()} {means[f'{rule}_true_{part}']}" for part in TRUE_PARTS)
+        + "."
+        for rule in rules
+    ]
+    if rules[1:]:
+        notes.append(f"A risk is held against its own rule's, and all else against {rules[0]}'s.")
+    few = "They come from the votes. Few votes make Bayes too low, and Excess too high."
+    return [*notes, few] if notes else []
+
+
+def _grids(report: Report) -> list[RiskGrid]:
+    """A single network has none, since each rule gives it only one score."""
+    if report.id.header.members == 1 and not report.id.header.is_dirichlet:
+        return []
+    return risk_grids((r for r in _main_results(report) if r.metric == "auroc"), report.constant)
+
+
+def _leading(
+    report: Report,
+    rows: list[Sequence[str]],
+    columns: list[SummaryColumn],
+    grids: list[RiskGrid],
+) -> list[int]:
+    """The rows that the grids do not replace: the familiar, the asked for and the winners."""
+    winners = {
+        max(range(len(rows)), key=lambda row: column.results[row].value or -math.inf)
+        for column in columns
+        if column.results[0].metric in ("auroc", *TRUTH_METRICS)
+    }
+    rules, wanted = {grid.rule for grid in grids}, {*report.named}
+    wanted |= {ALIASES[alias] for alias in _FAMILIAR}
+
+    def is_minor(name: str) -> bool:
+        return name not in wanted and (rule_of(name) in rules or name == "mean_energy")
+
+    return [n for n, names in enumerate(rows) if n in winners or not all(map(is_minor, names))]
+
+
+def _short_legend(report: Report, cells: list[Cell]) -> list[str]:
+    groups, marks = report.id.header.groups, {cell.mark for cell in cells}
+    spread = "± covers the 95% interval" if groups == 1 else f"± is over {groups} groups"
+    best = " * The best, or cannot be told from it." if "*" in marks else ""
+    unsure = [_MARKS["?"]] if "?" in marks else []
+    families = families_legend(families_of(report.table))
+    return [GRID_LEGEND, f"In percent; {spread}.{best}", *unsure, *families]
+
+
+def _is_identity(names: Sequence[str], named: Sequence[str]) -> bool:
+    """Whether equal measures need no note, since the manual lists them as equal."""
+    if len(names) == 1:
+        return True
+    rules = {rule_of(ALIASES.get(name, name)) for name in names}
+    return len(rules) == 1 and None not in rules and not set(names[1:]) & set(named)
+
+
 def _null_quality_notes(report: Report) -> list[str]:
     """Why the model has an accuracy but not the other metrics."""
     titles: dict[str, list[str]] = {}
@@ -246,6 +335,8 @@ def _shown_names(report: Report) -> tuple[dict[str, Sequence[str]], list[str]]:
         constant = common([name for name in constant if name not in zero])
         if asked := [name for name in zero if name not in risks or not equal]:
             notes.append(f"Left out, since it needs two or more members: {', '.join(asked)}")
+    in_grids = {grid.rule for grid in _grids(report)}  # Which show them as a dash.
+    constant = [name for name in constant if rule_of(name) not in in_grids or name in report.named]
     if constant:
         notes.append(f"Constant, so left out: {', '.join(constant)}")
     return equal, notes
@@ -268,10 +359,13 @@ def _ranked(report: Report, measures: list[str]) -> list[str]:
     return sorted(measures, key=rank)
 
 
-def _alias(names: Sequence[str]) -> str:
+def _two_names(names: Sequence[str], named: Sequence[str]) -> tuple[str, str]:
+    """What to call equal measures, and another name. A familiar one leads, unless one was typed."""
     familiar = [alias for alias, name in ALIASES.items() if name in names]
+    if familiar and names[0] in MEASURES and names[0] not in named:
+        return familiar[0], names[0]
     familiar += [name for name in names[1:] if name not in MEASURES]
-    return familiar[0] if familiar else ""
+    return names[0], familiar[0] if familiar else ""
 
 
 def _is_like_best(result: Result) -> bool:

@@ -11,16 +11,19 @@ from uq_cli.spec import SAVED, UqError, unknown
 from uq_cli.stats.metrics import (
     CLASS_METRICS,
     MACRO_METRICS,
+    MEAN,
     METRICS,
     QUALITY_METRICS,
     SELECTIVE_METRICS,
     SHIFT,
     SPEARMAN,
+    TRUTH_METRICS,
     Metric,
 )
 from uq_cli.text import canonical, listed
 
-_METRICS = {name: metric for name, metric in METRICS.items() if name not in (SHIFT, SPEARMAN)}
+_UNGATED = (SHIFT, SPEARMAN, MEAN, *TRUTH_METRICS)
+_METRICS = {name: metric for name, metric in METRICS.items() if name not in _UNGATED}
 _EVERY = "*"
 _FORM = re.compile(
     r"(?:(?P<scope>.+)/)?\s*(?P<metric>[\w-]+)\s*(?P<sign>[<>])=\s*"

@@ -32,7 +32,8 @@ class ReportOptions:
     metric: Names = _flag(
         "NAME",
         "A table's columns: auroc, aupr_in, aupr_out, fpr95, fpr95_openood, aurc, eaurc, augrc or "
-        "all. JSON and CSV always have them all.",
+        "all; with votes, spearman_bayes or spearman_excess. It gives each measure a row. JSON and "
+        "CSV always have them all.",
     )
     bootstrap: int | None = _flag(
         "N",

@@ -35,7 +35,7 @@ def estimate_quality(
 def _why_missing(metric: str, scored: ScoredSet) -> str:
     if metric in MACRO_METRICS:
         if not scored.data.header.is_multilabel:
-            return "there are no classes"
+            return "there are no classes" if scored.tied is None else "every row's votes tie"
         return "no label is ever on" if metric == "macro_f1" else "a sample has no single class"
     if metric == "ece" and "confidence" not in scored.outcome:
         return "there is no confidence between 0 and 1"
@@ -54,6 +54,10 @@ class _Labelled:
         self._outcome = {name: values[group][known] for name, values in scored.outcome.items()}
         self._labels, self._prediction = scored.labels[known], scored.prediction[group][known]
         self._answered = self._prediction != NO_ANSWER if scored.data.failed else None
+        if scored.tied is not None:  # Such a row counts for no class.
+            self._labels, self._prediction = (
+                np.where(scored.tied[known], -1, each) for each in (self._labels, self._prediction)
+            )
         if self._header.is_multilabel:  # Each label is a class here, which a row is in or not.
             places = np.flatnonzero(known) if scored.places is None else scored.places[known]
             self._labels, self._prediction = (

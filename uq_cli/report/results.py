@@ -15,6 +15,7 @@ from uq_cli.text import canonical, json_number
 MISCLASSIFICATION, OOD, PREDICTION = "misclassification", "ood", "prediction"
 SHIFTED = "shifted"  # Predicting on an OOD set that has labels of the ID set's classes.
 CORRELATION = "correlation"  # How alike Bayes and Excess risk rank a set's rows.
+TRUTH = "truth"  # The true risks that votes give, and how well a measure follows them.
 CLASS_SLICE = "class="  # How the name of a class's slice starts.
 NO_LABELS = "no labels"  # Why a set has no accuracy.
 MISTAKES = "mistakes"  # What tables and gates call the misclassification task.
@@ -58,7 +59,8 @@ class Result(Estimate):
 
     def title(self) -> str:
         """What people are shown for its task and set."""
-        return {MISCLASSIFICATION: MISTAKES, OOD: ood_title(self.set)}.get(self.task, self.set)
+        titles = {MISCLASSIFICATION: MISTAKES, OOD: ood_title(self.set), TRUTH: "rank correlation"}
+        return titles.get(self.task, self.set)
 
     def subject(self) -> str:
         """How a gate's verdict names it."""

@@ -30,6 +30,10 @@ class ScoredSet:
     starts: HostArray | None = None  # Each sample's first row, if `scores` is per sample.
     shared: Units | None = None  # `units`, if rows of `prediction` may share one.
     ranked: Mapping[str, list[Sorted]] = field(default_factory=dict)  # `sorted`, done beforehand.
+    # Where the labels are votes: whether no class has more than the prediction, and, for all
+    # groups, whether several have the most.
+    most_voted: HostArray | None = None
+    tied: HostArray | None = None
 
     def sorted(self, measure: str) -> list[Sorted]:
         """Each group's scores, without the rows in which the model gave no answer."""
@@ -67,14 +71,28 @@ class ScoredSet:
             outcome={name: values[:, rows] for name, values in self.outcome.items()},
             places=rows if self.places is None else self.places[rows],
             starts=starts,
+            most_voted=None if self.most_voted is None else self.most_voted[:, rows],
+            tied=None if self.tied is None else self.tied[rows],
             shared=self.units.only(rows),
         )
+
+    @lazy
+    def class_labels(self) -> HostArray | None:
+        """`labels`, for the metrics of one class. A row whose votes tie belongs to none."""
+        if self.labels is None or self.tied is None:
+            return self.labels
+        return np.where(self.tied, -1, self.labels)
+
+    def is_right(self, group: int | slice = slice(None)) -> HostArray:
+        if self.most_voted is not None:
+            return self.most_voted[group]
+        return np.asarray(self.prediction[group] == self.labels)
 
     def labelled(self, group: int) -> tuple[HostArray, HostArray]:
         """Which rows of `prediction` and `outcome` have a label, and which of those are right."""
         assert self.labels is not None
         known = self.labels >= 0
-        return known, self.prediction[group][known] == self.labels[known]
+        return known, self.is_right(group)[known]
 
     def scores_labelled(self, group: int) -> tuple[HostArray, HostArray]:
         """As `labelled`, for the rows of `scores`. A sequence is right if all its tokens are."""
@@ -82,7 +100,7 @@ class ScoredSet:
             return self.labelled(group)
         assert self.labels is not None
         labelled = self.labels >= 0
-        wrong = labelled & (self.prediction[group] != self.labels)
+        wrong = labelled & ~self.is_right(group)
         known = np.logical_or.reduceat(labelled, self.starts)
         return known, ~np.logical_or.reduceat(wrong, self.starts)[known]
 

@@ -25,9 +25,9 @@ def slice_quality(run: Estimator) -> Iterator[Estimates]:
     id = replace(run.id, scores={}, outcome=dict(run.id.outcome))
     classes = [name for name in run.slices if name.startswith(CLASS_SLICE)]  # In their order.
     numbers, counts = {name: number for number, name in enumerate(classes)}, []
-    if classes and id.labels is not None:
-        known = id.labels >= 0
-        counts = [ClassCounts(id.labels[known], p[known], len(classes)) for p in id.prediction]
+    if classes and (labels := id.class_labels) is not None:
+        known = labels >= 0
+        counts = [ClassCounts(labels[known], p[known], len(classes)) for p in id.prediction]
     for name, rows in run.slices.items():
         found = replace(run, id=id.only(rows)).quality(is_slice=True)
         metrics = found.metrics
@@ -53,10 +53,10 @@ def class_recalls(run: Estimator, classes: Mapping[str, HostArray]) -> Iterator[
 def _class_metrics(id: ScoredSet, group: int, counts: ClassCounts, number: int) -> GroupMetrics:
     def trials(rows: int, with_labelled: bool) -> float:
         """Of the `rows` that are predicted as the class, or perhaps labelled so."""
-        if not id.units.is_shared or id.labels is None:
+        if not id.units.is_shared or (labels := id.class_labels) is None:
             return rows
-        is_predicted, is_labelled = id.prediction[group] == number, id.labels == number
-        among = (is_predicted & (id.labels >= 0)) | (is_labelled & with_labelled)
+        is_predicted, is_labelled = id.prediction[group] == number, labels == number
+        among = (is_predicted & (labels >= 0)) | (is_labelled & with_labelled)
         return id.units.only(among).trials((is_predicted & is_labelled)[among])
 
     hits, labelled, predicted = (
@@ -102,7 +102,7 @@ def slice_gains(
     """For each slice that has labels."""
     if run.labels is None or base.labels is None:
         return
-    ours, theirs = (np.mean(each.prediction == each.labels, axis=0) for each in (run, base))
+    ours, theirs = (np.mean(each.is_right(), axis=0) for each in (run, base))
     for name, rows in slices.items():
         if len(rows := rows[base.labels[rows] >= 0]):
             units, is_symmetric = base.units.only(rows), len(run.prediction) == len(base.prediction)

@@ -42,16 +42,24 @@ class SummaryTable:
     title: str = ""
     is_long: bool = False  # Text shows only its first rows, and a page lets more scroll.
     is_detail: bool = False  # It adds to a paper's main table, so LaTeX leaves it out.
+    leading: Sequence[int] | None = None  # The rows that text shows beside the grids, if not all.
+
+    def for_text(self) -> "SummaryTable":
+        return self.shortened() if self.leading is None else self._only(self.leading)
+
+    def _only(self, rows: Sequence[int]) -> "SummaryTable":
+        columns = [
+            replace(c, cells=[c.cells[n] for n in rows], results=[c.results[n] for n in rows])
+            for c in self.columns
+        ]
+        names, subnames = ([each[n] for n in rows] for each in (self.names, self.subnames))
+        return replace(self, names=names, subnames=subnames, columns=columns)
 
     def shortened(self, longest: int = _LONGEST, short: int = _SHORT) -> "SummaryTable":
         if not self.is_long or len(self.names) <= longest:
             return self
-        columns = [
-            replace(c, cells=c.cells[:short], results=c.results[:short]) for c in self.columns
-        ]
         title = f"{self.title} ({short} of {len(self.names):,})"
-        names, subnames = self.names[:short], self.subnames[:short]
-        return replace(self, names=names, subnames=subnames, columns=columns, title=title)
+        return replace(self._only(range(short)), title=title)
 
     def null_notes(self) -> list[str]:
         """Why cells are null, and in which rows unless it is all of them."""
@@ -68,6 +76,22 @@ class SummaryTable:
         ]
 
 
+@dataclass(frozen=True)
+class RiskGrid:
+    """The AUROCs of one rule's risks on one task."""
+
+    rule: str
+    task: str
+    rows: list[list[Cell]]  # Per first index: Bayes, then Excess and Total by the second index.
+
+    @property
+    def title(self) -> str:
+        return f"{self.rule.replace('_', '-')} rule: AUROC on {self.task}"
+
+
+GRID_LEGEND = "Grid: truth down, forecast across; 1 is a draw, 2 the mean, 3 the centre."
+
+
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     command: str
@@ -77,7 +101,10 @@ class Summary:
     model: str
     findings: list[str]
     tables: list[SummaryTable]
+    grids: Sequence[RiskGrid] = ()  # For text, after the tables that have `leading` rows.
     legend: list[str]
+    short_legend: Sequence[str] = ()  # Beside grids, the terminal has room for no more than this.
+    asides: Sequence[str] = ()  # Notes that it then leaves out.
     brief_legend: str = ""  # Explains `Cell.brief`.
     full_legend: str = ""  # Explains `Cell.interval`.
     notes: list[str]
@@ -89,7 +116,14 @@ class Summary:
 
     def footnotes(self, *, brief: bool) -> list[str]:
         intervals = self.brief_legend if brief else self.full_legend
-        return [note for note in (*self.legend, intervals, *self.notes) if note]
+        return [note for note in (*self.legend, intervals, *self.asides, *self.notes) if note]
+
+    def text_parts(self) -> list[SummaryTable | Sequence[RiskGrid]]:
+        """The tables as text shows them, with the grids after the first that they shorten."""
+        parts: list[SummaryTable | Sequence[RiskGrid]] = [t.for_text() for t in self.tables]
+        for place in [n for n, table in enumerate(self.tables) if table.leading is not None][:1]:
+            parts.insert(place + 1, self.grids)
+        return parts
 
     @property
     def signatures(self) -> list[str]:

@@ -12,6 +12,8 @@ QUALITY_METRICS = ("accuracy", "nll", "brier", "ece")
 MACRO_METRICS = ("macro_f1", "balanced_accuracy")  # Means over the classes.
 CLASS_METRICS = ("recall", "precision", "f1")
 SPEARMAN = "spearman"  # The rank correlation of Bayes and Excess risk.
+TRUTH_METRICS = ("spearman_bayes", "spearman_excess")  # Rank correlations with the true risks.
+MEAN = "mean"  # Of a true risk.
 SHIFT = "shift"  # The mean score of an OOD set minus that of the ID set.
 
 
@@ -61,6 +63,9 @@ METRICS = {
     "f1": Metric("F1", 1),
     SHIFT: Metric("shift", 0, math.inf, -math.inf),
     SPEARMAN: Metric("rank correlation", 0, 1, -1),
+    "spearman_bayes": Metric("true Bayes", 1, 1, -1),
+    "spearman_excess": Metric("true Excess", 1, 1, -1),
+    MEAN: Metric("mean", -1, math.inf, -math.inf),
 }
 WINDOW_METRICS = {  # What `uq monitor` gives per window.
     "rows": Metric("rows", 0, math.inf),
@@ -73,7 +78,7 @@ WINDOW_METRICS = {  # What `uq monitor` gives per window.
 
 
 def choose_metrics(
-    metric: Names, known: tuple[str, ...] = RANKING_METRICS + SELECTIVE_METRICS
+    metric: Names, known: tuple[str, ...] = RANKING_METRICS + SELECTIVE_METRICS + TRUTH_METRICS
 ) -> list[str]:
     chosen: list[str] = []
     for name in split(metric):

@@ -82,6 +82,23 @@ def test_an_ensembles_figures_show_its_scores(drawn, rng):
     assert listed == sorted(np.flatnonzero(wrong), key=lambda row: -mean[row].max())[:10]
 
 
+def test_curves_and_legends_cover_every_group(drawn, rng):
+    labels, leads = rng.integers(0, 3, 80), np.array([0.5, 1.5, 3])[:, None, None]
+    id = rng.normal(size=(3, 80, 3)) + leads * np.eye(3)[labels]
+    ood = rng.normal(size=(3, 50, 3))
+    figures = drawn(uq_cli.evaluate, id, ood, labels=labels, axes="gnk", measure="msp")
+    confidence = softmax(np.concatenate([id, ood], axis=1), axis=-1).max(axis=-1)
+    area = np.mean([roc_auc_score(np.arange(130) >= 80, -each) for each in confidence])
+    roc = figures["roc-ood"].axes[0]
+    shown = roc.get_legend().texts[0].get_text().removeprefix("msp (AUROC ").removesuffix(")")
+    assert float(shown) == approx(100 * area, abs=0.006)
+    assert np.trapezoid(*roc.lines[1].get_data()[::-1]) == approx(area, abs=1e-3)
+    right = id.argmax(axis=-1) == labels
+    assert figures["risk-coverage"].axes[0].lines[0].get_ydata()[-1] == approx(1 - right.mean())
+    pooled = calibration_curve(right.ravel(), confidence[:, :80].ravel(), n_bins=15)
+    assert_allclose(figures["reliability"].axes[0].lines[1].get_data(), pooled[::-1])
+
+
 def test_thinning_keeps_the_area_and_the_corners(rng):
     x = np.concatenate([np.sort(rng.random(50_000)) / 2, [0.5, 1]])
     y = np.concatenate([x[:-2] ** 0.5 / 2, [1, 1]])

@@ -61,6 +61,7 @@ class Given:
     labels: Array | None = None
     features: Array | None = None  # (rows, members or 1, width)
     group: int = 0
+    votes: Array | None = None  # (rows, classes), where the labels are votes.
 
 
 class Terms(ABC):

@@ -57,6 +57,7 @@ class ModelSets:
             classes=baseline.id.classes.names if baseline else None,
             purpose="basis" if is_gated and not baseline else "report",
             sound_labels=baseline._whole_labels if baseline else None,
+            votes=True,
         )
         self._whole_labels: HostArray | None = whole.labels  # With the rows of --ood-where.
         self.id: Source = whole if whole.is_ood is None else side(whole, is_ood=False)
@@ -71,6 +72,7 @@ class ModelSets:
                 like=self.id,
                 labelled=each.labelled,
                 sound_labels=baseline.sources[place].labels if baseline else None,
+                votes=True,
             )
             if is_gated and each.labelled and source.labels is None:
                 raise UqError(
@@ -124,6 +126,10 @@ class ModelSets:
                     f"data. To list likely label errors, use `uq score --measure {name} --top 20`."
                 )
         return usable_on(self.sources, found, selection.named, self._options.monitor)
+
+    def true_risks(self) -> dict[str, Measure]:
+        """The extra columns that the measures are held against, if the labels are votes."""
+        return {} if self.id.votes is None else self.selection.true_risks(self.id.header)
 
     def columns_named(self, measures: Names) -> dict[str, Measure]:
         return self.columns(self.selection.only(measures))
@@ -181,7 +187,11 @@ class ModelSets:
         if bootstrap.resamples and self.id.header.groups > 1:
             warn(f"{self.id.name}: --bootstrap is not used, since groups give every interval.")
         families = self.families
-        scorings = [ScoringPass(source, columns, self._options) for source in self.sources]
+        of_ood = {name: measure for name, measure in columns.items() if not measure.uses_label}
+        scorings = [
+            ScoringPass(source, columns if source is self.id else of_ood, self._options)
+            for source in self.sources
+        ]
         plan, sets = plan_for(scorings, self._options), []
         for place, (name, scoring) in enumerate(zip(self.names, scorings, strict=True)):
             shift = (scoring.source.shift or self._given[place].shift) if place else None

@@ -171,13 +171,18 @@ def _pair(models: list[ModelSets], gated: bool) -> None:
 
 
 def _check_paired(base: Source, run: Source) -> None:
-    fields = ["samples", "inner", "classes", "labels", "ids", "padding"]
+    fields = ["samples", "inner", "classes", "labels", "votes", "ids", "padding"]
     names = ["set", "class_names"]
     if base.header.is_answers or run.header.is_answers:
         fields.remove("classes")  # A file of answers knows only the classes that occur in it.
         names.remove("class_names")
         if not (base.header.classes and run.header.classes):
             fields.remove("labels")  # Without classes, labels only say right or wrong.
+    if len({each.votes is None for each in (base, run) if each.labels is not None}) > 1:
+        raise UqError(
+            f"{base.name} and {run.name}: only one has votes as its labels. Give both the same "
+            "with --labels FILE."
+        )
     check_agree(base, run, fields, _ADVICE)
     for found in differences(base, run, names):
         refuse("different-sets", f"{found}, so they seem to be two data sets. {_ADVICE}")

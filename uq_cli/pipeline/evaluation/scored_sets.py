@@ -17,11 +17,13 @@ from uq_cli.spec import NO_ANSWER, UqError, refuse
 from uq_cli.stats.units import Units
 from uq_cli.store.files.scratch import Scratch, Spool
 from uq_cli.store.source.source import Source
+from uq_cli.store.source.votes import is_most_voted, is_tied
 
 
 def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool) -> ScoredSet:
     source, header = scoring.source, scoring.header
     labels = source.labels if labelled else None
+    votes = source.votes if labelled else None
     if labelled and has_selective_labels(source, 0):
         refuse(
             "selective-labels",
@@ -38,9 +40,14 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
             wanted = np.asarray(kept.reshape(-1, header.rows_per_sample).any(axis=1))
         scores.add(_only(wanted, scored.scores))
         outcome.add(_only(kept, scored.outcome))
-        predictions.add(_only(kept, {"prediction": scored.prediction}))
+        answers = {"prediction": scored.prediction}
+        if votes is not None:
+            answers["right"] = is_most_voted(votes[block.rows], scored.prediction)
+        predictions.add(_only(kept, answers))
         if block.group == 0:
             columns = {} if labels is None else {"labels": labels[block.rows]}
+            if votes is not None:
+                columns["tied"] = is_tied(votes[block.rows])
             if kept is not None:
                 columns["places"] = np.arange(block.rows.start, block.rows.stop)
             shared.add(_only(kept, columns))
@@ -65,6 +72,8 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
         prediction=prediction,
         labels=flat.get("labels"),
         outcome=outcome,
+        most_voted=predictions.get("right"),
+        tied=flat.get("tied"),
         class_names=source.class_names,
         ids=flat.get("ids"),
         places=places,
@@ -94,7 +103,7 @@ def slice_rows(scored: ScoredSet, every: Iterable[SampleSlices]) -> dict[str, Ho
 
 def class_rows(scored: ScoredSet, names: Sequence[str] | None) -> dict[str, HostArray]:
     """As `slice_rows`, for each class that is a label. Of a multi-label set, where each is on."""
-    header, codes = scored.data.header, scored.labels
+    header, codes = scored.data.header, scored.class_labels
     if codes is None or not header.classes:
         return {}
     if header.is_multilabel:

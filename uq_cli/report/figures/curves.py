@@ -31,6 +31,18 @@ def thinned(x: HostArray, y: HostArray) -> tuple[HostArray, HostArray]:
     return x[kept], y[kept]
 
 
+def mean_curve(curves: Sequence[tuple[HostArray, HostArray]]) -> tuple[HostArray, HostArray]:
+    """The mean height at each x, so that the area under it is the mean of their areas."""
+    curves = [thinned(x, y) for x, y in curves]
+    if len(curves) == 1:
+        return curves[0]
+    curves = [(x, y) if x[0] <= x[-1] else (x[::-1], y[::-1]) for x, y in curves]
+    at = np.unique(np.concatenate([x for x, _ in curves]))
+    # Where a curve rises straight up, the mean needs both its foot and its top.
+    at = np.ravel([np.nextafter(at, -np.inf), at], order="F")
+    return thinned(at, np.mean([np.interp(at, x, y) for x, y in curves], axis=0))
+
+
 def plot_roc(title: str, negatives: str, positives: str, lines: Sequence[Line]) -> Figure:
     figure, axes = canvas(title, f"{negatives} rejected", f"{positives} rejected")
     _diagonal(axes)

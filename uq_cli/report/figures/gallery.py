@@ -10,19 +10,21 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from uq_cli.backend import HostArray
 from uq_cli.measures.rules import RULES
 from uq_cli.report.figures import ALEATORIC, EPISTEMIC, dirichlets, has_epistemic, has_simplex
 from uq_cli.report.figures.canvas import COLOURS
-from uq_cli.report.figures.curves import Line, plot_reliability, plot_risk, plot_roc, thinned
+from uq_cli.report.figures.curves import Line, mean_curve, plot_reliability, plot_risk, plot_roc
 from uq_cli.report.figures.differences import Change, plot_differences, plot_slices
 from uq_cli.report.figures.grid import plot_grids
 from uq_cli.report.figures.plot_data import PlotData
 from uq_cli.report.figures.spread import Scores, plot_histograms, plot_scatter
 from uq_cli.report.figures.strength import against_strength, plot_strength
-from uq_cli.report.results import MISTAKES, find, ood_title
+from uq_cli.report.figures.truth import plot_truth
+from uq_cli.report.results import MISTAKES, TRUTH, find, ood_title
 from uq_cli.report.summary import Summary
-from uq_cli.stats.calibration import ece, reliability
-from uq_cli.stats.metrics import METRICS
+from uq_cli.stats.calibration import reliability
+from uq_cli.stats.metrics import METRICS, TRUTH_METRICS
 from uq_cli.stats.ranking import Ranking
 
 _DETAILED = 4  # How many runs get figures of their own. Few keep a page small.
@@ -74,7 +76,7 @@ class Gallery:
         """What the figures leave out."""
         notes = []
         if any(run.estimator.groups > 1 for run in self._runs):
-            notes.append("Below, curves, scores and samples are those of the first group.")
+            notes.append("Below, curves are over all groups; scores and samples are group 0's.")
         if len(self._runs) > _DETAILED:
             curves = f", and the first {_DRAWN} a curve" if len(self._runs) > _DRAWN else ""
             notes.append(f"Only the first {_DETAILED} runs get figures of their own{curves}.")
@@ -108,6 +110,13 @@ class Gallery:
                 "column that for the forecast: 1 a draw from the belief, 2 its mean, 3 its "
                 "centre. A dash marks a risk that is constant or undefined.",
                 list(self._grids()),
+            ),
+            Section(
+                "Against the truth",
+                "How well each measure ranks the rows as the true risks do, which come from the "
+                "votes. An aleatoric measure should follow Bayes risk more than Excess risk, and "
+                "an epistemic one the reverse. Few votes make the true Bayes risk too low.",
+                list(self._truths()),
             ),
             Section(
                 "ROC curves",
@@ -236,28 +245,44 @@ class Gallery:
                 title = run.titled(f"AUROC on {task}")
                 yield Plot(("grid", run.name, task), title, draw)
 
+    def _truths(self) -> Iterator[Plot]:
+        run, shown = self._runs[0], list(self._summary.measures.items())[:_CHANGES]
+        found = {(r.measure, r.metric): r.value for r in run.results if r.task == TRUTH}
+        if found and shown:
+            values = {METRICS[k].title: [found[m, k] for m, _ in shown] for k in TRUTH_METRICS}
+            draw = partial(plot_truth, measures=[name for _, name in shown], correlations=values)
+            yield Plot(("truth",), f"Following the true risks on {self._names[0]}", draw)
+
     def _rocs(self) -> Iterator[Plot]:
         def draw(title: str, index: int) -> Figure:
-            return plot_roc(title, *self._sides(index), self._lines(index, _roc))
+            return plot_roc(
+                title, *self._sides(index), self._lines(index, "auroc", Ranking.roc_curve)
+            )
 
         for index, task in self._tasks.items():
             if curves := self._curves[index]:
                 title = f"Detecting {task}"
                 if len(self._runs) > 1 and len({e.measure for e in curves}) == 1:
                     title += f" by {curves[0].measure}"
-                yield Plot(("roc", task), title, partial(draw, index=index), self._drawn)
+                yield Plot(("roc", task), title, partial(draw, index=index))
 
     def _risks(self) -> Iterator[Plot]:
         def draw(title: str) -> Figure:
-            return plot_risk(title, self._lines(0, _risk))
+            return plot_risk(title, self._lines(0, "aurc", _risk_curve))
 
         if self._curves.get(0):
             title = f"Risk against coverage on {self._names[0]}"
-            yield Plot(("risk-coverage",), title, draw, self._drawn)
+            yield Plot(("risk-coverage",), title, draw)
 
-    def _lines(self, index: int, trace: Callable[[_Curve, Ranking], Line]) -> list[Line]:
-        curves = self._curves[index]
-        return [trace(e, Ranking.of(*e.run.sides(e.measure, index))) for e in curves]
+    def _lines(
+        self, index: int, metric: str, trace: Callable[[Ranking], tuple[HostArray, HostArray]]
+    ) -> list[Line]:
+        def line(e: _Curve) -> Line:
+            groups = [trace(Ranking.of(*sides)) for sides in e.run.sides(e.measure, index)]
+            caption = e.run.caption(metric, e.measure, index)
+            return Line(e.name, caption, e.colour, *mean_curve(groups))
+
+        return list(map(line, self._curves[index]))
 
     def _sides(self, index: int) -> tuple[str, str]:
         return (self._names[0], self._names[index]) if index else ("correct rows", MISTAKES)
@@ -266,11 +291,12 @@ class Gallery:
         def draw(title: str) -> Figure:
             lines, sizes = [], []
             for run, colour in runs:
-                known, right = (id := run.estimator.id).labelled(0)
-                confidence = id.outcome["confidence"][0][known]
+                id = run.estimator.id
+                right = np.concatenate([id.labelled(g)[1] for g in range(run.estimator.groups)])
+                confidence = id.outcome["confidence"][:, id.labelled(0)[0]].ravel()
                 confidence, right = (each[~np.isnan(confidence)] for each in (confidence, right))
                 rows, x, y = reliability(confidence, right)
-                error = _metric_text("ece", ece(confidence, right))
+                error = run.caption("ece")
                 lines.append(Line(run.name or "mean prediction", error, colour, x, y))
                 sizes.append(rows)
             return plot_reliability(title, lines, sizes)
@@ -282,11 +308,11 @@ class Gallery:
             and found.value is not None
         ]
         if runs:
-            yield Plot(("reliability",), f"Reliability on {self._names[0]}", draw, self._drawn)
+            yield Plot(("reliability",), f"Reliability on {self._names[0]}", draw)
 
     def _histograms(self) -> Iterator[Plot]:
         def draw(title: str, curve: _Curve, index: int) -> Figure:
-            sides = [side.scores for side in curve.run.sides(curve.measure, index)]
+            sides = [side.scores for side in curve.run.sides(curve.measure, index)[0]]
             sets = list(map(Scores, self._sides(index), COLOURS, sides))
             threshold = sides[0][math.ceil(19 * len(sides[0]) / 20) - 1]
             measure = self._summary.measures.get(curve.measure, curve.measure)
@@ -324,18 +350,7 @@ class Gallery:
                 yield Plot(("simplex", run.name, sample), run.titled(sample), draw, [run])
 
 
-def _metric_text(metric: str, value: float) -> str:
-    return f"{METRICS[metric].title} {METRICS[metric].text(value)}"
-
-
-def _roc(curve: _Curve, ranking: Ranking) -> Line:
-    area = _metric_text("auroc", ranking.auroc())
-    return Line(curve.name, area, curve.colour, *thinned(*ranking.roc_curve()))
-
-
-def _risk(curve: _Curve, ranking: Ranking) -> Line:
-    area = _metric_text("aurc", ranking.selective_metrics()["aurc"])
+def _risk_curve(ranking: Ranking) -> tuple[HostArray, HostArray]:
     coverage, risk = ranking.risk_curve()
     # Any share of the first group of tied rows has that group's risk.
-    points = thinned(np.append(0, coverage), np.append(risk[0], risk))
-    return Line(curve.name, area, curve.colour, *points)
+    return np.append(0, coverage), np.append(risk[0], risk)

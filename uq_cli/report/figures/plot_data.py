@@ -1,4 +1,4 @@
-"""The scores and results of one run that figures are drawn from. With groups, the first's."""
+"""The scores and results of one run that figures are drawn from."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from uq_cli.backend import HostArray, widened
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.render.page import Mistake
-from uq_cli.report.results import Result
+from uq_cli.report.results import Result, find
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER
 from uq_cli.stats.ranking import Sorted
@@ -32,12 +32,19 @@ class PlotData:
     def titled(self, title: str) -> str:
         return f"{self.name}: {title}" if self.name else title
 
-    def sides(self, measure: str, index: int) -> tuple[Sorted, Sorted]:
-        """The scores of a task's negatives and of its positives."""
-        inside = self.estimator.id.sorted(measure)[0]
+    def sides(self, measure: str, index: int) -> list[tuple[Sorted, Sorted]]:
+        """For each group, the scores of a task's negatives and of its positives."""
+        inside = self.estimator.id.sorted(measure)
         if index == 0:
-            return self.estimator.right_and_wrong(inside, 0)
-        return inside, self.sets[index].sorted(measure)[0]
+            return [self.estimator.right_and_wrong(each, g) for g, each in enumerate(inside)]
+        return list(zip(inside, self.sets[index].sorted(measure), strict=True))
+
+    def caption(self, metric: str, measure: str | None = None, index: int = 0) -> str:
+        """A metric as the table gives it: with groups, their mean."""
+        found = find(self.results, self.sets[index].data.name, measure, metric, self.name)
+        assert found
+        assert found.value is not None
+        return f"{found.about.title} {found.about.text(found.value)}"
 
     def aurocs(self, index: int) -> dict[str, float | None]:
         """The AUROC of each measure on one task."""
@@ -62,7 +69,8 @@ class PlotData:
         rows = np.flatnonzero(known)[~right]
         rows = rows[id.prediction[0][rows] != NO_ANSWER]
         confidence = id.outcome["confidence"][0]
-        nll = id.outcome["nll"][0] if "nll" in id.outcome else np.full_like(confidence, np.nan)
+        losses = id.outcome.get("nll_of_most_voted", id.outcome.get("nll"))
+        nll = np.full_like(confidence, np.nan) if losses is None else losses[0]
         # Confidences round to 1 long before the losses stop differing.
         rows = rows[np.lexsort((-nll[rows], -confidence[rows]))[:most]]
 

@@ -1,10 +1,11 @@
 """A summary as Markdown or JUnit XML."""
 
 import re
+from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from uq_cli.report.results import Verdict
-from uq_cli.report.summary import Cell, Summary, SummaryTable
+from uq_cli.report.summary import GRID_LEGEND, Cell, RiskGrid, Summary, SummaryTable
 from uq_cli.text import printable
 
 _OUTCOMES = {"passed": "✅ passed", "failed": "❌ **failed**"}
@@ -42,6 +43,17 @@ def _markdown_table(table: SummaryTable) -> str:
     return title + _markdown_rows(rows)
 
 
+def _markdown_grids(grids: Sequence[RiskGrid]) -> str:
+    paragraphs = []
+    for grid in grids:
+        indices = [str(index + 1) for index in range(len(grid.rows))]
+        titles = ["Bayes", *(f"{part} {j}" for part in ("Excess", "Total") for j in indices)]
+        rows = [["truth", *titles], [":--", *("--:" for _ in titles)]]
+        rows += [[i, *map(_markdown_cell, row)] for i, row in zip(indices, grid.rows, strict=True)]
+        paragraphs += [f"**{_markdown(grid.title)}**", _markdown_rows(rows)]
+    return "\n\n".join([*paragraphs, GRID_LEGEND])
+
+
 def _markdown_cell(cell: Cell) -> str:
     text = f"**{cell.text}**" if cell.tone else cell.text
     return f"{text} {cell.interval}".rstrip() + _markdown(cell.mark)
@@ -59,7 +71,10 @@ def to_markdown(summary: Summary) -> str:
         *(f"> **Warning:** {_markdown(warning)}" for warning in summary.warnings),
         f"**{summary.gate_count}**" if summary.gates else "",
         _markdown_rows(gates) if gates[2:] else "",
-        *(_markdown_table(table.shortened()) for table in summary.tables),
+        *(
+            _markdown_table(part) if isinstance(part, SummaryTable) else _markdown_grids(part)
+            for part in summary.text_parts()
+        ),
         "\n".join(f"- {_markdown(note)}" for note in summary.footnotes(brief=False)),
         *map(_code, summary.signatures),
     ]

@@ -1,16 +1,17 @@
 """A summary as tables for the terminal."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from uq_cli.report.summary import Summary, SummaryColumn, SummaryTable
+from uq_cli.report.summary import Cell, RiskGrid, Summary, SummaryColumn, SummaryTable
 from uq_cli.text import printable
 
 _GAP = 2
+_GRID_WIDTH = 38  # Two fit in 80 columns.
 _STYLES = {"good": "bold green", "bad": "bold red", "": ""}
 
 
@@ -23,18 +24,24 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.print(Text(summary.gate_count, style=_STYLES["good" if passed else "bad"]))
     for warning in summary.warnings:
         console.print(Text(f"Warning: {printable(warning)}", style="yellow"))
-    for table in map(SummaryTable.shortened, summary.tables):
-        if table.title:
-            console.print(Text(f"\n{printable(table.title)}", style="bold"), end="")
-        _print_table(console, table)
-    console.print()
-    for note in summary.footnotes(brief=True):
+    for number, part in enumerate(summary.text_parts()):
+        if not isinstance(part, SummaryTable):
+            _print_grids(console, part)
+            continue
+        if part.title:
+            console.print(Text(f"\n{printable(part.title)}", style="bold"), end="")
+        # With its grids, the usual report just fits a screen of 24 lines.
+        _print_table(console, part, is_spaced=bool(number or part.title or not summary.grids))
+    notes = [*summary.short_legend, *summary.notes]
+    if not summary.grids:
+        notes = ["", *summary.footnotes(brief=True)]
+    for note in notes:
         console.print(Text(printable(note), style="dim"))
     for signature in summary.signatures:
         console.print(Text(printable(signature), style="dim"), soft_wrap=True)
 
 
-def _print_table(console: Console, table: SummaryTable) -> None:
+def _print_table(console: Console, table: SummaryTable, *, is_spaced: bool) -> None:
     fixed = [_left(table.heading, table.names, "")]
     subnames = _left(table.subheading, table.subnames, "dim")
     fixed += [subnames] if table.needs_subnames else []
@@ -53,8 +60,16 @@ def _print_table(console: Console, table: SummaryTable) -> None:
         if len(set(table.names)) == len(table.names):  # Unique names need no subnames below.
             fixed, room = fixed[:1], room + _width(fixed[1:])
         lines.insert(2, Text("─" * lines[1].cell_len, style="dim"))
-        console.print()
-        console.print(Text("\n").join(lines), overflow="fold")
+        console.print(Text("\n").join([Text()] * is_spaced + lines), overflow="fold")
+        is_spaced = True
+
+
+def _print_grids(console: Console, grids: Sequence[RiskGrid]) -> None:
+    """A rule's tasks stand side by side, as far as they fit."""
+    for _, of_rule in itertools.groupby(grids, key=lambda grid: grid.rule):
+        for blocks in _pack(list(map(_grid_block, of_rule)), console.width + _GAP):
+            lines = [Text(" " * _GAP).join(cells) for cells in zip(*blocks, strict=True)]
+            console.print(Text("\n").join([Text(), *lines]), overflow="fold")
 
 
 # Lines of equal width: two of heading, then one per row. rich's Table cannot span a heading.
@@ -99,6 +114,23 @@ def _task_blocks(columns: list[SummaryColumn], room: int) -> Iterator[Lines]:
         heading.truncate(width, overflow="ellipsis")
         heading.align("center", width)
         yield _right([heading, *rows], width + 1)
+
+
+def _grid_block(grid: RiskGrid) -> Lines:
+    size, width = len(grid.rows), max(4, *(len(cell.text) for row in grid.rows for cell in row))
+    span = size * (width + 1) - 1
+
+    def part(cells: list[Cell]) -> Text:
+        return Text(" ").join(Text(cell.text.rjust(width), _STYLES[cell.tone]) for cell in cells)
+
+    title = Text(printable(grid.title), style="bold cyan")
+    title.truncate(_GRID_WIDTH, overflow="ellipsis")
+    lines = [title, Text(f"{'Bayes':>{width + 2}}  {'Excess':^{span}}  {'Total':^{span}}", "bold")]
+    for index, (bayes, *others) in enumerate(grid.rows, 1):
+        parts = Text("  ").join(map(part, ([bayes], others[:size], others[size:])))
+        lines.append(Text.assemble((f"{index} ", "dim"), parts))
+    most = max(_GRID_WIDTH, lines[-1].cell_len) + 1
+    return [Text.assemble(line, " " * (most - line.cell_len)) for line in lines]
 
 
 def _pack(blocks: list[Lines], room: int) -> Iterator[list[Lines]]:

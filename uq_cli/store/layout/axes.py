@@ -197,6 +197,11 @@ class Clues:
         values = self.file.peek(places)
         # Equal rows are more likely a copy of the labels per member than labels per token.
         repeats = len(values) > 1 and places is self.labels and (values == values[0]).all()
+        # Votes beside samples x members x classes. Each row has as many, or is shares.
+        could_be_votes = places is self.labels and places.shape != whole[:2] and len(values) >= 10
+        if could_be_votes and values.dtype.kind in "iuf" and values.min() >= 0:
+            totals = values.sum(axis=1, dtype=np.float64)
+            repeats |= bool(np.ptp(totals) < 0.1 < totals[0])
         return not (repeats or is_one_hot(values))
 
     def _least_classes(self) -> int:
@@ -205,7 +210,8 @@ class Clues:
             return 2
         if labels.size > PIECE * len(labels) > PIECE:
             return 2
-        if is_one_hot(values := self.file.peek(labels)):
+        values = self.file.peek(labels)
+        if is_one_hot(values) or (values.ndim == 2 and 1 < values.shape[1] < len(values)):
             return int(values.shape[-1])
         used = values[np.isfinite(values) & (values != options.ignore_label)]
         return int(used.max(initial=1)) + 1 - (options.first_label or 0)

@@ -31,7 +31,8 @@ def differences(a: Source, b: Source, fields: Iterable[str]) -> Iterator[str]:
         ours, theirs = _values(a, field), _values(b, field)
         if ours is None or theirs is None:
             continue
-        if found := first_difference(ours, theirs, labels=field == "labels"):
+        width = a.header.classes if field == "votes" else 1
+        if found := first_difference(ours, theirs, labels=field == "labels", width=width):
             yield f"{a.name} and {b.name} differ in '{field.replace('padding', 'mask')}' {found}"
 
 
@@ -45,7 +46,7 @@ def _values(source: Source, field: str) -> HostArray | Stored | None:
 
 
 def first_difference(
-    ours: HostArray | Stored, theirs: HostArray | Stored, *, labels: bool = False
+    ours: HostArray | Stored, theirs: HostArray | Stored, *, labels: bool = False, width: int = 1
 ) -> str | None:
     """Where two columns first differ, and their values there: 'in row 3 (7 and 9)'."""
     if len(ours) != len(theirs):
@@ -58,6 +59,6 @@ def first_difference(
             a, b = a.astype("T"), b.astype("T")
         both_nan = (a != a) & (b != b)
         if (rows := np.flatnonzero((a != b) & ~both_nan)).size:
-            where = f"in row {start + rows[0]} " if len(ours) > 1 else ""
+            where = f"in row {(start + rows[0]) // width} " if len(ours) > 1 else ""
             return f"{where}({a[rows[0]]} and {b[rows[0]]})"
     return None

@@ -11,7 +11,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import SAVED, UqError, warn
-from uq_cli.store.files.file import Stored, pieces
+from uq_cli.store.files.file import PIECE, Stored, pieces
 from uq_cli.store.files.scratch import Appended, Scratch
 from uq_cli.store.names import finder, order_of
 from uq_cli.store.source.agreement import check_agree
@@ -110,7 +110,8 @@ def _like(first: Source, shard: Source) -> Source:
     if order and order != sorted(order):
         for key, coded in shard.coded.items():  # A number would mean another class in this shard.
             find = finder(theirs or ())
-            if shard.header.is_multilabel or any(t and find(t) is None for t in coded.texts):
+            is_by_place = shard.header.is_multilabel or coded.votes is not None
+            if is_by_place or any(t and find(t) is None for t in coded.texts):
                 raise UqError(
                     f"{first.name} and {shard.name} have their classes in different orders, so "
                     f"their numbered {key} are ambiguous. Give the right order with --class-names."
@@ -156,4 +157,20 @@ def concat_coded(parts: Sequence[Coded], scratch: Scratch) -> Coded:
         return parts[number].locate(row - starts[number])
 
     codes = scratch.column(piece for part in parts for piece in recoded(part))
-    return parts[0]._replace(texts=list(seen), codes=codes, locate=locate)
+    votes = _concat_votes(parts, scratch)
+    return parts[0]._replace(texts=list(seen), codes=codes, locate=locate, votes=votes)
+
+
+def _concat_votes(parts: Sequence[Coded], scratch: Scratch) -> HostArray | None:
+    classes = max((len(p.votes) // len(p.codes) for p in parts if p.votes is not None), default=0)
+
+    def votes(part: Coded) -> Iterator[HostArray]:
+        if part.votes is not None:
+            return pieces(part.votes)
+        if not part.are_positions:
+            raise UqError(f"{part.file.name}: it has no votes, but other shards do. {_ADVICE}")
+        # The shares of a small shard may all be 0 and 1, and so were read as one-hot.
+        marks = np.array(part.texts, int)[:, None] == np.arange(classes)
+        return (marks[c].astype(float).ravel() for c in pieces(part.codes, 1 + PIECE // classes))
+
+    return scratch.column(piece for part in parts for piece in votes(part)) if classes else None

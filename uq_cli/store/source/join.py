@@ -21,6 +21,7 @@ from uq_cli.store.source.concat import concat_coded
 from uq_cli.store.source.labels import read_labels
 from uq_cli.store.source.load import read_ids, read_metadata
 from uq_cli.store.source.source import ABSENT, Source, id_keys
+from uq_cli.store.source.votes import in_order
 from uq_cli.text import count, spelt
 
 _IDS_TRIED = 1000
@@ -80,6 +81,8 @@ def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
         coded = coded._replace(
             codes=scratch.column(taken), locate=lambda r: locate(order[r // width] * width)
         )
+        if (votes := coded.votes) is not None:
+            coded = coded._replace(votes=in_order(votes, width * header.classes, order, scratch))
         columns["label_order"] = order
         notes += (f"joined {count(len(theirs), 'label')} to its {header.samples:,} rows by id",)
     elif are_joined:

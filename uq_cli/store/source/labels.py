@@ -18,6 +18,7 @@ from uq_cli.store.layout.columns import class_names
 from uq_cli.store.layout.record import ClassNames, Layout, Part, Reading
 from uq_cli.store.layout.roles import labels_array
 from uq_cli.store.source.source import ABSENT, Coded, Source, shown
+from uq_cli.store.source.votes import by_rows, most_voted, read_votes
 from uq_cli.text import as_number, count, listed, spelt
 
 MOST_CLASSES = 10_000_000
@@ -70,15 +71,18 @@ def read_coded(
 
 
 def read_labels(part: Part, header: Header, classes: ClassNames, how: Reading) -> Coded:
-    """One per row of outputs with this `header`. Labels with a column per class are one-hot."""
+    """One per row of outputs with this `header`. A column per class is one-hot, or votes."""
     (_, file, layout), shape = part, (header.samples, *header.inner_shape)
     key, stored, order = layout.roles["labels"], labels_array(file, layout), None
     if layout.label_columns[1:] and classes.names:
         found = class_names(layout.label_columns)
         order = names.order_of((found.names, *found.spellings), classes.names)
-    is_one_hot = stored.shape == (*shape, header.classes) and not header.is_multilabel
-    if is_one_hot:
+    is_wide, votes = stored.shape == (*shape, header.classes) and not header.is_multilabel, None
+    if is_wide and all(map(is_one_hot, file.read(key, stored))):
         parts = _one_hot(file, key, stored, order)
+    elif is_wide:
+        votes = read_votes(file, key, stored, order, how.scratch)
+        parts = map(most_voted, by_rows(votes, header.classes))
     elif header.is_multilabel and file.is_table and _are_class_lists(file, layout, stored, shape):
         parts = _from_class_lists(file, key, stored, shape[1], classes, how.options)
     elif header.is_multilabel and stored.shape == shape:
@@ -87,7 +91,7 @@ def read_labels(part: Part, header: Header, classes: ClassNames, how: Reading) -
         parts = per_row(file, key, shape, stored)
     most = np.inf if header.is_answers else header.classes + _OTHER_VALUES
     coded = read_coded(file, key, parts, header.rows_per_sample, how, most)
-    return coded._replace(are_positions=True) if is_one_hot else coded
+    return coded._replace(are_positions=True, votes=votes) if is_wide else coded
 
 
 def _are_class_lists(file: File, layout: Layout, stored: Stored, shape: tuple[int, ...]) -> bool:
@@ -125,12 +129,9 @@ def _one_hot(file: File, key: str, stored: Stored, order: list[int] | None) -> I
     for piece in file.read(key, stored):
         if not is_one_hot(piece):
             row = next(i for i in range(len(piece)) if not is_one_hot(piece[i : i + 1]))
-            advice = "Save one class per sample, such as the argmax of soft labels."
-            if piece.ndim == 2 and np.isin(piece, (0, 1)).all():
-                advice = "If a sample may have any number of labels, give --multilabel."
             raise UqError(
                 f"{file.name}: '{key}' has a value for each class, but {file.row_name(done + row)} "
-                f"is not one-hot. {advice}"
+                "is not one-hot. Save one class per sample."
             )
         done += len(piece)
         yield piece[..., order or slice(None)].argmax(axis=-1).ravel()
@@ -269,6 +270,8 @@ class _Labels:
         signs = {text: as_number(text) for text in self.used if self.marks.get(text) != NO_LABEL}
         if self.classes != 2 or self.options.first_label or set(signs.values()) != {-1, 1}:
             return None
+        if self.coded.votes is not None:
+            return None
         return self.marks | {text: int(sign == 1) for text, sign in signs.items()}
 
     def _refusal(self, known: dict[str, int], first: int) -> UqError:
@@ -318,6 +321,9 @@ def with_labels(source: Source) -> Source:
         known = ClassNames() if header.is_multilabel else source.classes
         in_distribution = without(coded, source.is_ood, how.scratch)
         columns["labels"], found, notes = encode_labels(in_distribution, header.classes, known, how)
+        if coded.votes is not None:
+            columns["votes"] = coded.votes
+            notes.append("took the labels as votes for each class")
         classes = source.classes if header.is_multilabel else replace(known, names=found)
         source = replace(source, classes=classes, notes=(*source.notes, *notes))
     if header.inner and not header.is_multilabel and any(is_marked):

@@ -27,6 +27,7 @@ from uq_cli.store.source.load import load
 from uq_cli.store.source.source import Reopen, Source, shown
 from uq_cli.store.source.stack import stack
 from uq_cli.store.source.views import reordered, without_repeats
+from uq_cli.store.source.votes import only_labelled
 from uq_cli.text import count
 
 if TYPE_CHECKING:
@@ -133,6 +134,9 @@ def _joined(sources: list[Source], label_parts: Sequence[Part]) -> Source:
     if (mask := source.mask) is not None and source.labels is not None:
         labels = how.scratch.mapped(lambda kept, y: np.where(kept, y, -1), mask, source.labels)
         source = replace(source, columns={**source.columns, "labels": labels})
+    if (labels_now := source.labels) is not None and (votes := source.votes) is not None:
+        votes = only_labelled(votes, labels_now, how.scratch)
+        source = replace(source, columns={**source.columns, "votes": votes})
     if how.options.ood_where and source.is_ood is None and not how.is_secondary:
         raise source.parts[0].file.missing(how.options.ood_where[0], "Check --ood-where.")
     return source

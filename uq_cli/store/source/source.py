@@ -53,6 +53,7 @@ class Coded(NamedTuple):
     locate: Callable[[int], tuple[str, str]]  # A row's file, and its place there.
     are_positions: bool = False  # They are no names, whatever the classes are called.
     are_names: bool = False  # They were saved as text.
+    votes: HostArray | None = None  # Flat, per row and class. `codes` then has the most voted.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,7 @@ class Source:
     classes: ClassNames
     # labels, mask, failed, prediction, confidence, is_ood, label_order and scores/NAME; and
     # unlabelled, for rows that lack a label and are neither ignored, padding, OOD nor failed.
+    # Where labels are votes, `votes` has a value per row and class, and `labels` the most voted.
     columns: Mapping[str, HostArray] = field(default_factory=dict)
     coded: Mapping[str, Coded] = field(default_factory=dict)  # labels, prediction and correct.
     ids: Stored | None = None
@@ -91,6 +93,17 @@ class Source:
     @property
     def labels(self) -> HostArray | None:
         return self.columns.get("labels")
+
+    @property
+    def votes(self) -> HostArray | None:
+        """Shaped (rows, classes), and NaN in a row that has none."""
+        votes = self.columns.get("votes")
+        return None if votes is None else votes.reshape(-1, self.header.classes)
+
+    def per_sample(self, column: str) -> int:
+        """How many values each sample has in that column."""
+        width = 1 if column in PER_SAMPLE else self.header.rows_per_sample
+        return width * self.header.classes if column == "votes" else width
 
     @property
     def mask(self) -> HostArray | None:
@@ -219,7 +232,7 @@ class Source:
         """A short hash of the data. `running` has hashed every row's fingerprint."""
         running, scores = running.copy(), sorted(self.saved_scores)
         running.update(repr((str(self.header), scores)).encode())
-        for name in ("labels", *(SAVED + score for score in scores), "prediction", "failed"):
+        for name in ("labels", *(SAVED + s for s in scores), "prediction", "failed", "votes"):
             for piece in pieces(self.columns[name]) if name in self.columns else ():
                 running.update(piece.tobytes())
         return running.hexdigest()[:8]

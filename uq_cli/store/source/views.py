@@ -13,6 +13,7 @@ from uq_cli.store.files.file import PIECE, Stored, pieces
 from uq_cli.store.files.scratch import Appended
 from uq_cli.store.names import order_of
 from uq_cli.store.source.source import PER_SAMPLE, Features, Head, Reopen, Source
+from uq_cli.store.source.votes import by_rows, most_voted
 from uq_cli.text import count
 
 _ROWS_COMPARED = 256
@@ -54,7 +55,7 @@ def take(source: Source, order: HostArray) -> Source:
         header=replace(header, samples=len(order)),
         read=read,
         locate=lambda group, row, member: source.locate(group, origin(row), member),
-        columns={n: taken(c, 1 if n in PER_SAMPLE else width) for n, c in source.columns.items()},
+        columns={n: taken(c, source.per_sample(n)) for n, c in source.columns.items()},
         ids=picked(source.ids),
         find_metadata=lambda name: picked(source.find_metadata(name)),
         find_features=features,
@@ -95,7 +96,7 @@ def without_repeats(source: Source) -> Source:
         equal = np.concatenate(found).reshape(-1, len(samples), width).all(axis=(0, 2))
         for name in ours.columns.keys() - {*PER_SAMPLE}:
             same = np.isclose(ours.columns[name], theirs.columns[name], 1e-4, 0, equal_nan=True)
-            equal &= np.reshape(same, (-1, len(samples), width)).all(axis=(0, 2))
+            equal &= np.reshape(same, (-1, len(samples), source.per_sample(name))).all(axis=(0, 2))
         return np.asarray(equal)
 
     # Where an id is a patient's, say, a few rows are equal by chance: rounded, or saturated.
@@ -118,7 +119,7 @@ def side(source: Source, *, is_ood: bool) -> Source:
             f"{source.name}: {'every' if marks[0] else 'no'} row has '{value}' in '{name}'. "
             "Give --ood-where a value that only the OOD rows have."
         )
-    dropped = ("is_ood", "labels", "label_order", "unlabelled") if is_ood else ("is_ood",)
+    dropped = ("is_ood", "labels", "votes", "label_order", "unlabelled") if is_ood else ("is_ood",)
     columns = {key: column for key, column in source.columns.items() if key not in dropped}
     reopen = source.reopen and partial(_reopen_side, source.reopen, is_ood)
     part = take(replace(source, columns=columns, reopen=reopen), order)
@@ -178,6 +179,13 @@ def reordered(source: Source, wanted: Sequence[str] | None) -> Source:
     if "labels" in columns:
         moved = (np.where(y < 0, y, places[np.maximum(y, 0)]) for y in pieces(columns["labels"]))
         columns["labels"] = scratch.column(moved)
+    if "votes" in columns:
+        votes = by_rows(columns["votes"], header.classes)
+        columns["votes"] = scratch.column(rows[:, order].ravel() for rows in votes)
+        # The first of several tied classes depends on their order.
+        first = map(most_voted, by_rows(columns["votes"], header.classes))
+        pairs = zip(pieces(columns["labels"]), pieces(scratch.column(first)), strict=True)
+        columns["labels"] = scratch.column(np.where(y < 0, y, k) for y, k in pairs)
 
     def head(group: int, of: Source = source) -> Head | None:
         found = of.head(group)

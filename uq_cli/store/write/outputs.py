@@ -123,6 +123,9 @@ def _columns(source: Source) -> Iterator[tuple[str, HostArray | Stored, tuple[in
             columns["correct"] = np.where(labels < 0, -1, 1 - labels)
     if source.ids is not None:
         yield "ids", source.ids, rows[:1]
+    if (votes := columns.pop("votes", None)) is not None:
+        del columns["labels"]
+        yield "labels", votes, (*rows, header.classes)
     for key, column in columns.items():
         yield key, column, (header.groups, *rows) if len(column) > header.rows else rows
     for name, kept in source.kept.items():
