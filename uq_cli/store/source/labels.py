@@ -378,7 +378,7 @@ def with_ood_rows(source: Source) -> Source:
 def training_labels(file: File, key: str, rows: int) -> tuple[HostArray, list[str]]:
     """Each row's class, or -1, where the classes are the distinct labels in sorted order."""
     how, stored = Reading(ReadOptions(), Scratch(math.inf)), file.array(key)
-    is_wide = len(stored.shape) == 2 and stored.shape[1] > 1 and is_one_hot(file.peek(stored))
+    is_wide = len(stored.shape) == 2 and stored.shape[1] > 1 and len(stored) == rows
     parts = _one_hot(file, key, stored, None) if is_wide else per_row(file, key, (rows,))
     coded = read_coded(file, key, parts, 1, how)._replace(are_positions=False)
     if not coded.are_names and (odd := {t for t in coded.texts if not t.lstrip("-").isdecimal()}):
