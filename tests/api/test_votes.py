@@ -88,6 +88,7 @@ def test_eval_holds_each_measure_against_the_truth(data, plan, follow):
         assert report.true_risks[f"log_true_{part}"].value == pytest.approx(expected[part].mean())
 
 
+@pytest.mark.slow
 def test_a_risk_is_held_against_its_own_rule(data):
     report, p = uq_cli.evaluate(data, rule="log,brier", bootstrap=40), by_hand(**data)["p"]
     distance = ((data["labels"] / 6 - p) ** 2).sum(axis=1)
@@ -231,6 +232,7 @@ def test_a_true_risk_needs_votes_and_judges_nothing(data):
         uq_cli.evaluate(data, measure="log_true_bayes")
 
 
+@pytest.mark.slow
 def test_policies_and_monitoring_refuse_votes(data, save, uq):
     save("votes.npz", **data)
     save("plain.npz", **data | {"labels": data["labels"].argmax(axis=1)})
