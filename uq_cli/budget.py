@@ -6,6 +6,11 @@ def for_temperature(memory: int) -> int:
     return memory // 2
 
 
+def for_posterior(memory: int) -> int:
+    """Bytes of a posterior's draws, and of the matrices that they are drawn from."""
+    return memory // 2
+
+
 def for_chunks(memory: int) -> int:
     """Bytes for all the chunks that are being scored, or are waiting to be."""
     return memory // 4

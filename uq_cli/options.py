@@ -26,6 +26,7 @@ Returned = TypeVar("Returned")
 DEFAULT_MEMORY = 500_000_000
 _LEAST_MEMORY = 1_000_000
 JOINS = ("members", "samples", "groups")
+POSTERIORS = ("laplace",)
 REDUCTIONS = ("mean", "max", "sum")
 COLUMNS = "Columns (of a table, or keys of a file)"
 LOGS = "Language-model logs"
@@ -165,7 +166,7 @@ class MeasureOptions:
         "HOW", "mean, max or sum: one score per sequence or image, from its tokens or pixels."
     )
     reference: Any = flag(
-        "SET", "Rows to fit detectors such as mahalanobis and knn on, usually the training set."
+        "SET", "Usually the training set: rows to fit --posterior on, or detectors such as knn."
     )
     neighbours: int | None = flag(
         "K",
@@ -183,6 +184,35 @@ class MeasureOptions:
             raise UqError(f"--neighbours is {self.neighbours}. Give 1 or more.")
         reduce = choose("reduction", self.reduce, REDUCTIONS) if self.reduce else None
         _store(self, temperature=temperature, reduce=reduce)
+
+
+@dataclass(frozen=True)
+class PosteriorOptions:
+    """How to draw an ensemble from one network."""
+
+    posterior: str | None = flag(
+        "NAME",
+        "laplace: turn one network into an ensemble, which has Excess risks. It needs features, "
+        "and the training set as --reference.",
+    )
+    draws: int | None = flag("N", "The members that --posterior draws. Default: 32.", None, int)
+    prior_precision: float | None = flag(
+        "TAU",
+        "Higher makes --posterior narrower. Default: 1 / the mean squared weight.",
+        None,
+        float,
+    )
+    seed: int = flag("N", "Seed for whatever is drawn at random. Default: 0.", 0, int)
+
+    def __post_init__(self) -> None:
+        if self.draws is not None and (self.draws < 2 or self.draws % 2):
+            raise UqError(f"--draws is {self.draws}. They come in pairs, so give 2, 4, 6 or so on.")
+        if (precision := self.prior_precision) is not None and not 0 < precision < math.inf:
+            raise UqError(f"--prior-precision is {precision:g}. Give a finite number above 0.")
+        if self.seed < 0:
+            raise UqError(f"--seed is {self.seed}. Give 0 or more.")
+        posterior = self.posterior and choose("posterior", self.posterior, POSTERIORS)
+        _store(self, posterior=posterior, prior_precision=precision and float(precision))
 
 
 @dataclass(frozen=True)
@@ -217,6 +247,7 @@ class EngineOptions:
 class Options:
     read: ReadOptions
     measure: MeasureOptions
+    posterior: PosteriorOptions
     engine: EngineOptions
     monitor: Monitor
     overwrite: bool = flag(
@@ -240,7 +271,12 @@ class Options:
             return group(**{name: given[name] for name in given.keys() & _NAMES[group]})
 
         monitor = given.get("monitor") or Monitor()
-        groups = build(ReadOptions), build(MeasureOptions), build(EngineOptions)
+        groups = (
+            build(ReadOptions),
+            build(MeasureOptions),
+            build(PosteriorOptions),
+            build(EngineOptions),
+        )
         return Options(*groups, monitor, bool(given.get("overwrite")))
 
 
@@ -250,11 +286,13 @@ def fields_of(*groups: Any, without: Sequence[str] = ()) -> dict[str, dataclasse
 
 
 _NAMES: dict[type, set[str]] = {
-    group: set(fields_of(group)) for group in (ReadOptions, MeasureOptions, EngineOptions)
+    group: set(fields_of(group))
+    for group in (ReadOptions, MeasureOptions, PosteriorOptions, EngineOptions)
 }
 READING = fields_of(ReadOptions)
 WRITING = fields_of(Options)
-SCORING = fields_of(MeasureOptions, ReadOptions, EngineOptions)
+SCORING = fields_of(MeasureOptions, PosteriorOptions, ReadOptions, EngineOptions)
+CONVERTING = READING | WRITING | fields_of(PosteriorOptions) | {"reference": SCORING["reference"]}
 DECIDING = fields_of(ReadOptions, EngineOptions, without=["scheduler"]) | WRITING
 # --keep copies columns into rows, so the commands that write no rows lack it.
 DECIDING_WITHOUT_ROWS = (
@@ -269,6 +307,7 @@ _NOT_FOR_POLICIES = {
     "rule": "a threshold is for one score, which `calibrate` takes as `measure`",
     "approx": "a threshold is for one score, which `calibrate` takes as `measure`",
     "temperature": "the policy fixes it",
+    "posterior": "a policy takes the ensemble that `convert` writes with that keyword",
 }
 
 

@@ -224,6 +224,7 @@ class Signature:
     temperature: float
     reduce: str | None = None
     reference: str | None = None  # A digest of the rows that detectors were fitted on.
+    posterior: str | None = None  # How the members were drawn from one network.
 
     def __str__(self) -> str:
         header = self.header
@@ -236,6 +237,8 @@ class Signature:
             fields |= {"members": header.members, "temp": _shortest(self.temperature)}
         if self.reduce:
             fields["reduce"] = self.reduce
+        if self.posterior:
+            fields["posterior"] = self.posterior
         if self.reference:
             fields["reference"] = self.reference
         fields |= {"dtype": "float64", "uq": VERSION}

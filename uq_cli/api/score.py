@@ -11,8 +11,8 @@ from uq_cli.backend import Array, is_tensor, namespace
 from uq_cli.engine.plan import History
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, items
 from uq_cli.options import SCORING, WRITING, Options, PathLike, takes
-from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.inputs import Inputs, Outputs
+from uq_cli.pipeline.posterior import with_reference
 from uq_cli.pipeline.raw_logits import usable_on
 from uq_cli.pipeline.score_rows import ScoreRows, check_earlier_rows
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
@@ -33,7 +33,6 @@ def score(
     out: PathLike | None = None,
     top: int | None = None,
     random: int | None = None,
-    seed: int = 0,
     names: bool = False,
     raw_text: bool = False,
     options: Options,
@@ -49,7 +48,7 @@ def score(
         >>> scores = uq_cli.score(logits, rule="log", approx="all")
         >>> scores["log_excess_12"]
     """
-    with open_scores(source, out, options, top, random, seed, names, _HISTORY) as table:
+    with open_scores(source, out, options, top, random, names, _HISTORY) as table:
         header = table.header
         columns = gather(table.chunks(), header.groups * header.samples)
         if out is not None:
@@ -114,12 +113,11 @@ def open_scores(
     options: Options,
     top: int | None = None,
     random: int | None = None,
-    seed: int = 0,
     names: bool = False,
     history: History | None = None,
 ) -> Iterator[ScoreRows]:
-    if random is not None and (random < 1 or seed < 0):
-        raise UqError("--random takes 1 or more samples, and --seed a number from 0 up.")
+    if random is not None and random < 1:
+        raise UqError(f"--random is {random}. Give 1 or more samples.")
     if random and top:
         raise UqError("--top and --random each choose the rows. Leave one out.")
     if top is not None and top < 1:
@@ -137,7 +135,7 @@ def open_scores(
         if out is not None:
             check_score_file(Path(out), inputs.paths)
         opened = inputs.open(source, votes=True)
-        reference = open_reference(opened, options, resources)
+        (opened,), reference = with_reference([opened], options, resources)
         if out is not None and reference:
             check_score_file(Path(out), reference.paths)
         if top and (not named or canonical(selection.named[0]) == "all"):
@@ -159,7 +157,7 @@ def open_scores(
         plan = plan_for([scoring], options, home, history)
         table = ScoreRows(scoring, plan, signed=out is not None, names=names)
         if random:
-            table.keep_random(random, seed)
+            table.keep_random(random, options.posterior.seed)
         if top:
             table.keep_top(top, first)
         yield table

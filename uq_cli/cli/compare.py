@@ -47,6 +47,7 @@ def compare(
       uq compare sample_data sample_data/vi_edl --id cifar10 --ood svhn
       uq compare released candidate --id val --ood far --fail-on-regression
       uq compare MSP=softmax@msp EDL=edl --id test --ood near=a,b --ood far=c
+      uq compare one Laplace=one@laplace:epkl --id test --reference train
     """
     from uq_cli.api.compare import compare
 

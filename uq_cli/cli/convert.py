@@ -7,10 +7,10 @@ import typer
 from uq_cli.cli import options
 from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
-from uq_cli.options import READING, WRITING
+from uq_cli.options import CONVERTING
 
 
-@options.taking(READING | WRITING)
+@options.taking(CONVERTING)
 def convert(
     context: typer.Context,
     files: Files,
@@ -29,6 +29,7 @@ def convert(
     Example:
       uq convert 'member_*.npy' --labels targets.npy -o test.h5
       uq convert 'batch_*.pt' --join samples -o test.h5
+      uq convert test --posterior laplace --reference train -o ensemble.h5
     """
     from uq_cli.api.convert import convert
 

@@ -30,7 +30,6 @@ def score(
         int | None,
         typer.Option("--random", metavar="N", help="Only N samples drawn at random, to label."),
     ] = None,
-    seed: Annotated[int, typer.Option("--seed", metavar="N", help="Seed for --random.")] = 0,
     names: rows.WriteNames = False,
     raw_text: rows.RawText = False,
     quiet: options.Quiet = False,
@@ -52,7 +51,7 @@ def score(
     with session(quiet) as monitor:
         path, form = rows.destination(out, format)
         shared = Options.of(options.keywords(context, monitor))
-        with open_scores(files, path, shared, top, random, seed, names) as table:
+        with open_scores(files, path, shared, top, random, names) as table:
             header, source = table.header, table.scoring.source
             measures = list(table.scoring.columns)
             if path:

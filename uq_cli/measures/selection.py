@@ -31,6 +31,8 @@ _RESERVED = re.compile("all|index|group|prediction|label|id|count|axes|signature
 class Detectors(Protocol):
     """Fits detectors on a reference set."""
 
+    adds_detectors: bool  # To the defaults. Not if the reference was given for a posterior.
+
     def measure(self, name: str) -> Measure: ...
 
     def applicable(self) -> dict[str, Measure]: ...
@@ -100,7 +102,9 @@ class Selection:
                 columns[name] = _find_saved(name, saved) or self._measure(
                     name, source, header, saved, reference
                 )
-        return columns | reference.applicable() if reference and self._with_defaults else columns
+        if reference and reference.adds_detectors and self._with_defaults:
+            columns |= reference.applicable()
+        return columns
 
     def true_risks(self, header: Header) -> dict[str, Measure]:
         """Those of each selected rule, in the order of the rules, for a set with votes."""

@@ -1,7 +1,7 @@
 """Opens the set that `--reference` names, and fits detectors on it."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ from uq_cli.backend import HostArray, lazy, shared, widened
 from uq_cli.digest import fingerprints
 from uq_cli.engine.run import read_features
 from uq_cli.measures.detectors import DETECTORS
-from uq_cli.measures.detectors.detector import Detector, Fitted
+from uq_cli.measures.detectors.detector import Fitted
 from uq_cli.measures.detectors.head import head_of
 from uq_cli.measures.detectors.likeness import TriedRows, features_differ, shares_copied
 from uq_cli.measures.detectors.reference import ReferenceRows, Unfit
@@ -49,17 +49,14 @@ def open_reference(
     return Reference(source, [scored, *others], options, inputs.paths)
 
 
-def check_features(source: Source, name: str, fitted: Fitted) -> None:
-    """Refuse a set whose features are not like those on which the detector was fitted."""
-    if not fitted.width:
-        return
+def check_features(source: Source, name: str, wanted: tuple[int, int] | None = None) -> None:
+    """Refuse a set without features, or with other members and width than the reference's."""
     if (features := source.features) is None:
         raise UqError(
             f"{source.name}: it has no features, which '{name}' needs. Save them as 'features', "
             "or name other scores with --measure."
         )
-    found, wanted = (features.members, features.width), (fitted.feature_members, fitted.width)
-    if found != wanted:
+    if wanted and (found := (features.members, features.width)) != wanted:
         raise UqError(
             f"{source.name}: it has {_described(*found)} per sample, but the reference has "
             f"{_described(*wanted)}. Save the same layer of the same model in both."
@@ -79,6 +76,7 @@ class Reference:
         scored, *self._others = sets
         self.paths, self._source, self._scored = paths, source, scored
         self._monitor, self._neighbours = options.monitor, options.measure.neighbours
+        self.name, self.adds_detectors = source.name, not options.posterior.posterior
         for each in (scored, source):
             if each.header.inner or each.header.is_answers:
                 raise UqError(
@@ -93,18 +91,17 @@ class Reference:
     @shared
     def measure(self, name: str) -> Measure:
         """That detector, fitted. `Unfit` says why it cannot be."""
-        detector, source, header = DETECTORS[name], self._source, self._source.header
-        if obstacle := self._obstacle(detector):
+        detector, header = DETECTORS[name], self._source.header
+        if obstacle := self._obstacle(
+            detector.uses_features, detector.uses_labels, detector.uses_outputs
+        ):
             raise Unfit(obstacle)
         fitted = Fitted(detector)
         if detector.uses_features:
-            assert source.features is not None
-            fitted.feature_members, fitted.width = source.features.members, source.features.width
-            for each in (self._scored, *self._others):
-                check_features(each, name, fitted)
+            fitted.feature_members, fitted.width = self._feature_shape(name)
         members = range(header.members if detector.uses_outputs else fitted.feature_members)
         groups = range(header.groups)
-        fitted.digest = self._digest
+        fitted.digest = self.digest
         fitted.states = [[detector.fit(self._rows(g, m)) for m in members] for g in groups]
         self._check_same_model(detector.uses_head)
         self._check_apart()
@@ -131,18 +128,39 @@ class Reference:
             self._monitor.note(f"left out {listed(names, quote='')}: {each} {reason}.")
         return measures
 
-    def _obstacle(self, detector: Detector) -> str | None:
-        source, header = self._source, self._source.header
+    def fit_last_layer(
+        self, name: str, fit: Callable[[ReferenceRows], HostArray]
+    ) -> list[HostArray]:
+        """`fit` on each group's one network, with the checks of a detector that uses the head."""
+        if obstacle := self._obstacle(features=True, labels=False, outputs=True):
+            raise Unfit(obstacle)
+        self._feature_shape(name)
+        found = [fit(self._rows(group, 0)) for group in range(self._source.header.groups)]
+        self._check_same_model(True)
+        self._check_apart()
+        return found
+
+    def _feature_shape(self, name: str) -> tuple[int, int]:
+        """The features' members and width, which every set must share."""
+        assert self._source.features is not None
+        shape = self._source.features.members, self._source.features.width
+        for each in (self._scored, *self._others):
+            check_features(each, name, shape)
+        return shape
+
+    def _obstacle(self, features: bool, labels: bool, outputs: bool) -> str | None:
+        """Why what uses these cannot be fitted."""
+        source, header, uses_head = self._source, self._source.header, features and outputs
         for each in (source, self._scored):
-            if detector.uses_features and each.features is None:
+            if features and each.features is None:
                 return f"needs the key or column 'features', which {each.name} lacks"
-        if detector.uses_labels and source.labels is None:
+        if labels and source.labels is None:
             return f"needs labels, which {source.name} lacks"
-        if detector.uses_head and header.kind != "logits":
+        if uses_head and header.kind != "logits":
             return f"needs raw logits, but {source.name} holds {header.kind}"
-        for each in filter(holds_log_probs, (source, self._scored) if detector.uses_head else ()):
+        for each in filter(holds_log_probs, (source, self._scored) if uses_head else ()):
             return f"needs raw logits, but {each.name} holds log-probabilities"
-        if detector.uses_outputs and header.is_dirichlet:
+        if outputs and header.is_dirichlet:
             return f"needs logits or probabilities, but {source.name} holds {header.kind}"
         if not self._size:
             return f"needs rows to fit on, but all of {source.name} are OOD or failed"
@@ -253,7 +271,7 @@ class Reference:
             yield _as_logits(self._source, _values(self._source, group, start, stop)[kept, member])
 
     @lazy
-    def _digest(self) -> str:
+    def digest(self) -> str:
         """A short hash of the reference's values, features and labels, and of --neighbours."""
         source, running = self._source, hashlib.sha256(repr(self._neighbours).encode())
         for group in range(source.header.groups):

@@ -89,11 +89,12 @@ class ScoringPass:
                     f"{source.name}: it has no labels, which '{name}' needs. Save them as "
                     "'labels', or give --labels FILE."
                 )
-            if measure.fitted:
-                check_features(source, name, measure.fitted)
+            if (fitted := measure.fitted) and fitted.width:
+                check_features(source, name, (fitted.feature_members, fitted.width))
         self.job = Job(self.header, to_compute(columns), temperature)
         self._hash = hashlib.sha256()
-        self.monitor.note(f"{source.name}: {self.header}")
+        drawn = ", drawn from its Laplace posterior" if source.posterior else ""
+        self.monitor.note(f"{source.name}: {self.header}{drawn}")
         for name in source.saved_scores:
             if find_measure(name) and not self.header.is_answers:
                 self.monitor.note(
@@ -106,6 +107,7 @@ class ScoringPass:
         """Known once a signed run has ended."""
         data = self.source.digest(self._hash)
         signature = Signature(self.header, data, self.job.temperature, self.reduce)
+        signature = replace(signature, posterior=self.source.posterior)
         for measure in self.job.measures.values():
             if measure.fitted and measure.fitted.digest:
                 return replace(signature, reference=measure.fitted.digest)

@@ -40,7 +40,6 @@ class ReportOptions:
         "Intervals for metrics other than AUROC, from N resamples. 1000 is usual.",
         parsed_as=int,
     )
-    seed: int = _flag("N", "Seed for --bootstrap. Default: 0.", 0, parsed_as=int)
     plots: PathLike | None = _flag("DIR", "Save the page's figures in this folder.", parsed_as=str)
     plot_format: Names = _flag("FORMAT", "png (default), svg or pdf. Repeatable.")
     sample: int | str | Sequence[int | str] | None = _flag(
@@ -48,6 +47,10 @@ class ReportOptions:
         "Draw this sample's Dirichlet. Repeatable. Default: a typical one of each set, and the "
         "most confident mistake.",
     )
+
+    @property
+    def seed(self) -> int:
+        return self.scoring.posterior.seed
 
     @property
     def slicings(self) -> list[str]:

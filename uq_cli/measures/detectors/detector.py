@@ -81,7 +81,11 @@ class Fitted:
         mean: Array = 0.0
         for member, state in enumerate(states):
             inputs = features[:, member % self.feature_members] if self.width else None
-            logits = belief.members.logits[:, member] if detector.uses_outputs else None
+            logits = None
+            if detector.uses_outputs:
+                # A posterior's draws share one state, and their mean logits are the network's.
+                every = belief.members.logits
+                logits = every[:, member] if states[1:] else xp.mean(every, axis=1)
             mean = mean + detector.score(xp, state, inputs, logits) / len(states)
         return xp.where(finite, mean, math.nan) if self.width else mean
 

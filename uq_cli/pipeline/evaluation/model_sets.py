@@ -10,10 +10,10 @@ from uq_cli.backend import HostArray
 from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
 from uq_cli.options import DEFAULT_MEMORY, Options
-from uq_cli.pipeline.detectors import open_reference
 from uq_cli.pipeline.evaluation.ood_sets import OodSet
 from uq_cli.pipeline.evaluation.scored_sets import score_set, slice_rows
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
+from uq_cli.pipeline.posterior import with_reference
 from uq_cli.pipeline.raw_logits import usable_on
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.slices import SampleSlices, slices_of
@@ -96,7 +96,8 @@ class ModelSets:
             raise UqError(self.id.labels_advice or _nothing_to_evaluate(self.id))
         self.names = _set_names([(each.name, each.outputs) for each in self._given], self.sources)
         self.slices: dict[str, SampleSlices] = {}  # By their column.
-        self._reference = open_reference(self.id, options, resources, self.sources[1:])
+        self.sources, self._reference = with_reference(self.sources, options, resources)
+        self.id = self.sources[0]
         self.paths = inputs.paths + (self._reference.paths if self._reference else [])
 
     @property

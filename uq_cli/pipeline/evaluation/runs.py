@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import items
-from uq_cli.options import Options, PathLike
+from uq_cli.options import POSTERIORS, Options, PathLike, PosteriorOptions
 from uq_cli.pipeline.evaluation.model_sets import ModelSets
 from uq_cli.pipeline.evaluation.ood_sets import OodSets, as_listed, is_input, ood_sets
 from uq_cli.pipeline.inputs import Outputs, names_in
@@ -27,11 +27,12 @@ _ADVICE = "Paired tests need the same samples in the same order; export every ru
 
 @dataclass(frozen=True)
 class GivenRun:
-    """One row of a comparison, from [NAME=]PATH[@SCORE]."""
+    """One row of a comparison, from [NAME=]PATH[@[POSTERIOR:]SCORE]."""
 
     folder: Path
     file: str | None  # The ID set, if the path named that and not its folder.
     scores: list[str]  # Empty, one for both tasks, or one for OOD data and one for mistakes.
+    posterior: str | None
 
 
 def parse_runs(dirs: Folders, id: Outputs, options: Options) -> dict[str, GivenRun]:
@@ -78,12 +79,17 @@ def open_runs(
             "DIR@knn or --measure knn, or leave it out."
         )
     unfitted = replace(options.measure, reference=None, neighbours=None)
+    # Beside a run that names a posterior, --draws and --prior-precision are for that run alone.
+    is_per_run = any(run.posterior for run in runs.values()) and not options.posterior.posterior
     models: dict[str, ModelSets] = {}
     for name, run in runs.items():
         read = replace(options.read, dir=run.folder, labels=labels)
         measure = options.measure if name in needing else unfitted
         baseline = next(iter(models.values()), None)
-        run_options = replace(options, read=read, measure=measure)
+        posterior = PosteriorOptions() if is_per_run else options.posterior
+        if run.posterior:
+            posterior = replace(options.posterior, posterior=run.posterior)
+        run_options = replace(options, read=read, measure=measure, posterior=posterior)
         models[name] = ModelSets(
             run.file or id, others, run_options, resources, baseline, is_gated=gated
         )
@@ -129,6 +135,8 @@ def choose_measures(
 
 
 def _needs_reference(run: GivenRun, options: Options) -> bool:
+    if run.posterior or options.posterior.posterior:
+        return True
     named = run.scores or items(options.measure.measure)
     names = [canonical(name) for name in named if isinstance(name, str)]
     return "all" in names or any(m and m.needs == "reference" for m in map(find_measure, names))
@@ -255,13 +263,15 @@ def _names(parts: Sequence[tuple[str, str, str]]) -> list[str]:
 
 
 def _run(text: str, score: str, id: Outputs, root: Path) -> GivenRun:
-    path, scores = root / Path(text).expanduser(), split(score or None)
+    first, _, rest = score.partition(":")
+    posterior = canonical(first) if canonical(first) in POSTERIORS else None
+    path, scores = root / Path(text).expanduser(), split((rest if posterior else score) or None)
     if os.path.isdir(path) and id is not None and not is_zarr(path):
-        return GivenRun(path, None, scores)
+        return GivenRun(path, None, scores, posterior)
     if not is_input(text, root):
         if os.path.isdir(path):
             raise UqError(f"{path} is a folder. Name the ID set in it with --id, or give a file.")
         what = "file" if id is None else "folder"
         raise UqError(f"{path}: no such {what}. Give files, or folders that hold one file per set.")
     folder = next(parent for parent in path.parents if parent.is_dir())  # A glob may span several.
-    return GivenRun(folder, str(path.relative_to(folder)), scores)
+    return GivenRun(folder, str(path.relative_to(folder)), scores, posterior)

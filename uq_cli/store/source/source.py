@@ -86,6 +86,7 @@ class Source:
     seekable: bool = True  # If not, the first block may need all of it to be read.
     stride: int = 1  # Blocks are quickest if they start at its multiples.
     set_name: str | None = None
+    posterior: str | None = None  # How its members are drawn, if its files hold one network.
     join: str = "members"
     notes: tuple[str, ...] = ()  # For the user.
     reopen: Reopen | None = None  # None for arrays and stdin, which no other process can read.

@@ -85,6 +85,7 @@ def write_source(path: Path, source: Source, blocks: Iterable[Block]) -> None:
             file.attrs["axes"] = f"{axes}k"
         file.attrs["uq"] = VERSION
         file.attrs.update({"set": source.set_name} if source.set_name else {})
+        file.attrs.update({"posterior": source.posterior} if source.posterior else {})
         file.attrs.update(zip(("shift", "strength"), source.shift or (), strict=False))
         splits = {str(part.file.attrs.get("split")) for part in source.parts}
         if splits in ({"train"}, {"val"}, {"test"}):
