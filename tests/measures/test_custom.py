@@ -95,7 +95,7 @@ def test_a_dirichlet_gives_its_mean_to_a_rule_without_its_forms(ideas):
         ("measure", "ideas:absent", "has no attribute 'absent'"),
         ("measure", "ideas:NUMBER", "its type is int"),
         ("measure", "ideas:raises", "ideas:raises: IndexError"),
-        ("measure", "ideas:per_member", r"shape \(3, 50\) for probabilities of shape \(3, 50, 4\)"),
+        ("measure", "ideas:per_member", r"shape \(3, 50\) for probs of shape \(3, 50, 4\)"),
         ("measure", "ideas:forgets", "returned None"),
         ("rule", "ideas:spread", "its type is function"),
         ("rule", "ideas:FLAT", r"its bayes has the shape \(50, 3\), not \(50, 3, 1\)"),
@@ -145,3 +145,85 @@ def test_eval_and_its_gates_take_them(uq, save, rng, plugin, name, definition):
     uq(*line, "--require", f"b/{name}/auroc>={auroc - 0.001:.4f}")
     uq(*line, "--require", f"b/{name}/auroc>={auroc + 0.001:.4f}", code=1)
     assert name in uq(*line, "--format=markdown", "--metric=auroc").stdout.replace("\\", "")
+
+
+FEATURES = np.random.default_rng(1).normal(size=(50, 7))
+
+
+def test_each_parameter_gets_what_it_names(follow, plan):
+    def of_logits(logits):
+        return -logits.mean(0).max(1)
+
+    def of_three(features, /, log_probs, *, probs=None):
+        return features[0].sum(1) + log_probs[1, :, 0] - probs[2, :, 3]
+
+    def renyi(p, alpha=2):
+        return (p**alpha).sum((0, 2))
+
+    follow(plan)
+    given = {"logits": LOGITS, "features": FEATURES}
+    scores = uq_cli.score(given, measure=[of_logits, of_three, renyi], temperature=2)
+    probs = softmax(LOGITS / 2, axis=2)
+    assert_allclose(scores["of_logits"], -(LOGITS / 2).mean(0).max(1))
+    assert_allclose(scores["of_three"], FEATURES.sum(1) + np.log(probs[1, :, 0]) - probs[2, :, 3])
+    assert_allclose(scores["renyi"], (probs**2).sum((0, 2)))
+
+
+def test_alpha_includes_the_prior():
+    scores = uq_cli.score({"evidence": 9 * PROBS[0]}, prior=2, measure=lambda alpha: alpha[0, :, 1])
+    assert_allclose(scores["lambda"], 9 * PROBS[0, :, 1] + 2)
+
+
+def test_a_modules_forward_names_its_inputs():
+    class Top:
+        def __call__(self, *arguments, **keywords):
+            return self.forward(*arguments, **keywords)
+
+        def forward(self, logits):
+            return logits[0].max(1)
+
+    assert_allclose(uq_cli.score(LOGITS, measure=[Top()])["Top"], LOGITS[0].max(1))
+
+
+@pytest.mark.parametrize(
+    ("given", "function", "message"),
+    [
+        ({"probs": PROBS}, lambda logits: 0, "needs raw logits, but this holds probs"),
+        ({"logits": np.log(PROBS)}, lambda logits: 0, "these are log-probabilities"),
+        ({"logits": LOGITS}, lambda alpha: 0, "needs evidence or alpha.*ask for 'alpha'"),
+        ({"logits": LOGITS}, lambda features: 0, "it has no features, which 'lambda' needs"),
+        ({"logits": LOGITS}, lambda x, logits: 0, "uq has no 'x' to give it"),
+    ],
+)
+def test_a_parameter_that_the_set_lacks_is_refused(given, function, message):
+    with pytest.raises(UqError, match=message):
+        uq_cli.score(given, measure=function)
+
+
+def test_a_policy_gives_its_plugin_the_features(rng):
+    def length(features):
+        return np.linalg.norm(features[0], axis=1)
+
+    rows = {"logits": rng.normal(size=(300, 4)), "features": rng.normal(size=(300, 7))}
+    uq_cli.calibrate(rows, accept_id=0.8, ood_measure=length, out="policy.json")
+    policy = uq_cli.Policy.load("policy.json", measure=length)
+    lengths = np.linalg.norm(FEATURES, axis=1)
+    decision = policy.decide(LOGITS[0], features=FEATURES)
+    assert_allclose(decision.score, lengths)
+    assert decision.accept.tolist() == (lengths <= policy.ood.threshold).tolist()
+    assert policy.decide(LOGITS[0, 0], features=FEATURES[0] * np.nan).reason == "invalid"
+    with pytest.raises(UqError, match="Give them as features="):
+        policy.decide(LOGITS[0])
+
+
+def test_a_policy_that_was_fitted_on_probabilities_keeps_getting_them(rng):
+    def top(logits):
+        return -logits[0].max(1)
+
+    uq_cli.calibrate(rng.normal(size=(300, 4)), accept_id=0.8, ood_measure=top, out="new.json")
+    document = json.loads(Path("new.json").read_text())
+    del document["by_name"]  # As 0.2.0 wrote it.
+    Path("old.json").write_text(json.dumps(document))
+    for name, values in {"new.json": LOGITS, "old.json": PROBS}.items():
+        decision = uq_cli.Policy.load(name, measure=top).decide(LOGITS[0])
+        assert_allclose(decision.score, -values[0].max(1))

@@ -68,14 +68,16 @@ class ChunkScorer:
             self.chunk_rows = min(
                 self.chunk_rows, Plan.for_cpu(1, fused=False).chunk_rows(job.header)
             )
-        if job.feature_values:
-            most = max(1, max(_FEATURE_CHUNK, plan.chunk_values) // job.feature_values)
+        self._uses_features = any(measure.uses_features for measure in others.values())
+        if self._uses_features and (features := source.features):
+            per_row = features.members * features.width
+            most = max(1, max(_FEATURE_CHUNK, plan.chunk_values) // per_row)
             self.chunk_rows = min(self.chunk_rows, most)
             self.block_rows = min(self.block_rows, most)
 
     def features(self, block: Block) -> HostArray | None:
         """The block's features, if they are needed. Only the thread that reads may call this."""
-        if not self._others.feature_values:
+        if not self._uses_features:
             return None
         return read_features(self._source, block.group, block.samples.start, block.samples.stop)
 

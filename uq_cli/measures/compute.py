@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from uq_cli.backend import Array, Backend, HostArray, lazy, namespace, safe_log
+from uq_cli.backend import Array, Backend, HostArray, namespace, safe_log
 from uq_cli.measures import truth
 from uq_cli.measures.beliefs import Belief, Compiled, Given
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
@@ -56,12 +56,6 @@ class Job:
     temperature: float
     compiled: Compiled = field(default_factory=dict)
 
-    @lazy
-    def feature_values(self) -> int:
-        """How many features of each row the measures need."""
-        fitted = (m.fitted for m in self.measures.values() if m.fitted)
-        return max((f.feature_members * f.width for f in fitted), default=0)
-
     def run(
         self,
         backend: Backend,
@@ -73,7 +67,7 @@ class Job:
     ) -> ChunkScores:
         """Score `values`, shaped (rows, members, classes) and of any real type.
 
-        Detectors need `features`, shaped (rows, members or 1, width), and the rows' `group`.
+        Some measures need `features`, shaped (rows, members or 1, width), and the rows' `group`.
         """
         classes, features, shares = (
             None if a is None else backend.put(a) for a in (labels, features, votes)

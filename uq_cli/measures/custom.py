@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import re
 from collections.abc import Callable
 from typing import Any
@@ -18,20 +19,76 @@ from uq_cli.measures.rules import RULES
 from uq_cli.spec import UqError
 
 _MEASURE_ADVICE = (
-    "A measure is a function from probabilities (members x samples x classes) to one number per "
-    "sample."
+    "A measure returns one number per sample. Its parameters name what it gets: probs, log_probs, "
+    "logits, alpha or features, each as members x samples x values."
 )
 _RULE_ADVICE = "A rule is a uq_cli.Rule, whose functions give one value per Point, as p.sum does."
 
 
-def measure_from(given: object) -> Measure:
-    """The measure that a function, or the name of one, defines. A name is imported."""
+def _scaled_logits(belief: Any) -> Array:
+    return belief.members.logits / belief.members.temperature
+
+
+def _point(belief: Belief) -> Point:
+    return belief.members if isinstance(belief, Ensemble) else belief.mean
+
+
+# What a measure's parameters can name, each as (rows, members, values).
+_INPUTS: dict[str, Callable[[Any], Array]] = {
+    "probs": lambda belief: _point(belief).probs,
+    "log_probs": lambda belief: _point(belief).log_probs,
+    "logits": _scaled_logits,
+    "alpha": lambda belief: belief.alpha,
+    "features": lambda belief: belief.given.features,
+}
+
+
+def measure_from(given: object, *, by_name: bool = True) -> Measure:
+    """The measure that a function, or the name of one, defines. A name is imported.
+
+    Unless `by_name`, it gets probabilities whatever its parameters are called.
+    """
     function = plugins.load("--measure", given) if isinstance(given, str) else given
     name = given if isinstance(given, str) else _name_of(function)
     if not callable(function):
         raise UqError(f"--measure {name}: its type is {type(function).__name__}. {_MEASURE_ADVICE}")
-    compute = _OfProbabilities(name, function)
-    return Measure(name, "a plug-in", compute, undefined="the plug-in gave NaN", is_plugin=True)
+    placed, keywords = _inputs_of(name, function) if by_name else (("probs",), ())
+    return Measure(
+        name,
+        "a plug-in",
+        _Call(name, function, placed, keywords),
+        undefined="the plug-in gave NaN",
+        is_plugin=True,
+        inputs=(*placed, *keywords),
+    )
+
+
+def _inputs_of(name: str, function: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """What to pass by position, and what by keyword."""
+    try:
+        # A torch module takes anything, and hands it to `forward`.
+        every = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    except (TypeError, ValueError):  # Compiled code may have no signature.
+        return ("probs",), ()
+    # A later parameter with a default is the user's own setting, as in renyi(probs, alpha=2).
+    asked = [
+        p
+        for place, p in enumerate(every)
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        and (not place or p.default is p.empty or (p.default is None and p.name in _INPUTS))
+    ]
+    others = [p.name for p in asked if p.name not in _INPUTS]
+    if len(others) == len(asked) <= 1:
+        return ("probs",), ()
+    if others:
+        raise UqError(f"--measure {name}: uq has no '{others[0]}' to give it. {_MEASURE_ADVICE}")
+    # The first goes by position where it can, since a decorator's wrapper may rename it.
+    placed = tuple(
+        p.name
+        for p in asked
+        if p.kind is p.POSITIONAL_ONLY or (p is asked[0] and p.kind is not p.KEYWORD_ONLY)
+    )
+    return placed, tuple(p.name for p in asked if p.name not in placed)
 
 
 def _name_of(function: object) -> str:
@@ -40,21 +97,27 @@ def _name_of(function: object) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class _OfProbabilities:
+class _Call:
     name: str
     function: Callable[..., Any]
+    placed: tuple[str, ...]
+    keywords: tuple[str, ...]
 
     def __call__(self, belief: Belief) -> Array:
-        point = belief.members if isinstance(belief, Ensemble) else belief.mean
-        probs = to_host(point.probs).swapaxes(0, 1).copy()  # The function may write to it.
+        given = {  # Copies, since the function may write to them.
+            key: np.array(to_host(_INPUTS[key](belief)).swapaxes(0, 1), np.float64, order="C")
+            for key in (*self.placed, *self.keywords)
+        }
+        first, shape = next((key, values.shape) for key, values in given.items())
+        placed = [given.pop(key) for key in self.placed]
         with plugins.running("--measure", self.name, _MEASURE_ADVICE):
-            result = self.function(probs)
+            result = self.function(*placed, **given)
             scores = to_host(result)
-        if scores.shape != probs.shape[1:2] or scores.dtype.kind not in "biuf":
+        if scores.shape != shape[1:2] or scores.dtype.kind not in "biuf":
             found = "None" if result is None else f"{scores.dtype} of shape {scores.shape}"
             raise UqError(
-                f"--measure {self.name}: it returned {found} for probabilities of shape "
-                f"{probs.shape}. {_MEASURE_ADVICE}"
+                f"--measure {self.name}: it returned {found} for {first} of shape "
+                f"{shape}. {_MEASURE_ADVICE}"
             )
         return belief.given.backend.put(scores.astype(np.float64))
 

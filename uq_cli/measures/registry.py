@@ -29,6 +29,7 @@ class Measure:
     of_mean: bool = False  # A risk that needs only the belief's mean.
     pair: tuple[int, int] | None = None  # The indices i and j, if this is an Excess risk.
     is_plugin: bool = False
+    inputs: tuple[str, ...] = ()  # What a plug-in function's parameters name.
 
     @lazy
     def uses_label(self) -> bool:
@@ -58,7 +59,12 @@ class Measure:
     @property
     def needs_raw_logits(self) -> bool:
         """Whether it changes if a row's logits are shifted, as log_softmax shifts them."""
-        return self.name in ("energy_of_mean", "mean_energy", "max_logit", "vim")
+        names = ("energy_of_mean", "mean_energy", "max_logit", "vim")
+        return self.name in names or "logits" in self.inputs
+
+    @property
+    def uses_features(self) -> bool:
+        return "features" in self.inputs or bool(self.fitted and self.fitted.width)
 
     @property
     def aliases(self) -> list[str]:
@@ -77,9 +83,9 @@ class Measure:
 
     def obstacle(self, header: Header) -> str | None:
         """Why outputs like these do not have this measure, or None if they do."""
-        if self.needs == "logits" and header.kind != "logits":
+        if "logits" in (self.needs, *self.inputs) and header.kind != "logits":
             return f"needs raw logits, but this holds {header.kind}"
-        if self.needs == "dirichlet" and not header.prior:
+        if (self.needs == "dirichlet" or "alpha" in self.inputs) and not header.prior:
             return f"needs evidence or alpha, but this holds {header.kind}"
         if self.rule and header.is_dirichlet and not self.of_mean:
             if header.kind == MIXTURE and not self.rule.mixture:

@@ -169,6 +169,8 @@ class Selection:
                 raise UqError(f"--reference: '{name}' {why}.") from None
         if obstacle := measure.obstacle(header):
             advice = f"The saved score is '{SAVED}{name}'." if SAVED + name in saved else ""
+            if measure.inputs:
+                advice = f"Its parameters ask for {listed(measure.inputs)}; every set has 'probs'."
             raise UqError(f"{source}: '{name}' {obstacle}. {advice or 'See `uq measures`.'}")
         return measure
 

@@ -89,8 +89,9 @@ class ScoringPass:
                     f"{source.name}: it has no labels, which '{name}' needs. Save them as "
                     "'labels', or give --labels FILE."
                 )
-            if (fitted := measure.fitted) and fitted.width:
-                check_features(source, name, (fitted.feature_members, fitted.width))
+            if measure.uses_features:
+                fitted = measure.fitted
+                check_features(source, name, fitted and (fitted.feature_members, fitted.width))
         self.job = Job(self.header, to_compute(columns), temperature)
         self._hash = hashlib.sha256()
         drawn = ", drawn from its Laplace posterior" if source.posterior else ""

@@ -161,6 +161,7 @@ class PolicyFields:
     state: State | None = None
     warnings: tuple[str, ...] = ()  # Those that were given while it was fitted.
     allowed: tuple[str, ...] = ()  # The checks that --allow passed over then.
+    by_name: bool = False  # A plug-in gets what its parameters name, and not just probabilities.
 
     @property
     def abstains(self) -> bool:

@@ -56,7 +56,7 @@ class Policy(PolicyFields):
         With one member, `outputs` are (K,) for a request and (N, K) for a batch; with M members,
         (M, K) and (M, N, K). A row with invalid values abstains, with the reason `invalid`.
 
-        A policy may also need each sample's `slice`, its `features` for a detector, or saved
+        A policy may also need each sample's `slice`, its `features` for the score, or saved
         `scores` by name. One for answers takes `confidence` or `scores`, and no outputs.
 
             >>> decision = policy.decide(logits)
@@ -109,7 +109,8 @@ def _plugins(fields: PolicyFields, name: str, measure: Any) -> dict[str, Measure
         raise UqError(
             f"{name}: the policy fixes its score, and uses no plug-in. Leave out --measure."
         )
-    found = {plugin.name: plugin for plugin in map(measure_from, items(measure))}
+    given = [measure_from(item, by_name=fields.by_name) for item in items(measure)]
+    found = {plugin.name: plugin for plugin in given}
     for needed in fields.plugins:
         if needed not in found:
             raise UqError(

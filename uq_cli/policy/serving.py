@@ -44,6 +44,7 @@ class Server:
         names = model.class_names if model.class_names and not model.labels else ()
         self._names = np.array([*(names or [None] * model.classes), None, None], object)
         self._detectors = [m.fitted for m in measures.values() if m.fitted and m.fitted.width]
+        self._uses_features = any(measure.uses_features for measure in measures.values())
 
     def warm_up(self) -> None:
         """Load now what the first request would have to wait for."""
@@ -63,13 +64,15 @@ class Server:
         values, shape = self._values(outputs)
         saved = self._saved_scores(scores or {}, shape)
         valid = np.logical_and.reduce(valid_rows(self._model.kind, values), axis=1)
-        if self._detectors:
+        if self._uses_features:
             features = self._features(features, shape)
             valid &= np.isfinite(features).all(axis=(1, 2))
         all_valid = np.count_nonzero(valid) == len(valid)
         if not all_valid:
             filler = KINDS[self._model.kind].uniform(self._model.classes)
             values = np.where(valid[:, None, None], values, filler)
+            if self._uses_features:
+                features = np.where(valid[:, None, None], features, 0)
         prediction, found = self._score(values, features)
         class_scores = (
             [(_ALL, found.pop(_SETS).reshape(-1, values.shape[-1]))] if _SETS in found else []
@@ -89,7 +92,9 @@ class Server:
         if self._set_score:  # In the same job, so that the probabilities are computed once.
             measures = {**job.measures, _SETS: self._set_score.measure(values)}
             job = Job(job.header, measures, job.temperature)
-        scored = job.formulas(self._backend, values, None, features if self._detectors else None)
+        scored = job.formulas(
+            self._backend, values, None, features if self._uses_features else None
+        )
         return scored.prediction, scored.scores
 
     def _on_answers(
@@ -152,12 +157,18 @@ class Server:
         return _as_rows(values, members), shape
 
     def _features(self, features: Any, shape: Shape) -> HostArray:
-        members, width = self._detectors[0].feature_members, self._detectors[0].width
         values = None if features is None else _numbers("features", features)
+        if self._detectors:
+            members, width = self._detectors[0].feature_members, self._detectors[0].width
+        elif values is None or not values.ndim or not values.shape[-1]:
+            raise UqError("this policy's plug-in takes features. Give them as features=.")
+        else:  # A plug-in takes any width, of each member or shared by all.
+            members = self._model.members if values.ndim > len(shape) + 1 else 1
+            width = values.shape[-1]
         if values is None or _row_shape(values, members, width) != shape:
             found = "missing" if values is None else f"of shape {values.shape}"
             raise UqError(
-                f"features= is {found}, but this policy's detector takes one row per row of "
+                f"features= is {found}, but this policy's score takes one row per row of "
                 f"outputs: {_expected(members, width)}."
             )
         return _as_rows(values, members)

@@ -211,7 +211,8 @@ def _with_supplied(policy: Policy, columns: Mapping[str, Measure], group: int) -
     }
     has_state = any(measure.fitted for measure in supplied.values())
     digest = state.state_of(state.packed(supplied)) if has_state else None
-    return dataclasses.replace(policy, supplied=supplied, state=digest)
+    by_name = any(measure.inputs not in ((), ("probs",)) for measure in supplied.values())
+    return dataclasses.replace(policy, supplied=supplied, state=digest, by_name=by_name)
 
 
 def _usable_rows(

@@ -237,7 +237,6 @@ def open_decisions(
             check_earlier_rows(Path(out), options)
         opened = open_for(policy, inputs, source, options)
         group = group_for(policy, opened, group)
-        detectors = (measure.fitted for measure in policy.supplied.values() if measure.fitted)
-        if any(detector.width for detector in detectors):
+        if any(measure.uses_features for measure in policy.supplied.values()):
             opened = _without_invalid_features(opened, group)
         yield DecisionRows(policy, opened, group, options, signed=out is not None, names=names)
