@@ -184,6 +184,11 @@ class Header:
         return self.traits.is_dirichlet
 
     @property
+    def is_one_network(self) -> bool:
+        """Then it has no Excess risk."""
+        return self.members == 1 and not (self.is_dirichlet or self.is_answers)
+
+    @property
     def inner_shape(self) -> tuple[int, ...]:
         return tuple(size for _, size in self.inner)
 

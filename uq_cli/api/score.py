@@ -9,6 +9,7 @@ import numpy as np
 
 from uq_cli.backend import Array, is_tensor, namespace
 from uq_cli.engine.plan import History
+from uq_cli.measures.rules import RULES
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection, items
 from uq_cli.options import SCORING, WRITING, Options, PathLike, takes
 from uq_cli.pipeline.inputs import Inputs, Outputs
@@ -115,7 +116,9 @@ def open_scores(
     random: int | None = None,
     names: bool = False,
     history: History | None = None,
+    is_summary: bool = False,
 ) -> Iterator[ScoreRows]:
+    """In a summary, one network's default risks give way to entropy and msp."""
     if random is not None and random < 1:
         raise UqError(f"--random is {random}. Give 1 or more samples.")
     if random and top:
@@ -143,6 +146,10 @@ def open_scores(
             selection = Selection(rule, approx, named, SCORE_DEFAULTS)
         columns = selection.columns(opened.name, opened.header, opened.saved_scores, reference)
         columns = usable_on([opened], columns, selection.named, options.monitor)
+        if is_summary and opened.header.is_one_network and not (rule or approx or named):
+            # Its Excess risk is 0, and the other two are both the entropy.
+            familiar = selection.only(["entropy", "msp"]).columns(opened.name, opened.header, ())
+            columns = familiar | {n: m for n, m in columns.items() if m.rule is not RULES["log"]}
         if opened.votes is not None and selection.has_defaults:
             columns |= selection.true_risks(opened.header)
         if out is not None:

@@ -8,6 +8,7 @@ from uq_cli.cli import options, rows
 from uq_cli.cli.options import Files
 from uq_cli.cli.session import session
 from uq_cli.options import SCORING, WRITING, Options
+from uq_cli.spec import Header
 from uq_cli.text import count
 
 
@@ -41,6 +42,7 @@ def score(
     Example:
       uq score logits.h5 --rule log --approx 1,2
       uq score 'member*.npz' --measure entropy,epkl -o scores.csv
+      uq score test --posterior laplace --reference train
       uq score cifar10 --top 20
       uq score cifar10 --measure label_doubt --top 20
     """
@@ -51,7 +53,8 @@ def score(
     with session(quiet) as monitor:
         path, form = rows.destination(out, format)
         shared = Options.of(options.keywords(context, monitor))
-        with open_scores(files, path, shared, top, random, names) as table:
+        is_summary = form == "table" and not (path or top)
+        with open_scores(files, path, shared, top, random, names, None, is_summary) as table:
             header, source = table.header, table.scoring.source
             measures = list(table.scoring.columns)
             if path:
@@ -62,8 +65,17 @@ def score(
                 print_samples(next(table.chunks()), measures, source.class_names)
             elif form == "table":
                 print_overview(table.chunks(), header, measures, source.class_names)
+                if source.header.is_one_network:
+                    monitor.note(_how_to_get_excess(source.header))
                 monitor.note("For every row, pipe this or add -o scores.csv.")
             else:
                 rows.stream(
                     form, table.chunks(), header, None if top else source, monitor, raw_text
                 )
+
+
+def _how_to_get_excess(header: Header) -> str:
+    how = "give several networks' files"
+    if not header.inner:
+        how += ", or save logits and features and add --posterior laplace --reference TRAIN"
+    return f"One network has no Excess (epistemic) risk. For that, {how}."
