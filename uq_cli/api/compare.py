@@ -32,8 +32,8 @@ def compare(
 
     `dirs` is a list of "[NAME=]FOLDER[@SCORE]", or {name: folder}. `id`, `ood` and `shifted` name
     files that each folder holds, as for `evaluate`. A file in place of a folder is that run's ID
-    set. A regression raises nothing: see the result's `passed` and `gates`. `out` names files to
-    write.
+    set, and a glob of folders its seeds. "@laplace:SCORE" gives one run a posterior. A regression
+    raises nothing: see the result's `passed` and `gates`. `out` names files to write.
 
         >>> comparison = uq_cli.compare(["runs/1", "runs/2"], id="cifar10", ood=["svhn"])
         >>> comparison.result("runs/2", "auroc", "svhn").difference

@@ -17,7 +17,8 @@ def compare(
         typer.Argument(
             metavar="RUN RUN...",
             help="Each is NAME=FOLDER@SCORE, or just a folder with one file per set, as uq train "
-            "writes. A file is a run's ID set. The first run is the baseline.",
+            "writes. A glob of folders is one run's seeds, and a file is a run's ID set. The "
+            "first run is the baseline.",
             show_default=False,
         ),
     ],

@@ -1,5 +1,6 @@
 """The runs of a comparison: their files, their pairing, and the measures to compare."""
 
+import glob
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -11,14 +12,14 @@ from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import items
 from uq_cli.options import POSTERIORS, Options, PathLike, PosteriorOptions
 from uq_cli.pipeline.evaluation.model_sets import ModelSets
-from uq_cli.pipeline.evaluation.ood_sets import OodSets, as_listed, is_input, ood_sets
+from uq_cli.pipeline.evaluation.ood_sets import OodSet, OodSets, as_listed, is_input, ood_sets
 from uq_cli.pipeline.inputs import Outputs, names_in
 from uq_cli.report.comparison import MeasurePair
 from uq_cli.spec import UqError, refuse, warn
-from uq_cli.store.files.locate import STDIN, is_zarr, root_folder
+from uq_cli.store.files.locate import STDIN, exists, is_zarr, locate, root_folder
 from uq_cli.store.source.agreement import check_agree, differences
 from uq_cli.store.source.source import Source
-from uq_cli.text import canonical, count, listed, made_distinct, split
+from uq_cli.text import canonical, count, listed, made_distinct, natural_order, split
 
 Folders: TypeAlias = Sequence[PathLike] | Mapping[str, PathLike]
 
@@ -33,6 +34,7 @@ class GivenRun:
     file: str | None  # The ID set, if the path named that and not its folder.
     scores: list[str]  # Empty, one for both tasks, or one for OOD data and one for mistakes.
     posterior: str | None
+    seeds: tuple[Path, ...] = ()  # The folders that a glob matched. `folder` is the first.
 
 
 def parse_runs(dirs: Folders, id: Outputs, options: Options) -> dict[str, GivenRun]:
@@ -71,7 +73,8 @@ def open_runs(
         for each in others:
             _check_name(each.outputs)
         _check_folders_differ(runs)
-    labels = _shared_labels(options.read.labels, root_folder(options.read.dir))
+    root = root_folder(options.read.dir)
+    labels = _shared_labels(options.read.labels, root)
     needing = [name for name, run in runs.items() if _needs_reference(run, options)]
     if options.measure.reference is not None and not needing:
         raise UqError(
@@ -90,8 +93,11 @@ def open_runs(
         if run.posterior:
             posterior = replace(options.posterior, posterior=run.posterior)
         run_options = replace(options, read=read, measure=measure, posterior=posterior)
+        own_id, own_others = run.file or id, others
+        if run.seeds:
+            own_id, own_others, run_options = _over_seeds(run, id, others, run_options, root)
         models[name] = ModelSets(
-            run.file or id, others, run_options, resources, baseline, is_gated=gated
+            own_id, own_others, run_options, resources, baseline, is_gated=gated
         )
     _pair(list(models.values()), gated)
     return models
@@ -132,6 +138,41 @@ def choose_measures(
         _warn_of_constants(model.id, columns)
         chosen.append((columns, pairs))
     return chosen
+
+
+def _over_seeds(
+    run: GivenRun, id: Outputs, others: Sequence[OodSet], options: Options, root: Path
+) -> tuple[Outputs, list[OodSet], Options]:
+    """Each set as a list of its file in every seed's folder, and the options that join those."""
+
+    def in_each(outputs: Outputs) -> list[str]:
+        name, *more = names_in(outputs)
+        for folder in run.seeds:
+            file = name if exists(name, folder) else name.rpartition(":")[0] or name
+            if more or locate([file], folder)[file][1:]:
+                raise UqError(
+                    f"{folder}: '{name}' is several files, but each seed needs one file per set. "
+                    "Join them with `uq convert`."
+                )
+        return [str(_under(folder, root) / name) for folder in run.seeds]
+
+    reference = options.measure.reference
+    measure = replace(
+        options.measure, reference=in_each(reference) if names_in(reference) else reference
+    )
+    options = replace(options, read=replace(options.read, dir=root, join="groups"), measure=measure)
+    return in_each(id), [replace(each, outputs=in_each(each.outputs)) for each in others], options
+
+
+def _under(folder: Path, root: Path) -> Path:
+    return folder.relative_to(root) if folder.is_relative_to(root) else folder
+
+
+def _seed_folders(pattern: str, root: Path) -> tuple[Path, ...]:
+    """The folders that a glob matches. A log beside them is passed over."""
+    found = (root / name for name in glob.glob(os.path.expanduser(pattern), root_dir=root))
+    folders = (path for path in found if path.is_dir() and not is_zarr(path))
+    return tuple(sorted(folders, key=natural_order))
 
 
 def _needs_reference(run: GivenRun, options: Options) -> bool:
@@ -238,7 +279,7 @@ def _split(typed: PathLike, root: Path) -> tuple[str, str, str]:
 
 
 def _is_run(path: str, root: Path) -> bool:
-    if os.path.exists(root / Path(path).expanduser()):
+    if os.path.exists(root / Path(path).expanduser()) or _seed_folders(path, root):
         return True
     return "@" not in path.rpartition(":")[2] and is_input(path, root)
 
@@ -268,8 +309,10 @@ def _run(text: str, score: str, id: Outputs, root: Path) -> GivenRun:
     path, scores = root / Path(text).expanduser(), split((rest if posterior else score) or None)
     if os.path.isdir(path) and id is not None and not is_zarr(path):
         return GivenRun(path, None, scores, posterior)
+    if (seeds := _seed_folders(text, root)) and id is not None:
+        return GivenRun(seeds[0], None, scores, posterior, seeds if seeds[1:] else ())
     if not is_input(text, root):
-        if os.path.isdir(path):
+        if seeds or os.path.isdir(path):
             raise UqError(f"{path} is a folder. Name the ID set in it with --id, or give a file.")
         what = "file" if id is None else "folder"
         raise UqError(f"{path}: no such {what}. Give files, or folders that hold one file per set.")
