@@ -1,4 +1,4 @@
-"""A paper's main table: five methods and the detectors, on Fashion-MNIST with held-out classes."""
+"""A paper's main table: six methods and the detectors, on Fashion-MNIST with held-out classes."""
 
 from study import SMALL_FASHION, TINY_DIGITS, Study
 
@@ -32,6 +32,7 @@ def main(study: Study) -> None:
     rows = [
         f"MSP={softmax.path}@msp",
         f"Energy={softmax.path}@energy",
+        f"Laplace={softmax.path}@laplace:epkl",
         f"MC dropout={sampled}@mutual_information",
         f"Ensemble={train('ensemble', 'ensemble', members=5).path}@mutual_information",
         f"EDL={train('edl', 'edl', method='edl').path}@vacuity",

@@ -229,3 +229,22 @@ def test_a_reference_is_opened_only_for_the_rows_that_need_it(rng, save):
     )
     with pytest.raises(uq_cli.UqError, match="--reference is not used"):
         uq_cli.compare(["plain", "m"], "val", "far", **options)
+
+
+def test_a_glob_of_folders_is_one_runs_seeds(run, save):
+    logits = run("m")
+    for place, seed in enumerate((1, 2, 10)):
+        for name, values in logits.items():
+            labels = {"labels": LABELS} if name == "val" else {}
+            save(f"seed{seed}/{name}.npz", logits=values[place], **labels)
+    with pytest.raises(uq_cli.UqError, match="Name the ID set in it with --id"):
+        uq_cli.compare(["m/val.npz", "seed*"])
+    Path("seed1.log").touch()
+    found = uq_cli.compare(["m", "MSP=seed*@msp"], "val", FAMILIES)
+    assert found.result("MSP", "auroc", "c").values == approx(aurocs(logits, "c"))
+
+    with pytest.raises(uq_cli.UqError, match=r"seed1: '\[ab\].npz' is several files"):
+        uq_cli.compare(["seed*", "m"], "val", "[ab].npz")
+    Path("seed2/c.npz").unlink()
+    with pytest.raises(uq_cli.UqError, match="c: no such file in seed2"):
+        uq_cli.compare(["m", "seed*"], "val", "c")
