@@ -127,8 +127,15 @@ def test_eval_compare_and_the_converted_files_agree(uq, save):
     )
 
 
-def test_converted_draws_that_disagree_are_not_taken_for_shuffled_members():
-    members = drawn(FAR, prior_precision=1e-6)
+def test_converted_draws_that_disagree_are_not_taken_for_shuffled_members(rng):
+    weight = rng.normal(size=(10, 256)) / 4
+
+    def rows(size):
+        labels = rng.integers(10, size=size)
+        features = 2 * weight[labels] + rng.normal(0, 0.3, (size, 256))
+        return {"logits": features @ weight.T, "features": features, "labels": labels}
+
+    members = drawn(rows(1000), reference=rows(600), draws=4, prior_precision=0.01)
     assert_allclose(uq_cli.score("drawn.h5", measure="epkl", strict=True)["epkl"], epkl(members))
 
 
@@ -178,10 +185,11 @@ def test_the_advice_leads_to_the_right_ensemble():
     assert_allclose(drawn(twice(TEST), reference=twice(TRAIN), members=1), expected, atol=1e-9)
     joined = {key: np.r_[TEST[key], TRAIN[key]] for key in TEST}
     assert_allclose(drawn(joined, allow="reference-overlap")[:, :60], expected, atol=1e-9)
+    few = {key: values[:2] for key, values in TEST.items()}
     with pytest.raises(UqError, match="more than --memory allows") as refusal:
-        drawn(draws=4000, memory="1MB")
+        drawn(few, draws=4000, memory="1MB")
     memory = re.search(r"Give --memory (\d+MB), or fewer --draws", str(refusal.value))[1]
-    assert_allclose(drawn(draws=4000, memory=memory)[:32], expected, atol=1e-9)
+    assert_allclose(drawn(few, draws=4000, memory=memory)[:32], expected[:, :2], atol=1e-9)
 
 
 def test_convert_takes_a_reference_only_for_a_posterior():

@@ -283,7 +283,7 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
     if sample.header.members == 1 or len(sample) < LEAST_ROWS // 2:
         return None
     starts = [0, *itertools.accumulate(size for _, size in sample.members_by_file[:-1])]
-    if sample.is_from_training and not starts[1:]:
+    if sample.is_aligned and not starts[1:]:
         return None
     tried, votes = _votes(sample, starts)
     agree = clearly_agree(votes[0], votes[1:])

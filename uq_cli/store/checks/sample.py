@@ -36,7 +36,7 @@ class Sample:
     is_binary: bool
     is_table: bool
     is_from_tool: bool
-    is_from_training: bool  # `uq train` or `uq predict` wrote it.
+    is_aligned: bool  # uq trained or drew its members, so their rows are in one order.
     is_from_python: bool  # The outputs and the labels are both arrays that a caller passed.
     labels_are_trusted: bool  # The code that ran the model also gave them, so they are in order.
     labels_key: str

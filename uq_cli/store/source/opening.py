@@ -230,7 +230,7 @@ def sample_of(source: Source, group: int = 0, most: int = ROWS_TRIED) -> Sample:
         is_binary=source.is_binary,
         is_table=layout.is_columns or header.is_answers,
         is_from_tool=file.is_from_tool,
-        is_from_training=is_from_training,
+        is_aligned=is_from_training or "posterior" in file.attrs,
         is_from_python=in_memory and (coded is None or coded.file.format == "memory"),
         labels_are_trusted=is_sound or bool(coded and coded.file is file and is_ours),
         labels_key=shown(coded.key) if coded else "labels",
