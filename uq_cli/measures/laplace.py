@@ -66,4 +66,4 @@ def _class_factor(rows: ReferenceRows) -> HostArray:
         products += probs.T @ probs
     # p - p^2 as p times the other classes' sum, which does not cancel on confident rows.
     np.fill_diagonal(products, 0)
-    return np.diag(products.sum(axis=1)) - products
+    return np.asarray(np.diag(products.sum(axis=1)) - products)

@@ -91,7 +91,8 @@ class ScoringPass:
                 )
             if measure.uses_features:
                 fitted = measure.fitted
-                check_features(source, name, fitted and (fitted.feature_members, fitted.width))
+                shape = (fitted.feature_members, fitted.width) if fitted else None
+                check_features(source, name, shape)
         self.job = Job(self.header, to_compute(columns), temperature)
         self._hash = hashlib.sha256()
         drawn = ", drawn from its Laplace posterior" if source.posterior else ""

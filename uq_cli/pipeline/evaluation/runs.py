@@ -188,7 +188,8 @@ def _warn_of_constants(source: Source, columns: dict[str, Measure]) -> None:
     if zero := [n for n, m in columns.items() if m.is_constant(header) != m.is_constant(ensemble)]:
         warn(
             f"{source.name} holds one network, so {listed(zero, 3)} cannot be compared: "
-            "an epistemic score needs two or more members. Select another, such as entropy."
+            "an epistemic score needs two or more members. Select another, such as entropy, "
+            "or draw members from its features with RUN@laplace and --reference."
         )
 
 
