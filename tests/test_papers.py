@@ -65,7 +65,16 @@ def test_the_main_table(study):
     with open(study.folder / "main_table.csv") as file:
         rows = [r for r in csv.DictReader(file) if (r["set"], r["metric"]) == ("far", "auroc")]
     far = {row["run"]: 100 * float(row["value"]) for row in rows}
-    assert {"MSP", "MC dropout", "Ensemble", "EDL", "VI-EDL", "Mahalanobis", "kNN"} <= far.keys()
+    assert {
+        "MSP",
+        "Laplace",
+        "MC dropout",
+        "Ensemble",
+        "EDL",
+        "VI-EDL",
+        "Mahalanobis",
+        "kNN",
+    } <= far.keys()
     found = aurocs(study, "main/edl", "evidence", lambda e: -e.sum(2))
     assert (len(found), far["EDL"]) == (3, pytest.approx(np.mean(found)))
     if shutil.which("pdflatex"):
