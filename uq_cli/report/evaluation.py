@@ -334,7 +334,8 @@ def _shown_names(report: Report) -> tuple[dict[str, Sequence[str]], list[str]]:
         ]
         constant = common([name for name in constant if name not in zero])
         if asked := [name for name in zero if name not in risks or not equal]:
-            notes.append(f"Left out, since it needs two or more members: {', '.join(asked)}")
+            needs = "it needs two or more members, or --posterior laplace"
+            notes.append(f"Left out, since {needs}: {', '.join(asked)}")
     in_grids = {grid.rule for grid in _grids(report)}  # Which show them as a dash.
     constant = [name for name in constant if rule_of(name) not in in_grids or name in report.named]
     if constant:
