@@ -60,6 +60,8 @@ def slice_change_tables(results: Iterable[Result], base: str) -> list[SummaryTab
         for after in others:
             metric, run = after[0].about, after[0].run
             changes = list(map(difference_cell, after))
+            if others[1:] and not any(cell.value for cell in changes):
+                continue  # Such as the baseline's model with another score.
             columns = [
                 SummaryColumn("difference", metric, changes, after),
                 SummaryColumn(base, metric, [value_cell(r, False) for r in before], before),
