@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from uq_cli.costs import GivenCosts, read_costs
 from uq_cli.spec import CHECKS, KINDS, Doubts, Monitor, UqError, collecting, unknown
 from uq_cli.text import Names, canonical, split
 
@@ -29,6 +30,7 @@ JOINS = ("members", "samples", "groups")
 POSTERIORS = ("laplace",)
 REDUCTIONS = ("mean", "max", "sum")
 COLUMNS = "Columns (of a table, or keys of a file)"
+DECISIONS = "Decisions"
 LOGS = "Language-model logs"
 
 
@@ -81,6 +83,20 @@ class ReadOptions:
     )
     members: int | None = flag("N", "Use only the first N members of an ensemble.", None, int)
     multilabel: bool = flag("", "Each output is a yes-or-no label of its own.", False, bool)
+    costs: GivenCosts | None = flag(
+        "COSTS",
+        "Decide by the lowest expected cost: miss=15,false_alarm=1, or a CSV file with a row per "
+        "true class and a column per decision.",
+        panel=DECISIONS,
+    )
+    threshold: float | None = flag(
+        "T",
+        "With two classes, decide 1 where its probability is above T. Default: as the file's own "
+        "predictions, or 0.5.",
+        None,
+        float,
+        panel=DECISIONS,
+    )
     ids: str | None = _column("The samples' ids. A file of labels is joined on them.")
     prediction: str | None = _column("The model's answers.")
     confidence: str | None = _column("A score that is higher where the model is surer.")
@@ -126,8 +142,15 @@ class ReadOptions:
             raise UqError(f"--first-label is {self.first_label}. Give 0 or 1.")
         if self.members is not None and self.members < 1:
             raise UqError(f"--members is {self.members}. Give 1 or more.")
+        if self.threshold is not None and not 0 < float(self.threshold) < 1:
+            raise UqError(
+                f"--threshold is {float(self.threshold):g}. Give a probability between 0 and 1, "
+                "such as 0.1, even if the file holds logits."
+            )
         _store(
             self,
+            costs=read_costs(self.costs),
+            threshold=self.threshold and float(self.threshold),
             uncertainty=tuple(split(self.uncertainty)),
             keep=tuple(split(self.keep)),
             allow=_checks(self.allow),

@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import hashlib
 import math
 import os
 import warnings
@@ -9,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from uq_cli.text import canonical, count
 
@@ -155,6 +157,58 @@ def unknown(what: str, name: str, known: Iterable[str], advice: str = "") -> UqE
 
 
 @dataclass(frozen=True)
+class Costs:
+    """How outputs become decisions, where that is not by the top class."""
+
+    table: tuple[tuple[float, ...], ...]  # table[y][a] is the cost of deciding a if the class is y.
+    is_reported: bool = True  # False if it only stands for a threshold, and so has no units.
+    is_from_file: bool = False  # That threshold is the one behind the file's own predictions.
+
+    ROUNDING: ClassVar[float] = 1e-12  # Expected costs that are this close, relatively, are tied.
+
+    @staticmethod
+    def at(threshold: float) -> "Costs":
+        """Decides 1 where its probability is above `threshold`."""
+        return Costs(((0.0, threshold), (1 - threshold, 0.0)), is_reported=False)
+
+    @property
+    def threshold(self) -> float | None:
+        """For two classes: the probability above which 1 is decided, if the costs work that way."""
+        if len(self.table) != 2:
+            return None
+        (right_0, false_alarm), (miss, right_1) = self.table
+        if not self.is_reported:
+            return false_alarm
+        false_alarm, miss = false_alarm - right_0, miss - right_1
+        return false_alarm / (false_alarm + miss) if false_alarm >= 0 < miss else None
+
+    def decides_as(self, other: "Costs | None") -> bool:
+        """Whether the two agree. Two tables must be equal, since scores are in their units."""
+        if other is None or (self.is_reported and other.is_reported):
+            return other is not None and self.table == other.table
+        ours, theirs = self.threshold, other.threshold
+        return ours is not None and theirs is not None and math.isclose(ours, theirs)
+
+    @property
+    def signature(self) -> dict[str, str]:
+        if not self.is_reported:
+            return {"threshold": _shortest(self.table[0][1])}
+        cells = "/".join(",".join(map(_shortest, row)) for row in self.table)
+        return {
+            "costs": cells if len(cells) <= 24 else hashlib.sha256(cells.encode()).hexdigest()[:8]
+        }
+
+    def __str__(self) -> str:
+        """It follows the word 'decides'."""
+        if self.threshold is None:
+            return "by a table of costs"
+        where = f"class 1 above a probability of {self.threshold:.6g}"
+        if self.is_reported and not (self.table[0][0] or self.table[1][1]):
+            return f"{where} (miss={self.table[1][0]:g}, false_alarm={self.table[0][1]:g})"
+        return where
+
+
+@dataclass(frozen=True)
 class Header:
     """The kind and the shape of a set of model outputs."""
 
@@ -168,11 +222,14 @@ class Header:
     prior: tuple[float, ...] = ()  # One per class, for evidence or alpha.
     is_multilabel: bool = False  # Its one inner axis, l, has a yes-or-no problem per label.
     default_score: str | None = None  # For answers: the first of the file's scores, if it has any.
+    costs: Costs | None = None  # None if the decision is the top class.
 
     @property
     def traits(self) -> Kind:
         if score := self.default_score:
             return replace(KINDS[self.kind], ood_score=score, mistake_score=score)
+        if self.costs:
+            return replace(KINDS[self.kind], mistake_score="expected_cost")
         return KINDS[self.kind]
 
     @property
@@ -240,6 +297,8 @@ class Signature:
             fields["prior"] = ",".join(map(_shortest, short_prior(header.prior)))
         if not (header.is_dirichlet or header.is_answers):
             fields |= {"members": header.members, "temp": _shortest(self.temperature)}
+        if header.costs:
+            fields |= header.costs.signature
         if self.reduce:
             fields["reduce"] = self.reduce
         if self.posterior:

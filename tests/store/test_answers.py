@@ -86,9 +86,8 @@ def test_a_column_that_separates_two_classes(rng, save_table, uq, classes, title
     p, classes = rng.random(100), np.array(classes)
     labels = rng.random(100) < p
     save_table("a.csv", {"pred": classes[1 * (p > 0.3)], title: p, "label": classes[1 * labels]})
-    assert "at a probability of 0.5" in uq("eval", "--id", "a.csv", code=2).stderr
-    found = judged("a.csv", measure="msp", allow="other-predictions")
-    assert found[0] == np.mean((p > 0.5) == labels)
+    assert "so uq decides that way too" in uq("eval", "--id", "a.csv").stderr
+    assert judged("a.csv", measure="msp")[0] == np.mean((p > 0.3) == labels)
     assert uq_cli.inspect("a.csv", confidence=title)["kind"] == "answers"
 
 

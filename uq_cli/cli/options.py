@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from uq_cli.options import COLUMNS, LOGS, READING, SCORING, EngineOptions, fields_of
+from uq_cli.options import COLUMNS, DECISIONS, LOGS, READING, SCORING, EngineOptions, fields_of
 from uq_cli.spec import Monitor
 
 Command: TypeAlias = Callable[..., None]
@@ -19,7 +19,7 @@ DEVICE = {name: SCORING[name] for name in ("device", "threads")}
 ALLOW = {"allow": SCORING["allow"]}
 _PANELS = dict.fromkeys(READING, "Input") | dict.fromkeys(fields_of(EngineOptions), "Engine")
 # The help shows the common options first. A command's own panels come after its first one.
-_LAST_PANELS = ("Report", "Measures", "Input", COLUMNS, LOGS, "Engine")
+_LAST_PANELS = ("Report", DECISIONS, "Measures", "Input", COLUMNS, LOGS, "Engine")
 
 
 def option(panel: str, flag: str, metavar: str, help: str, **more: Any) -> Any:

@@ -76,7 +76,7 @@ def _run_compiled(job: Job, backend: Backend, values: Array, labels: Array | Non
     key = (job.header.kind, job.temperature, *traceable, values.shape, values.dtype, values.device)
     inputs = (values.contiguous(), labels)
     with _COMPILING:
-        if (graph := _GRAPHS.get(key := (*key, labels is None))) is None:
+        if (graph := _GRAPHS.get(key := (*key, job.header.costs, labels is None))) is None:
             graph = _compile(dataclasses.replace(job, measures=traceable), backend, inputs)
             _GRAPHS[key] = graph
     prediction, scores, outcome = graph(*inputs)

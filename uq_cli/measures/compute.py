@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from uq_cli.backend import Array, Backend, HostArray, namespace, safe_log
+from uq_cli.backend import Array, Backend, HostArray, lazy, namespace, safe_log
 from uq_cli.measures import truth
 from uq_cli.measures.beliefs import Belief, Compiled, Given
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.beliefs.mixture import Mixture
 from uq_cli.measures.point import TemperedPoint
-from uq_cli.measures.registry import Measure
-from uq_cli.measures.rules import RULES
+from uq_cli.measures.registry import Measure, cost_risks
+from uq_cli.measures.rules import RULES, cost
 from uq_cli.spec import MIXTURE, Header
 
 
@@ -90,10 +90,17 @@ class Job:
             belief = self._belief(backend, values)
             belief.given = Given(backend, labels, features, group, votes)
             belief.compiled = self.compiled
+            measures, costs = self.measures, self.header.costs
+            if costs:
+                risks = cost_risks(costs)
+                measures = {
+                    n: risks[m.name] if m.rule is cost.RULE else m for n, m in measures.items()
+                }
             # Adding zero turns -0.0 into 0.0.
-            scores = {name: m.compute(belief).ravel() + 0.0 for name, m in self.measures.items()}
+            scores = {name: m.compute(belief).ravel() + 0.0 for name, m in measures.items()}
             losses = {} if labels is None else _outcome(belief, labels)
-            return ChunkScores(belief.prediction().ravel(), scores, losses)
+            decided = cost.table_of(costs).decision(belief.mean) if costs else belief.prediction()
+            return ChunkScores(decided.ravel(), scores, losses)
 
     def _belief(self, backend: Backend, stored: Array) -> Belief:
         xp, kind = backend.xp, self.header.kind

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 from uq_cli.backend import Array, HostArray, lazy
@@ -11,8 +11,8 @@ from uq_cli.measures import grid, scores, truth
 from uq_cli.measures.beliefs import Rule
 from uq_cli.measures.detectors import DETECTORS
 from uq_cli.measures.detectors.detector import Fitted
-from uq_cli.measures.rules import RULES
-from uq_cli.spec import MIXTURE, SAVED, Header
+from uq_cli.measures.rules import RULES, cost
+from uq_cli.spec import MIXTURE, SAVED, Costs, Header
 from uq_cli.text import canonical
 
 Needs = Literal["any", "logits", "members", "dirichlet", "labels", "votes", "reference", "saved"]
@@ -87,6 +87,8 @@ class Measure:
             return f"needs raw logits, but this holds {header.kind}"
         if (self.needs == "dirichlet" or "alpha" in self.inputs) and not header.prior:
             return f"needs evidence or alpha, but this holds {header.kind}"
+        if self.rule is cost.RULE and not header.costs:
+            return "needs --costs or --threshold"
         if self.rule and header.is_dirichlet and not self.of_mean:
             if header.kind == MIXTURE and not self.rule.mixture:
                 return "has no closed form for a mixture"
@@ -108,6 +110,7 @@ ALIASES = {
     "rmi": "log_excess_21",
     "variance": "brier_excess_12",
     "msp": "zero_one_bayes_2",
+    "expected_cost": "cost_bayes_2",
     "energy": "energy_of_mean",
     "mi": "log_excess_12",
     "mls": "max_logit",
@@ -163,6 +166,12 @@ _OTHERS = [
 ]
 
 MEASURES = {m.name: m for m in [*(m for rule in RULES.values() for m in risks_of(rule)), *_OTHERS]}
+
+
+@lru_cache(maxsize=16)
+def cost_risks(costs: Costs) -> dict[str, Measure]:
+    """The risks of the rule `cost` for these costs. Those in `MEASURES` only stand for them."""
+    return {measure.name: measure for measure in risks_of(cost.table_of(costs).rule)}
 
 
 def find_measure(name: str) -> Measure | None:

@@ -93,6 +93,7 @@ class Selection:
             return {n: m for n, m in measures.items() if not (m.obstacle(header) or m.uses_label)}
 
         defaults = [*self._defaults, "variance"] if header.kind == MIXTURE else self._defaults
+        defaults = [*defaults, "expected_cost"] if "cost_bayes_2" not in defaults else defaults
         columns = available(defaults) | saved if self._with_defaults else {}
         for name in self.named:
             if canonical(name) == "all":

@@ -71,6 +71,7 @@ class Inputs:
         """Every input, for `check_output`. Copies are included, since they may hold links."""
         paths = [path for paths in self._found.values() for path in paths]
         others = [*map(self._opener.plain_file, paths), self._options.class_names_file]
+        others += [self._options.costs.file] if self._options.costs else []
         return list(dict.fromkeys(filter(None, paths + others)))
 
     def _split(self, name: str) -> tuple[str, str | None]:
@@ -101,6 +102,7 @@ class Inputs:
         kind: str | None = None,
         score: str | None = None,
         multilabel: bool = False,
+        decides_like: Header | None = None,
         purpose: Literal["rows", "report", "basis"] = "rows",
         sound_labels: HostArray | None = None,
         tolerant: bool = False,
@@ -111,7 +113,7 @@ class Inputs:
 
         An OOD set (`ood_of` is the ID set's header) has labels only if it is `labelled` or shifted.
         It and a `reference` set take them from their own file. The set is read as `like` was, or as
-        a policy's `classes`, `kind`, `score` and `multilabel` say.
+        a policy's `classes`, `kind`, `score`, `multilabel` and `decides_like` say.
 
         If it is `tolerant`, rows with invalid outputs count as failed. Its files may then be
         `growing`, so an unfinished last line is left out: not for a caller that writes every row.
@@ -120,6 +122,7 @@ class Inputs:
         options, key, scratch = self._options, self._options.key, self._opener.scratch
         if header := ood_of or (like and like.header):
             kind, score, multilabel = header.kind, header.default_score, header.is_multilabel
+            decides_like = header
         classes = like.classes.names if like else classes
         is_secondary = bool(ood_of or reference)
         labels = [] if is_secondary else self._label_files
@@ -134,6 +137,7 @@ class Inputs:
             classes=tuple(classes) if classes else None,
             score=score,
             multilabel=options.multilabel or multilabel,
+            decides_like=decides_like,
             is_secondary=is_secondary,
             purpose="report" if ood_of else "basis" if reference else purpose,
             sound_labels=like.labels if like and sound_labels is None else sound_labels,

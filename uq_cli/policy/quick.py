@@ -25,6 +25,7 @@ _DIRECT = {
     "any": partial(np.logical_or.reduce, axis=None),
     "all": partial(np.logical_and.reduce, axis=None),
     "argmax": np.ndarray.argmax,
+    "argmin": np.ndarray.argmin,
     "take_along_axis": _take_along_axis,
 }
 _NAMESPACE = SimpleNamespace(**vars(np) | _DIRECT)

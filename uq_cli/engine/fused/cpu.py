@@ -39,9 +39,12 @@ class KernelRunner:
         fused = ChunkScores(rows["prediction"], scores, outcome)
         if unsure := {part: marks for part, marks in unsure.items() if marks.any()}:
             self._redo(fused, unsure, values, labels)
-        if others := [name for name, part in self._parts.items() if not part]:
-            scores |= self._by_formulas(others, values, None).scores
-        return ChunkScores(fused.prediction.astype(np.int64), scores, outcome)
+        prediction, costs = fused.prediction, self._job.header.costs
+        if (others := [name for name, part in self._parts.items() if not part]) or costs:
+            exact = self._by_formulas(others, values, None)
+            scores |= exact.scores
+            prediction = exact.prediction if costs else prediction  # The kernels know no costs.
+        return ChunkScores(prediction.astype(np.int64), scores, outcome)
 
     def _fill(
         self, values: HostArray, labels: HostArray | None, parts: set[str]

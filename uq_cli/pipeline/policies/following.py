@@ -65,6 +65,7 @@ def open_for(
         # If the calibrated confidence was not in [0, 1], this file's is not a probability either.
         score="negative_confidence" if f"{SAVED}negative_confidence" in scores else None,
         multilabel=bool(model.labels),
+        decides_like=model.header,
         tolerant=True,
         growing=growing,
     )

@@ -256,13 +256,10 @@ def other_predictions(sample: Sample) -> str | None:
     differ = mismatches(texts, votes) if None in classes else np.array(classes) != votes
     if not differ.any():
         return None
-    advice = "To judge those answers alone, give --kind answers."
-    if sample.header.classes == 2:
-        advice = "uq decides between two classes at a probability of 0.5."
     return (
         f"{sample.name}: '{sample.layout.roles['prediction']}' is not the class with the highest "
         f"output in {differ.sum():,} of the {count(len(differ), 'row')} tried, and uq would judge "
-        f"the outputs. {advice}"
+        "the outputs. To judge those answers alone, give --kind answers."
     )
 
 

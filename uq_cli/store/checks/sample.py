@@ -67,12 +67,7 @@ class Sample:
     @cached_property
     def members(self) -> HostArray:
         """(rows, members, classes). A mixture's three arrays become one member."""
-        values = self.values
-        return (
-            values[:, :1] + values[:, 1:2] * values[:, 2:]
-            if self.header.kind == MIXTURE
-            else values
-        )
+        return _members(self.header, self.values)
 
     @cached_property
     def files(self) -> list[tuple[str, HostArray]]:
@@ -98,12 +93,21 @@ class Sample:
     @cached_property
     def probabilities(self) -> HostArray:
         """(rows, members, classes)."""
-        weights = self.members.astype(np.float64)
-        if self.header.kind in ("logits", "log_probs"):
-            weights = np.exp(weights - weights.max(axis=-1, keepdims=True))
-        elif self.header.kind == "evidence":
-            weights += self.header.prior
-        return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+        return probabilities(self.header, self.values)
+
+
+def _members(header: Header, values: HostArray) -> HostArray:
+    return values[:, :1] + values[:, 1:2] * values[:, 2:] if header.kind == MIXTURE else values
+
+
+@np.errstate(all="ignore")
+def probabilities(header: Header, values: HostArray) -> HostArray:
+    weights = _members(header, values).astype(np.float64)
+    if header.kind in ("logits", "log_probs"):
+        weights = np.exp(weights - weights.max(axis=-1, keepdims=True))
+    elif header.kind == "evidence":
+        weights += header.prior
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
 # Its name for --allow, or none if it only warns; and the function that gives its finding.

@@ -26,6 +26,7 @@ class Reading:
     classes: tuple[str, ...] | None = None  # Classes with these names are put in this order.
     score: str | None = None  # What a confidence is to be called.
     multilabel: bool = False
+    decides_like: Header | None = None  # Its costs, or its lack of them, hold for this set too.
     # An OOD or a reference set. It may lack the columns that options name, but for the scores.
     is_secondary: bool = False
     # Whether it is read for its rows, for a report, or as the basis of a policy or a gate.

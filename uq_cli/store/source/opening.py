@@ -20,6 +20,7 @@ from uq_cli.store.layout.guess import guess_layout, one_at_a_time
 from uq_cli.store.layout.record import Part, Reading
 from uq_cli.store.source.answers import with_answers
 from uq_cli.store.source.concat import concat
+from uq_cli.store.source.deciding import with_costs
 from uq_cli.store.source.invalid import check_gaps, without_invalid_rows
 from uq_cli.store.source.join import with_label_files
 from uq_cli.store.source.labels import with_labels, with_ood_rows, with_unlabelled
@@ -77,6 +78,7 @@ def open_source(
         source = without_repeats(source)
     if opener.verify:  # Otherwise another process has opened the same files, and checked them.
         check_sample(partial(sample_of, source))
+    source = with_costs(source)
     note = f"skipped {count(len(skipped), 'empty shard')}" if skipped else None
     return replace(source, notes=(*source.notes, note)) if note else source
 
@@ -213,7 +215,7 @@ def sample_of(source: Source, group: int = 0, most: int = ROWS_TRIED) -> Sample:
     ours, sound = source.labels, source.reading.sound_labels
     is_sound = ours is not None and sound is not None and np.array_equal(ours, sound)
     is_plain = not (header.is_answers or header.inner or header.groups > 1)
-    has_predictions = is_plain and "prediction" in layout.roles
+    has_predictions = is_plain and header.classes > 2 and "prediction" in layout.roles
     return Sample(
         source.name,
         header,
