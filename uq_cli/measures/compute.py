@@ -24,7 +24,9 @@ class ChunkScores:
 
     prediction: Array
     scores: dict[str, Array]
-    outcome: dict[str, Array]  # Confidence and losses. Empty unless labels were given.
+    # Empty unless labels were given: the losses, and the top class's probability as `confidence`.
+    # With costs `prediction` is the decision, so this also has that `top_class`.
+    outcome: dict[str, Array]
     fingerprints: HostArray | None = None  # A hash per row, if the run needs a signature.
 
     @staticmethod
@@ -99,6 +101,8 @@ class Job:
             # Adding zero turns -0.0 into 0.0.
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in measures.items()}
             losses = {} if labels is None else _outcome(belief, labels)
+            if costs and losses:
+                losses["top_class"] = belief.prediction().ravel()
             decided = cost.table_of(costs).decision(belief.mean) if costs else belief.prediction()
             return ChunkScores(decided.ravel(), scores, losses)
 

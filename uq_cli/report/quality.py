@@ -51,6 +51,7 @@ class _Labelled:
         assert scored.labels is not None
         self._header, self._has_classes = scored.data.header, has_classes
         known, self.right = scored.labelled(group)
+        self._top_is_right = scored.top_is_right(group)
         self._outcome = {name: values[group][known] for name, values in scored.outcome.items()}
         self._labels, self._prediction = scored.labels[known], scored.prediction[group][known]
         self._answered = self._prediction != NO_ANSWER if scored.data.failed else None
@@ -98,4 +99,5 @@ class _Labelled:
     def _with_answers(self, pick: HostArray | slice) -> tuple[HostArray, dict[str, HostArray]]:
         if self._answered is not None:
             pick = np.arange(len(self.right))[pick][self._answered[pick]]
-        return self.right[pick], {name: values[pick] for name, values in self._outcome.items()}
+        outcome = {name: values[pick] for name, values in self._outcome.items()}
+        return self._top_is_right[pick], outcome

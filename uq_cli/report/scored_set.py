@@ -94,6 +94,12 @@ class ScoredSet:
         known = self.labels >= 0
         return known, self.is_right(group)[known]
 
+    def top_is_right(self, group: int) -> HostArray:
+        """For the labelled rows. Calibration judges the top class, whatever costs decide."""
+        assert self.labels is not None
+        top = self.outcome.get("top_class", self.prediction)[group]
+        return np.asarray((top == self.labels)[self.labels >= 0])
+
     def scores_labelled(self, group: int) -> tuple[HostArray, HostArray]:
         """As `labelled`, for the rows of `scores`. A sequence is right if all its tokens are."""
         if self.starts is None:

@@ -39,12 +39,14 @@ class KernelRunner:
         fused = ChunkScores(rows["prediction"], scores, outcome)
         if unsure := {part: marks for part, marks in unsure.items() if marks.any()}:
             self._redo(fused, unsure, values, labels)
-        prediction, costs = fused.prediction, self._job.header.costs
+        prediction, costs = fused.prediction.astype(np.int64), self._job.header.costs
+        if costs and outcome:
+            outcome["top_class"] = prediction
         if (others := [name for name, part in self._parts.items() if not part]) or costs:
             exact = self._by_formulas(others, values, None)
             scores |= exact.scores
             prediction = exact.prediction if costs else prediction  # The kernels know no costs.
-        return ChunkScores(prediction.astype(np.int64), scores, outcome)
+        return ChunkScores(prediction, scores, outcome)
 
     def _fill(
         self, values: HostArray, labels: HostArray | None, parts: set[str]

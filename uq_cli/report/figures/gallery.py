@@ -292,7 +292,7 @@ class Gallery:
             lines, sizes = [], []
             for run, colour in runs:
                 id = run.estimator.id
-                right = np.concatenate([id.labelled(g)[1] for g in range(run.estimator.groups)])
+                right = np.concatenate([id.top_is_right(g) for g in range(run.estimator.groups)])
                 confidence = id.outcome["confidence"][:, id.labelled(0)[0]].ravel()
                 confidence, right = (each[~np.isnan(confidence)] for each in (confidence, right))
                 rows, x, y = reliability(confidence, right)
