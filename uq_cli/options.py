@@ -174,8 +174,8 @@ class MeasureOptions:
     )
     rule: Names = flag(
         "RULE",
-        "The scoring rule: log (default), brier, spherical, zero-one, neg-log, all, or your own "
-        "package.module:name. Repeatable.",
+        "The scoring rule: log (default), brier, spherical, zero-one, neg-log, cost, all, or "
+        "your own package.module:name. Repeatable.",
         parsed_as=list[str],
     )
     approx: Pairs = flag(
@@ -315,7 +315,8 @@ _NAMES: dict[type, set[str]] = {
 READING = fields_of(ReadOptions)
 WRITING = fields_of(Options)
 SCORING = fields_of(MeasureOptions, PosteriorOptions, ReadOptions, EngineOptions)
-CONVERTING = READING | WRITING | fields_of(PosteriorOptions) | {"reference": SCORING["reference"]}
+CONVERTING = fields_of(ReadOptions, PosteriorOptions, without=["costs", "threshold"])
+CONVERTING |= WRITING | {"reference": SCORING["reference"]}
 DECIDING = fields_of(ReadOptions, EngineOptions, without=["scheduler"]) | WRITING
 # --keep copies columns into rows, so the commands that write no rows lack it.
 DECIDING_WITHOUT_ROWS = (

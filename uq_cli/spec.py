@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar
 
 from uq_cli.text import canonical, count
@@ -183,11 +184,12 @@ class Costs:
         return false_alarm / (false_alarm + miss) if false_alarm >= 0 < miss else None
 
     def decides_as(self, other: "Costs | None") -> bool:
-        """Whether the two agree. Two tables must be equal, since scores are in their units."""
-        if other is None or (self.is_reported and other.is_reported):
-            return other is not None and self.table == other.table
-        ours, theirs = self.threshold, other.threshold
-        return ours is not None and theirs is not None and math.isclose(ours, theirs)
+        """Whether `other` can stand for these. Tables must be equal: they give scores units."""
+        if self.is_reported:
+            return other is not None and self.table == other.table and other.is_reported
+        theirs = other.threshold if other else 0.5
+        # To the digits that messages give.
+        return theirs is not None and math.isclose(self.table[0][1], theirs, rel_tol=1e-5)
 
     @property
     def signature(self) -> dict[str, str]:
@@ -202,10 +204,20 @@ class Costs:
         """It follows the word 'decides'."""
         if self.threshold is None:
             return "by a table of costs"
-        where = f"class 1 above a probability of {self.threshold:.6g}"
-        if self.is_reported and not (self.table[0][0] or self.table[1][1]):
-            return f"{where} (miss={self.table[1][0]:g}, false_alarm={self.table[0][1]:g})"
-        return where
+        if not self.is_reported:
+            return f"class 1 above a probability of {self.threshold!r}"
+        (right_0, false_alarm), (miss, right_1) = self.table
+        pair = f"miss={miss:g}, false_alarm={false_alarm:g}"
+        why = "by a table of costs" if right_0 or right_1 else pair
+        return f"class 1 above a probability of {self.threshold:.6g} ({why})"
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, since a large table is looked up for every request."""
+        return hash(self.table)
 
 
 @dataclass(frozen=True)
@@ -238,7 +250,15 @@ class Header:
 
     @property
     def is_dirichlet(self) -> bool:
-        return self.traits.is_dirichlet
+        return KINDS[self.kind].is_dirichlet
+
+    def at_temperature(self, temperature: float) -> "Header":
+        """A file's own threshold moves with the probabilities, so that its predictions stay."""
+        if temperature == 1 or not (self.costs and self.costs.is_from_file):
+            return self
+        (_, threshold), (rest, _) = self.costs.table
+        odds = math.exp(min(max(math.log(threshold / rest) / temperature, -700), 36))
+        return replace(self, costs=Costs.at(odds / (1 + odds)))
 
     @property
     def is_one_network(self) -> bool:

@@ -23,6 +23,9 @@ def _options(given: Mapping[str, Any]) -> tuple[Goals, Options]:
     options = Options.of(given)
     if goals.fit_temperature and options.measure.temperature != 1:
         raise UqError("--temperature gives T and --fit-temperature finds it. Leave one out.")
+    if goals.min_recall and (options.read.costs or options.read.threshold):
+        other = "--costs" if options.read.costs else "--threshold"
+        raise UqError(f"--min-recall and {other} each set the threshold. Give one of the two.")
     return goals, options
 
 
@@ -32,9 +35,10 @@ def calibrate(
 ) -> Policy:
     """A policy for `apply`, fitted on held-out outputs as `uq calibrate` fits it.
 
-    Give one or more of `max_risk`, `accept_id`, `coverage` and `fit_temperature`. `source` is as
-    for `score`, and `out` saves the policy as JSON, with a detector's fitted state beside it. If
-    the rows do not support a promise or a temperature, this raises `NotCertified`.
+    Give one or more of `max_risk`, `budget`, `min_recall`, `accept_id`, `coverage` and
+    `fit_temperature`. `source` is as for `score`, and `out` saves the policy as JSON, with a
+    detector's fitted state beside it. If the rows do not support a promise or a temperature,
+    this raises `NotCertified`.
 
         >>> policy = uq_cli.calibrate("val.h5", max_risk=0.02, out="policy.json")
         >>> print(policy)

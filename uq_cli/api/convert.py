@@ -18,7 +18,7 @@ from uq_cli.store.write.outputs import write_source
 def convert(source: Outputs, out: PathLike, *, options: Options) -> Path:
     """Check `source` and write it as one HDF5 file that needs no options, as `uq convert` does.
 
-    `source` and the keywords are those of `inspect`. The file gives the same scores as its source.
+    `source` and the keywords are as for `inspect`. The file gives the same scores as its source.
     With `posterior`, it holds the ensemble that was drawn.
 
         >>> uq_cli.convert("member_*.npy", "test.h5", labels="targets.npy")

@@ -36,6 +36,7 @@ def calibrate(
     Example:
       uq calibrate cifar10.h5 --max-risk 0.02 --measure auto -o policy.json
       uq calibrate val.parquet --max-risk 0.1 --by domain -o policy.json
+      uq calibrate credit/val --costs miss=15,false_alarm=1 --budget 0.1
       uq calibrate cifar10.h5 --accept-id 0.95 --coverage 0.99 -o policy.json
     """
     from uq_cli.api.calibrate import calibrate

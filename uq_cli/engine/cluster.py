@@ -21,7 +21,7 @@ from uq_cli.engine.plan import Plan, choose_gpu
 from uq_cli.engine.run import ChunkScorer
 from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.measures.registry import MEASURES
-from uq_cli.spec import VERSION, Header, UqError, UqWarning
+from uq_cli.spec import VERSION, Costs, Header, UqError, UqWarning
 from uq_cli.store.source.source import Block, Source
 
 # A task is long enough to outweigh the scheduler's millisecond, and its scores take a few MB.
@@ -41,6 +41,7 @@ class _RemoteJob:
     identity: tuple[Header, int]
     measures: dict[str, str]  # Column -> name in the registry.
     temperature: float
+    costs: Costs | None
     plan: Plan
     outcome: bool
     signed: bool
@@ -66,7 +67,7 @@ def run_on_cluster(
     names = {column: measure.name for column, measure in job.measures.items()}
     remote = _RemoteJob(
         uuid.uuid4().hex, source.reopen, _identity(source),
-        names, job.temperature, plan, outcome, signed,
+        names, job.temperature, job.header.costs, plan, outcome, signed,
     )  # fmt: skip
     with _connection(plan.scheduler) as client:
         threads = _wait_for_workers(client, plan.scheduler)
@@ -166,7 +167,8 @@ def _oldest(
 
 def _identity(source: Source) -> tuple[Header, int]:
     """The header and the first row's hash, to notice that a worker has a different file."""
-    return source.header, int(fingerprints(widened(source.block(0, 0, 1).values))[0])
+    header = dataclasses.replace(source.header, costs=None)  # Workers are told the costs.
+    return header, int(fingerprints(widened(source.block(0, 0, 1).values))[0])
 
 
 def _whole_strides(source: Source, rows: int) -> int:
@@ -213,7 +215,8 @@ def _open(remote: _RemoteJob) -> tuple[ExitStack, Source, ChunkScorer]:
         if _identity(source) != remote.identity:
             raise UqError(f"{source.name} holds other values there.")
         measures = {column: MEASURES[name] for column, name in remote.measures.items()}
-        job = Job(source.header, measures, remote.temperature)
+        header = dataclasses.replace(source.header, costs=remote.costs)
+        job = Job(header, measures, remote.temperature)
         plan = remote.plan
         if gpu := choose_gpu(plan.worker_device, math.inf):
             plan = Plan.for_gpu(gpu, get_worker().state.nthreads, fused=False)

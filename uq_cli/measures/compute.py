@@ -15,7 +15,7 @@ from uq_cli.measures.beliefs.mixture import Mixture
 from uq_cli.measures.point import TemperedPoint
 from uq_cli.measures.registry import Measure, cost_risks
 from uq_cli.measures.rules import RULES, cost
-from uq_cli.spec import MIXTURE, Header
+from uq_cli.spec import KINDS, MIXTURE, Header
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Job:
         values[...] = stored
         if kind == MIXTURE:
             return Mixture(xp, values)
-        if self.header.traits.takes_prior:
+        if KINDS[kind].takes_prior:
             prior = backend.put(np.array(self.header.prior, dtype=np.float64))
             return Dirichlet(xp, values, prior, is_alpha=kind == "alpha")
         logits = safe_log(xp, values) if kind == "probs" else values
@@ -123,6 +123,19 @@ class Job:
 def to_compute(columns: Mapping[str, Measure]) -> dict[str, Measure]:
     """The columns for a `Job`: all but the saved scores."""
     return {name: measure for name, measure in columns.items() if not measure.is_saved}
+
+
+def confidence_of(header: Header) -> Measure:
+    """The probability of the prediction, which with costs need not be the highest."""
+    table = header.costs and cost.table_of(header.costs)
+
+    def compute(belief: Belief) -> Array:
+        mean = belief.mean
+        if not table:
+            return 1 / mean.total
+        return mean.xp.take_along_axis(mean.weights, table.decision(mean), axis=-1) / mean.total
+
+    return Measure("confidence", "the probability of the prediction", compute)
 
 
 def _outcome(belief: Belief, labels: Array) -> dict[str, Array]:

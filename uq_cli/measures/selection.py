@@ -59,6 +59,7 @@ class Selection:
         rules, pairs = items(rule), _pairs_as_text(approx)
         self._known = dict(MEASURES)  # With the plug-ins' risks and functions.
         self._asks_risks = bool(rules or pairs)
+        self._asks_costs = any(isinstance(r, str) and canonical(r) == "cost" for r in rules)
         risks = self._grid(rules or [DEFAULT_RULE], pairs or [defaults.approx])
         self._defaults = [*risks, *defaults.extras]
         self._rules = list(dict.fromkeys(r.name for n in risks if (r := self._known[n].rule)))
@@ -87,6 +88,11 @@ class Selection:
         saved = {self._saved_column(name, header): saved_score(name) for name in saved_names}
         if header.is_answers:
             return self._of_answers(source, saved)
+        if self._asks_costs and not header.costs:
+            raise UqError(
+                f"{source}: --rule cost needs your costs. Add --costs miss=15,false_alarm=1, "
+                "--costs FILE or --threshold T."
+            )
 
         def available(names: Iterable[str]) -> dict[str, Measure]:
             measures = {name: self._known[ALIASES.get(name, name)] for name in names}

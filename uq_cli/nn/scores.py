@@ -1,17 +1,19 @@
 """Any measure as a function of a tensor, with its gradient."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from uq_cli.backend import Backend
+from uq_cli.costs import read_costs
 from uq_cli.measures.compute import Job
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.nn.gamma import DifferentiableGamma
 from uq_cli.nn.mps import needs_float64
 from uq_cli.options import Options, choose
-from uq_cli.spec import KINDS, Header, UqError
+from uq_cli.spec import KINDS, Costs, Header, UqError
 from uq_cli.values import check_prior
 
 _NAME = "uq_cli.nn.measure"
@@ -26,11 +28,13 @@ def measure(
     kind: str = "logits",
     prior: float | Sequence[float] = 1,
     temperature: float = 1,
+    costs: Any = None,
 ) -> Tensor:
     """One score per sample, from the formulas of `uq_cli.score`, with the gradient kept.
 
     `logits` is (samples, classes) or (members, samples, classes). With `kind` it can hold probs,
     log_probs, evidence or alpha. The work is done in float64, and the result has the input's type.
+    `costs` is for the risks of the rule `cost`. A table must be in the order of the classes.
 
     >>> loss = cross_entropy(logits, labels) - 0.1 * measure(logits, "entropy").mean()
     """
@@ -50,7 +54,9 @@ def measure(
     values = logits[:, None] if logits.ndim == 2 else logits.transpose(0, 1)
     samples, size, classes = values.shape
     priors = check_prior(_NAME, prior, classes) if is_dirichlet else ()
-    header = Header(kind, samples, classes, size, prior=priors)
+    if (given := read_costs(costs)) and len(given.table) != classes:
+        raise UqError(f"{_NAME}: costs= is for {len(given.table)} classes. Give it for {classes}.")
+    header = Header(kind, samples, classes, size, prior=priors, costs=given and Costs(given.table))
     columns = Selection(None, None, name, SCORE_DEFAULTS).columns(_NAME, header, ())
     if len(columns) != 1:
         raise UqError(f"{_NAME}: '{name}' is {len(columns)} measures. Ask for one per call.")

@@ -82,7 +82,7 @@ def score_some(
 ) -> tuple[HostArray, dict[str, HostArray]]:
     """The predictions and scores of some sorted rows. Unlike a `ScoringPass`, it gives no notes."""
     header, width = source.header, source.header.rows_per_sample
-    job = Job(header, to_compute(columns), temperature)
+    job = Job(header.at_temperature(temperature), to_compute(columns), temperature)
     step = max(1, _BLOCK // max(1, header.members * header.classes * width))
     found, predictions = defaultdict(list), []
     for start in range(0, int(rows[-1]) // width + 1, step):

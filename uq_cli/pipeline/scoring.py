@@ -60,7 +60,7 @@ class ScoringPass:
     """`columns` has the measures by column name. A saved score that the set lacks is left out."""
 
     def __init__(self, source: Source, columns: Mapping[str, Measure], options: Options) -> None:
-        self.source, self.header = source, source.header
+        self.source, self.header = source, source.header.at_temperature(options.measure.temperature)
         self.monitor = options.monitor
         self.columns = {
             name: measure

@@ -9,6 +9,7 @@ from uq_cli.stats.ranking import Ranking, Sorted
 
 # The measures that are tried if the outputs have them. A tie goes to the earlier.
 CANDIDATES = (
+    "expected_cost",
     "msp",
     "margin",
     "entropy",

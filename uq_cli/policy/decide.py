@@ -16,7 +16,7 @@ class Decision(NamedTuple):
     prediction: Any  # A class number, or -2 if the row has none.
     score: Any
     accept: Any
-    reason: Any  # Why it abstains: ood, risk, slice, failed or invalid. Otherwise empty.
+    reason: Any  # Why it abstains: ood, risk, budget, slice, failed or invalid. Otherwise empty.
     set: Any  # One boolean per class, or None if the policy has no sets.
     label: Any = None  # The predicted class's name, or None if there is no such class or name.
     confidence: Any = None  # The probability of the prediction: NaN if there is none.

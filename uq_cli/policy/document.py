@@ -18,13 +18,13 @@ from uq_cli.policy.wording import limits, promises
 from uq_cli.spec import ANSWERS, KINDS, SAVED, UqError
 from uq_cli.text import json_number, listed
 
-POLICY_FORMAT = 2
+POLICY_FORMAT = 3
 _MOST_BYTES = 100_000_000
 _HOW_TO_MAKE = "Make one with `uq calibrate FILE -o policy.json`, and name it before the outputs."
 
 _MAY_BE_INFINITE = (
     *("threshold", "threshold_abstained", "nll_before", "nll_after"),
-    *("ood", "risk", "sets", "sets_abstained"),  # Those of a slice.
+    *("ood", "risk", "budget", "sets", "sets_abstained"),  # Those of a slice.
 )
 _DEEPEST = 3  # Records within records, as in slices.thresholds[0].risk.
 
@@ -163,8 +163,15 @@ def _impossible_values(policy: PolicyFields) -> dict[str, object]:
                 faults[f"'{part}.measure' {obstacle}"] = True
         faults[f"'{part}.measure' must be a saved score, for answers"] = is_answers and not is_saved
     faults |= _impossible_slices(policy)
-    has_parts = policy.abstains or sets or policy.temperature_fit
+    has_parts = policy.abstains or sets or policy.temperature_fit or policy.recall
     return faults | {
+        "'model.costs' must have a row and a column per class": model.costs is not None
+        and {len(model.costs), *map(len, model.costs)} != {model.classes or None},
+        "'model.threshold' is for two classes, and no costs": (
+            model.threshold and (model.classes != 2 or model.costs)
+        ),
+        "'recall' needs 'model.threshold'": policy.recall and not model.threshold,
+        "it has both 'risk' and 'budget'": risk and policy.budget,
         "'state' must be given exactly if a score is a detector": (
             bool(policy.state) != bool(detectors_in(policy))
         ),

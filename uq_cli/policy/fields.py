@@ -1,23 +1,25 @@
 """The fields of a policy. Its JSON has the same names and types, so they are a stored format.
 
 A field with a default is written only if it has another value. Format 1 has no such field.
+Format 3 adds the costs, the threshold, the budget and the recall.
 """
 
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import numpy as np
 from msgspec import Meta
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import KINDS, SAVED, Header
+from uq_cli.spec import SAVED, Costs, Header
 from uq_cli.text import spelt
 
 Rate = Annotated[float, Meta(gt=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+Cost = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 Count = Annotated[int, Meta(ge=0)]
 Size = Annotated[int, Meta(gt=0, le=sys.maxsize)]
 
@@ -39,11 +41,16 @@ class Model:
     answer_field: str | None = None
     answer_after: str | None = None
     length_norm: bool = False
+    # How the outputs become a prediction. With neither, that is the top class.
+    costs: tuple[tuple[Cost, ...], ...] | None = None  # By true class, and then by decision.
+    threshold: Rate | None = None  # On the probability of class 1, at the policy's temperature.
 
     @property
     def header(self) -> Header:
         """The header of one row. Its prior is as stored, so may be one number for all classes."""
-        return Header(self.kind, 1, self.classes, self.members, prior=self.prior)
+        costs = Costs.at(self.threshold) if self.threshold else None
+        costs = Costs(self.costs) if self.costs else costs
+        return Header(self.kind, 1, self.classes, self.members, prior=self.prior, costs=costs)
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,28 @@ class RiskCheck:
     rows: Size
     accepted: Count  # Among the rows that tested the threshold; the others proposed candidates.
     wrong: Count
+
+
+@dataclass(frozen=True)
+class BudgetCheck:
+    measure: str
+    threshold: float
+    budget: Rate  # The share of rows that may go to review, for any reason.
+    delta: Rate | None
+    rows: Size
+
+
+AnyCheck: TypeAlias = OodCheck | RiskCheck | BudgetCheck
+
+
+@dataclass(frozen=True)
+class RecallFit:
+    """How `Model.threshold` was certified."""
+
+    min_recall: Rate
+    delta: Rate
+    positives: Size
+    found: Size  # Those of them above the threshold.
 
 
 @dataclass(frozen=True)
@@ -89,6 +118,7 @@ class Slice:
     risk: float | None
     sets: float | None
     sets_abstained: float | None
+    budget: float | None = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +136,8 @@ class Slices:
     @cached_property
     def arrays(self) -> dict[str, HostArray]:
         """Each part's thresholds by slice number, with NaN for None. An unseen slice is -1."""
-        unseen = {"ood": np.nan, "risk": np.nan, "sets": np.inf, "sets_abstained": np.inf}
+        unseen = dict.fromkeys(("ood", "risk", "budget"), np.nan)
+        unseen |= {"sets": np.inf, "sets_abstained": np.inf}
         return {
             part: np.array([*(getattr(each, part) for each in self.thresholds), last], float)
             for part, last in unseen.items()
@@ -162,21 +193,24 @@ class PolicyFields:
     warnings: tuple[str, ...] = ()  # Those that were given while it was fitted.
     allowed: tuple[str, ...] = ()  # The checks that --allow passed over then.
     by_name: bool = False  # A plug-in gets what its parameters name, and not just probabilities.
+    budget: BudgetCheck | None = None
+    recall: RecallFit | None = None
 
     @property
     def abstains(self) -> bool:
-        return bool(self.ood or self.risk)
+        return bool(self.checks)
 
     @cached_property
-    def checks(self) -> dict[str, OodCheck | RiskCheck]:
+    def checks(self) -> dict[str, AnyCheck]:
         """The checks in the order in which they run, keyed by their reason for abstaining."""
-        return {name: c for name, c in (("ood", self.ood), ("risk", self.risk)) if c}
+        checks = {"ood": self.ood, "risk": self.risk, "budget": self.budget}
+        return {reason: check for reason, check in checks.items() if check}
 
     @property
     def main_score(self) -> str:
         """The score that is shown beside a decision."""
-        check = self.risk or self.ood
-        return check.measure if check else KINDS[self.model.kind].mistake_score
+        check = self.risk or self.budget or self.ood
+        return check.measure if check else self.model.header.traits.mistake_score
 
     @property
     def score_names(self) -> list[str]:

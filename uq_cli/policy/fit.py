@@ -3,15 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import ROUND_FLOOR, Decimal
 from itertools import compress
 from typing import TypeVar
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck, Sets
+from uq_cli.policy.fields import BudgetCheck, OodCheck, PolicyFields, RecallFit, RiskCheck, Sets
 from uq_cli.policy.goals import Goals
-from uq_cli.policy.parts import OOD, RISK, SETS
+from uq_cli.policy.parts import BUDGET, OOD, RECALL, RISK, SETS, least_rows
 from uq_cli.policy.wording import percent
 from uq_cli.spec import SAVED, UqError, warn
 from uq_cli.stats import thresholds
@@ -28,7 +29,7 @@ class NotCertified(UqError):
 class ScoredRows:
     """The calibration rows. Every array has one entry per row."""
 
-    measures: Mapping[str, str]  # For OOD and RISK, the name of the score that is thresholded.
+    measures: Mapping[str, str]  # For each check, the name of the score that is thresholded.
     scores: Mapping[str, HostArray]
     prediction: HostArray  # Negative where the model gave no answer.
     labels: HostArray
@@ -62,6 +63,12 @@ def fit_thresholds(
         passed = np.where(rows.accepted_by(policy), rows.scores[name], np.nan)
         risk = fit_risk(source, goals, goals.risk_delta, name, passed[part], rows.wrong[part])
         policy = replace(policy, risk=risk)
+    if BUDGET in parts:
+        name = rows.measures[BUDGET]
+        scores = np.where(rows.accepted_by(policy), rows.scores[name], np.nan)[parts[BUDGET]]
+        budget = fit_budget(source, goals, goals.each_delta, name, scores)
+        warn_of_ties(source, name, budget.threshold, scores, "budget's")
+        policy = replace(policy, budget=budget)
     accepted = rows.accepted_by(policy)
     if SETS in parts:
         part = rows.answered(parts[SETS])
@@ -95,11 +102,53 @@ def fit_ood(
     return OodCheck(measure, float(_allow_rounding(measure, threshold)), level, delta, len(scores))
 
 
-def warn_of_ties(source: str, measure: str, threshold: float, scores: HostArray) -> None:
+def fit_budget(
+    source: str, goals: Goals, delta: float | None, measure: str, scores: HostArray
+) -> BudgetCheck:
+    """A row that goes to review anyway has a NaN score, and so uses up some of the budget."""
+    assert goals.budget is not None
+    threshold = thresholds.conformal_threshold(scores, goals.accept_share, delta)
+    if math.isnan(threshold):
+        why = "fail the OOD check, have" if goals.accept_id else "have"
+        raise NotCertified(
+            f"{source}: {np.isnan(scores).mean():.1%} of rows {why} no answer or have no value of "
+            f"{measure}, which leaves nothing of a budget of {percent(goals.budget)}. Raise it."
+        )
+    threshold = float(_allow_rounding(measure, threshold))
+    return BudgetCheck(measure, threshold, goals.budget, delta, len(scores))
+
+
+def fit_recall(source: str, goals: Goals, chances: HostArray) -> tuple[float, RecallFit]:
+    """The threshold, from the probabilities of some rows of class 1. NaN stands for no answer."""
+    level, delta = goals.min_recall, goals.risk_delta
+    assert level is not None
+    if len(chances) < (needed := thresholds.conformal_rows(level, delta)):
+        share = " in its share of the rows" if least_rows(goals).keys() != {RECALL} else ""
+        raise UqError(
+            f"{source}: --min-recall {level} has {count(len(chances), 'row')} of class 1{share}, "
+            f"and needs {needed:,} or more. Calibrate on more data, or ask for less."
+        )
+    lowest = -thresholds.conformal_threshold(-chances, level, delta)
+    if not lowest > 1e-300:
+        raise NotCertified(
+            f"{source}: no threshold can be certified to find {percent(level)} of class 1, since "
+            f"{np.mean(~(chances > 1e-300)):.1%} of it has a probability of 0 or no answer. Ask "
+            "for less, or use a better model."
+        )
+    # Just below it, and cut to six digits, so that people can type the same threshold elsewhere.
+    below = Decimal(lowest * (1 - 1e-9))
+    last_digit = Decimal(1).scaleb(min(below, 1 - below).adjusted() - 5)
+    threshold = float(below.quantize(last_digit, ROUND_FLOOR))
+    return threshold, RecallFit(level, delta, len(chances), int(np.sum(chances > threshold)))
+
+
+def warn_of_ties(
+    source: str, measure: str, threshold: float, scores: HostArray, whose: str = "OOD"
+) -> None:
     highest = np.nanmax(scores)
     if threshold >= highest and (highest == math.inf or np.sum(scores == highest) > 1):
         warn(
-            f"{source}: the OOD threshold is the highest value of {measure}, at which "
+            f"{source}: the {whose} threshold is the highest value of {measure}, at which "
             "rows tie, so it may reject nothing. Choose a score with fewer ties."
         )
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.policy import fit
-from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck, Sets, Slice, Slices
+from uq_cli.policy.fields import BudgetCheck, OodCheck, PolicyFields, RiskCheck, Sets, Slice, Slices
 from uq_cli.policy.fit import AnyPolicy, NotCertified, ScoredRows
 from uq_cli.policy.goals import Goals
-from uq_cli.policy.parts import OOD, RISK, SETS
+from uq_cli.policy.parts import BUDGET, OOD, RISK, SETS
 from uq_cli.spec import warn
 from uq_cli.stats.thresholds import conformal_rows, risk_rows
 from uq_cli.text import count
 
-Check = TypeVar("Check", OodCheck, RiskCheck)
+Check = TypeVar("Check", OodCheck, RiskCheck, BudgetCheck)
 Delta = TypeVar("Delta", float, float | None)
 
 
@@ -42,6 +42,8 @@ def fit_slices(
         fitter.follow(policy := replace(policy, ood=fitter.ood(parts[OOD])))
     if RISK in parts:
         fitter.follow(policy := replace(policy, risk=fitter.risk(parts[RISK])))
+    if BUDGET in parts:
+        fitter.follow(policy := replace(policy, budget=fitter.budget(parts[BUDGET])))
     if SETS in parts:
         policy = replace(policy, sets=fitter.sets(parts[SETS]))
     return fit.with_abstained(replace(policy, slices=fitter.slices()), fitter.accepted)
@@ -57,7 +59,7 @@ class _Fitter:
             self._for_checks, self._for_sets = np.maximum(rows.prediction, -1), rows.labels
         self.accepted: HostArray = rows.prediction >= 0
         none: Sequence[float | None] = [None] * len(slicing.values)
-        self._found = dict.fromkeys(("ood", "risk", "sets", "sets_abstained"), none)
+        self._found = dict.fromkeys(("ood", "risk", "sets", "sets_abstained", "budget"), none)
 
     def slices(self) -> Slices:
         """The slices, with the thresholds that are fitted so far."""
@@ -99,6 +101,20 @@ class _Fitter:
         checks = self._certify("risk", cells, least, fit_one)
         counts = len(part_rows), sum(c.accepted for c in checks), sum(c.wrong for c in checks)
         return RiskCheck(name, -math.inf, goals.max_risk, goals.risk_delta, *counts)
+
+    def budget(self, part_rows: HostArray) -> BudgetCheck:
+        goals, name = self._goals, self._rows.measures[BUDGET]
+        assert goals.budget is not None
+        scores = np.where(self.accepted, self._rows.scores[name], np.nan)
+        cells = self._cells(part_rows, self._for_checks)
+        delta, least = _share(goals.each_delta, cells, partial(conformal_rows, goals.accept_share))
+
+        def fit_one(at: str, cell: HostArray) -> BudgetCheck:
+            return fit.fit_budget(at, goals, delta, name, scores[cell])
+
+        highest = max(check.threshold for check in self._certify("budget", cells, least, fit_one))
+        fit.warn_of_ties(self._source, name, highest, scores[part_rows], "budget's")
+        return BudgetCheck(name, -math.inf, goals.budget, goals.each_delta, len(part_rows))
 
     def sets(self, part_rows: HostArray) -> Sets:
         goals, size, usable = self._goals, len(self._slicing.values), self._rows.answered(part_rows)

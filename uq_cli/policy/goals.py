@@ -16,6 +16,7 @@ SET_METHODS = ("lac", "aps")
 _DEFAULT_DELTA = 0.05
 _LEAST_RATE = 1e-12
 _EXAMPLES = {"max_risk": 0.02, "accept_id": 0.95, "coverage": 0.9, "delta": _DEFAULT_DELTA}
+_EXAMPLES |= {"budget": 0.1, "min_recall": 0.8}
 _goal = partial(flag, panel="Goals (one or more)")
 _method = partial(flag, panel="Method")
 
@@ -23,13 +24,16 @@ _method = partial(flag, panel="Method")
 @dataclass(frozen=True)
 class Goals:
     max_risk: float | None = _goal("RATE", "The highest error rate allowed among accepted rows.")
+    budget: float | None = _goal("RATE", "Send at most this share of rows to review.")
+    min_recall: float | None = _goal("RATE", "Set the threshold to find this share of class 1.")
     accept_id: float | None = _goal("RATE", "Add an OOD check that passes this share of ID rows.")
     coverage: float | None = _goal("RATE", "Add prediction sets that hold the label this often.")
     fit_temperature: bool = _goal("", "Find the temperature with the lowest log loss.", False, bool)
     measure: str | None = _method(
         "NAME",
         "The score to threshold: one of `uq measures`, a saved score, or auto for the one that "
-        "best finds mistakes. Default: entropy; for a Dirichlet msp, and vacuity in the OOD check.",
+        "best finds mistakes. Default: entropy; for a Dirichlet msp, and vacuity in the OOD check; "
+        "with costs or a threshold expected_cost, but not in the OOD check.",
         parsed_as=list[str],
     )
     ood_measure: str | None = _method("NAME", "A different score for the OOD check.")
@@ -39,8 +43,8 @@ class Goals:
     )
     delta: float | None = _method(
         "RATE",
-        "The chance that any promise fails. Default: 0.05 for --max-risk, while the others hold "
-        "on average.",
+        "The chance that any promise fails. Default: 0.05 for --max-risk and --min-recall, while "
+        "the others hold on average.",
     )
     group: int | None = _method("I", "Which of several groups to calibrate, from 0.", None, int)
     seed: int = _method("N", "Seed for splitting the rows. Default: 0.", 0, int)
@@ -49,12 +53,21 @@ class Goals:
         vars(self).update({name: _parse_rate(name, getattr(self, name)) for name in _EXAMPLES})
         if not self.promises and not self.fit_temperature:
             raise UqError(
-                "there is nothing to calibrate. Give one or more of --max-risk 0.02, "
-                "--accept-id 0.95, --coverage 0.9 and --fit-temperature."
+                "there is nothing to calibrate. Give one or more of --max-risk 0.02, --budget 0.1, "
+                "--min-recall 0.8, --accept-id 0.95, --coverage 0.9 and --fit-temperature."
             )
         if not self.promises and (self.delta or self.by):
             option = "--delta" if self.delta else "--by"
-            raise UqError(f"{option} is for --max-risk, --accept-id or --coverage. Leave it out.")
+            raise UqError(
+                f"{option} is for a goal with a promise, such as --max-risk. Leave it out."
+            )
+        if self.budget and self.max_risk:
+            raise UqError(
+                "--budget limits how many rows go to review, and --max-risk sends as many as it "
+                "takes. Give one of the two."
+            )
+        if self.min_recall and self.by:
+            raise UqError("--min-recall sets one threshold for all rows. Leave out --by.")
         if not isinstance(self.seed, numbers.Integral) or self.seed < 0:
             raise UqError(f"--seed is {self.seed}. Give a whole number, 0 or more.")
         named: Any = self.measure  # In Python it may be a function.
@@ -65,7 +78,7 @@ class Goals:
                 f"--measure names {len(measures)} measures, but a threshold is for one. "
                 "Name one, or give --measure auto. The OOD check can have its own --ood-measure."
             )
-        used = self.max_risk or (self.accept_id and not self.ood_measure)
+        used = self.max_risk or self.budget or (self.accept_id and not self.ood_measure)
         for option, given, is_used, goal in (
             ("--set-method", self.set_method, self.coverage, "--coverage 0.9"),
             ("--ood-measure", self.ood_measure, self.accept_id, "--accept-id 0.95"),
@@ -81,11 +94,17 @@ class Goals:
 
     @property
     def promises(self) -> int:
-        return sum(goal is not None for goal in (self.max_risk, self.accept_id, self.coverage))
+        goals = self.max_risk, self.budget, self.min_recall, self.accept_id, self.coverage
+        return sum(goal is not None for goal in goals)
 
     @property
     def abstains(self) -> bool:
-        return self.max_risk is not None or self.accept_id is not None
+        return bool(self.max_risk or self.budget or self.accept_id)
+
+    @property
+    def accept_share(self) -> float:
+        """1 - `budget`, in decimal, since a rank is rounded up from it."""
+        return float(1 - Decimal(str(self.budget)))
 
     @property
     def each_delta(self) -> float | None:
@@ -94,6 +113,7 @@ class Goals:
 
     @property
     def risk_delta(self) -> float:
+        """For --max-risk and --min-recall, which always hold with confidence."""
         return self.each_delta or _DEFAULT_DELTA
 
     @property

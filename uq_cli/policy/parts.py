@@ -12,12 +12,14 @@ from uq_cli.text import count
 # fewest rows that it needs, and the other rows are shared in these proportions.
 _WEIGHTS = {
     "--fit-temperature": 1,
+    "--min-recall": 4,
     "--measure auto": 1,
     "--accept-id": 1,
     "--max-risk": 4,
+    "--budget": 1,
     "--coverage": 2,
 }
-TEMPERATURE, CHOICE, OOD, RISK, SETS = _WEIGHTS
+TEMPERATURE, RECALL, CHOICE, OOD, RISK, BUDGET, SETS = _WEIGHTS
 _TEMPERATURE_ROWS = 20
 _CHOICE_ROWS = 20
 
@@ -27,12 +29,16 @@ def least_rows(goals: Goals) -> dict[str, int]:
     least = {}
     if goals.fit_temperature:
         least[TEMPERATURE] = _TEMPERATURE_ROWS if goals.promises else 1
+    if goals.min_recall is not None:
+        least[RECALL] = thresholds.conformal_rows(goals.min_recall, goals.risk_delta)
     if goals.measure == AUTO:
         least[CHOICE] = _CHOICE_ROWS
     if goals.accept_id is not None:
         least[OOD] = thresholds.conformal_rows(goals.accept_id, goals.each_delta)
     if goals.max_risk is not None:
         least[RISK] = thresholds.risk_rows(goals.max_risk, goals.risk_delta)
+    if goals.budget is not None:
+        least[BUDGET] = thresholds.conformal_rows(goals.accept_share, goals.each_delta)
     if goals.coverage is not None:
         least[SETS] = thresholds.conformal_rows(goals.coverage, goals.sets_delta)
     return least
@@ -46,7 +52,7 @@ def check_rows(goals: Goals, source: str, rows: int, noun: str) -> None:
     need = f"these options need {needed:,} ({each})"
     if len(least) == 1:
         need = f"this {next(iter(least))} needs {needed:,}"
-    why = ""
+    why = " of class 1" if [*least] == [RECALL] else ""
     if RISK in least:
         aside = thresholds.grid_rows(least[RISK])
         why = (

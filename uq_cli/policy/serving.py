@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from uq_cli.backend import Backend, HostArray, is_tensor, special, to_host
-from uq_cli.measures.compute import Job, to_compute
+from uq_cli.measures.compute import Job, confidence_of, to_compute
 from uq_cli.measures.registry import Measure
 from uq_cli.policy.decide import Decider, Decision
 from uq_cli.policy.fields import PolicyFields
@@ -20,7 +20,7 @@ from uq_cli.values import two_classes, valid_rows
 
 _ALL = slice(None)
 _SETS = "sets"  # The column of the classes' scores.
-_CONFIDENCE = Measure("", "the top probability", lambda belief: 1 / belief.mean.total)
+_CONFIDENCE = ""  # The column of the prediction's probability.
 Shape = tuple[int, ...]  # The shape of the rows: () for one request, and (N,) for a batch.
 
 
@@ -34,7 +34,7 @@ class Server:
             header = replace(header, prior=model.prior * model.classes)
         measures = to_compute(columns)
         self._saved = {name: c.saved_name for name, c in columns.items() if c.is_saved}
-        self._job = Job(header, measures | {_CONFIDENCE.name: _CONFIDENCE}, policy.temperature)
+        self._job = Job(header, measures | {_CONFIDENCE: confidence_of(header)}, policy.temperature)
         is_plain = all(measure.is_plain for measure in measures.values())
         self._backend = QuickNumPy() if is_plain and not header.is_dirichlet else Backend()
         self._decider = Decider(policy, model.classes, "invalid")
@@ -83,7 +83,7 @@ class Server:
             found = {name: np.where(valid, score, np.nan) for name, score in found.items()}
         slices = self._slice_numbers(slice, shape, prediction)
         decision = self._decider(prediction, found, slices, class_scores)
-        return self._shaped(decision, found[_CONFIDENCE.name], shape)
+        return self._shaped(decision, found[_CONFIDENCE], shape)
 
     def _score(self, values: HostArray, features: Any) -> tuple[HostArray, dict[str, HostArray]]:
         job = self._job

@@ -34,6 +34,9 @@ class Reached:
     error: float | None  # The same without abstaining.
     set_coverage: float | None
     set_size: float | None
+    recall: float | None  # Of class 1, accepted or not, if there are costs or a threshold.
+    cost: float | None  # With costs: that of the accepted rows, per labelled row.
+    cost_without_review: float | None
 
 
 class Tally:
@@ -48,6 +51,10 @@ class Tally:
             self._noun, self._unit = "label", None
         if by_id:
             self._unit = "id"
+        self._costs = costs = header.costs
+        # The two extra columns are those of the predictions -2 and -1: no answer costs the most.
+        table = np.array(costs.table if costs else [[0]])
+        self._table = np.c_[table, table.max(axis=1), np.zeros(len(table))]
         self._counts: dict[str, int] = defaultdict(int)
         self._weights: dict[str, float] = defaultdict(float)
         # Promises per column survive a change in the slices' shares, so the tally follows those.
@@ -79,9 +86,16 @@ class Tally:
             wrong = known & (prediction != labels)
             events |= {"labelled": known, "accepted_labelled": known & accepted}
             events |= {"wrong": wrong, "accepted_wrong": wrong & accepted}
+            events["has_class"] = labels >= 0
+            if self._costs and len(self._table) == 2:
+                events |= {"positive": labels == 1, "found": (labels == 1) & (prediction == 1)}
+                events["false_alarm"] = (labels == 0) & (prediction == 1)
+            if self._costs and self._costs.is_reported:
+                cost = self._table[np.maximum(labels, 0), prediction] * (labels >= 0)
+                events |= {"cost": cost, "accepted_cost": cost * accepted}
             if sets is not None:
                 held = sets[np.arange(len(labels)), np.maximum(labels, 0)]
-                events |= {"has_class": labels >= 0, "covered": (labels >= 0) & held}
+                events["covered"] = (labels >= 0) & held
         lengths = np.maximum(real.reshape(-1, self._width).sum(axis=1), 1)
         weights = (shares / lengths).repeat(self._width)
         if slices is not None:
@@ -107,6 +121,9 @@ class Tally:
             error=self._rate("wrong", "labelled"),
             set_coverage=self._rate("covered", "has_class"),
             set_size=self._rate("size", "rows"),
+            recall=self._rate("found", "positive"),
+            cost=self._rate("accepted_cost", "has_class"),
+            cost_without_review=self._rate("cost", "has_class"),
         )
 
     def lines(self) -> list[str]:
@@ -139,6 +156,18 @@ class Tally:
                     f"Without abstaining, {counts['wrong'] / counts['labelled']:.2%} of "
                     f"{count(counts['labelled'], noun)} would be wrong."
                 )
+        if counts["positive"]:
+            then = f"False alarms: {counts['false_alarm']:,}."
+            if policy.recall:
+                then = f"Promised: at least {percent(policy.recall.min_recall)}. {then}"
+            lines += self._rate_lines("Recall", "found", "positive", f"class-1 {noun}", then)
+        if (reached := self.reached).cost is not None:
+            known = "" if counts["has_class"] == counts["rows"] else "labelled "
+            each = f", with equal weight per {self._unit}" if self._unit else ""
+            lines.append(f"Cost {reached.cost:.4g} per {known}{noun}{each}.")
+            if counts["accepted"] < counts["rows"]:
+                without = f"{reached.cost_without_review:.4g}"
+                lines[-1] += f" Only accepted {noun}s add to it. Without review, {without}."
         if policy.sets:
             lines.append(f"The sets hold {counts['size'] / counts['rows']:.2f} classes on average.")
             if counts["has_class"]:
@@ -204,6 +233,11 @@ class Tally:
                     f"the risk{where} is {wrong[worst] / trials[worst]:.1%}, above the promised "
                     f"{percent(risk.max_risk)}"
                 )
+        if (goal := policy.recall) and (
+            binomial_cdf(weights["found"], weights["positive"], goal.min_recall) < _SIGNIFICANCE
+        ):
+            recall, promised_recall = self.reached.recall, percent(goal.min_recall)
+            found.append(f"the recall is {recall:.1%}, under the promised {promised_recall}")
         if (sets := policy.sets) and (covered := self.reached.set_coverage) is not None:
             promised = sets.coverage * sets.rows, sets.rows
             if covered < sets.coverage and rates_differ(

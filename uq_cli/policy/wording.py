@@ -4,7 +4,7 @@ import math
 from decimal import Decimal
 
 from uq_cli.measures.registry import ALIASES
-from uq_cli.policy.fields import OodCheck, PolicyFields, RiskCheck, Sets, Slice, Slices
+from uq_cli.policy.fields import AnyCheck, PolicyFields, Sets, Slice, Slices
 from uq_cli.spec import ANSWERS, SAVED
 from uq_cli.text import count, listed
 
@@ -46,6 +46,13 @@ def rules(policy: PolicyFields) -> list[str]:
         )
     elif policy.temperature != 1:
         lines.append(f"Divide the logits by T = {policy.temperature:g}, as given.")
+    if costs := policy.model.header.costs:
+        lines.append(f"Decide {costs}.")
+        if (names := policy.model.class_names) and costs.threshold and names[1] != "1":
+            lines[-1] += f" Class 1 is '{names[1]}'."
+    if recall := policy.recall:
+        positives = count(recall.positives, "row")
+        lines[-1] += f" Set on {positives} of class 1, of which it finds {recall.found:,}."
     if ood := policy.ood:
         lines.append(f"OOD check: {_abstain_rule(policy, ood)}. Set on {count(ood.rows, 'row')}.")
     if risk := policy.risk:
@@ -53,12 +60,16 @@ def rules(policy: PolicyFields) -> list[str]:
             f"Risk check: {_abstain_rule(policy, risk)}. Set on {count(risk.rows, 'row')}: in the "
             f"test it accepted {risk.accepted:,}, with {risk.wrong:,} wrong."
         )
+    if budget := policy.budget:
+        lines.append(
+            f"Budget: {_abstain_rule(policy, budget)}. Set on {count(budget.rows, 'row')}."
+        )
     if sets := policy.sets:
-        rule = _set_rule(sets, sets.threshold)
+        rule = _set_rule(sets, sets.threshold, bool(costs))
         if policy.slices:
             rule = f"the prediction and any class that passes its slice's {sets.method} threshold"
         elif sets.threshold_abstained is not None:
-            rule += f"; after abstaining, {_set_rule(sets, sets.threshold_abstained)}"
+            rule += f"; after abstaining, {_set_rule(sets, sets.threshold_abstained, bool(costs))}"
         lines.append(f"Sets: {rule}. Set on {count(sets.rows, 'row')}.")
     if policy.slices:
         lines += _slice_rules(policy, policy.slices)
@@ -88,8 +99,21 @@ def promises(policy: PolicyFields) -> list[str]:
         if policy.calibration.ood_rows:
             lines[-1] += " An accepted OOD row counts as wrong."
         deltas.append(risk.delta)
+    if budget := policy.budget:
+        lines.append(
+            f"{_confidence(budget.delta)}, at most {percent(budget.budget)} of rows go to "
+            f"review{in_checks}."
+        )
+        deltas.append(budget.delta or math.nan)
+    if recall := policy.recall:
+        each = ", whether accepted or not" if policy.abstains else ""
+        lines.append(
+            f"{_confidence(recall.delta)}, at least {percent(recall.min_recall)} of class 1 is "
+            f"decided as 1{each}."
+        )
+        deltas.append(recall.delta)
     if ood := policy.ood:
-        passes = "pass the OOD check" if risk else "are accepted"
+        passes = "pass the OOD check" if risk or budget else "are accepted"
         lines.append(
             f"{_confidence(ood.delta)}, at least {percent(ood.accept_id)} of in-distribution rows "
             f"{passes}{in_checks}."
@@ -119,7 +143,7 @@ def promises(policy: PolicyFields) -> list[str]:
 
 
 def limits(policy: PolicyFields) -> list[str]:
-    if not policy.abstains and not policy.sets:
+    if not (policy.abstains or policy.sets or policy.recall):
         return [
             "Anything about errors: a temperature only rescales confidence, and never abstains."
         ]
@@ -142,14 +166,16 @@ def limits(policy: PolicyFields) -> list[str]:
     if policy.risk:
         also = ": the risk check also rejects rows that pass the OOD check" if policy.ood else ""
         lines.append(f"How many rows are accepted{also}.")
-    elif policy.ood:
+    elif policy.abstains:
         lines.append("That accepted rows are right. --max-risk promises that.")
+    if policy.recall:
+        lines.append("How many false alarms there are. `uq apply` counts them, given labels.")
     if policy.sets:
         lines.append("That the sets are small.")
     return lines
 
 
-def _abstain_rule(policy: PolicyFields, check: OodCheck | RiskCheck) -> str:
+def _abstain_rule(policy: PolicyFields, check: AnyCheck) -> str:
     if policy.slices:
         return f"abstain unless {check.measure} passes the threshold of the row's slice"
     if check.threshold == math.inf:
@@ -201,11 +227,11 @@ def _slice_rules(policy: PolicyFields, slices: Slices) -> list[str]:
     return lines
 
 
-def _set_rule(sets: Sets, threshold: float) -> str:
+def _set_rule(sets: Sets, threshold: float, has_costs: bool) -> str:
     method = sets.method
     if threshold >= 1:
         return "every class that is not masked" if sets.drops_masked else "every class"
-    if threshold < 0.5 and method == "lac":
+    if threshold < 0.5 and method == "lac" and not has_costs:  # Only the top class can pass.
         return "the prediction alone"
     if method == "lac":
         return f"the prediction and any class with a probability of {1 - threshold:.4g} or more"

@@ -12,20 +12,28 @@ from uq_cli.measures.registry import Measure, restored, saved_score
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import Reference
-from uq_cli.pipeline.drawing import draw_rows, has_selective_labels, one_per_id, ood_rows
+from uq_cli.pipeline.drawing import (
+    draw_rows,
+    has_selective_labels,
+    one_per_id,
+    ood_rows,
+    score_some,
+)
 from uq_cli.pipeline.policies.choice import choose_score, hint_at_auto
 from uq_cli.pipeline.policies.following import choose_group, model_of
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.pipeline.slices import CLASS, slices_of
 from uq_cli.pipeline.temperature import fit_temperature
 from uq_cli.policy import state
-from uq_cli.policy.fields import Calibration
-from uq_cli.policy.fit import NotCertified, ScoredRows, fit_thresholds
+from uq_cli.policy.fields import Calibration, RecallFit
+from uq_cli.policy.fit import NotCertified, ScoredRows, fit_recall, fit_thresholds
 from uq_cli.policy.fit_slices import Slicing, fit_slices
 from uq_cli.policy.goals import AUTO, Goals
 from uq_cli.policy.parts import (
+    BUDGET,
     CHOICE,
     OOD,
+    RECALL,
     RISK,
     TEMPERATURE,
     check_rows,
@@ -35,7 +43,7 @@ from uq_cli.policy.parts import (
 )
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
-from uq_cli.spec import SAVED, Monitor, UqError, doubts_so_far, refuse
+from uq_cli.spec import SAVED, Costs, Monitor, UqError, doubts_so_far, refuse
 from uq_cli.stats.temperature import HIGHEST, LOWEST
 from uq_cli.store.source.source import Source
 from uq_cli.text import canonical, count
@@ -48,6 +56,8 @@ def fit_policy(
     group = choose_group(source, goals.group)
     header, monitor, rng = source.header, options.monitor, np.random.default_rng(goals.seed)
     goals = _goals_for(source, goals)
+    if goals.min_recall:  # Any threshold will do for naming the scores. It is fitted below.
+        source = _at_threshold(source, 0.5)
     scores = _named_scores(source, goals, reference)
     rows = _usable_rows(source, group, goals, rng, monitor)
     is_ood = ood_rows(source, rows)
@@ -63,6 +73,10 @@ def fit_policy(
                 "than those bounds, as when every row is right or the labels say nothing of the "
                 "outputs. Check the labels, and fit it on more rows, with some mistakes."
             )
+    recall = None
+    if RECALL in parts:
+        threshold, recall = _fit_recall(source, group, rows[parts[RECALL]], temperature, goals)
+        source = _at_threshold(source, threshold)
     if CHOICE in parts:
         scores[RISK] = choose_score(source, group, rows[parts[CHOICE]], temperature, monitor)
 
@@ -83,8 +97,8 @@ def fit_policy(
         by_id=bool(goals.promises) and source.units is not None,
         ood_rows=int(is_ood.sum()),
     )
-    model = model_of(source, group, options.read)
-    policy = Policy(temperature, losses, None, None, None, calibration, model)
+    model = model_of(source, group, options.read, temperature)
+    policy = Policy(temperature, losses, None, None, None, calibration, model, recall=recall)
     if slicing:
         policy = fit_slices(policy, goals, parts, scored, slicing)
     else:
@@ -93,6 +107,24 @@ def fit_policy(
     return dataclasses.replace(
         policy, warnings=tuple(doubts.warnings), allowed=tuple(doubts.allowed)
     )
+
+
+def _at_threshold(source: Source, threshold: float) -> Source:
+    header = dataclasses.replace(source.header, costs=Costs.at(threshold))
+    return dataclasses.replace(source, header=header)
+
+
+def _fit_recall(
+    source: Source, group: int, rows: HostArray, temperature: float, goals: Goals
+) -> tuple[float, RecallFit]:
+    assert source.labels is not None
+    rows, chances = np.sort(rows[source.labels[rows] == 1]), np.empty(0)
+    if len(rows):
+        chance = Measure("", "the probability of class 1", lambda belief: belief.mean.probs[..., 1])
+        chances = score_some(source, group, rows, temperature, {"": chance})[1][""]
+    if source.failed is not None:
+        chances[source.failed[rows]] = np.nan
+    return fit_recall(source.name, goals, chances)
 
 
 def check_held_out(source: Source) -> None:
@@ -134,12 +166,18 @@ def _goals_for(source: Source, goals: Goals) -> Goals:
             f"{source.name}: --coverage needs every class's probability, but this holds only "
             "answers. Use --max-risk or --accept-id, or save the model's outputs."
         )
+    if goals.min_recall and (header.is_answers or header.classes != 2):
+        has = "only answers" if header.is_answers else count(header.classes, "class")
+        raise UqError(
+            f"{source.name}: --min-recall sets a threshold on the outputs of a model with two "
+            f"classes, but this holds {has}. Use --max-risk or --budget."
+        )
     if not isinstance(goals.measure, str) or canonical(goals.measure) != AUTO:
         return goals
     if goals.max_risk is None:
         raise UqError(
-            "--measure auto picks the score that best finds mistakes, for --max-risk. For the OOD "
-            "check, name one that `uq eval` ranks well on your OOD data."
+            "--measure auto picks the score that best finds mistakes, for --max-risk. For --budget "
+            "or the OOD check, name one that `uq eval` ranks well on your mistakes or OOD data."
         )
     return dataclasses.replace(goals, measure=AUTO)
 
@@ -159,6 +197,8 @@ def _named_scores(
         scores[OOD] = _find_score(source, goals.ood_measure or named or kind.ood_score, reference)
     if goals.max_risk is not None and goals.measure != AUTO:
         scores[RISK] = _find_score(source, named or kind.mistake_score, reference)
+    if goals.budget is not None:
+        scores[BUDGET] = _find_score(source, named or kind.mistake_score, reference)
     for name, measure in scores.values():
         check_varies(source, name, measure)
     if reference and not any(measure.fitted for _, measure in scores.values()):
@@ -219,7 +259,7 @@ def _usable_rows(
     source: Source, group: int, goals: Goals, rng: np.random.Generator, monitor: Monitor
 ) -> HostArray:
     """One random row per sample or repeated id, since the rows of one are not independent."""
-    need_labels = [part for part in least_rows(goals) if part != OOD]
+    need_labels = [part for part in least_rows(goals) if part not in (OOD, BUDGET)]
     labels = source.labels if need_labels else None
 
     def is_usable(rows: HostArray) -> HostArray:
@@ -231,7 +271,7 @@ def _usable_rows(
         raise UqError(
             source.labels_advice
             or f"{source.name}: it has no labels, which {need_labels[0]} needs. Save them as "
-            "'labels', or give --labels FILE. Only --accept-id works without."
+            "'labels', or give --labels FILE. Only --accept-id and --budget work without."
         )
     if need_labels and has_selective_labels(source, group):
         refuse(

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.measures.compute import ChunkScores
+from uq_cli.measures.compute import ChunkScores, confidence_of
 from uq_cli.options import Options, PathLike
 from uq_cli.pipeline.drawing import has_selective_labels, ood_rows
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
@@ -64,8 +64,9 @@ class DecisionRows:
         self.tally = Tally(source.name, policy, self.header, by_id=False)  # See `chunks`.
         self._names = names_of(source) if names else None
         self._slice_column = self._find_slice_column()
-        needed = [*policy.score_names, "msp"] if policy.temperature_fit else policy.score_names
-        columns = {name: measure_for(policy, name, source) for name in needed}
+        columns = {name: measure_for(policy, name, source) for name in policy.score_names}
+        if policy.temperature_fit:
+            columns["confidence"] = confidence_of(source.header)
         self._scoring = ScoringPass(source, columns, options.at_temperature(policy.temperature))
         # In a log of replies, an invalid row is one more that failed.
         has_replies = self.header.is_answers or "failed" in source.parts[0].layout.roles
@@ -177,7 +178,7 @@ class DecisionRows:
         if policy.ood and policy.ood.measure != policy.main_score:
             found["ood_score"] = scores[policy.ood.measure]
         if policy.temperature_fit:
-            found["confidence"] = 1 - scores["msp"]
+            found["confidence"] = scores["confidence"]
         found["decision"] = np.where(
             decision.accept, "accept", np.where(decision.prediction == PADDING, "", "abstain")
         )

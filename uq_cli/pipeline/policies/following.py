@@ -113,8 +113,9 @@ def group_for(policy: Policy, source: Source, asked: int | None) -> int:
     return group
 
 
-def model_of(source: Source, group: int, read: ReadOptions) -> Model:
-    header = source.header
+def model_of(source: Source, group: int, read: ReadOptions, temperature: float = 1) -> Model:
+    header = source.header.at_temperature(temperature)
+    costs = header.costs
     # The classes of answers are merely those that occur in a file, so a policy does not keep them.
     names = None if header.is_answers else source.class_names
     return Model(
@@ -130,6 +131,8 @@ def model_of(source: Source, group: int, read: ReadOptions) -> Model:
         answer_field=read.answer_field,
         answer_after=read.answer_after,
         length_norm=read.length_norm,
+        costs=costs.table if costs and costs.is_reported else None,
+        threshold=costs.threshold if costs and not costs.is_reported else None,
     )
 
 

@@ -245,22 +245,30 @@ def never_the_label(sample: Sample) -> str | None:
 
 def other_predictions(sample: Sample) -> str | None:
     """Rows with a tie for the top, or on which the members differ, could have any prediction."""
-    saved, probs = sample.saved_predictions, sample.probabilities[:, : sample.members_by_file[0][1]]
+    probs, costs = sample.probabilities[:, : sample.members_by_file[0][1]], sample.header.costs
+    differ = _differ(sample, probs)
+    if not differ.any() or (costs and not _differ(sample, -probs @ np.array(costs.table)).any()):
+        return None
+    what = "neither the cheapest decision nor" if costs else "not"
+    return (
+        f"{sample.name}: '{sample.layout.roles['prediction']}' is {what} the class with the "
+        f"highest output in {differ.sum():,} of the {count(len(differ), 'row')} tried, and uq "
+        "would judge the outputs. To judge those answers alone, give --kind answers."
+    )
+
+
+def _differ(sample: Sample, merits: HostArray) -> HostArray:
+    """For the rows with a clear best class: whether the saved prediction is another."""
+    saved = sample.saved_predictions
     assert saved is not None
-    texts, votes = np.array([spelt(value) for value in saved.tolist()]), probs.argmax(axis=-1)
-    second, top = np.moveaxis(np.partition(probs, -2, axis=-1)[..., -2:], -1, 0)
-    is_clear = ((votes == votes[:, :1]) & (top > second * (1 + 1e-6))).all(axis=1) & (texts != "")
+    texts, votes = np.array([spelt(value) for value in saved.tolist()]), merits.argmax(axis=-1)
+    second, top = np.moveaxis(np.partition(merits, -2, axis=-1)[..., -2:], -1, 0)
+    leads = top > second + 1e-6 * np.abs(second)
+    is_clear = ((votes == votes[:, :1]) & leads).all(axis=1) & (texts != "")
     texts, votes = texts[is_clear], votes[is_clear, 0]
     find = finder(() if sample.class_names is None else sample.class_names.tolist())
     classes = [None if as_number(text) is not None else find(text) for text in texts.tolist()]
-    differ = mismatches(texts, votes) if None in classes else np.array(classes) != votes
-    if not differ.any():
-        return None
-    return (
-        f"{sample.name}: '{sample.layout.roles['prediction']}' is not the class with the highest "
-        f"output in {differ.sum():,} of the {count(len(differ), 'row')} tried, and uq would judge "
-        "the outputs. To judge those answers alone, give --kind answers."
-    )
+    return mismatches(texts, votes) if None in classes else np.array(classes) != votes
 
 
 CHECKS: list[Check] = [

@@ -18,23 +18,22 @@ _STORAGE_ROUNDING = 1e-6  # The file's own threshold may have been applied in fl
 
 
 def with_costs(source: Source) -> Source:
-    """With `header.costs`, unless the decision is the top class."""
+    """With the `header.costs` that the options give, or the set or policy that it is read like."""
     costs, followed = _from_options(source), source.reading.decides_like
     if followed:
         if costs and not costs.decides_as(followed.costs):
+            theirs = followed.costs or "by the top class"
+            if str(costs) == str(theirs):
+                theirs = "by another table"
             raise UqError(
-                f"{source.name}: the options decide {costs}, but the policy decides "
-                f"{followed.costs or 'by the top class'}. Leave them out, or calibrate with them."
+                f"{source.name}: the options decide {costs}, but the policy decides {theirs}. "
+                "Leave them out, or calibrate with them."
             )
-        costs = costs if costs and costs.is_reported else followed.costs
-    if costs and len(costs.table) != source.header.classes:
-        return source  # It is another model's, and is refused as such.
-    notes: list[str] = []
-    header, roles = source.header, source.parts[0].layout.roles
-    is_plain = not (header.is_answers or header.inner or header.groups > 1)
-    if is_plain and header.classes == 2 and "prediction" in roles:
-        costs = _beside_predictions(source, costs, notes)
-    return replace(source, header=replace(header, costs=costs), notes=(*source.notes, *notes))
+        costs = followed.costs
+    # Another model's outputs are refused later, with the reason.
+    if costs is None or len(costs.table) != source.header.classes:
+        return source
+    return replace(source, header=replace(source.header, costs=costs))
 
 
 def _from_options(source: Source) -> Costs | None:
@@ -56,7 +55,7 @@ def _from_options(source: Source) -> Costs | None:
     if given is None:
         return Costs.at(threshold or 0)
     costs = Costs(_in_order(given, source))
-    if threshold is not None and not costs.decides_as(Costs.at(threshold)):
+    if threshold is not None and not Costs.at(threshold).decides_as(costs):
         raise UqError(
             f"--threshold is {threshold:g}, but --costs decides {costs}. Give one of the two."
         )
@@ -141,26 +140,27 @@ class _Gap(NamedTuple):
         return next((t for t in rounded if t > 0 and self.low <= t < self.high), self.low)
 
 
-def _beside_predictions(source: Source, costs: Costs | None, notes: list[str]) -> Costs | None:
-    """The costs of two classes, given that the file has its own predictions."""
-    key, followed = source.parts[0].layout.roles["prediction"], source.reading.decides_like
+def with_own_threshold(source: Source) -> Source:
+    """With the threshold behind a binary model's saved predictions, if nothing else decides."""
+    header, followed = source.header, source.reading.decides_like
+    key, costs = source.parts[0].layout.roles.get("prediction"), header.costs
+    if not key or header.classes != 2 or header.is_answers or header.inner or header.groups > 1:
+        return source
     gaps = _gaps(source, key)
 
     def follows(threshold: float | None) -> bool:
         return threshold is not None and any(gap.holds(threshold) for gap in gaps)
 
     if follows(costs.threshold if costs else 0.5):
-        return costs
+        return source
     gap = next((g for g in gaps if 0 <= g.low <= g.high <= 1 and 0 < g.roundest < 1), None)
     if gap and (costs.is_from_file if costs else not followed):
-        notes.append(
-            f"'{key}' is class 1 where its probability is above {gap.roundest!r}, so uq decides "
-            "that way too"
-        )
-        return replace(Costs.at(gap.roundest), is_from_file=True)
+        costs = replace(Costs.at(gap.roundest), is_from_file=True)
+        note = f"'{key}' is {costs}, so uq decides that way too"
+        return replace(source, header=replace(header, costs=costs), notes=(*source.notes, note))
+    # The top class is what any code saves by default, so it says nothing against the options.
     if costs and not costs.is_from_file and (followed or follows(0.5)):
-        notes.append(f"left out '{key}', since uq decides {costs}")
-        return costs
+        return replace(source, notes=(*source.notes, f"left out '{key}', and decided {costs}"))
     found = "is not a threshold on the outputs"
     advice = "To judge those answers alone, give --kind answers."
     if gap:
@@ -171,7 +171,7 @@ def _beside_predictions(source: Source, costs: Costs | None, notes: list[str]) -
         found, advice = "is the same class in every row", "Give its threshold with --threshold."
     how = costs or "by the top class"
     refuse("other-predictions", f"{source.name}: '{key}' {found}, but uq decides {how}. {advice}")
-    return costs
+    return source
 
 
 def _gaps(source: Source, key: str) -> list[_Gap]:
