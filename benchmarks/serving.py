@@ -17,7 +17,7 @@ import uq_cli
 REQUESTS = 100
 ROUNDS = 200
 MOST_TIMES = 10
-# Members, classes, score and the goals besides the risk.
+# Members, classes, score and the options besides the risk.
 CASES = [
     (1, 10, "entropy", {}),
     (1, 10, "msp", {}),
@@ -25,12 +25,16 @@ CASES = [
     (1, 1000, "entropy", {}),
     (4, 10, "entropy", {}),
     (1, 150, "entropy", {"coverage": 0.8}),
+    (1, 2, "expected_cost", {"costs": "miss=15,false_alarm=1"}),
+    (1, 150, "expected_cost", {"costs": (1 - np.eye(150)) * np.linspace(1, 3, 150)[:, None]}),
+    (4, 10, "expected_cost", {"costs": (1 - np.eye(10)) * np.linspace(1, 3, 10)[:, None]}),
 ]
 
 
 def plain_check(policy: uq_cli.Policy) -> Callable[[np.ndarray], tuple]:
     """What one would write by hand, with no check of the input."""
     measure, threshold, sets = policy.risk.measure, policy.risk.threshold, policy.sets
+    costs = policy.model.costs and np.array(policy.model.costs)
 
     def check(logits: np.ndarray) -> tuple:
         z = logits.astype(np.float64)
@@ -38,6 +42,10 @@ def plain_check(policy: uq_cli.Policy) -> Callable[[np.ndarray], tuple]:
         p /= p.sum(-1, keepdims=True)
         if p.ndim == 2:
             p = p.mean(0)
+        if measure == "expected_cost":
+            expected = p @ costs
+            prediction = expected.argmin()
+            return prediction, expected[prediction] <= threshold, None
         if measure == "entropy":
             score = -(p * np.log(p)).sum()
         elif measure == "msp":
@@ -80,7 +88,7 @@ def main() -> None:
 
         jobs = {"NumPy, µs": plain, "decide, µs": policy.decide}
         times = fastest({name: partial(each, job, requests) for name, job in jobs.items()}, ROUNDS)
-        row = f"{members} x {classes}, {measure}" + (", sets" if goals else "")
+        row = f"{members} x {classes}, {measure}" + (", sets" if "coverage" in goals else "")
         for name, seconds in times.items():
             columns[name][row] = seconds / REQUESTS * 1e6
         columns["ratio"][row] = times["decide, µs"] / times["NumPy, µs"]

@@ -100,6 +100,25 @@ def risks(rule, members):
     return found
 
 
+@mp.workdps(DIGITS)
+def costly(logits, costs):
+    """The decision and the risks of the rule `cost`, from a sample's logits (members, classes)."""
+    members = [softmax([mp.mpf(float(z)) for z in member]) for member in logits]
+    columns = [[mp.mpf(float(cost)) for cost in column] for column in zip(*costs, strict=True)]
+
+    def decision(q):
+        return min(range(len(columns)), key=lambda a: expected(q, columns[a]))
+
+    stand_ins = {1: members, 2: [class_means(members)]}
+    found = {"prediction": decision(stand_ins[2][0])}
+    for i, truths in stand_ins.items():
+        bayes = found[f"cost_bayes_{i}"] = mean(expected(p, columns[decision(p)]) for p in truths)
+        for j, forecasts in stand_ins.items():
+            total = mean(expected(p, columns[decision(q)]) for p in truths for q in forecasts)
+            found |= {f"cost_total_{i}{j}": total, f"cost_excess_{i}{j}": total - bayes}
+    return floats(found)
+
+
 def baselines(p):
     ranked = sorted(p, reverse=True)
     return {

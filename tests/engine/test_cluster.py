@@ -71,6 +71,17 @@ def test_workers_read_the_labels_for_label_doubt(cluster, save, rng):
     assert_allclose(found["label_doubt"], 1 - softmax(logits, axis=1)[np.arange(300), labels])
 
 
+def test_workers_decide_by_the_costs(cluster, save, rng):
+    logits = rng.normal(size=(300, 2))
+    p = softmax(logits, axis=1)[:, 1]
+    save("a.h5", logits=logits)
+    found = uq_cli.score("a.h5", costs="miss=3,false_alarm=1", scheduler=cluster.address)
+    assert_allclose(found["expected_cost"], np.minimum(3 * p, 1 - p))
+    save("b.h5", logits=logits, prediction=1 * (p > 0.2))
+    found = uq_cli.score("b.h5", temperature=2, scheduler=cluster.address)
+    assert_array_equal(found["prediction"], p > 0.2)
+
+
 def test_tokens_and_groups_equal_one_machines(cluster, save, rng):
     labels = np.where(rng.random((30, 6)) < 0.3, -100, rng.integers(4, size=(30, 6)))
     evidence = rng.gamma(1, size=(2, 30, 6, 4)) + 3 * (labels[..., None] == np.arange(4))

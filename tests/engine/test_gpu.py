@@ -97,6 +97,18 @@ def test_a_graph_traced_on_easy_rows_serves_hard_ones(monkeypatch, follow, devic
         assert_allclose(scores[name], values, rtol=1e-9, atol=1e-25, err_msg=name)
 
 
+@pytest.mark.slow
+def test_each_table_of_costs_has_its_own_graph(monkeypatch, follow, rng):
+    monkeypatch.setattr(torch, "compile", lambda traced, **_: traced)
+    monkeypatch.setattr(gpu, "_GRAPHS", {})
+    follow(Plan(Backend("cpu"), 1, 100, fused=True))
+    p = rng.random(100)
+    for threshold in (0.2, 0.7):
+        scores = uq_cli.score(p, kind="probs", axes="n", threshold=threshold, measure="msp")
+        assert np.array_equal(scores["prediction"], p > threshold)
+    assert len(gpu._GRAPHS) == 2
+
+
 def test_a_gpu_that_is_listed_but_fails_is_not_used(monkeypatch, logits):
     def ones(*_, device):
         raise RuntimeError("CUDA error: no kernel image is available\nFor debugging, ...")

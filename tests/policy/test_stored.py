@@ -1,9 +1,13 @@
-"""tests/stored/policy-2.json has every field of format 2. It was fitted on `outputs(0)`."""
+"""tests/stored/policy-2.json has every field of format 2. It was fitted on `outputs(0)`.
+
+The two files of format 3 have every field that it adds. They were fitted on sample_data/credit/val.
+"""
 
 import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
@@ -21,8 +25,23 @@ def outputs(seed, rows=3000):
     return {"logits": 2.5 * features, "features": features, "labels": labels, "site": site}
 
 
-def test_it_opens_whole():
-    assert uq_cli.Policy.load(STORED).to_dict() == json.loads(STORED.read_text())
+@pytest.mark.parametrize("name", ["policy-2.json", "policy-3.json", "policy-3-recall.json"])
+def test_it_opens_whole(name):
+    path = STORED.with_name(name)
+    assert uq_cli.Policy.load(path).to_dict() == json.loads(path.read_text()) | {"format": 3}
+
+
+def test_format_3_decides_by_its_costs_and_its_threshold(checkout):
+    test = checkout / "sample_data/credit/test.parquet"
+    p = pd.read_parquet(test)["probability"].to_numpy(np.float64)
+    path = STORED.with_name("policy-3.json")
+    limits = np.array([s["budget"] for s in json.loads(path.read_text())["slices"]["thresholds"]])
+    decisions = uq_cli.apply(path, test)
+    assert np.array_equal(decisions["prediction"], p > 1 / 16)
+    accepted = np.minimum(15 * p, 1 - p) <= limits[decisions["prediction"]]
+    assert np.array_equal(decisions["decision"] == "accept", accepted)
+    recalled = uq_cli.apply(STORED.with_name("policy-3-recall.json"), test)
+    assert np.array_equal(recalled["prediction"], p > 0.0360228)
 
 
 def test_it_decides_by_its_thresholds_and_its_state():

@@ -18,8 +18,7 @@ class CostTable:
     """The formulas for one table of costs."""
 
     def __init__(self, costs: Costs) -> None:
-        table: HostArray = np.array(costs.table)
-        self.values = table
+        self.values: HostArray = np.array(costs.table)
         self.rule = replace(RULE, bayes=self.bayes, divergence=self.divergence)
 
     def decision(self, p: Point) -> Array:
@@ -30,7 +29,9 @@ class CostTable:
         return self._cost(p, p) / p.total
 
     def divergence(self, p: Point, q: Point) -> Array:
-        return (self._cost(p, q) - self._cost(p, p)) / p.total
+        least = self._cost(p, p)
+        excess = self._cost(p, q) - least
+        return p.xp.where(excess <= least * Costs.ROUNDING, 0.0, excess) / p.total
 
     def _cost(self, truth: Point, forecast: Point) -> Array:
         return truth.xp.take_along_axis(_cheapest(truth, self)[0], self.decision(forecast), axis=-1)

@@ -10,6 +10,7 @@ from uq_cli.backend import HostArray, to_host
 from uq_cli.costs import GivenCosts
 from uq_cli.spec import Costs, UqError, refuse, warn
 from uq_cli.store.checks.sample import probabilities
+from uq_cli.store.files.file import Stored
 from uq_cli.store.names import finder
 from uq_cli.store.source.source import Source
 from uq_cli.text import as_number, listed, spelt
@@ -146,7 +147,11 @@ def with_own_threshold(source: Source) -> Source:
     key, costs = source.parts[0].layout.roles.get("prediction"), header.costs
     if not key or header.classes != 2 or header.is_answers or header.inner or header.groups > 1:
         return source
-    gaps = _gaps(source, key)
+    try:
+        saved = source.metadata(key)
+    except UqError:  # It has no value per sample, so it is some other array.
+        return source
+    gaps = _gaps(source, saved)
 
     def follows(threshold: float | None) -> bool:
         return threshold is not None and any(gap.holds(threshold) for gap in gaps)
@@ -157,6 +162,7 @@ def with_own_threshold(source: Source) -> Source:
     if gap and (costs.is_from_file if costs else not followed):
         costs = replace(Costs.at(gap.roundest), is_from_file=True)
         note = f"'{key}' is {costs}, so uq decides that way too"
+        note += ". Rows that were rounded to it are decided as 0" if gap.low == gap.high else ""
         return replace(source, header=replace(header, costs=costs), notes=(*source.notes, note))
     # The top class is what any code saves by default, so it says nothing against the options.
     if costs and not costs.is_from_file and (followed or follows(0.5)):
@@ -174,9 +180,9 @@ def with_own_threshold(source: Source) -> Source:
     return source
 
 
-def _gaps(source: Source, key: str) -> list[_Gap]:
+def _gaps(source: Source, saved: Stored) -> list[_Gap]:
     """One for each way in which the column's values could stand for the two classes."""
-    saved, members = source.metadata(key), source.members_by_file[0][1]
+    members = source.members_by_file[0][1]  # The column is the first file's.
     spans: dict[str, tuple[float, float]] = {}
     for block in source.checked_blocks():
         chance = probabilities(source.header, to_host(block.values))[:, :members, 1].mean(axis=1)

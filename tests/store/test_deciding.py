@@ -1,0 +1,209 @@
+"""--costs, --threshold and a file's own predictions: what is read, and what is refused."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, softmax
+
+import uq_cli
+from uq_cli import UqError, UqWarning
+
+PAIR = "miss=15,false_alarm=1"
+TABLE = np.array([[0, 1, 2], [5, 0, 1], [20, 3, 0]])
+PETS = ["cat", "dog", "eel"]
+
+
+@pytest.fixture
+def p(rng):
+    return expit(2 * rng.normal(size=1000) - 3)
+
+
+@pytest.fixture
+def logits(rng):
+    return rng.normal(size=(60, 3))
+
+
+@pytest.fixture
+def binary(rng, p):
+    """Saves `p` with labels, and with any other columns."""
+    labels = 1 * (rng.random(len(p)) < p)
+
+    def save(name="a.csv", **columns):
+        pd.DataFrame({"label": labels, "probability": p} | columns).to_csv(name, index=False)
+        return name
+
+    save.labels = labels
+    return save
+
+
+def predictions(source, **options):
+    return uq_cli.score(source, **options)["prediction"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,2\n5,0,1\n20,3,0\n",
+        "0 1 2\n5 0 1\n20 3 0\n",
+        "cat,dog,eel\n0,1,2\n5,0,1\n20,3,0\n",
+        "true,eel,Cat,dog\ndog,1,5,0\neel,0,20,3\ncat,2,0,1\n",
+        "eel\tcat\tdog\ndog\t1\t5\t0\neel\t0\t20\t3\ncat\t2\t0\t1\n",
+        "dog;0;5;1\ncat;1;0;2\neel;3;20;0\n",
+        ",2,0,1\n1,1,5,0\n2,0,20,3\n0,2,0,1\n",
+    ],
+)
+def test_a_table_is_matched_by_name(logits, text):
+    Path("costs.csv").write_text(text)
+    scores = uq_cli.score(logits, class_names=PETS, costs="costs.csv")
+    expected = softmax(logits, 1) @ TABLE
+    assert_array_equal(scores["prediction"], expected.argmin(1))
+    assert_allclose(scores["expected_cost"], expected.min(1))
+
+
+def test_costs_in_python(logits, p):
+    frame = pd.DataFrame(TABLE, PETS, PETS).iloc[::-1]
+    for costs in (TABLE, TABLE.tolist(), frame, pd.DataFrame(TABLE, columns=PETS)):
+        found = predictions(logits, class_names=PETS, costs=costs)
+        assert_array_equal(found, (softmax(logits, 1) @ TABLE).argmin(1))
+    pair = {"miss": 15, "false_alarm": 1}
+    assert_array_equal(predictions(np.c_[1 - p, p], kind="probs", costs=pair), p > 1 / 16)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"costs": "miss=-1,false_alarm=1"}, "one cost is '-1'. Give finite numbers of 0 or more"),
+        ({"costs": "miss=nan,false_alarm=1"}, "one cost is 'nan'"),
+        ({"costs": "miss=inf,false_alarm=1"}, "one cost is 'inf'"),
+        ({"costs": "miss=much,false_alarm=1"}, "one cost is 'much'"),
+        ({"costs": "miss=0,false_alarm=0"}, "every cost is 0"),
+        ({"costs": "miss=15"}, "Give both costs once"),
+        ({"costs": "fn=15,fp=1"}, "names 'fn', 'fp'. Give both"),
+        ({"costs": "absent.csv"}, "absent.csv: no such file. Give --costs miss=15"),
+        ({"costs": 15}, "--costs is 15. Give"),
+        ({"costs": [[0, 1, 2], [1, 0, 2]]}, "2 rows, and one has 3 values. Give a square"),
+        ({"costs": PAIR}, "is for 2 classes, but array has 3. Give --costs FILE"),
+        ({"costs": pd.DataFrame(TABLE, PETS, PETS)}, "names 'cat'.* name them with --class-names"),
+        (
+            {"costs": pd.DataFrame(TABLE, PETS, ["cat", "dog", "cow"]), "class_names": PETS},
+            "names 'cow'.* Its classes are 'cat', 'dog', 'eel'",
+        ),
+        (
+            {"costs": pd.DataFrame(TABLE, PETS, ["cat", "dog", "dog"]), "class_names": PETS},
+            "names a class twice",
+        ),
+        ({"threshold": 0.1}, "--threshold is for two classes, but this has 3. Give --costs FILE"),
+        *(({"threshold": t}, "Give a probability between 0 and 1") for t in (0, 1, -2, np.nan)),
+    ],
+)
+def test_bad_input(logits, options, message):
+    with pytest.raises(UqError, match=message):
+        uq_cli.score(logits, **options)
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff\xfe\x00", b"a,b\n", b"0,1\n2\n", b"0,\n1,0\n"])
+def test_a_file_that_holds_no_costs(logits, content):
+    Path("costs.csv").write_bytes(content)
+    with pytest.raises(UqError, match=r"costs\.csv: .*\. (Give|Save)"):
+        uq_cli.score(logits, costs="costs.csv")
+
+
+def test_no_output_replaces_the_costs(binary):
+    Path("costs.csv").write_text("0,1\n15,0\n")
+    with pytest.raises(UqError, match="input"):
+        uq_cli.score(binary(), costs="costs.csv", out="costs.csv", overwrite=True)
+
+
+def test_a_decision_that_is_never_the_cheapest(logits):
+    # The last decision is beaten by no single other, but by one or the other for any forecast.
+    with pytest.warns(UqWarning, match="deciding 'eel' is never the cheapest"):
+        found = predictions(logits, class_names=PETS, costs=[[0, 4, 3], [4, 0, 3], [1, 1, 1]])
+    assert set(found) == {0, 1}
+    # A middle course is the cheapest for no single class, but is so where they are in doubt.
+    assert 2 in predictions(logits, costs=[[0, 4, 1], [4, 0, 1], [1, 1, 1.1]])
+
+
+def test_costs_and_a_threshold_must_agree(binary, p):
+    with pytest.raises(UqError, match=r"--threshold is 0.1, but --costs decides .* 0.0625"):
+        uq_cli.score(binary(), costs=PAIR, threshold=0.1)
+    assert_array_equal(predictions("a.csv", costs=PAIR, threshold=0.0625), p > 1 / 16)
+
+
+def test_answers_have_nothing_to_decide_from():
+    answers = {"prediction": [0, 1, 2], "confidence": [0.9, 0.8, 0.7]}
+    with pytest.raises(UqError, match="--costs decides from a model's outputs"):
+        uq_cli.score(pd.DataFrame(answers), costs=TABLE)
+
+
+def test_signatures_tell_decisions_apart(binary, p):
+    binary()
+    choices = [{}, {"threshold": 0.0625}, {"threshold": 0.06250001}, {"costs": PAIR}]
+    choices += [{"costs": [[0, 1 / 3], [cost, 0]]} for cost in (1 / 7, 2 / 7)]
+    found = {str(uq_cli.evaluate("a.csv", **options).signature) for options in choices}
+    assert len(found) == len(choices)
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.499, 0.93])
+@pytest.mark.parametrize("spelling", [[0, 1], [False, True]])
+def test_the_files_own_threshold_is_read(uq, rng, threshold, spelling):
+    p = rng.random(6000)  # More rows than the checks look at.
+    said, labels = p > threshold, 1 * (rng.random(6000) < p)
+    columns = {"label": labels, "prediction": np.take(spelling, said), "probability": p}
+    pd.DataFrame(columns).to_parquet("a.parquet")
+    assert_array_equal(predictions("a.parquet"), said)
+    assert_array_equal(predictions("a.parquet", temperature=3), said)
+    assert_array_equal(predictions(uq_cli.convert("a.parquet", "a.h5")), said)
+    result = uq("eval", "--id", "a.parquet")
+    assert f"accuracy {np.mean(said == labels):.2%}" in result.stdout
+    noted = re.search(r"'prediction' is class 1 above a probability of ([\d.]+),", result.stderr)
+    assert float(noted[1]) == pytest.approx(threshold, abs=1e-3)
+
+
+def test_own_threshold_beside_named_classes(p):
+    said = np.where(p > 0.1, "spam", "ham")
+    table = pd.DataFrame({"p_ham": 1 - p, "p_spam": p, "answer": said})
+    assert_array_equal(predictions(table, prediction="answer", names=True), said)
+
+
+def test_an_ood_set_is_decided_as_the_id_set(binary, p):
+    binary("b.csv")
+    report = uq_cli.evaluate(binary(prediction=1 * (p > 0.1)), ood="b.csv", measure="expected_cost")
+    assert [r.value for r in report.table if r.task == "ood" and r.metric == "auroc"] == [0.5]
+
+
+def test_an_option_overrides_only_the_top_class(binary, p):
+    assert_array_equal(predictions(binary(prediction=1 * (p > 0.5)), costs=PAIR), p > 1 / 16)
+    assert_array_equal(predictions(binary(prediction=1 * (p > 1 / 16)), costs=PAIR), p > 1 / 16)
+    binary(prediction=1 * (p > 0.2))
+    with pytest.raises(UqError, match=r"give only --threshold 0\.2\.") as refusal:
+        uq_cli.score("a.csv", costs=PAIR)
+    assert "--allow other-predictions" in str(refusal.value)
+    assert_array_equal(predictions("a.csv", threshold=0.2), p > 0.2)
+    assert_array_equal(predictions("a.csv", costs=PAIR, allow="other-predictions"), p > 1 / 16)
+
+
+def test_predictions_that_give_no_threshold(p):
+    columns = {"p_0": 1 - p, "p_1": p}
+    with pytest.raises(UqError, match="'prediction' is not a threshold on the outputs"):
+        uq_cli.score(pd.DataFrame(columns | {"prediction": 1 * ((p > 0.1) & (p < 0.6))}))
+    never = pd.DataFrame(columns | {"prediction": 0})
+    with pytest.raises(UqError, match="same class in every row.* with --threshold"):
+        uq_cli.score(never)
+    assert not predictions(never, threshold=0.999).any()
+
+
+def test_predictions_of_many_classes_may_follow_the_costs(logits):
+    cheapest = (softmax(logits, 1) @ TABLE).argmin(1)
+    outputs = {"logits": logits, "prediction": cheapest}
+    assert_array_equal(predictions(outputs, costs=TABLE), cheapest)
+    with pytest.raises(UqError, match="neither the cheapest decision nor"):
+        uq_cli.score(outputs, costs=TABLE.T)
+
+
+def test_each_label_of_a_multi_label_model_has_the_threshold(logits):
+    found = predictions(logits, multilabel=True, threshold=0.2)
+    assert_array_equal(found, expit(logits) > 0.2)
