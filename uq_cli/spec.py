@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
 
 from uq_cli.text import canonical, count
 
@@ -164,8 +163,6 @@ class Costs:
     table: tuple[tuple[float, ...], ...]  # table[y][a] is the cost of deciding a if the class is y.
     is_reported: bool = True  # False if it only stands for a threshold, and so has no units.
     is_from_file: bool = False  # That threshold is the one behind the file's own predictions.
-
-    ROUNDING: ClassVar[float] = 1e-12  # Expected costs that are this close, relatively, are tied.
 
     @staticmethod
     def at(threshold: float) -> "Costs":

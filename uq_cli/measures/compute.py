@@ -58,6 +58,15 @@ class Job:
     temperature: float
     compiled: Compiled = field(default_factory=dict)
 
+    @lazy
+    def _with_costs(self) -> tuple[Mapping[str, Measure], cost.CostTable | None]:
+        """The measures, with the risks of the rule `cost` for the header's costs; and those."""
+        if not (costs := self.header.costs):
+            return self.measures, None
+        risks, measures = cost_risks(costs), self.measures.items()
+        found = {name: risks[m.name] if m.rule is cost.RULE else m for name, m in measures}
+        return found, cost.table_of(costs)
+
     def run(
         self,
         backend: Backend,
@@ -92,18 +101,13 @@ class Job:
             belief = self._belief(backend, values)
             belief.given = Given(backend, labels, features, group, votes)
             belief.compiled = self.compiled
-            measures, costs = self.measures, self.header.costs
-            if costs:
-                risks = cost_risks(costs)
-                measures = {
-                    n: risks[m.name] if m.rule is cost.RULE else m for n, m in measures.items()
-                }
+            measures, table = self._with_costs
             # Adding zero turns -0.0 into 0.0.
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in measures.items()}
             losses = {} if labels is None else _outcome(belief, labels)
-            if costs and losses:
+            if table and losses:
                 losses["top_class"] = belief.prediction().ravel()
-            decided = cost.table_of(costs).decision(belief.mean) if costs else belief.prediction()
+            decided = table.decision(belief.mean) if table else belief.prediction()
             return ChunkScores(decided.ravel(), scores, losses)
 
     def _belief(self, backend: Backend, stored: Array) -> Belief:

@@ -12,6 +12,8 @@ from uq_cli.backend import Backend, HostArray, Namespace
 
 
 def _take_along_axis(values: HostArray, places: HostArray, axis: int) -> HostArray:
+    if axis == -1 and values.size == values.shape[-1]:  # One request.
+        return values.take(places)
     if axis == -1 and places.shape == (*values.shape[:-1], 1):
         starts = np.arange(0, values.size, values.shape[-1]).reshape(places.shape)
         return values.take(starts + places)

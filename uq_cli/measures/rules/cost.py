@@ -5,6 +5,7 @@ The zero-one loss is the case C = 1 - I, and like it this rule has no central pr
 
 import functools
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,17 @@ from uq_cli.backend import Array, HostArray, shared
 from uq_cli.measures.beliefs import Rule
 from uq_cli.measures.point import Point
 from uq_cli.spec import Costs
+
+_ROUNDING = 1e-12
+
+
+class _Choice(NamedTuple):
+    """The costs are times `Point.total`, which spares a division per class."""
+
+    expected: Array  # The cost of each decision.
+    least: Array
+    tied: Array  # Up to here, a cost differs from the least only by rounding.
+    decision: Array
 
 
 class CostTable:
@@ -23,28 +35,26 @@ class CostTable:
 
     def decision(self, p: Point) -> Array:
         """The cheapest decision, and the lowest class on a tie."""
-        return _cheapest(p, self)[1]
+        return _choose(p, self).decision
 
     def bayes(self, p: Point) -> Array:
-        return self._cost(p, p) / p.total
+        return _choose(p, self).least / p.total
 
     def divergence(self, p: Point, q: Point) -> Array:
-        least = self._cost(p, p)
-        excess = self._cost(p, q) - least
-        return p.xp.where(excess <= least * Costs.ROUNDING, 0.0, excess) / p.total
-
-    def _cost(self, truth: Point, forecast: Point) -> Array:
-        return truth.xp.take_along_axis(_cheapest(truth, self)[0], self.decision(forecast), axis=-1)
+        best = _choose(p, self)
+        paid = p.xp.take_along_axis(best.expected, self.decision(q), axis=-1)
+        return p.xp.where(paid <= best.tied, 0.0, paid - best.least) / p.total
 
 
 @shared
-def _cheapest(p: Point, table: CostTable) -> tuple[Array, Array]:
-    """Each decision's expected cost, times `p.total`; and the cheapest."""
+def _choose(p: Point, table: CostTable) -> _Choice:
     xp = p.xp
     expected = p.weights @ xp.asarray(table.values, device=p.weights.device)
+    least = xp.min(expected, axis=-1, keepdims=True)
     # A probability that equals the threshold must tie, although it went through log and exp.
-    tied = xp.min(expected, axis=-1, keepdims=True) * (1 + Costs.ROUNDING)
-    return expected, xp.argmin(xp.maximum(expected, tied), axis=-1, keepdims=True)
+    tied = least * (1 + _ROUNDING)
+    decision = xp.argmin(xp.maximum(expected, tied), axis=-1, keepdims=True)
+    return _Choice(expected, least, tied, decision)
 
 
 table_of = functools.lru_cache(maxsize=16)(CostTable)
