@@ -24,6 +24,7 @@ class GivenCosts:
     rows: tuple[str, ...] | None = None  # Their names.
     columns: tuple[str, ...] | None = None
     file: Path | None = None
+    is_pair: bool = False  # Given as miss and false_alarm, so class 1 is the positive.
 
 
 def read_costs(given: Any) -> GivenCosts | None:
@@ -55,7 +56,7 @@ def _from_pair(pairs: Sequence[tuple[object, object]]) -> GivenCosts:
         names = ", ".join(f"'{name}'" for name, _ in pairs) or "nothing"
         raise UqError(f"--costs names {names}. Give both costs once, as in {_PAIR}, or {_TABLE}.")
     table = _numbers("--costs", [[0, costs["false_alarm"]], [costs["miss"], 0]])
-    return GivenCosts("--costs miss=...,false_alarm=...", table)
+    return GivenCosts("--costs miss=...,false_alarm=...", table, is_pair=True)
 
 
 def _from_file(path: Path) -> GivenCosts:

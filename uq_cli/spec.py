@@ -84,6 +84,7 @@ CHECKS = (
     *("numbered-header", "blank-rows", "total-row", "shuffled-members", "repeated-members"),
     *("predicted-labels", "label-order", "unrelated-labels", "reversed-score"),
     "other-predictions",
+    "positive-class",
     "selective-labels",
     "training-rows",
     "other-group",

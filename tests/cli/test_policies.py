@@ -51,7 +51,7 @@ def test_calibrate_says_what_is_promised_and_what_is_not(uq):
     assert "Not promised\n- Anything on shifted or OOD data" in shown
     piped = uq("calibrate", "val", "--max-risk", 0.1, "-o", "-").stdout
     assert piped == Path("policy.json").read_text()
-    assert (json.loads(piped)["format"], json.loads(piped)["risk"]["max_risk"]) == (2, 0.1)
+    assert (json.loads(piped)["format"], json.loads(piped)["risk"]["max_risk"]) == (3, 0.1)
 
 
 def test_apply_streams_rows_and_reports_beside_them(uq, data):
@@ -245,7 +245,7 @@ BAD_POLICIES = {
     "not JSON at line 2": STORED[:9],
     "not JSON.": "[" * 100_000,
     'lacks "type": "policy"': '{"format": 1, "results": []}',
-    "format is 3, but this uq reads up to 2. Upgrade uq": edited("format", 3),
+    "format is 4, but this uq reads up to 3. Upgrade uq": edited("format", 4),
     "'risk.threshold' is Infinity": edited("risk.threshold", np.inf),
     "'risk.measure' uses the label": edited("risk.measure", "label_doubt"),
     "'risk.measure' needs evidence": edited("risk.measure", "vacuity"),

@@ -39,7 +39,7 @@ def test_answers_are_accepted_by_their_confidence(uq, answers, assert_same):
     shown = uq("calibrate", "val.csv", "--max-risk", 0.1, "-o", "p.json").stdout
     assert "abstain unless confidence >= 0." in shown
     policy, new = Policy.load("p.json"), answers(3000)
-    assert json.loads(Path("p.json").read_text())["format"] == 2
+    assert json.loads(Path("p.json").read_text())["format"] == 3
     accepted = (1 - new.confidence <= policy.risk.threshold).to_numpy()
     found = uq_cli.apply(policy, new)
     assert_array_equal(found["decision"] == "accept", accepted)

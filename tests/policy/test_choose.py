@@ -32,7 +32,7 @@ def test_the_choice_and_the_threshold_see_different_rows(rng):
     data |= {"scores/aside": noise + (wrong & aside), "scores/rest": noise + (wrong & ~aside)}
     policy = uq_cli.calibrate(data, max_risk=0.2, measure="auto")
     assert (policy.risk.measure, policy.risk.rows) == ("scores/aside", (~aside).sum())
-    assert policy.to_dict()["format"] == 2
+    assert policy.to_dict()["format"] == 3
 
 
 def test_saved_scores_never_stand_in_for_a_measure(rng, draw):

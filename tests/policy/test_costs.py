@@ -116,7 +116,7 @@ def test_the_policy_decides_and_not_the_file(budget):
 
 def test_options_must_agree_with_the_policy(budget):
     for options in ({"threshold": 0.2}, {"costs": "miss=30,false_alarm=2"}):
-        with pytest.raises(UqError, match="but the policy decides .*miss=15.* Leave them out"):
+        with pytest.raises(UqError, match=r"but the policy decides .*miss=15.* Leave them out"):
             uq_cli.apply(budget, TEST, **options)
     with pytest.raises(UqError, match="but the policy decides by the top class"):
         uq_cli.apply(uq_cli.calibrate(VAL, budget=0.1), TEST, costs=PAIR)
@@ -130,7 +130,7 @@ def test_a_budget_needs_no_labels_and_covers_the_ood_check(rng):
     reasons = policy.decide(drawn(rng, 20_000)["probs"]).reason
     assert np.mean(reasons == "ood") == pytest.approx(0.05, abs=0.02)
     assert np.mean(reasons != "") == pytest.approx(0.1, abs=0.02)
-    with pytest.raises(NotCertified, match="fail the OOD check.* Raise it"):
+    with pytest.raises(NotCertified, match=r"fail the OOD check.* Raise it"):
         uq_cli.calibrate(outputs, budget=0.1, accept_id=0.8)
 
 

@@ -29,7 +29,7 @@ def test_aps_is_the_likelier_mass_plus_a_share_of_the_class(draw):
     assert policy.sets.threshold == pytest.approx(q, rel=1e-10)
     expected = (scores <= q + 1e-12) | np.eye(6, dtype=bool)[p.argmax(1)]
     assert_array_equal(policy.decide(logits).set, expected)
-    assert policy.to_dict()["format"] == 2
+    assert policy.to_dict()["format"] == 3
 
 
 def test_the_share_is_uniform_and_depends_on_the_seed_and_the_row_alone(rng):

@@ -35,7 +35,7 @@ def test_a_policy_on_mahalanobis_needs_no_reference_later(uq, sets):
     assert str(STATE) in uq(*CALIBRATE, "--measure", "mahalanobis").stderr
     stored = json.loads(Path("p.json").read_text())
     assert (stored["format"], stored["state"]["sha256"]) == (
-        2,
+        3,
         hashlib.sha256(STATE.read_bytes()).hexdigest(),
     )
     assert "the policy uses none" in uq(*CALIBRATE, code=2).stderr

@@ -169,6 +169,30 @@ def test_own_threshold_beside_named_classes(p):
     assert_array_equal(predictions(table, prediction="answer", names=True), said)
 
 
+def test_a_common_class_that_sorts_last_is_not_taken_as_the_positive(binary, p):
+    labels = np.where(binary.labels, "fraud", "ok")
+    outputs = pd.DataFrame({"p_fraud": p, "p_ok": 1 - p, "label": labels})
+    with pytest.raises(UqError, match="To find 'fraud', save the outputs with that as class 1"):
+        uq_cli.score({"probs": np.c_[p, 1 - p], "labels": labels}, threshold=0.1)
+    arrays = {"probs": np.c_[1 - p, p], "labels": labels, "class_names": ["ok", "fraud"]}
+    assert_array_equal(predictions(arrays, threshold=0.1), p > 0.1)
+    advice = "To find 'fraud', give --class-names 'ok,fraud'"
+    with pytest.raises(UqError, match=advice):
+        uq_cli.score(outputs, costs=PAIR)
+    with pytest.raises(UqError, match=advice):
+        uq_cli.calibrate(outputs, min_recall=0.8)
+    found = predictions(outputs, costs=PAIR, class_names="ok,fraud", names=True)
+    assert_array_equal(found == "fraud", p > 1 / 16)
+    assert_array_equal(predictions(outputs, costs=PAIR, allow="positive-class"), 1 - p > 1 / 16)
+    policy = uq_cli.calibrate(outputs, costs=PAIR, budget=0.1, class_names="ok,fraud")
+    assert_array_equal(uq_cli.apply(policy, outputs, names=True)["prediction"], found)
+
+
+def test_the_top_rows_are_the_costliest(binary, p):
+    top = uq_cli.score(binary(), costs=PAIR, top=5)["index"]
+    assert_array_equal(top, np.argsort(-np.minimum(15 * p, 1 - p))[:5])
+
+
 def test_an_ood_set_is_decided_as_the_id_set(binary, p):
     binary("b.csv")
     report = uq_cli.evaluate(binary(prediction=1 * (p > 0.1)), ood="b.csv", measure="expected_cost")
@@ -191,7 +215,7 @@ def test_predictions_that_give_no_threshold(p):
     with pytest.raises(UqError, match="'prediction' is not a threshold on the outputs"):
         uq_cli.score(pd.DataFrame(columns | {"prediction": 1 * ((p > 0.1) & (p < 0.6))}))
     never = pd.DataFrame(columns | {"prediction": 0})
-    with pytest.raises(UqError, match="same class in every row.* with --threshold"):
+    with pytest.raises(UqError, match=r"same class in every row.* with --threshold"):
         uq_cli.score(never)
     assert not predictions(never, threshold=0.999).any()
 

@@ -142,7 +142,8 @@ def open_scores(
         if out is not None and reference:
             check_score_file(Path(out), reference.paths)
         if top and (not named or canonical(selection.named[0]) == "all"):
-            named = [opened.header.traits.ood_score, *named]
+            kind = opened.header.traits
+            named = [kind.mistake_score if opened.header.costs else kind.ood_score, *named]
             selection = Selection(rule, approx, named, SCORE_DEFAULTS)
         columns = selection.columns(opened.name, opened.header, opened.saved_scores, reference)
         columns = usable_on([opened], columns, selection.named, options.monitor)

@@ -17,7 +17,7 @@ from uq_cli.spec import Costs
 _ROUNDING = 1e-12
 
 
-class _Choice(NamedTuple):
+class _Cheapest(NamedTuple):
     """The costs are times `Point.total`, which spares a division per class."""
 
     expected: Array  # The cost of each decision.
@@ -47,14 +47,14 @@ class CostTable:
 
 
 @shared
-def _choose(p: Point, table: CostTable) -> _Choice:
+def _choose(p: Point, table: CostTable) -> _Cheapest:
     xp = p.xp
     expected = p.weights @ xp.asarray(table.values, device=p.weights.device)
     least = xp.min(expected, axis=-1, keepdims=True)
     # A probability that equals the threshold must tie, although it went through log and exp.
     tied = least * (1 + _ROUNDING)
     decision = xp.argmin(xp.maximum(expected, tied), axis=-1, keepdims=True)
-    return _Choice(expected, least, tied, decision)
+    return _Cheapest(expected, least, tied, decision)
 
 
 table_of = functools.lru_cache(maxsize=16)(CostTable)

@@ -45,6 +45,7 @@ from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
 from uq_cli.spec import SAVED, Costs, Monitor, UqError, doubts_so_far, refuse
 from uq_cli.stats.temperature import HIGHEST, LOWEST
+from uq_cli.store.source.deciding import check_positive
 from uq_cli.store.source.source import Source
 from uq_cli.text import canonical, count
 
@@ -58,6 +59,7 @@ def fit_policy(
     goals = _goals_for(source, goals)
     if goals.min_recall:  # Any threshold will do for naming the scores. It is fitted below.
         source = _at_threshold(source, 0.5)
+        check_positive(source, RECALL)
     scores = _named_scores(source, goals, reference)
     rows = _usable_rows(source, group, goals, rng, monitor)
     is_ood = ood_rows(source, rows)

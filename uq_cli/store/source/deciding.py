@@ -9,12 +9,13 @@ import numpy as np
 from uq_cli.backend import HostArray, to_host
 from uq_cli.costs import GivenCosts
 from uq_cli.spec import Costs, UqError, refuse, warn
-from uq_cli.store.checks.sample import probabilities
-from uq_cli.store.files.file import Stored
+from uq_cli.store.checks.sample import LEAST_ROWS, probabilities
+from uq_cli.store.files.file import Stored, pieces
 from uq_cli.store.names import finder
 from uq_cli.store.source.source import Source
 from uq_cli.text import as_number, listed, spelt
 
+_COMMON = 2 / 3  # As a share of the labels.
 _STORAGE_ROUNDING = 1e-6  # The file's own threshold may have been applied in float32.
 
 
@@ -34,7 +35,34 @@ def with_costs(source: Source) -> Source:
     # Another model's outputs are refused later, with the reason.
     if costs is None or len(costs.table) != source.header.classes:
         return source
-    return replace(source, header=replace(source.header, costs=costs))
+    source, given = (
+        replace(source, header=replace(source.header, costs=costs)),
+        source.reading.options.costs,
+    )
+    if followed or source.class_names is None or (given and not given.is_pair):
+        return source
+    if (costs.threshold or 0) < 0.5:
+        check_positive(source, "--costs" if given else "--threshold")
+    note = f"class 1, the positive one, is '{source.class_names[1]}'"
+    return replace(source, notes=(*source.notes, note))
+
+
+def check_positive(source: Source, option: str) -> None:
+    """Refuse to favour a class that is common, and class 1 only by the order of the names."""
+    if (names := source.class_names) is None or source.labels is None:
+        return
+    known, ones = np.sum([(np.sum(y >= 0), np.sum(y == 1)) for y in pieces(source.labels)], axis=0)
+    if known < LEAST_ROWS or ones <= _COMMON * known:
+        return
+    # --class-names reorders columns that name their class. Any others it would rename.
+    titles, advice = source.parts[0].layout.outputs, "save the outputs with that as class 1"
+    if len(titles) == 2 and all(any(name in title for title in titles) for name in names):
+        advice = f"give --class-names '{names[1]},{names[0]}'"
+    refuse(
+        "positive-class",
+        f"{source.name}: {option} takes class 1 as the one to find, but that is '{names[1]}', "
+        f"with {ones / known:.0%} of the labels. To find '{names[0]}', {advice}.",
+    )
 
 
 def _from_options(source: Source) -> Costs | None:
