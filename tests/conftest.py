@@ -106,12 +106,12 @@ def follow(monkeypatch):
 def measure(plan):
     """Every measure of logits (samples, members, classes) or of evidence (samples, classes)."""
 
-    def run(values, kind="logits", temperature=1.0, prior=1.0, only=""):
+    def run(values, kind="logits", temperature=1.0, prior=1.0, only="", costs=None):
         values = np.asarray(values, dtype=np.float64)
         values = values if values.ndim == 3 else values[:, None]
         samples, members, classes = values.shape
         priors = (prior,) * classes if kind in ("evidence", "alpha") else ()
-        header = Header(kind, samples, classes, members, prior=priors)
+        header = Header(kind, samples, classes, members, prior=priors, costs=costs)
         plain = {n: m for n, m in MEASURES.items() if m.is_plain and n.startswith(only)}
         chosen = {n: m for n, m in plain.items() if not m.obstacle(header)}
         return runner_for(Job(header, chosen, temperature), plan)(values, None).scores

@@ -66,6 +66,7 @@ def test_a_policy_of_format_1_still_gives_the_right_decisions(plan, follow):
             "coverage": accepted.mean(),
             "risk": wrong[accepted].mean(),
             "error": wrong.mean(),
+            **dict.fromkeys(["recall", "cost", "cost_without_review"]),
             "set_coverage": sets[np.arange(10_000), labels].mean(),
             "set_size": sets.sum(1).mean(),
         }

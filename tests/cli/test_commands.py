@@ -86,7 +86,7 @@ def test_inspect(uq, checkout):
 
 def test_measures(uq):
     listed, table = json.loads(uq("measures", "--format", "json").stdout), uq("measures").stdout
-    assert len(listed) == 4 * 21 + 10 + 5 * 3 + 11 + 9
+    assert len(listed) == 4 * 21 + 2 * 10 + 6 * 3 + 11 + 9
     assert all(name in table for m in listed for name in (m["name"], *m["aliases"]))
 
 

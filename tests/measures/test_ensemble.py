@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests import oracle
 from uq_cli.measures.rules import RULES
+from uq_cli.spec import Costs
 
 INF = math.inf
 LOGITS = [[[2, 0, -1], [0.5, 1, -2], [3, -1, 0]]]
@@ -188,11 +189,15 @@ def test_agreeing_members_have_no_excess(measure, rng, members):
             assert_array_equal(values, scores[f"{rule}_bayes_2"], err_msg=name)
 
 
-@pytest.mark.parametrize("kind", ["logits", "evidence"])
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(
+    ("rule", "kind"),
+    [(rule, "logits") for rule in RULES] + [(r, "evidence") for r in RULES if RULES[r].dirichlet],
+)
 def test_identities(measure, rng, rule, kind):
     values = rng.normal(0, 3, (60, 4, 5)) if kind == "logits" else rng.gamma(1, 5, (60, 5))
-    scores = {n.removeprefix(f"{rule}_"): s for n, s in measure(values, kind, only=rule).items()}
+    costs = Costs(tuple(map(tuple, rng.random((5, 5))))) if rule == "cost" else None
+    found = measure(values, kind, only=rule, costs=costs)
+    scores = {name.removeprefix(f"{rule}_"): column for name, column in found.items()}
     for i in RULES[rule].indices:
         assert_array_equal(scores[f"total_1{i}"], scores[f"total_2{i}"])
         if i > 1:

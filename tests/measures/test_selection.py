@@ -97,7 +97,8 @@ def test_constant_measures_are_those_whose_scores_do_not_vary(rng, kind, members
     header = Header(kind, 30, 4, members)
     scores = uq_cli.score(values, kind=kind, measure="all")
     constant = {name for name in MEASURES if name in scores and np.ptp(scores[name]) == 0}
-    assert {name for name, m in MEASURES.items() if m.is_constant(header)} == constant
+    known = {name: m for name, m in MEASURES.items() if not name.startswith("cost_")}
+    assert {name for name, m in known.items() if m.is_constant(header)} == constant
 
 
 def test_all_is_in_the_order_of_the_list_of_measures():

@@ -56,7 +56,8 @@ def measure(
     priors = check_prior(_NAME, prior, classes) if is_dirichlet else ()
     if (given := read_costs(costs)) and len(given.table) != classes:
         raise UqError(f"{_NAME}: costs= is for {len(given.table)} classes. Give it for {classes}.")
-    header = Header(kind, samples, classes, size, prior=priors, costs=given and Costs(given.table))
+    table = Costs(given.table) if given else None
+    header = Header(kind, samples, classes, size, prior=priors, costs=table)
     columns = Selection(None, None, name, SCORE_DEFAULTS).columns(_NAME, header, ())
     if len(columns) != 1:
         raise UqError(f"{_NAME}: '{name}' is {len(columns)} measures. Ask for one per call.")

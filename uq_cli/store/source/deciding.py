@@ -148,7 +148,7 @@ def _is_ever_cheapest(table: HostArray, decision: int) -> bool:
         b_eq=[1],
         bounds=[*[(0, 1)] * classes, (None, None)],
     )
-    return bool(-widest.fun > 1e-9)
+    return bool((widest.fun or 0) < -1e-9)
 
 
 class _Gap(NamedTuple):
