@@ -94,3 +94,10 @@ def test_its_gradient_is_that_of_the_chosen_decision():
     measure(logits, "expected_cost", costs=PAIR).sum().backward()
     slopes = logits.detach().softmax(1).prod(1).numpy()
     assert_allclose(logits.grad[:, 1], [15, -1] * slopes)
+
+
+def test_votes_give_its_true_risks(rng):
+    p, votes = rng.beta(1, 6, 50), rng.integers(1, 9, (50, 2))
+    scores = uq_cli.score({"probs": np.c_[1 - p, p], "labels": votes}, costs=PAIR, rule="cost")
+    true = votes[:, 1] / votes.sum(1)
+    assert_allclose(scores["cost_true_total"], np.where(p > 1 / 16, 1 - true, 15 * true))
