@@ -181,6 +181,10 @@ class Costs:
         false_alarm, miss = false_alarm - right_0, miss - right_1
         return false_alarm / (false_alarm + miss) if false_alarm >= 0 < miss else None
 
+    @property
+    def dearest(self) -> float:
+        return max(map(max, self.table))
+
     def decides_as(self, other: "Costs | None") -> bool:
         """Whether `other` can stand for these. Tables must be equal: they give scores units."""
         if self.is_reported:
@@ -245,6 +249,15 @@ class Header:
     @property
     def is_answers(self) -> bool:
         return self.kind == ANSWERS
+
+    @property
+    def is_binary(self) -> bool:
+        return self.classes == 2 and not self.is_multilabel
+
+    @property
+    def reported_costs(self) -> Costs | None:
+        """The costs, if they are in the user's units and do not only stand for a threshold."""
+        return self.costs if self.costs and self.costs.is_reported else None
 
     @property
     def is_dirichlet(self) -> bool:

@@ -70,7 +70,7 @@ def monitor(
         check_reference(log, known)
         group = group_for(fitted, log, group) if fitted else choose_group(log, group)
         slices, left_out = windows_of(log, by, seed)
-        drift = DriftTest(log, known, group, shared, seed)
+        drift = DriftTest(log, known, group, shared, seed, fitted.temperature if fitted else 1.0)
         windows, alarm = drift.windows(slices), None
         if fitted:
             windows, alarm = follow_policy(fitted, log, group, shared, slices, windows, bool(by))
@@ -80,7 +80,7 @@ def monitor(
             signature=drift.log.signature,
             reference=_named(known),
             reference_signature=drift.reference.signature,
-            reference_accuracy=drift.accuracy,
+            reference_figures=drift.reference_figures,
             windows=tuple(windows),
             alarm=alarm,
             blemishes={what: n for what, n in {**log.blemishes, **left_out}.items() if n},

@@ -32,7 +32,9 @@ def compare(
         options.switch(
             "--fail-on-regression",
             help="Exit with 1 if a run loses more than the margin in accuracy, also under shift, "
-            "or in AUROC on an OOD set. A class or a slice fails if that loss is significant.",
+            "or in AUROC on an OOD set. A class or a slice fails if that loss is significant, "
+            "and so does the ROC AUC of two classes. With --costs, a significant rise in cost "
+            "fails in place of accuracy.",
         ),
     ] = False,
     margin: Annotated[

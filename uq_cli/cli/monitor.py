@@ -37,7 +37,8 @@ def monitor(
             "--require",
             "GATE",
             "Exit with 1 unless this holds in the latest windows, as in 'estimated_accuracy>=0.9'. "
-            "Also rows, accepted, labelled, accuracy and risk. Repeatable.",
+            "Also rows, positive_rate, accepted, labelled, cost, recall, accuracy and risk. "
+            "Repeatable.",
         ),
     ] = None,
     fail_on_shift: Annotated[

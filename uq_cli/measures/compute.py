@@ -26,6 +26,7 @@ class ChunkScores:
     scores: dict[str, Array]
     # Empty unless labels were given: the losses, and the top class's probability as `confidence`.
     # With costs `prediction` is the decision, so this also has that `top_class`.
+    # With two classes it has `log_odds`.
     outcome: dict[str, Array]
     fingerprints: HostArray | None = None  # A hash per row, if the run needs a signature.
 
@@ -107,6 +108,8 @@ class Job:
             losses = {} if labels is None else _outcome(belief, labels)
             if table and losses:
                 losses["top_class"] = belief.prediction().ravel()
+            if self.header.is_binary and losses:
+                losses["log_odds"] = _log_odds(belief, self.header.members)
             decided = table.decision(belief.mean) if table else belief.prediction()
             return ChunkScores(decided.ravel(), scores, losses)
 
@@ -154,6 +157,16 @@ def _outcome(belief: Belief, labels: Array) -> dict[str, Array]:
         found["nll_of_most_voted"] = nll
         found["nll"], found["brier"] = (truth.total(belief, RULES[r]) for r in ("log", "brier"))
     return {name: values.ravel() for name, values in found.items()}
+
+
+def _log_odds(belief: Belief, members: int) -> Array:
+    """Of class 1. Unlike its probability, they still rank the rows where that rounds to 1."""
+    xp, gaps = belief.xp, belief.mean.gaps
+    odds = (gaps[..., 1] - gaps[..., 0]).ravel()
+    if members == 1:
+        return odds
+    # Equal means, such as a forest's votes, must tie although they were summed in other orders.
+    return xp.where(xp.abs(odds) < 1e3, xp.round(odds * 2.0**36) / 2.0**36, odds)
 
 
 def reduce(how: str, scores: Array, kept: Array) -> Array:

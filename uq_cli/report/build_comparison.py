@@ -66,8 +66,8 @@ def _slice_tests(
 ) -> dict[str, dict[str, SliceTest]]:
     """By run beyond the baseline, and then by slice."""
     (_, (base, _)), *others = runs.items()
-    gains = {name: dict(slice_gains(run.id, base.id, slices)) for name, (run, _) in others}
-    tests = iter(compare_slices([g for found in gains.values() for g in found.values()], margin))
+    gains = {name: dict(slice_gains(run.id, base.id, slices, margin)) for name, (run, _) in others}
+    tests = iter(compare_slices([g for found in gains.values() for g in found.values()]))
     return {run: {name: next(tests) for name in found} for run, found in gains.items()}
 
 
@@ -94,7 +94,7 @@ def _paired_results(
         for run, pairs in runs.values()
     )
     done, total = 0, (1 + len(base.tasks) * len(base_measures)) * (1 + len(base.slices))
-    for baseline, *others in zip(*each, strict=True):
+    for baseline, *others in map(_in_common, zip(*each, strict=True)):
         table += to_results(baseline, names[0])
         for name, found in zip(names[1:], others, strict=True):
             for result in to_results(found, name, baseline):
@@ -107,11 +107,19 @@ def _paired_results(
                     if is_tested and found.constant:  # Losing a score is a regression.
                         tests[len(table)] = None
                 elif is_tested and (result.task != PREDICTION or base.id.labels is not None):
-                    tests[len(table)] = difference(found.metrics[metric], baseline.metrics[metric])
+                    test = difference(found.metrics[metric], baseline.metrics[metric])
+                    if test or metric != "roc_auc":  # Answers have none, nor has a single class.
+                        tests[len(table)] = test
                 table.append(result)
         monitor.progress("metrics", done := min(done + 1, total), total)
     monitor.progress("metrics", total, total)
     return table, tests
+
+
+def _in_common(runs: Sequence[Estimates]) -> list[Estimates]:
+    """A file of answers has only the classes that occur in it, so one run alone may have two."""
+    names = [name for name in runs[0].metrics if all(name in run.metrics for run in runs)]
+    return [replace(run, metrics={name: run.metrics[name] for name in names}) for run in runs]
 
 
 def _each_task(

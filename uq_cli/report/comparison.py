@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from uq_cli.report.base import BaseReport
-from uq_cli.report.regressions import counted
+from uq_cli.report.decisions import decision_metrics
+from uq_cli.report.regressions import counted, unit_of
 from uq_cli.report.results import (
     MISCLASSIFICATION,
     NO_LABELS,
@@ -40,6 +41,7 @@ from uq_cli.text import Names, count, listed
 _USUAL = {PREDICTION: ("accuracy",), OOD: ("auroc", "fpr95", SHIFT), MISCLASSIFICATION: ("auroc",)}
 _BRIEF = _USUAL | {OOD: ("auroc",)}
 _SHIFTED = ("accuracy", "ece")
+_LEFT_OUT = ("constant_cost", "f1")  # Of the table, unless --metric asks for them.
 _TONES = {"bad": "worse", "good": "better"}
 _TOO_FEW_GROUPS = "there are too few groups to tell if that would last after retraining"
 _LONGEST_HEADLINE = 160
@@ -135,6 +137,10 @@ class Comparison(BaseReport):
             legend.append("shift is the mean score on that set minus the mean on the ID set.")
         if any(", " in score for score in main.subnames):
             legend.append("Of two scores, the first detects OOD data and the second mistakes.")
+        if base.id.header.reported_costs:
+            constant = self.result(base.name, "constant_cost").text()
+            legend.append("cost is per row, and is tested in place of accuracy.")
+            legend.append(f"The best constant decision costs {constant}.")
         notes = [n for run in self.runs for n in failed_notes([run.id, *run.ood], run.name)]
         findings = [_finding(self, run.name) for run in self.runs[1:]]
         headline = _headline(self, findings)
@@ -167,7 +173,8 @@ class Comparison(BaseReport):
         base = self.runs[0]
         usual = _BRIEF if families else _USUAL  # AUROC alone keeps a paper's table narrow.
         metrics: dict[str, Sequence[str]] = {t: chosen or shown for t, shown in usual.items()}
-        metrics[PREDICTION] = chosen or with_macro_f1(usual[PREDICTION], base.id)
+        leading = tuple(m for m in decision_metrics(base.id.header) if m not in _LEFT_OUT)
+        metrics[PREDICTION] = chosen or leading + with_macro_f1(usual[PREDICTION], base.id)
         if self.result(base.name, "accuracy").reason == NO_LABELS:
             metrics[PREDICTION] = chosen
         pairs = [(r.name, pair) for r in self.runs for pair in r.measures or [MeasurePair("", "")]]
@@ -180,14 +187,15 @@ class Comparison(BaseReport):
         tables = [main]
         if columns := pivot(each_set, {OOD: metrics[OOD]}, value_cell):
             tables.append(replace(main, columns=columns, title="Each set", is_detail=True))
+        tested = tuple(metric for metric in leading if metric in ("cost", "roc_auc"))
         if columns := pivot(
-            rows, {SHIFTED: chosen or with_macro_f1(_SHIFTED, base.id)}, value_cell
+            rows, {SHIFTED: chosen or tested + with_macro_f1(_SHIFTED, base.id)}, value_cell
         ):
             tables.append(replace(main, columns=columns, title="Under shift"))
 
         others = slice(max(1, len(base.measures)), None)
         compared = {task: [m for m in shown if m != SHIFT] for task, shown in metrics.items()}
-        compared[SHIFTED] = chosen or ["accuracy"]
+        compared[SHIFTED] = chosen or [*tested, "accuracy"]
         if changes := pivot(rows[others], compared, difference_cell):
             title = f"Difference from {base.name}, with its 95% interval"
             shown = replace(main, names=names[others], subnames=scores[others])
@@ -278,9 +286,9 @@ def _describe(comparison: Comparison, result: Result) -> str:
     """A difference, and for a loss what its gate made of it."""
     change, remark = difference_cell(result), ""
     verdict = comparison._verdicts.get(result.subject())
-    if verdict and change.value and change.value < 0:
+    if verdict and change.value and change.value < 0 < result.about.better:
         if verdict.passed:
             remark = ", within the margin"
         elif verdict.inconclusive:
             remark = ", not significantly past the margin"
-    return f"{_name(comparison, result)} ({change.text} points{remark})"
+    return f"{_name(comparison, result)} ({change.text} {unit_of(result)}{remark})"

@@ -38,10 +38,11 @@ class Estimates:
     measure: str = ""
     definition: str = ""  # As in `Result`.
     constant: bool = False  # For outputs of this shape, the measure is 0 by its definition.
-    sets: tuple[str, ...] = ()  # These four are as in `Result`.
+    sets: tuple[str, ...] = ()  # These five are as in `Result`.
     slice: str = ""
     rows: int | None = None
     per_label: bool = False
+    has_costs: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,8 @@ class Estimator:
             for group in range(self.groups)
         )
         task = PREDICTION if scored is self.id else SHIFTED
-        per_label = scored.data.header.is_multilabel
-        return Estimates(task, scored.data.name, by_metric(groups), per_label=per_label)
+        header, found = scored.data.header, Estimates(task, scored.data.name, by_metric(groups))
+        return replace(found, per_label=header.is_multilabel, has_costs=bool(header.reported_costs))
 
     def shifted_quality(self) -> Iterator[Estimates]:
         return self._with_families(self.quality(s) for s in self.ood if s.labels is not None)

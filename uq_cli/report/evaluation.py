@@ -11,6 +11,7 @@ from typing import Any
 from uq_cli.measures.registry import ALIASES, MEASURES
 from uq_cli.measures.selection import TRUE_PARTS
 from uq_cli.report.base import BaseReport
+from uq_cli.report.decision_summary import decision_findings, decision_headline, decision_tables
 from uq_cli.report.grids import risk_grids, rule_of
 from uq_cli.report.results import (
     CLASS_SLICE,
@@ -44,6 +45,8 @@ from uq_cli.report.summary import (
 )
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.metrics import (
+    BINARY_METRICS,
+    CURVE_METRICS,
     MACRO_METRICS,
     MEAN,
     METRICS,
@@ -96,7 +99,11 @@ class Report(BaseReport):
 
     @cached_property
     def quality(self) -> Mapping[str, Result]:
-        """The model's accuracy, nll, brier, ece, macro_f1 and balanced_accuracy."""
+        """The model's accuracy, nll, brier, ece, macro_f1 and balanced_accuracy.
+
+        Two classes add roc_auc, average_precision, precision, recall and f1, and costs add cost
+        and constant_cost.
+        """
         return {r.metric: r for r in self.table if r.task == PREDICTION and not r.slice}
 
     @cached_property
@@ -129,7 +136,7 @@ class Report(BaseReport):
         def described(data: DataSet, quality: Iterable[Result]) -> dict[str, Any]:
             found = data.to_dict()
             for result in (result for result in quality if result.set == data.name):
-                if result.reason:
+                if result.reason and result.metric not in BINARY_METRICS:
                     found.setdefault("reason", result.reason)
                 found |= result.to_fields(std=grouped, interval=False, prefix=result.metric)
             return found
@@ -176,7 +183,8 @@ class Report(BaseReport):
         best = dict(zip(ranked[:1], names, strict=False))
         sliced = slice_tables(self.slices, best, [rows[0][0]] if rows else [])
         worst = list(filter(None, map(worst_slice, sliced)))
-        tables += [*_shifted_tables(self), *sliced]
+        decided = decision_tables(self.id, [*self.quality.values(), *self.shifted], _cell)
+        tables = [*decided, *tables, *_shifted_tables(self), *sliced]
 
         notes = failed_notes([self.id, *self.ood]) + _null_quality_notes(self)
         notes += dict.fromkeys(note for table in tables for note in table.null_notes())
@@ -191,13 +199,22 @@ class Report(BaseReport):
         exact = "; exact for a slice's rates" if sliced and self.id.header.groups == 1 else ""
         full = f"In brackets: 95% intervals ({method}{exact})."
         details = [text for name, text in findings.items() if text and [name] != ranked_by]
+        headline = headline if self.results else "There is no score to rank."
+        if lead := decision_headline(self.id, self.quality):
+            headline, details = lead, [headline.removesuffix("."), *details]
+        leading = decision_findings(self.id, self.quality)
+        if decided:
+            legend[0] += " Costs are in your units." * bool(self.id.header.reported_costs)
+            brief = "± reaches the far end of the 95% interval."  # The methods are many.
+            full = "In brackets: 95% intervals."
+            cells += [cell for column in decided[0].columns for cell in column.cells]
         return Summary(
             command="uq eval",
             sets=[data.name for data in (self.id, *self.ood)],
-            headline=headline if self.results else "There is no score to rank.",
-            details=details + worst,
+            headline=headline,
+            details=leading + details + worst,
             model=_model_line(self),
-            findings=[text for text in findings.values() if text] + worst,
+            findings=leading + [text for text in findings.values() if text] + worst,
             tables=tables,
             grids=grids,
             short_legend=_short_legend(self, cells),
@@ -431,7 +448,8 @@ def _model_line(report: Report) -> str:
         return f"{start}: {report.quality['accuracy'].reason}"
     parts = []
     by_class = any(result.slice.startswith(CLASS_SLICE) for result in report.slices)
-    shown = _quality_metrics(report) + (MACRO_METRICS if by_class else ())
+    shown = CURVE_METRICS if report.id.header.is_binary else ()
+    shown += _quality_metrics(report) + (MACRO_METRICS if by_class else ())
     for name in dict.fromkeys(shown):
         if (result := report.quality[name]).reason:
             continue

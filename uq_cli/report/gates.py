@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from uq_cli.report.results import CLASS_SLICE, MISTAKES, OOD, Result, Verdict, find, ood_title
-from uq_cli.spec import SAVED, UqError, unknown
+from uq_cli.spec import SAVED, Header, UqError, unknown
 from uq_cli.stats.metrics import (
+    BINARY_METRICS,
     CLASS_METRICS,
+    COST_METRICS,
+    CURVE_METRICS,
     MACRO_METRICS,
     MEAN,
     METRICS,
@@ -87,6 +90,7 @@ class Gate:
     def with_targets(
         self,
         id: str,
+        header: Header,
         defaults: Mapping[str, str],
         families: Mapping[str, Sequence[str]],
         shifted: Collection[str],
@@ -95,10 +99,7 @@ class Gate:
 
         `shifted` names the OOD sets and families that have an accuracy.
         """
-        if self.metric in CLASS_METRICS and not self.slice.startswith(CLASS_SLICE):
-            raise self.refusal(f"{self.metric} is per class. Write 'class=*/{self.metric}'.")
-        if self.metric in MACRO_METRICS and self.slice:
-            raise self.refusal(f"{self.metric} is for the whole set. Name no slice.")
+        self._check_metric(header)
         names = {MISTAKES: id} | {name: name for name in (id, *defaults, *families)}
         if names[MISTAKES] != id:  # An OOD set has that name, so it is called "mistakes (OOD)".
             names[shown := ood_title(MISTAKES)] = MISTAKES
@@ -111,7 +112,12 @@ class Gate:
         if typed is None and "/" in measure.removeprefix(SAVED):
             raise self.refusal(f"{unknown('set', measure.rpartition('/')[0], [id, *defaults])}")
         sets = list(defaults) if typed is None else [names[typed]]
-        is_quality = self.metric in (*QUALITY_METRICS, *MACRO_METRICS, *CLASS_METRICS)
+        is_quality = self.metric in (
+            *QUALITY_METRICS,
+            *MACRO_METRICS,
+            *BINARY_METRICS,
+            *COST_METRICS,
+        )
         on_ood = typed is not None and sets != [id]
         if is_quality and on_ood and sets[0] in shifted and not (measure or self.slice):
             return replace(self, targets=((sets[0], ""),))
@@ -124,9 +130,35 @@ class Gate:
             sets = [id]
         if id in sets and id not in defaults:
             raise self.refusal(f"{id} has no labels to find its mistakes by. Add --labels FILE.")
+        is_named = bool(measure) or typed == MISTAKES or typed == id != names[MISTAKES]
+        if self.metric == "auroc" and header.is_binary and id in sets and not is_named:
+            ood = "".join(f", or '{name}/auroc' for that OOD set" for name in sets[:-1][:1])
+            raise UqError(
+                f"--require '{self.text}': {id} has two classes, so auroc could mean two things. "
+                "Write 'roc_auc' for how well the model tells them apart, or "
+                f"'{MISTAKES if names[MISTAKES] == id else id}/auroc' for how well its mistakes "
+                f"are detected{ood}."
+            )
         scores = {name: defaults[members[0]] for name, members in families.items()} | {**defaults}
         targets = [(id, "")] if is_quality else [(s, measure or scores[s]) for s in sets]
         return replace(self, targets=tuple(targets))
+
+    def _check_metric(self, header: Header) -> None:
+        """Refuse a metric that the ID set, or the gate's slice of it, does not have."""
+        metric, is_class = self.metric, self.slice.startswith(CLASS_SLICE)
+        if metric in CLASS_METRICS and not (is_class or header.is_binary):
+            raise self.refusal(f"{metric} is per class. Write 'class=*/{metric}'.")
+        if metric in MACRO_METRICS and self.slice:
+            raise self.refusal(f"{metric} is for the whole set. Name no slice.")
+        if metric in CURVE_METRICS and not header.is_binary:
+            raise self.refusal(
+                f"{metric} is for a model of two classes. For how well mistakes are detected, "
+                f"write '{MISTAKES}/auroc'."
+            )
+        if metric in CURVE_METRICS and is_class:
+            raise self.refusal(f"{metric} needs rows of both classes. Name no class.")
+        if metric in COST_METRICS and not header.reported_costs:
+            raise self.refusal(f"{metric} needs --costs, as in --costs miss=15,false_alarm=1.")
 
     def refusal(self, why: str) -> UqError:
         return UqError(f"--require '{self.text}' matches nothing: {why}")

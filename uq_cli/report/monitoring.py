@@ -16,8 +16,16 @@ from uq_cli.stats.shift import CLASS_MIX, INPUTS, LEAST_ROWS, WORSE
 from uq_cli.text import Names, count, listed
 
 COUNTS = ("rows", "labelled")
-_NEEDS = {"accepted": "--policy", "labelled": "--labels", "accuracy": "--labels"}
-_WITH_LABELS = ("labelled", "accuracy", "risk")
+_NEEDS = {
+    "positive_rate": "a model of two classes",
+    "accepted": "--policy",
+    "labelled": "--labels",
+    "cost": "--costs and --labels",
+    "recall": "a model of two classes, and --labels",
+    "accuracy": "--labels",
+    "risk": "--policy and --labels",
+}
+_WITH_LABELS = ("labelled", "cost", "recall", "accuracy", "risk")
 _MOST_IN_ORDER = 15  # A table of more windows starts with the last.
 _NO_GUARANTEE = (
     "estimate: the accuracy, guessed from confidence alone. It has no guarantee, and its interval "
@@ -40,6 +48,7 @@ class Window:
     figures: Mapping[str, Estimate] = field(default_factory=dict)  # Keys: `WINDOW_METRICS`.
     grew: tuple[str, ...] = ()  # For class_mix, the classes whose shares changed most.
     shrank: tuple[str, ...] = ()
+    worse: tuple[str, ...] = ()  # For worse, the figures that are.
 
     @property
     def has_shifted(self) -> bool:
@@ -56,6 +65,9 @@ class Window:
             sides = {"more": self.grew, "fewer": self.shrank}
             changes = (f"{side} {listed(each, quote='')}" for side, each in sides.items() if each)
             return f"the mix of classes changed: {'; '.join(changes)}"
+        if self.verdict == WORSE and self.worse != ("accuracy",):
+            found, labelled = _in_words(self.figures, self.worse), self.figures["labelled"].value
+            return f"worse than the reference: {found}, on {labelled:,} labelled rows"
         if self.verdict == WORSE:
             accuracy, labelled = (
                 self.figures[name].value or 0 for name in ("accuracy", "labelled")
@@ -75,7 +87,18 @@ class Window:
         for metric, figure in self.figures.items():
             found |= figure.to_fields(std=False, interval=metric not in COUNTS, prefix=metric)
         changes = {"grew": self.grew, "shrank": self.shrank}
+        found |= {"worse": self.worse} if self.worse else {}
         return found | (changes if self.verdict == CLASS_MIX else {})
+
+
+def _in_words(figures: Mapping[str, Estimate], names: Sequence[str]) -> str:
+    """As in 'cost is 0.4704 and recall is 65.96%'."""
+    parts = [
+        f"{name} is {metric.text(value)}{'%' * metric.in_percent}"
+        for name, metric in WINDOW_METRICS.items()
+        if name in names and name in figures and (value := figures[name].value) is not None
+    ]
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
 @dataclass(frozen=True)
@@ -116,11 +139,15 @@ class MonitorReport(BaseReport):
     signature: Signature
     reference: DataSet
     reference_signature: Signature
-    reference_accuracy: float
+    reference_figures: Mapping[str, Estimate]  # Of its labelled rows. Keys: `WINDOW_METRICS`.
     windows: tuple[Window, ...]
     alarm: Alarm | None  # It needs labels, and a policy with a risk.
     blemishes: Mapping[str, int]  # What the log and its labels held that was passed over.
     last_window: LastWindow
+
+    @property
+    def reference_accuracy(self) -> float:
+        return self.reference_figures["accuracy"].value or 0.0
 
     @property
     def cautions(self) -> tuple[str, ...]:
@@ -153,10 +180,8 @@ class MonitorReport(BaseReport):
         return {"": self.signature, "reference": self.reference_signature}
 
     def _json_fields(self) -> dict[str, Any]:
-        reference = {
-            "accuracy": self.reference_accuracy,
-            "signature": str(self.reference_signature),
-        }
+        figures = {n: f.value for n, f in self.reference_figures.items() if n not in COUNTS}
+        reference = figures | {"signature": str(self.reference_signature)}
         return {
             "signature": str(self.signature),
             "data": self.data.to_dict(),
@@ -184,18 +209,23 @@ class MonitorReport(BaseReport):
         notes = [f"{window.name}: {window.finding()}." for window in mixed[-3:]]
         if (shifted := [w for w in self.windows if w.has_shifted]) and shifted[-1] not in shown:
             notes.append(f"The last shift was found in {shifted[-1].name}.")
-        table = self._table()
+        table, legend = self._table(), "Rates are in percent."
+        if usual := self.reference_figures.get("positive_rate"):
+            legend += f" class 1: the share decided as 1, {usual.value:.2%} in the reference."
+        usual_figures = _in_words(self.reference_figures, ("cost", "recall", "accuracy"))
+        gamma = "gamma for cost, " if "cost" in self.windows[0].figures else ""
         return Summary(
             command="uq monitor",
             sets=[self.data.name, self.reference.name],
             headline=findings[0],
             details=findings[1:],
             model=f"{self.data.name}: {count(len(self.windows), 'window')}, against "
-            f"{self.reference.name}, whose accuracy is {self.reference_accuracy:.2%}",
+            f"{self.reference.name}, whose {usual_figures}",
             findings=findings,
             tables=[table],
-            legend=["Rates are in percent.", _NO_GUARANTEE],
-            full_legend="In brackets: 95% intervals (resampled for the estimate, else exact).",
+            legend=[legend, _NO_GUARANTEE],
+            full_legend="In brackets: 95% intervals "
+            f"(resampled for the estimate, {gamma}else exact).",
             notes=[*notes, *table.null_notes()],
             warnings=super().cautions,
             runs=self._signatures(),
@@ -261,8 +291,7 @@ def judge(report: MonitorReport, gates: Sequence[Gate], fail_on_shift: bool) -> 
     verdicts = [report.alarm.verdict()] if report.alarm else []
     for gate in gates:
         if gate.metric not in report.windows[-1].figures:
-            needs = _NEEDS.get(gate.metric, "--policy and --labels")
-            raise gate.refusal(f"{gate.metric} needs {needs}.")
+            raise gate.refusal(f"{gate.metric} needs {_NEEDS[gate.metric]}.")
         verdicts += [gate.verdict(results[w.name, gate.metric]) for w in report.latest(gate.metric)]
     for window in report.watched() if fail_on_shift else ():
         passed = window.verdict is not None and not window.has_shifted

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from uq_cli.backend import HostArray
+from uq_cli.report.decisions import decision_metrics, estimate_decisions
 from uq_cli.report.results import NO_LABELS
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER
@@ -20,6 +21,7 @@ def estimate_quality(
 ) -> GroupMetrics:
     """Only accuracy gets an influence, unless `all_influences`. A slice has no macro metrics."""
     names = QUALITY_METRICS if is_slice else QUALITY_METRICS + MACRO_METRICS
+    names = decision_metrics(scored.data.header) + names
     if scored.labels is None:
         return dict.fromkeys(names, NO_LABELS)
     rows = _Labelled(scored, group, has_classes=not is_slice and bool(scored.data.header.classes))
@@ -27,6 +29,7 @@ def estimate_quality(
         return dict.fromkeys(names, "no labelled rows")
     draws = map(rows.metrics, bootstrap.picks(rows.units))
     found = group_metrics(rows.metrics(), draws, rows.influences(all_influences))
+    found |= estimate_decisions(scored, group)
     if is_slice and isinstance(rate := found["accuracy"], GroupEstimate):
         found["accuracy"] = replace(rate, trials=rows.units.trials(rows.right))
     return {name: found.get(name) or _why_missing(name, scored) for name in names}

@@ -41,6 +41,7 @@ class Result(Estimate):
     needs_groups: bool = False
     regressed: bool = False  # It failed the gate of --fail-on-regression.
     per_label: bool = False  # Each label of each sample is a row.
+    has_costs: bool = False  # Its set has a cost, which is then tested in place of accuracy.
 
     @property
     def about(self) -> Metric:
@@ -51,10 +52,11 @@ class Result(Estimate):
     @property
     def is_tested(self) -> bool:
         """Whether a comparison tests it. The AUROC on mistakes can fall as a model improves."""
+        overall = "cost" if self.has_costs else "accuracy"
         if self.slice:
-            return self.metric == ("recall" if self.slice.startswith(CLASS_SLICE) else "accuracy")
+            return self.metric == ("recall" if self.slice.startswith(CLASS_SLICE) else overall)
         return not self.sets and (
-            self.metric == "accuracy" or (self.task, self.metric) == (OOD, "auroc")
+            self.metric in (overall, "roc_auc") or (self.task, self.metric) == (OOD, "auroc")
         )
 
     def title(self) -> str:
@@ -81,7 +83,7 @@ class Result(Estimate):
             return "bad"
         # A difference with no variance has no p-value, and is certain.
         is_significant = change.low == change.value if p is None else p <= ALPHA
-        return ("good" if change.value > 0 else "bad") if is_significant else ""
+        return ("good" if change.value * self.about.better > 0 else "bad") if is_significant else ""
 
     def to_dict(self, grouped: bool) -> dict[str, Any]:
         found = {"task": self.task, "set": self.set, "measure": self.measure, "metric": self.metric}
@@ -122,6 +124,11 @@ class DataSet:
     shift: tuple[str, int] | None = None  # The name and strength of what changed its samples.
     failed: int = 0  # The rows in which the model gave no answer.
     files: int = 1  # How many were joined as the members of an ensemble.
+    class_names: tuple[str, ...] = ()  # Only if there are two.
+
+    def class_title(self, number: int) -> str:
+        name = self.class_names[number] if self.class_names else str(number)
+        return f"class {number}" + ("" if name == str(number) else f" ({name})")
 
     def to_dict(self) -> dict[str, Any]:
         header = self.header
@@ -134,6 +141,7 @@ class DataSet:
             "groups": header.groups,
         }
         found |= {"multilabel": True} if header.is_multilabel else {}
+        found |= {"positive": self.class_names[1]} if self.class_names else {}
         found |= {"files": self.files} if self.files > 1 else {}
         if self.shift:
             found |= {"shift": self.shift[0], "strength": self.shift[1]}

@@ -15,6 +15,8 @@ from uq_cli.report.summary import (
 )
 from uq_cli.stats.metrics import CLASS_METRICS
 
+_SHOWN = ("cost", "accuracy", "roc_auc", "precision", "recall", "ece")  # Those that a set has.
+
 
 def slice_tables(
     results: Iterable[Result], measures: Mapping[str, str], tasks: Sequence[Result]
@@ -25,7 +27,7 @@ def slice_tables(
     for by, slices in _by_column(wanted).items():
         metrics: dict[str, Sequence[str]] = {PREDICTION: CLASS_METRICS}
         if f"{by}=" != CLASS_SLICE:
-            metrics = {PREDICTION: ("accuracy", "ece")} | {task.task: ("auroc",) for task in tasks}
+            metrics = {PREDICTION: _SHOWN} | {task.task: ("auroc",) for task in tasks}
         # Metrics of the predictions come first, and the first column with values sets the order.
         rows = [sorted(row, key=lambda result: bool(result.measure)) for row in slices]
         columns = [
@@ -33,7 +35,8 @@ def slice_tables(
         ]
         if not columns:
             continue
-        values = [math.inf if cell.value is None else cell.value for cell in columns[0].cells]
+        better = columns[0].metric.better
+        values = [math.inf if c.value is None else better * c.value for c in columns[0].cells]
         columns = [
             replace(c, task=f"{c.task}, by {measures[m]}") if (m := c.results[0].measure) else c
             for c in columns
@@ -47,12 +50,13 @@ def worst_slice(table: SummaryTable) -> str:
     worst = column.results[0]
     if len(table.names) < 2 or worst.measure:
         return ""
-    found = f"{column.metric.title} {worst.text()}% {column.cells[0].interval}".rstrip()
+    unit = "%" if column.metric.in_percent else ""
+    found = f"{column.metric.title} {worst.text()}{unit} {column.cells[0].interval}".rstrip()
     return f"Worst slice: {worst.slice}, {found}"
 
 
 def slice_change_tables(results: Iterable[Result], base: str) -> list[SummaryTable]:
-    """For each run beyond the baseline: both accuracies or recalls, and their difference."""
+    """For each run beyond the baseline: both accuracies, costs or recalls, and their difference."""
     tables = []
     tested = (result for result in results if result.is_tested and result.value is not None)
     for by, slices in _by_column(tested).items():
@@ -67,7 +71,7 @@ def slice_change_tables(results: Iterable[Result], base: str) -> list[SummaryTab
                 SummaryColumn(base, metric, [value_cell(r, False) for r in before], before),
                 SummaryColumn(run, metric, [value_cell(r, False) for r in after], after),
             ]
-            order = [(cell.tone != "bad", cell.value or 0) for cell in changes]
+            order = [(cell.tone != "bad", metric.better * (cell.value or 0)) for cell in changes]
             tables.append(_table(by, columns, order, f"{run} by {by}, the worst first"))
     return tables
 

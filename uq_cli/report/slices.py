@@ -10,7 +10,9 @@ from uq_cli.report.estimator import Estimates, Estimator
 from uq_cli.report.results import CLASS_SLICE
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.stats.classes import ClassCounts
+from uq_cli.stats.costs import row_costs
 from uq_cli.stats.inference import GroupEstimate, GroupMetrics, by_metric
+from uq_cli.stats.metrics import BINARY_METRICS, CURVE_METRICS
 from uq_cli.stats.significance import Gains
 
 # Rates and means are exact facts about however few rows. ECE and rankings need this many.
@@ -32,8 +34,10 @@ def slice_quality(run: Estimator) -> Iterator[Estimates]:
         found = replace(run, id=id.only(rows)).quality(is_slice=True)
         metrics = found.metrics
         if 0 < len(rows) < FEWEST_ROWS:
-            metrics["ece"] = _TOO_FEW
+            metrics |= {m: _TOO_FEW for m in ("ece", *CURVE_METRICS) if m in metrics}
         if name in numbers:
+            for metric in BINARY_METRICS:  # Its rows are of one class, which the rates are then of.
+                metrics.pop(metric, None)
             metrics["recall"] = metrics["accuracy"]
             metrics |= by_metric(
                 _class_metrics(id, group, each, numbers[name]) for group, each in enumerate(counts)
@@ -97,13 +101,23 @@ def slice_detection(
 
 
 def slice_gains(
-    run: ScoredSet, base: ScoredSet, slices: Mapping[str, HostArray]
+    run: ScoredSet, base: ScoredSet, slices: Mapping[str, HostArray], margin: float
 ) -> Iterator[tuple[str, Gains]]:
-    """For each slice that has labels."""
+    """For each slice that has labels: in right answers, or with costs in the cost that is saved.
+
+    Costs say how to trade the recalls of two classes, so those are then not tested.
+    """
     if run.labels is None or base.labels is None:
         return
+    header, labels = base.data.header, base.labels
     ours, theirs = (np.mean(each.is_right(), axis=0) for each in (run, base))
+    gained = saved = ours - theirs
+    if costs := header.reported_costs:
+        ours, theirs = (row_costs(costs, labels, s.prediction).mean(axis=0) for s in (run, base))
+        saved = (theirs - ours) / costs.dearest  # At most 1, as for a right answer.
     for name, rows in slices.items():
-        if len(rows := rows[base.labels[rows] >= 0]):
+        is_class = name.startswith(CLASS_SLICE)
+        if len(rows := rows[labels[rows] >= 0]) and not (is_class and costs and header.is_binary):
             units, is_symmetric = base.units.only(rows), len(run.prediction) == len(base.prediction)
-            yield name, Gains(units.sums(ours[rows] - theirs[rows]), units.sizes, is_symmetric)
+            each, allowed = (saved, 0) if costs and not is_class else (gained, margin)
+            yield name, Gains(units.sums(each[rows]), units.sizes, allowed, is_symmetric)

@@ -10,7 +10,8 @@ import numpy as np
 
 from uq_cli.backend import HostArray, special
 from uq_cli.spec import UqError
-from uq_cli.stats.metrics import METRICS
+from uq_cli.stats.costs import MeanCost
+from uq_cli.stats.metrics import BINARY_METRICS, METRICS
 from uq_cli.stats.significance import ALPHA, Difference, Z
 from uq_cli.stats.units import Units
 from uq_cli.text import json_number
@@ -57,7 +58,9 @@ class GroupEstimate:
     influence: HostArray | None = None
     draws: HostArray | None = None  # The value in each resample, or NaN if it has none there.
     trials: float = 0  # For a rate that gets an exact interval, its `Units.trials`.
-    mistakes: int = 0  # For an AUROC on mistakes: the units with one, or with none if fewer.
+    # For an area under a curve of mistakes or of class 1: the units on the smaller side.
+    mistakes: int = 0
+    step: float = 0  # For a cost, its `MeanCost.step`.
 
 
 # For each group, an estimate or the reason why there is none.
@@ -150,7 +153,7 @@ def estimate(metric: str, groups: Groups) -> Estimate:
         total = sum(values)
         return Estimate(None, reason="infinite scores") if math.isnan(total) else Estimate(total)
     if len(values) == 1:
-        if estimates[0].trials or metric == "auroc":
+        if estimates[0].trials or metric in ("auroc", "cost", *BINARY_METRICS):
             return _over_rows(metric, values[0], estimates)
         return _percentiles(values[0], estimates[0].draws)
     mean, limits = _mean(values), METRICS[metric]
@@ -253,11 +256,14 @@ def _over_rows(metric: str, value: float, groups: list[GroupEstimate]) -> Estima
     if groups[0].influence is None:
         return Estimate(value)
     error = _norm(groups[0].influence)
+    if metric == "cost":
+        cost = MeanCost(value, error, max(group.step for group in groups))
+        return Estimate(value, None, *cost.bounds(ALPHA / 2))
     if mistakes := min(group.mistakes for group in groups):
         return Estimate(value, None, *_with_unseen_mistake(value, error, mistakes))
     if not error:
         return Estimate(value)
-    if metric != "auroc":
+    if metric not in ("auroc", *BINARY_METRICS):
         return Estimate(value, None, value - Z * error, value + Z * error)
     return Estimate(value, None, _logit_end(value, -Z * error), _logit_end(value, Z * error))
 

@@ -11,6 +11,9 @@ SELECTIVE_METRICS = ("aurc", "eaurc", "augrc")
 QUALITY_METRICS = ("accuracy", "nll", "brier", "ece")
 MACRO_METRICS = ("macro_f1", "balanced_accuracy")  # Means over the classes.
 CLASS_METRICS = ("recall", "precision", "f1")
+CURVE_METRICS = ("roc_auc", "average_precision")  # How well a model of two classes ranks its rows.
+BINARY_METRICS = (*CURVE_METRICS, "precision", "recall", "f1")  # Of class 1.
+COST_METRICS = ("cost", "constant_cost")  # Per row: the model's, and the best constant decision's.
 SPEARMAN = "spearman"  # The rank correlation of Bayes and Excess risk.
 TRUTH_METRICS = ("spearman_bayes", "spearman_excess")  # Rank correlations with the true risks.
 MEAN = "mean"  # Of a true risk.
@@ -61,6 +64,10 @@ METRICS = {
     "recall": Metric("recall", 1),
     "precision": Metric("precision", 1),
     "f1": Metric("F1", 1),
+    "roc_auc": Metric("ROC AUC", 1),
+    "average_precision": Metric("average precision", 1),
+    "cost": Metric("cost", -1, math.inf),
+    "constant_cost": Metric("best constant", -1, math.inf),
     SHIFT: Metric("shift", 0, math.inf, -math.inf),
     SPEARMAN: Metric("rank correlation", 0, 1, -1),
     "spearman_bayes": Metric("true Bayes", 1, 1, -1),
@@ -70,8 +77,11 @@ METRICS = {
 WINDOW_METRICS = {  # What `uq monitor` gives per window.
     "rows": Metric("rows", 0, math.inf),
     "estimated_accuracy": Metric("estimate", 1),
+    "positive_rate": Metric("class 1", 0),
     "accepted": Metric("accepted", 0),
     "labelled": Metric("labelled", 0, math.inf),
+    "cost": METRICS["cost"],
+    "recall": METRICS["recall"],
     "accuracy": METRICS["accuracy"],
     "risk": Metric("risk", -1),
 }

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from uq_cli.backend import HostArray, special
+from uq_cli.spec import Costs
+from uq_cli.stats.costs import MeanCost
 from uq_cli.stats.inference import Estimate
 from uq_cli.stats.selection import are_selective
 from uq_cli.stats.significance import ALPHA
@@ -20,7 +22,7 @@ _LEVEL = 0.005  # Of each test.
 _EXPLAINED_LEVEL = 0.01
 _LEAST_DISTANCE = 0.05  # A smaller difference is ignored, or large windows would always differ.
 _LEAST_FACTOR = 2  # By which one class's share must change.
-_LEAST_FALL = 0.01  # In accuracy.
+_LEAST_FALL = 0.01  # In accuracy or recall.
 _RESAMPLES = 1000
 _PERMUTATIONS, _PERMUTATIONS_AT_ONCE = 2000, 100
 _MOST_EM_STEPS, _EM_TOLERANCE = 200, 1e-5
@@ -137,6 +139,14 @@ def has_fallen(hits: int, rows: int, hits_before: int, rows_before: int) -> bool
     high = quantile(hits + 1, rows - hits, 1 - _LEVEL)
     low = quantile(hits_before, rows_before - hits_before + 1, _LEVEL)
     return before - rate - math.hypot(high - rate, before - low) > _LEAST_FALL
+
+
+def has_risen(cost: MeanCost, before: MeanCost, costs: Costs) -> bool:
+    """As `has_fallen`. A point is one more of the cheapest mistakes in a hundred rows."""
+    low, high = cost.bounds(_LEVEL)[0], before.bounds(_LEVEL)[1]
+    extra = (each - min(row) for row in costs.table for each in row)
+    point = _LEAST_FALL * min(filter(None, extra), default=0)
+    return cost.value - before.value - math.hypot(cost.value - low, high - before.value) > point
 
 
 def selective_windows(

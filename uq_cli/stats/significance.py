@@ -72,6 +72,7 @@ class Gains:
 
     values: HostArray
     sizes: HostArray  # Each unit's rows.
+    margin: float = 0  # The loss per row that is allowed.
     is_symmetric: bool = True  # Equal models gain and lose alike, as with equally many groups.
 
     def p_values(self) -> tuple[float, float, float]:
@@ -87,8 +88,9 @@ class Gains:
         worse, better, least = special(np).betainc(ours, theirs + 1, 0.5).tolist()
         return worse if lost else 1, better if gained else 1, least
 
-    def p_past(self, margin: float) -> float:
-        """One-sided and normal: small if the true loss per row is more than `margin`."""
+    def p_past(self) -> float:
+        """One-sided and normal: small if the true loss per row is past the margin."""
+        margin = self.margin
         beyond = self.values + margin * self.sizes
         # No less than if that share of the rows were lost, and none gained.
         variance = max(np.sum(beyond**2), self.sizes.sum() * margin * (1 - margin))

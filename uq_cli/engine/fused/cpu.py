@@ -42,6 +42,8 @@ class KernelRunner:
         prediction, costs = fused.prediction.astype(np.int64), self._job.header.costs
         if costs and outcome:
             outcome["top_class"] = prediction
+        if self._job.header.is_binary and outcome:
+            outcome["log_odds"] = self._by_formulas([], values, labels).outcome["log_odds"]
         if (others := [name for name, part in self._parts.items() if not part]) or costs:
             exact = self._by_formulas(others, values, None)
             scores |= exact.scores

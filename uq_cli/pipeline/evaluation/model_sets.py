@@ -171,7 +171,7 @@ class ModelSets:
             defaults[id] = kind.mistake_score
         shifted = {name for name, has in zip(ood, self.labelled[1:], strict=True) if has}
         shifted |= {family for family, members in families.items() if shifted.issuperset(members)}
-        gate, named = gate.with_targets(id, defaults, families, shifted), {}
+        gate, named = gate.with_targets(id, self.id.header, defaults, families, shifted), {}
         for measure in (measure for _, measure in gate.targets if measure):
             try:
                 found = self.columns_named(measure)

@@ -66,6 +66,8 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
         starts = np.arange(0, header.rows, header.rows_per_sample)
         starts = starts if places is None else np.unique(np.searchsorted(places, starts))
         starts = starts[starts < prediction.shape[1]]
+    if header.is_binary and source.class_names is not None:
+        data = replace(data, class_names=tuple(map(str, source.class_names)))
     return ScoredSet(
         data=replace(data, failed=int(np.sum(np.any(prediction == NO_ANSWER, axis=0)))),
         scores=scores,

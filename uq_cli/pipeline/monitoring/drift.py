@@ -9,12 +9,12 @@ from uq_cli.backend import Backend, HostArray
 from uq_cli.budget import for_scores
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.options import Options
+from uq_cli.pipeline.monitoring.outcomes import Outcomes
 from uq_cli.pipeline.monitoring.windows import (
     further_rows,
     judged_rows,
-    rate,
+    labels_of,
     rows_by_window,
-    tally,
 )
 from uq_cli.pipeline.policies.calibration import check_held_out
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
@@ -66,13 +66,22 @@ def check_reference(log: Source, reference: Source) -> None:
 
 
 class DriftTest:
-    """Scores the reference at its best temperature, and compares the log's windows with it."""
+    """Scores the reference at its best temperature, and compares the log's windows with it.
+
+    With costs, another temperature would change the decisions, so they keep their `temperature`.
+    """
 
     def __init__(
-        self, log: Source, reference: Source, group: int, options: Options, seed: int
+        self,
+        log: Source,
+        reference: Source,
+        group: int,
+        options: Options,
+        seed: int,
+        temperature: float,
     ) -> None:
-        header, temperature = reference.header, 1.0
-        if not (header.is_answers or header.is_dirichlet):
+        header = reference.header
+        if not (header.is_answers or header.is_dirichlet or header.costs):
             everything = np.arange(header.samples)
             temperature, _ = fit_temperature(reference, group, everything, options.monitor)
             temperature = float(f"{temperature:.6g}")  # It goes into the signature.
@@ -109,7 +118,10 @@ class DriftTest:
                 f"{reference.name}: the reference has {count(len(right), 'labelled id')}, and "
                 f"needs {LEAST_ROWS}. If rows that share an id are unrelated, leave the ids out."
             )
-        self.accuracy, self._correct = float(right.mean()), int(right.sum())
+        self._usual = self._outcomes(1)
+        everywhere = np.ones(len(right), bool)
+        self._usual.add(np.zeros(len(right), int), self._predicted, self._labels, everywhere)
+        self.reference_figures = self._usual.figures(0, has_labels=True)
         self._counts = np.bincount(self._predicted, minlength=self._classes + 1)
         self._mean_prediction = total[:-1] / max(total.sum(), 1)
         self._scores = shift.ReferenceScores(scores, right, np.random.default_rng(seed))
@@ -121,11 +133,11 @@ class DriftTest:
         rates, rng = wanted / np.maximum(rows, 1), np.random.default_rng(self._seed)
         scratch = Scratch(for_scores(source.memory))
         spools = [Spool(scratch) for _ in range(size)]
-        labelled, correct = np.zeros((2, size), np.int64)
+        outcomes = self._outcomes(size)
         for block, scores, predicted in self._rows(self.log):
             codes = slices.codes[block.samples]
             predicted = predicted.astype(np.int32)
-            known, right = judged_rows(source, block, predicted)
+            known, _ = judged_rows(source, block, predicted)
             by_label = self._by_label(source, block, known, predicted)
             for code, inside in rows_by_window(codes):
                 spools[code].add({_SCORE: scores[inside], "predicted": predicted[inside]})
@@ -136,16 +148,20 @@ class DriftTest:
                     probs = np.concatenate(list(self._probs(self.log, block, drawn)))
                     for code, inside in rows_by_window(codes[drawn]):
                         spools[code].add({"probs": probs[inside]})
-            labelled += tally(codes, known, size)
-            correct += tally(codes, right, size)
+            outcomes.add(codes, predicted, labels_of(source, block), known)
         self._check_apart([spool for spool in spools if _length(spool, _SCORE) >= LEAST_ROWS])
         _check_labels(source, dict(zip(slices.values, spools, strict=True)), self._seed)
         windows = []
         for n, (name, spool) in enumerate(zip(slices.values, spools, strict=True)):
             rng = np.random.default_rng([self._seed, n])
-            windows.append(self._judge(name, spool, int(correct[n]), int(labelled[n]), rng))
+            window = self._judge(name, spool, outcomes.worse_than(self._usual, n), rng)
+            figures = outcomes.figures(n, has_labels=self._has_labels)
+            windows.append(replace(window, figures={**window.figures, **figures}))
             self._options.monitor.progress("windows", n + 1, size)
         return windows
+
+    def _outcomes(self, windows: int) -> Outcomes:
+        return Outcomes(windows, self._classes == 2, self.log.header.reported_costs)
 
     def _by_label(
         self, source: Source, block: Block, known: HostArray, predicted: HostArray
@@ -186,7 +202,7 @@ class DriftTest:
             yield np.pad(probs, [(0, 0), (0, self._classes - header.classes)])
 
     def _judge(
-        self, name: str, spool: Spool, correct: int, labelled: int, rng: np.random.Generator
+        self, name: str, spool: Spool, worse: tuple[str, ...], rng: np.random.Generator
     ) -> Window:
         rows = _length(spool, _SCORE)
         window, estimate = (
@@ -196,17 +212,13 @@ class DriftTest:
         if rows >= LEAST_ROWS:
             bins = self._scores.count(pieces(spool.columns[_SCORE]))
             estimate = self._scores.estimated_accuracy(bins, rng)
-            if shift.has_fallen(correct, labelled, self._correct, len(self._labels)):
-                window = Window(name, shift.WORSE)
+            if worse:
+                window = Window(name, shift.WORSE, worse=worse)
             else:
                 window = self._compare(name, spool, bins, rng)
         if window.has_shifted:
             estimate = Estimate(None, reason="no estimate holds after a shift")
-        figures = {"rows": Estimate(rows), "estimated_accuracy": estimate}
-        if self._has_labels:
-            figures["labelled"] = Estimate(labelled)
-            figures["accuracy"] = rate(correct, labelled, "no labels")
-        return replace(window, figures=figures)
+        return replace(window, figures={"rows": Estimate(rows), "estimated_accuracy": estimate})
 
     def _compare(
         self, name: str, spool: Spool, bins: HostArray, rng: np.random.Generator

@@ -55,9 +55,14 @@ def further_rows(units: HostArray, seed: int, windows: HostArray | None = None) 
     return found
 
 
+def labels_of(source: Source, block: Block) -> HostArray:
+    rows = block.rows
+    return np.full(rows.stop - rows.start, -1) if source.labels is None else source.labels[rows]
+
+
 def judged_rows(source: Source, block: Block, predicted: HostArray) -> tuple[HostArray, HostArray]:
     """Which rows have a label, and which are right. A row that is marked as OOD is wrong."""
-    labels = np.full(len(predicted), -1) if source.labels is None else source.labels[block.rows]
+    labels = labels_of(source, block)
     known, right = labels >= 0, (labels >= 0) & (labels == predicted)
     if source.is_ood is not None and source.labels is not None:
         known |= source.is_ood[block.samples]

@@ -15,9 +15,10 @@ from uq_cli.measures.rules import RULES
 from uq_cli.report.figures import ALEATORIC, EPISTEMIC, dirichlets, has_epistemic, has_simplex
 from uq_cli.report.figures.canvas import COLOURS
 from uq_cli.report.figures.curves import Line, mean_curve, plot_reliability, plot_risk, plot_roc
-from uq_cli.report.figures.differences import Change, plot_differences, plot_slices
+from uq_cli.report.figures.decisions import decision_plots
+from uq_cli.report.figures.differences import Change, plot_differences, plot_savings, plot_slices
 from uq_cli.report.figures.grid import plot_grids
-from uq_cli.report.figures.plot_data import PlotData
+from uq_cli.report.figures.plot_data import Plot, PlotData
 from uq_cli.report.figures.spread import Scores, plot_histograms, plot_scatter
 from uq_cli.report.figures.strength import against_strength, plot_strength
 from uq_cli.report.figures.truth import plot_truth
@@ -34,14 +35,6 @@ _SLICES = 20  # The most slices in one figure.
 _CURVES = 4  # The most curves in one figure of a report.
 _DOTS = 1500  # The most dots per set in a scatter plot.
 _FAMILIAR = {"entropy", "log_bayes_2", "vacuity", "msp", "zero_one_bayes_2", "log_excess_12"}
-
-
-@dataclass(frozen=True)
-class Plot:
-    name: tuple[str, ...]  # The parts of its file's name.
-    title: str
-    draw: Callable[[str], Figure]  # Takes the title. No scores are read before this call.
-    runs: Sequence[PlotData] = ()  # The runs whose rows it shows, from their first group.
 
 
 class Section(NamedTuple):
@@ -91,6 +84,12 @@ class Gallery:
                 "Right of the line is better. Bars are 95% intervals, coloured where the "
                 f"difference holds after Holm's correction.{margin}",
                 list(self._differences()),
+            ),
+            Section(
+                "Thresholds",
+                "What each threshold on the probability of class 1 would give. The dot marks the "
+                "decisions that this report judges.",
+                decision_plots(self._drawn),
             ),
             Section(
                 "Slices",
@@ -176,7 +175,7 @@ class Gallery:
         base, *others = self._runs
         many_measures = any(len(base.aurocs(index)) > 1 for index in self._tasks)
         alone = len(others) == 1 and not many_measures  # Then one figure holds every test.
-        figures: dict[tuple[str, str], list[Change]] = {}
+        figures: dict[tuple[str, str, bool], list[Change]] = {}
         for r in (result for other in others for result in other.results):
             if r.is_tested and (found := r.difference) and found.value is not None:
                 test = f"{METRICS[r.metric].title} on {r.title()}"
@@ -184,13 +183,14 @@ class Gallery:
                 key = ("", f"{run} against {base.name}") if alone else (r.set, test)
                 low, high = (found.value if e is None else e for e in (found.low, found.high))
                 change = Change(test if alone else run, found.value, low, high, r.tone())
-                figures.setdefault(key, []).append(change)
-        for (name, title), changes in figures.items():
+                figures.setdefault((*key, r.metric == "cost"), []).append(change)
+        for (name, title, is_cost), changes in figures.items():
             if len(changes) > _CHANGES:
-                title = f"{title}: the lowest {_CHANGES}"
-                changes = sorted(changes, key=lambda change: change.value)[:_CHANGES]
+                title = f"{title}: the {'highest' if is_cost else 'lowest'} {_CHANGES}"
+                changes = sorted(changes, key=lambda c: c.value, reverse=is_cost)[:_CHANGES]
             draw = partial(plot_differences, changes=changes, margin=self._summary.margin)
-            yield Plot(("difference", name), title, draw)
+            draw = partial(plot_savings, changes=changes) if is_cost else draw
+            yield Plot(("difference", name, "cost" * is_cost), title, draw)
 
     def _slices(self) -> Iterator[Plot]:
         for table in (table for table in self._summary.tables if table.is_long):
@@ -205,13 +205,15 @@ class Gallery:
             title = f"{column.metric.title} by {table.heading}"
             if len(table.names) > _SLICES:
                 title += f", the worst {_SLICES}"
-            if is_change:
+            if is_change and first.metric == "cost":
+                draw = partial(plot_savings, changes=rows)
+            elif is_change:
                 draw = partial(plot_differences, changes=rows, margin=self._summary.margin)
             else:
                 metric = "accuracy" if first.metric == "recall" else first.metric
                 whole = find(self._runs[0].results, first.set, first.measure, metric)
                 overall = whole.value if whole else None
-                draw = partial(plot_slices, rows=rows, label=column.metric.title, overall=overall)
+                draw = partial(plot_slices, rows=rows, metric=column.metric, overall=overall)
             title = f"{first.run}: {title}" if is_change else title[0].upper() + title[1:]
             yield Plot(("slices", first.run, table.heading), title, draw)
 

@@ -1,10 +1,11 @@
 """The scores and results of one run that figures are drawn from."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from uq_cli.backend import HostArray, widened
 from uq_cli.report.estimator import Estimator
@@ -69,6 +70,9 @@ class PlotData:
         rows = np.flatnonzero(known)[~right]
         rows = rows[id.prediction[0][rows] != NO_ANSWER]
         confidence = id.outcome["confidence"][0]
+        if "top_class" in id.outcome:  # It is the top class's, but costs may decide another.
+            other = 1 - confidence if id.data.header.classes == 2 else np.nan
+            confidence = np.where(id.outcome["top_class"][0] == id.prediction[0], confidence, other)
         losses = id.outcome.get("nll_of_most_voted", id.outcome.get("nll"))
         nll = np.full_like(confidence, np.nan) if losses is None else losses[0]
         # Confidences round to 1 long before the losses stop differing.
@@ -95,3 +99,11 @@ class PlotData:
         """One sample's saved outputs, shaped (tokens or pixels, members, classes)."""
         block = self.sources[index].block(0, sample, sample + 1)
         return np.asarray(widened(block.values), dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: tuple[str, ...]  # The parts of its file's name.
+    title: str
+    draw: Callable[[str], Figure]  # Takes the title. No scores are read before this call.
+    runs: Sequence[PlotData] = ()  # The runs whose rows it shows, from their first group.

@@ -9,11 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from uq_cli.report.figures.canvas import COLOURS, canvas, in_percent, literal
-from uq_cli.report.figures.gallery import Plot, Section
+from uq_cli.report.figures.gallery import Section
+from uq_cli.report.figures.plot_data import Plot
 from uq_cli.report.results import Result
 
 _BANDS = {"class_mix": COLOURS[4], "inputs": COLOURS[1], "worse": COLOURS[3]}
 _PLOTS = {
+    "cost": ("Cost per row", {"cost": "labelled"}),
+    "recall": ("Recall of class 1", {"recall": "labelled"}),
+    "class-1": ("Rows decided as class 1", {"positive_rate": "all rows"}),
     "accuracy": ("Accuracy", {"estimated_accuracy": "estimated", "accuracy": "labelled"}),
     "accepted": ("Rows accepted", {"accepted": "accepted"}),
     "risk": ("Mistakes among accepted rows", {"risk": "labelled", "max_risk": "promised"}),
@@ -57,6 +61,7 @@ def _plot(title: str, lines: Mapping[str, Sequence[Result]]) -> Figure:
     shown = [int(tick) for tick in ticks if 0 <= tick < len(places)]
     axes.set_xticks(shown, [literal(windows[n].slice, 13) for n in shown])
     axes.set_xlim(-0.5, len(places) - 0.5)
-    in_percent(axes.yaxis)
+    if windows[0].metric != "cost":
+        in_percent(axes.yaxis)
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, columnspacing=1.0)
     return figure
