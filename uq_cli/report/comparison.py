@@ -131,6 +131,8 @@ class Comparison(BaseReport):
         groups = sorted({run.id.header.groups for run in self.runs})
         methods = dict.fromkeys(interval_method(number, self.bootstrap) for number in groups)
         exact = "; exact for a slice's rates" if self.slices and groups == [1] else ""
+        if groups == [1] and decision_metrics(base.id.header):
+            methods, exact = {"each by its own method": None}, ""
         spread = "; ± is the deviation over groups" if groups[-1] > 1 else ""
         legend = [f"Shares are in percent{spread}.", *families_legend(families)]
         if any(column.metric is METRICS[SHIFT] for column in main.columns):

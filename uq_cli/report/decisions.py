@@ -52,7 +52,8 @@ def _influence(units: Units, of_rows: HostArray) -> HostArray | None:
 
 def _cost(costs: Costs, each: HostArray, units: Units) -> GroupEstimate:
     mean, rows = float(np.sum(each / len(each))), len(each)
-    dearest = max(costs.dearest, float(units.sums(each).max()))
+    # The rows of a unit can go wrong together, and the next such mistakes may be the dearest.
+    dearest = costs.dearest * max(1, int(units.sums(each > 0).max()))
     return GroupEstimate(mean, _influence(units, (each - mean) / rows), step=dearest / rows)
 
 

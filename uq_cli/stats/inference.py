@@ -260,7 +260,8 @@ def _over_rows(metric: str, value: float, groups: list[GroupEstimate]) -> Estima
         cost = MeanCost(value, error, max(group.step for group in groups))
         return Estimate(value, None, *cost.bounds(ALPHA / 2))
     if mistakes := min(group.mistakes for group in groups):
-        return Estimate(value, None, *_with_unseen_mistake(value, error, mistakes))
+        unseen = 1 if metric == "average_precision" else _UNSEEN  # On few rows it reads too high.
+        return Estimate(value, None, *_with_unseen_mistake(value, error, mistakes, unseen))
     if not error:
         return Estimate(value)
     if metric not in ("auroc", *BINARY_METRICS):
@@ -276,16 +277,18 @@ def _logit_end(auroc: float, reach: float) -> float:
     return (1 + math.tanh(logit / 2)) / 2
 
 
-def _with_unseen_mistake(auroc: float, error: float, mistakes: int) -> tuple[float, float]:
-    """Each end is found as if there were a quarter of a mistake more, ranked at that extreme.
+def _with_unseen_mistake(
+    auroc: float, error: float, mistakes: int, unseen: float
+) -> tuple[float, float]:
+    """Each end is found as if there were `unseen` mistakes more, ranked at that extreme.
 
     A few confident mistakes make most of the variance, and a small set often has none of them.
     On 150 to 3,000 rows of CIFAR-10, a tenth was too little to cover 93%.
     """
-    ends, total = [], mistakes + _UNSEEN
+    ends, total = [], mistakes + unseen
     for extreme, side in ((0, -1), (1, 1)):
-        mean = (mistakes * auroc + _UNSEEN * extreme) / total
-        widened = math.sqrt((mistakes * error) ** 2 + _UNSEEN * (extreme - mean) ** 2) / total
+        mean = (mistakes * auroc + unseen * extreme) / total
+        widened = math.sqrt((mistakes * error) ** 2 + unseen * (extreme - mean) ** 2) / total
         ends.append(_logit_end(mean, side * Z * widened))
     return ends[0], ends[1]
 

@@ -47,7 +47,7 @@ def _plot_precision(title: str, runs: Sequence[tuple[PlotData, str]]) -> Figure:
         points = thinned(np.append(0, recall), np.append(precision[0], precision))
         [line] = axes.plot(*points, color=colour, drawstyle="steps-pre")
         area = METRICS["average_precision"].text(ranking.ranking_metrics()["aupr_out"])
-        entries.append((line, f"{literal(run.name or 'model', 22)} (average {area})"))
+        entries.append((line, f"{literal(run.name or 'model', 22)} (area {area})"))
         if (counts := _decided(run))[:, 1].any():
             x, y = counts[1, 1] / counts[1].sum(), counts[1, 1] / counts[:, 1].sum()
             axes.scatter(x, y, 55, colour, edgecolors="white", zorder=3, clip_on=False)
