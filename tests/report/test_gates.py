@@ -30,7 +30,7 @@ def verdicts(gate, **options):
 @pytest.mark.parametrize(
     ("gate", "expected"),
     [
-        ("auroc>=0.9", {"far": True, "near": False, "val": True}),
+        ("entropy/auroc>=0.9", {"far": True, "near": False, "val": True}),
         ("near/auroc>=0.5", {"near": True}),
         ("near/auroc>=50.001%", {"near": False}),
         (" near/AUROC <= 5e-1 ", {"near": True}),
@@ -69,11 +69,11 @@ def test_a_dirichlet_has_a_default_score_for_each_task(rng):
 
 
 def test_failures_are_named_and_every_report_is_still_written(uq):
-    gates = ["--require", "auroc>=0.9", "--require", "near/scores/knn/fpr95<=0.5"]
+    gates = ["--require", "entropy/auroc>=0.9", "--require", "near/scores/knn/fpr95<=0.5"]
     files = ["-o", "r.json", "-o", "r.xml", "-o", "r.md"]
     run = uq("eval", "--id", "val", "--ood", "far", "--ood", "near", *gates, *files, "-q", code=1)
     assert run.stderr.splitlines() == [
-        "failed: auroc>=0.9: near/entropy/auroc is 0.5 (50%), and the bound is 0.9 (90%)",
+        "failed: entropy/auroc>=0.9: near/entropy/auroc is 0.5 (50%), and the bound is 0.9 (90%)",
         "failed: near/scores/knn/fpr95<=0.5: near/scores/knn/fpr95 is null: "
         "near does not have this score",
     ]

@@ -66,7 +66,8 @@ def _areas(scored: ScoredSet, group: int, units: Units) -> GroupMetrics:
         if not len(side):
             return dict.fromkeys(CURVE_METRICS, f"no row of {scored.data.class_title(number)}")
     ranking = Ranking.of(negatives, positives)
-    area, precision = (GroupEstimate(ranking.ranking_metrics()[m]) for m in ("auroc", "aupr_out"))
+    values = ranking.ranking_metrics()
+    area, precision = GroupEstimate(values["auroc"]), GroupEstimate(values["aupr_out"])
     if (fewer := min(units.only(side).count for side in sides)) > 1:
         of_rows = ranking.influence(*sides, units.rows)
         area = replace(area, influence=units.influence(of_rows), mistakes=fewer)

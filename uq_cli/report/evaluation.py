@@ -448,7 +448,7 @@ def _model_line(report: Report) -> str:
         return f"{start}: {report.quality['accuracy'].reason}"
     parts = []
     by_class = any(result.slice.startswith(CLASS_SLICE) for result in report.slices)
-    shown = CURVE_METRICS if report.id.header.is_binary else ()
+    shown = CURVE_METRICS * report.id.header.is_binary
     shown += _quality_metrics(report) + (MACRO_METRICS if by_class else ())
     for name in dict.fromkeys(shown):
         if (result := report.quality[name]).reason:

@@ -20,8 +20,8 @@ def estimate_quality(
     scored: ScoredSet, group: int, bootstrap: Bootstrap, all_influences: bool, is_slice: bool
 ) -> GroupMetrics:
     """Only accuracy gets an influence, unless `all_influences`. A slice has no macro metrics."""
-    names = QUALITY_METRICS if is_slice else QUALITY_METRICS + MACRO_METRICS
-    names = decision_metrics(scored.data.header) + names
+    names = decision_metrics(scored.data.header) + QUALITY_METRICS
+    names += () if is_slice else MACRO_METRICS
     if scored.labels is None:
         return dict.fromkeys(names, NO_LABELS)
     rows = _Labelled(scored, group, has_classes=not is_slice and bool(scored.data.header.classes))
