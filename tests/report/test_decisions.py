@@ -176,6 +176,15 @@ def test_answers_are_compared_with_outputs_by_what_both_have(rng):
     assert found.passed
 
 
+def test_a_row_whose_votes_tie_is_of_neither_class(rng):
+    labels, chance = calibrated(rng, 300)
+    votes = np.array([[3, 1], [1, 3]])[labels]
+    votes[:50] = 2
+    report = uq_cli.evaluate(outputs(votes, chance), costs=COSTS, measure="msp")
+    wanted = expected(labels[50:], chance[50:])
+    assert values(report, wanted) == approx(wanted)
+
+
 def test_one_class_alone_leaves_the_areas_null_and_fails_no_comparison(save, rng):
     for name in ("old.npz", "new.npz"):
         save(name, **outputs(np.zeros(50, int), rng.uniform(0, 0.4, 50)))

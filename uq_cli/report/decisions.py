@@ -25,9 +25,10 @@ def estimate_decisions(scored: ScoredSet, group: int) -> GroupMetrics:
     header, found = scored.data.header, GroupMetrics()
     if not decision_metrics(header):
         return found
-    assert scored.labels is not None
-    known = scored.labels >= 0
-    labels, decisions = scored.labels[known], scored.prediction[group][known]
+    assert scored.class_labels is not None
+    if not (known := scored.class_labels >= 0).any():
+        return dict.fromkeys(decision_metrics(header), "every row's votes tie")
+    labels, decisions = scored.class_labels[known], scored.prediction[group][known]
     units = scored.units.only(known)
     if costs := header.reported_costs:
         found["cost"] = _cost(costs, row_costs(costs, labels, decisions), units)
@@ -39,11 +40,18 @@ def estimate_decisions(scored: ScoredSet, group: int) -> GroupMetrics:
 
 def by_class(scored: ScoredSet, group: int) -> tuple[Sorted, Sorted]:
     """The log odds of the answered rows of class 0 and of class 1, numbered among the labelled."""
-    assert scored.labels is not None
-    known = scored.labels >= 0
+    assert scored.class_labels is not None
+    known = scored.class_labels >= 0
     odds = Sorted.of(scored.outcome["log_odds"][group][known])
-    labels = np.where(scored.prediction[group] == NO_ANSWER, -1, scored.labels)[known]
+    labels = np.where(scored.prediction[group] == NO_ANSWER, -1, scored.class_labels)[known]
     return odds.where(labels == 0), odds.where(labels == 1)
+
+
+def decision_counts(scored: ScoredSet, group: int) -> HostArray:
+    """How many of each class's rows in `by_class` got each decision."""
+    assert scored.class_labels is not None
+    decisions = scored.prediction[group][scored.class_labels >= 0]
+    return np.array([np.bincount(decisions[s.rows], minlength=2) for s in by_class(scored, group)])
 
 
 def _influence(units: Units, of_rows: HostArray) -> HostArray | None:
