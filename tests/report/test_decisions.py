@@ -185,6 +185,11 @@ def test_a_row_whose_votes_tie_is_of_neither_class(rng):
     assert values(report, wanted) == approx(wanted)
 
 
+def test_either_class_of_a_tie_is_right_for_calibration():
+    report = uq_cli.evaluate(outputs(np.array([[2, 2], [1, 3]]), np.array([0.9, 0.9])))
+    assert report.quality["ece"].value == approx(0.1)
+
+
 def test_one_class_alone_leaves_the_areas_null_and_fails_no_comparison(save, rng):
     for name in ("old.npz", "new.npz"):
         save(name, **outputs(np.zeros(50, int), rng.uniform(0, 0.4, 50)))

@@ -97,7 +97,9 @@ class ScoredSet:
     def top_is_right(self, group: int) -> HostArray:
         """For the labelled rows. Calibration judges the top class, whatever costs decide."""
         assert self.labels is not None
-        top = self.outcome.get("top_class", self.prediction)[group]
+        if "top_class" not in self.outcome:
+            return self.labelled(group)[1]
+        top = self.outcome["top_class"][group]
         return np.asarray((top == self.labels)[self.labels >= 0])
 
     def scores_labelled(self, group: int) -> tuple[HostArray, HostArray]:
