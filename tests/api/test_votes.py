@@ -109,6 +109,20 @@ def test_a_row_that_ties_counts_for_no_class(data):
         )
 
 
+def test_two_classes_leave_ties_out_of_their_metrics_and_refuse_costs(rng):
+    p = rng.random(ROWS)
+    ones = rng.binomial(4, p)
+    outputs, clear = {"probs": p, "labels": np.c_[4 - ones, ones]}, ones != 2
+    quality = uq_cli.evaluate(outputs).quality
+    assert quality["roc_auc"].value == pytest.approx(roc_auc_score(ones[clear] > 2, p[clear]))
+    assert quality["recall"].value == pytest.approx(recall_score(ones[clear] > 2, p[clear] > 0.5))
+    gaps = (~clear | ((ones > 2) == (p > 0.5))) - (confidence := np.maximum(p, 1 - p))
+    ece = np.abs(np.bincount((15 * confidence).astype(int), gaps)).sum() / ROWS
+    assert quality["ece"].value == pytest.approx(ece)
+    with pytest.raises(UqError, match="needs one class per row"):
+        uq_cli.evaluate(outputs, threshold=0.3)
+
+
 def test_each_group_has_its_own_right_answers(data):
     report = uq_cli.evaluate(data, axes="gnk", measure="msp")
     expected = [by_hand(z[None], data["labels"])["accuracy"].mean() for z in data["logits"]]

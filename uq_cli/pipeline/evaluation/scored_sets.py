@@ -24,6 +24,11 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
     source, header = scoring.source, scoring.header
     labels = source.labels if labelled else None
     votes = source.votes if labelled else None
+    if votes is not None and header.costs:
+        raise UqError(
+            f"{source.name}: its labels are votes, but judging decisions by costs or a threshold "
+            "needs one class per row. Save such labels."
+        )
     if labelled and has_selective_labels(source, 0):
         refuse(
             "selective-labels",
