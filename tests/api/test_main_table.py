@@ -168,7 +168,8 @@ def test_the_rank_correlation_of_bayes_and_excess_risk(rng):
     expected = stats.spearmanr(bayes, stats.entropy(p.mean(0), axis=-1) - bayes).statistic
     report = uq_cli.evaluate(logits, labels=p.mean(0).argmax(1) * (np.arange(50) % 2))
     assert [r["value"] for r in report.to_dict()["correlations"]] == approx([expected])
-    assert f"Rank correlation of Bayes and Excess risk: {expected:.2f} on id" in report.render()
+    note = f"Rank correlation of Bayes and Excess risk: {expected:.2f} on id"
+    assert note in report.render("markdown")
 
 
 @pytest.mark.slow

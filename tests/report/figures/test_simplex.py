@@ -44,7 +44,6 @@ def test_what_is_not_one_dirichlet_is_refused(alpha):
         plot_simplex(alpha, ["a", "b", "c"])
 
 
-def test_the_manuals_example_saves_a_figure():
-    manual = (Path(__file__).parents[3] / "docs/metrics.md").read_text("utf-8")
-    exec(manual.partition("```python\n")[2].partition("```")[0], {})
+def test_the_figure_can_be_saved():
+    plot_simplex([41.0, 1.2, 6.5, 1.0], ["cat", "car", "dog", "ship"]).savefig("cat.pdf")
     assert Path("cat.pdf").read_bytes().startswith(b"%PDF")
