@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from uq_cli.backend import Backend
-from uq_cli.cli.app import app
+from uq_cli.cli.app import program
 from uq_cli.engine.plan import Plan, _has_driver
 from uq_cli.engine.run import runner_for
 from uq_cli.measures.compute import Job
@@ -140,7 +140,7 @@ def save():
 def uq():
     def run(*arguments, code=0, **options):
         result = CliRunner().invoke(
-            app, list(map(str, arguments)), catch_exceptions=False, **options
+            program(), list(map(str, arguments)), catch_exceptions=False, **options
         )
         assert result.exit_code == code, result.output
         return result

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 import pytest
 import typer.main
 
-from uq_cli.cli.app import app
+from uq_cli.cli.app import program
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,7 +24,7 @@ def commands(command, name="uq"):
         yield from commands(inner, f"{name} {word}")
 
 
-COMMANDS = dict(commands(typer.main.get_command(app)))
+COMMANDS = dict(commands(typer.main.get_command(program())))
 
 
 def flags_of(*commands):

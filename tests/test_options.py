@@ -5,7 +5,7 @@ import pytest
 import typer.main
 
 import uq_cli
-from uq_cli.cli.app import app
+from uq_cli.cli.app import program
 from uq_cli.options import Options
 
 
@@ -13,16 +13,16 @@ from uq_cli.options import Options
     "command", ["score", "eval", "compare", "calibrate", "apply", "inspect", "convert"]
 )
 def test_pythons_help_shows_every_flag_as_a_keyword(command):
-    flags = typer.main.get_command(app).commands[command].params
+    flags = typer.main.get_command(program()).commands[command].params
     shown = pydoc.render_doc(getattr(uq_cli, {"eval": "evaluate"}.get(command, command)))
-    only_for_terminals = {"files", "format", "quiet"}
+    only_for_terminals = {"files", "format", "quiet", "config", "help_all"}
     for name in {flag.name for flag in flags} - only_for_terminals:
         assert f"{name}=" in shown or f"{name}:" in shown
 
 
 @pytest.mark.parametrize("command", ["eval", "compare", "calibrate", "monitor"])
 def test_commands_that_write_no_rows_have_no_keep(command):
-    assert "keep" not in {p.name for p in typer.main.get_command(app).commands[command].params}
+    assert "keep" not in {p.name for p in typer.main.get_command(program()).commands[command].params}
     with pytest.raises(TypeError, match="unexpected keyword 'keep'"):
         getattr(uq_cli, {"eval": "evaluate"}.get(command, command))("a.h5", keep="text")
 

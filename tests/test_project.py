@@ -15,7 +15,7 @@ from sklearn.datasets import load_iris
 from sklearn.ensemble import RandomForestClassifier
 
 import uq_cli
-from uq_cli.cli.app import app
+from uq_cli.cli.app import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -52,7 +52,7 @@ def test_the_readme_shows_real_output_and_every_command(uq, checkout):
     command, shown = blocks(PAGES[0], "console")[0].split("\n", 1)
     assert uq(*command.split()[2:]).stdout.startswith(shown)
     used = {words[2] for words in commands(PAGES[0])}
-    assert used == {entry.name for entry in (*app.registered_commands, *app.registered_groups)}
+    assert used == set(COMMANDS)
 
 
 @pytest.mark.usefixtures("_sample_data")

@@ -74,6 +74,15 @@ def writing(name: object) -> Iterator[None]:
         raise UqError(f"{name}: cannot be written ({cause}). {advice} somewhere else.") from error
 
 
+_DISTRIBUTIONS = {"sklearn": "scikit-learn", "PIL": "pillow", "dateutil": "python-dateutil"}
+
+
+def not_installed(what: str, error: ModuleNotFoundError) -> UqError:
+    module = (error.name or "").partition(".")[0]
+    package = _DISTRIBUTIONS.get(module, module)
+    return UqError(f"{what} needs {package}, which is not installed. Run: pip install {package}")
+
+
 class UqWarning(UserWarning):
     """The result is right, and something about it is worth knowing."""
 

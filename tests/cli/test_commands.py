@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import uq_cli
-from uq_cli.cli.app import app
+from uq_cli.cli.app import program
 
 COMMANDS = [
-    *(entry.name for entry in app.registered_commands),
+    *(entry.name for entry in program().registered_commands),
     "train",
     "train edl",
     "train ensemble",

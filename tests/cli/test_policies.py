@@ -81,10 +81,10 @@ def test_outputs_on_stdin_can_be_read_for_every_pass(uq):
 @pytest.mark.slow
 def test_neither_command_loads_torch_or_scikit_learn():
     script = (
-        "import sys; from uq_cli.cli.app import app\n"
-        "app('calibrate val --max-risk 0.2 --fit-temperature -o p.json'.split(), "
+        "import sys; from uq_cli.cli.app import program\n"
+        "program()('calibrate val --max-risk 0.2 --fit-temperature -o p.json'.split(), "
         "standalone_mode=False)\n"
-        "app('apply p.json val'.split(), standalone_mode=False)\n"
+        "program()('apply p.json val'.split(), standalone_mode=False)\n"
         "sys.exit(bool({'torch', 'sklearn'} & set(sys.modules)))"
     )
     command = [sys.executable, "-c", f"import sys; sys.path.insert(0, {str(ROOT)!r})\n{script}"]

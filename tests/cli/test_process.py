@@ -221,7 +221,7 @@ class Handle:
     def __del__(self):
         signal.raise_signal(signal.SIGTERM)
 
-type(app.app).__call__ = lambda *_, **__: (Handle() and None, time.sleep(1))
+app.typer.Typer.__call__ = lambda *_, **__: (Handle() and None, time.sleep(1))
 app.main()
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)

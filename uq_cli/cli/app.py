@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import importlib
 import signal
 import sys
 import threading
@@ -10,20 +11,7 @@ from typing import Annotated
 
 import typer
 
-from uq_cli.cli import (
-    apply,
-    calibrate,
-    compare,
-    convert,
-    evaluate,
-    inspect,
-    measures,
-    monitor,
-    predict,
-    samples,
-    score,
-    train,
-)
+from uq_cli.cli.command import UqCommand
 from uq_cli.cli.options import switch
 from uq_cli.cli.session import session
 from uq_cli.cli.streams import ReaderLeft, guard_streams
@@ -31,25 +19,35 @@ from uq_cli.spec import VERSION, UqError
 
 _BUG = 70  # EX_SOFTWARE. Python's own 1 would read as a failed gate.
 
-app = typer.Typer(
-    name="uq",
-    no_args_is_help=True,
-    rich_markup_mode="rich",
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"]},
-)
-app.command("score")(score.score)
-app.command("eval")(evaluate.evaluate)
-app.command("compare")(compare.compare)
-app.command("calibrate", rich_help_panel="In production")(calibrate.calibrate)
-app.command("apply", rich_help_panel="In production")(apply.apply)
-app.command("monitor", rich_help_panel="In production")(monitor.monitor)
-app.command("inspect", rich_help_panel="Files and names")(inspect.inspect)
-app.command("convert", rich_help_panel="Files and names")(convert.convert)
-app.command("samples", rich_help_panel="Files and names")(samples.samples)
-app.command("measures", rich_help_panel="Files and names")(measures.measures)
-app.add_typer(train.app, name="train", rich_help_panel="Training")
-app.command("predict", rich_help_panel="Training")(predict.predict)
+# Each command, with its heading in the help. It has a module and a function of the same name.
+COMMANDS = {
+    **dict.fromkeys(("score", "eval", "compare")),
+    **dict.fromkeys(("calibrate", "apply", "monitor"), "In production"),
+    **dict.fromkeys(("inspect", "convert", "samples", "measures"), "Files and names"),
+    **dict.fromkeys(("train", "predict"), "Training"),
+}
+
+
+def program(only: str | None = None) -> typer.Typer:
+    """With every command, or with `only` one, which is quicker to build."""
+    app = typer.Typer(
+        name="uq",
+        callback=uq,
+        add_completion=not only,  # These two would import pydantic, which is slow.
+        add_help_option=not only,
+        no_args_is_help=True,
+        rich_markup_mode="rich",
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    for name in [only] if only else COMMANDS:
+        in_python = "evaluate" if name == "eval" else name
+        module, panel = importlib.import_module(f"uq_cli.cli.{in_python}"), COMMANDS[name]
+        if name == "train":
+            app.add_typer(module.app, name=name, rich_help_panel=panel)
+        else:
+            app.command(name, cls=UqCommand, rich_help_panel=panel)(getattr(module, in_python))
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -59,7 +57,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def uq(
     version: Annotated[
         bool,
@@ -68,7 +65,7 @@ def uq(
 ) -> None:
     """Uncertainty scores, and OOD and misclassification reports, from saved classifier outputs.
 
-    `uq COMMAND --help` gives a command's options.
+    `uq COMMAND --help` gives a command's common options, and `--help-all` the rest.
 
     Example:
       uq samples demo
@@ -77,7 +74,9 @@ def uq(
 
 
 def main() -> None:
-    _start_quickly()
+    # Most objects belong to modules and never die, so seldom look at old ones, and not at exit.
+    gc.set_threshold(50_000, 10, 100)
+    atexit.register(gc.freeze)
     guard_streams()
     # A cancelled CI job or a closed terminal must clear temporary files away, as Ctrl-C does.
     signal.signal(signal.SIGTERM, _terminate)
@@ -86,7 +85,7 @@ def main() -> None:
     sys.unraisablehook = _repeat_lost_signal
     try:
         # uq expands globs itself: a quoted one is one set of several members.
-        app(prog_name="uq", windows_expand_args=False)
+        program(_only_command(sys.argv[1:]))(prog_name="uq", windows_expand_args=False)
     except ReaderLeft:
         pass
     except UqError as error:  # Help that could not be written.
@@ -98,14 +97,10 @@ def main() -> None:
         sys.exit(_BUG)
 
 
-def _start_quickly() -> None:
-    """Skip work that would take a noticeable part of a short command's time."""
-    # Typer builds every command that it is given.
-    if named := [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]:
-        app.registered_commands, app.registered_groups = named, []
-    # Most objects belong to modules and never die, so seldom look at old ones, and not at exit.
-    gc.set_threshold(5_000, 10, 100)
-    atexit.register(gc.freeze)
+def _only_command(arguments: list[str]) -> str | None:
+    if any(argument.startswith("--config") for argument in arguments):
+        return None  # Its keys are checked against every command.
+    return arguments[0] if arguments and arguments[0] in COMMANDS else None
 
 
 def _terminate(number: int, _: object) -> None:

@@ -14,6 +14,7 @@ from uq_cli.options import choose
 _NEEDS = {"any": "", "members": "2+ members", "dirichlet": "Dirichlet", "reference": "--reference"}
 
 
+@options.taking()
 def measures(
     format: options.TableOrJson = "table",
     quiet: Annotated[bool, typer.Option("--quiet", "-q", hidden=True)] = False,

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, get_args
 
 import typer
 
@@ -19,7 +19,7 @@ DEVICE = {name: SCORING[name] for name in ("device", "threads")}
 ALLOW = {"allow": SCORING["allow"]}
 _PANELS = dict.fromkeys(READING, "Input") | dict.fromkeys(fields_of(EngineOptions), "Engine")
 # The help shows the common options first. A command's own panels come after its first one.
-_LAST_PANELS = ("Report", DECISIONS, "Measures", "Input", COLUMNS, LOGS, "Engine")
+LAST_PANELS = ("Report", DECISIONS, "Measures", "Input", COLUMNS, LOGS, "Engine")
 
 
 def option(panel: str, flag: str, metavar: str, help: str, **more: Any) -> Any:
@@ -56,6 +56,15 @@ Quiet = Annotated[
 TableOrJson = Annotated[str, typer.Option("--format", metavar="FORMAT", help="table or json.")]
 
 
+def _on_every_command(
+    config: Annotated[
+        str | None, option("Options", "--config", "FILE", "Take options from this TOML file.")
+    ] = None,
+    help_all: Annotated[bool, switch("--help-all", help="Show every option.")] = False,
+) -> None:
+    """`UqCommand` acts on these, and no workflow gets them."""
+
+
 def taking(*shared: Command | Fields) -> Callable[[Command], Command]:
     """Give a command more flags: another function's parameters, or fields of `uq_cli.options`.
 
@@ -65,7 +74,7 @@ def taking(*shared: Command | Fields) -> Callable[[Command], Command]:
     def extend(command: Command) -> Command:
         declared = inspect.signature(command).parameters
         parameters = dict(declared)
-        for each in shared:
+        for each in (*shared, _on_every_command):
             if callable(each):
                 parameters |= inspect.signature(each).parameters
             else:
@@ -86,15 +95,25 @@ def taking(*shared: Command | Fields) -> Callable[[Command], Command]:
 def keywords(context: typer.Context, monitor: Monitor) -> dict[str, Any]:
     """Every argument and flag that was given, as keywords for the command's Python function."""
     given = {
-        name: v for name, v in context.params.items() if v not in (None, (), []) and name != "quiet"
+        name: value
+        for name, value in context.params.items()
+        if value not in (None, (), []) and name not in ("quiet", "config", "help_all")
     }
     return given | {"monitor": monitor}
+
+
+def value_type(command: Any, name: str) -> type:
+    """str, int, float or bool: the type of one value of a command's parameter."""
+    declared: type = command.callback.__annotations__[name]
+    while inner := get_args(declared):  # Through Annotated, `| None` and list.
+        declared = inner[0]
+    return declared
 
 
 def _place(parameter: inspect.Parameter) -> int:
     declared = getattr(parameter.annotation, "__metadata__", [None])[0]
     panel = getattr(declared, "rich_help_panel", None)
-    return _LAST_PANELS.index(panel) if panel in _LAST_PANELS else -1
+    return LAST_PANELS.index(panel) if panel in LAST_PANELS else -1
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:

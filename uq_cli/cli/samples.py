@@ -10,6 +10,7 @@ from uq_cli.cli.session import session
 from uq_cli.text import count
 
 
+@options.taking()
 def samples(
     dir: Annotated[str, typer.Argument(metavar="DIR", help="The folder to copy into.")],
     overwrite: options.Overwrite = False,

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from uq_cli.cli import options
+from uq_cli.cli.command import UqCommand
 from uq_cli.cli.session import session
 from uq_cli.options import fields_of
 from uq_cli.train.options import EDL_ONLY, ENSEMBLE_ONLY, TrainOptions
@@ -51,7 +52,7 @@ def _train(kind: str, context: typer.Context) -> None:
         print(uq_cli.fit(kind, **options.keywords(context, monitor)).eval_command)
 
 
-@app.command()
+@app.command(cls=UqCommand)
 @options.taking(
     fields_of(TrainOptions, without=ENSEMBLE_ONLY), _common, options.DEVICE, options.ALLOW
 )
@@ -67,7 +68,7 @@ def edl(context: typer.Context) -> None:
     _train("edl", context)
 
 
-@app.command()
+@app.command(cls=UqCommand)
 @options.taking(fields_of(TrainOptions, without=EDL_ONLY), _common, options.DEVICE, options.ALLOW)
 def ensemble(context: typer.Context, member: Member = None) -> None:
     """Train a deep ensemble.

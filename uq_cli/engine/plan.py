@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 from uq_cli import budget
 from uq_cli.backend import Backend
@@ -180,7 +181,9 @@ def _cpu_seconds(job: Job, kernel: bool) -> float:
 
 def _gpu_is_faster(cpu_seconds: float) -> bool:
     start_up = _START_CUDA + (0 if "torch" in sys.modules else _IMPORT_TORCH)
-    return cpu_seconds > start_up and _has_driver() and _gpu_count() > 0
+    if cpu_seconds <= start_up or not _has_driver():
+        return False
+    return find_spec("torch") is not None and _gpu_count() > 0
 
 
 def _has_driver() -> bool:

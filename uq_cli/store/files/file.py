@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 import numpy as np
 
 from uq_cli.backend import HostArray, is_tensor, to_host
-from uq_cli.spec import METADATA, UqError, UqWarning
+from uq_cli.spec import METADATA, UqError, UqWarning, not_installed
 from uq_cli.text import listed
 
 LONE = "array"  # The key of the one array of a format that gives it no name.
@@ -243,6 +243,8 @@ def reading(name: str) -> Iterator[None]:
         yield
     except (UqError, UqWarning):
         raise
+    except ModuleNotFoundError as error:
+        raise not_installed(f"{name}: reading it", error) from error
     except MemoryError as error:
         raise UqError(
             f"{name}: there is not enough memory to read it ({error}). If it should be "
