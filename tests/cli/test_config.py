@@ -88,6 +88,7 @@ def test_a_shared_key_skips_the_commands_where_it_means_something_else():
     assert (read["edl"], read["ensemble"]) == ({"epochs": 4, "beta": 1}, {"epochs": 3})
 
 
+@pytest.mark.slow
 def test_training_reads_its_table(configured):
     refused = configured("[train.edl]\nepochs = 0", "train", "edl", code=2)
     assert "--epochs is 0" in refused.stderr
@@ -133,19 +134,19 @@ def test_no_file_is_read_unasked(uq, configured):
     [
         ('measure = "entropy,from_file:half"', "score a"),
         ('rule = ["from_file:half"]', "score a"),
-        ('[train]\nmodel = "from_file:half"', "train edl"),
+        pytest.param('[train]\nmodel = "from_file:half"', "train edl", marks=pytest.mark.slow),
     ],
 )
 def test_a_plugin_is_named_on_the_command_line(configured, monkeypatch, text, command):
     monkeypatch.setattr(sys, "path", [*sys.path])
-    Path("from_file.py").write_text("def half(belief): return belief.mean.probs[..., 0] / 2")
+    Path("from_file.py").write_text("def half(probs): return probs[0, :, 0] / 2")
     assert "on the command line" in configured(text, *command.split(), code=2).stderr
     assert "from_file" not in sys.modules
 
 
 def test_a_plugin_in_the_file_runs_once_it_is_typed_too(configured, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
-    Path("typed.py").write_text("def half(belief): return belief.mean.probs[..., 0] / 2")
+    Path("typed.py").write_text("def half(probs): return probs[0, :, 0] / 2")
     result = configured('measure = "typed:half"', "score", "a", "--measure", "typed:half")
     assert float(result.stdout.split()[1].split(",")[-1]) == pytest.approx(0.5 / (1 + np.exp(-2)))
 
