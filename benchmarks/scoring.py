@@ -1,10 +1,12 @@
 """How fast uq scores, against what users would otherwise write.
 
 Run from the checkout: python benchmarks/scoring.py [PART ...], with any of arrays, formulas,
-memory, compiling, growth, metrics, commands and gpu. Each table's ratios come from one run.
+memory, compiling, growth, metrics, commands, start and gpu. Each table's ratios come from one run.
 """
 
 import os
+import resource
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -199,6 +201,27 @@ def commands() -> None:
     show(f"Whole commands on {available_cores()} threads; in.h5 is 5 x 400,000 x 10", columns)
 
 
+def start() -> None:
+    """CPU seconds, which other work on the machine disturbs less than it does the clock."""
+    logits_file = str(Path(__file__).parents[1] / "sample_data/logits.h5")
+    lines = {
+        "import numpy, h5py, typer, rich": ["-c", "import numpy, h5py, typer, rich"],
+        "uq score logits.h5": ["-m", "uq_cli", "score", logits_file],
+    }
+    best = dict.fromkeys(lines, float("inf"))
+    with tempfile.TemporaryDirectory() as folder:
+        # An installed package has its bytecode, and a checkout may not. The first round writes it.
+        env = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        for name in [*lines] * 20:
+            before = resource.getrusage(resource.RUSAGE_CHILDREN)
+            subprocess.run([sys.executable, *lines[name]], env=env, check=True, capture_output=True)
+            after = resource.getrusage(resource.RUSAGE_CHILDREN)
+            seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+            best[name] = min(best[name], seconds)
+    ratios = {name: seconds / next(iter(best.values())) for name, seconds in best.items()}
+    show("Start-up", {"CPU seconds": best, "/ the imports": ratios})
+
+
 def gpu() -> None:
     if not torch.cuda.is_available():
         print("No CUDA GPU, so no GPU table.")
@@ -225,7 +248,7 @@ def gpu() -> None:
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (arrays, formulas, memory, compiling, growth, metrics, commands, gpu)
+        for part in (arrays, formulas, memory, compiling, growth, metrics, commands, start, gpu)
     }
     print(processor())
     for name in sys.argv[1:] or parts:
