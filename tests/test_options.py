@@ -22,7 +22,9 @@ def test_pythons_help_shows_every_flag_as_a_keyword(command):
 
 @pytest.mark.parametrize("command", ["eval", "compare", "calibrate", "monitor"])
 def test_commands_that_write_no_rows_have_no_keep(command):
-    assert "keep" not in {p.name for p in typer.main.get_command(program()).commands[command].params}
+    assert "keep" not in {
+        p.name for p in typer.main.get_command(program()).commands[command].params
+    }
     with pytest.raises(TypeError, match="unexpected keyword 'keep'"):
         getattr(uq_cli, {"eval": "evaluate"}.get(command, command))("a.h5", keep="text")
 

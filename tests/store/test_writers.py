@@ -112,7 +112,9 @@ def test_text_formats_spell_what_is_not_finite_and_defuse_formulas():
 def test_text_in_csv(save, capsys, monkeypatch, terminal, raw_text, expected):
     save("a.npz", logits=[[0, -2], [-1, 3]], ids=["-a\x1b[2J", 'b,"c"'])
     monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
-    program()(["score", "a.npz", "--format", "csv", *["--raw-text"] * raw_text], standalone_mode=False)
+    program()(
+        ["score", "a.npz", "--format", "csv", *["--raw-text"] * raw_text], standalone_mode=False
+    )
     rows = csv.DictReader(capsys.readouterr().out.splitlines())
     assert [row["id"] for row in rows] == [expected, 'b,"c"']
 

@@ -74,12 +74,13 @@ def taking(*shared: Command | Fields) -> Callable[[Command], Command]:
     def extend(command: Command) -> Command:
         declared = inspect.signature(command).parameters
         parameters = dict(declared)
-        for each in (*shared, _on_every_command):
+        for each in shared:
             if callable(each):
                 parameters |= inspect.signature(each).parameters
             else:
                 parameters |= {name: _parameter(field) for name, field in each.items()}
         parameters = dict(sorted(parameters.items(), key=lambda item: _place(item[1])))
+        parameters |= inspect.signature(_on_every_command).parameters
 
         @functools.wraps(command)
         def extended(**given: Any) -> None:

@@ -1,8 +1,9 @@
-"""`--config`, and the two helps."""
+"""What every command has: `--config`, two helps, and a message for a missing package."""
 
 import json
 import re
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from uq_cli import UqError
 from uq_cli.cli.app import program
 from uq_cli.cli.command import COMMON
 from uq_cli.cli.config import read_config
+from uq_cli.engine import plan
 
 PROGRAM = typer.main.get_command(program())
 COMMANDS = {(name,): each for name, each in PROGRAM.commands.items() if name != "train"}
@@ -166,3 +168,26 @@ def test_help_is_short_and_help_all_is_whole(uq, words):
 
 def test_a_value_of_the_wrong_type_is_a_usage_error(uq):
     assert "--top" in uq("score", "a", "--top", "many", code=2).stderr
+
+
+@pytest.fixture
+def _no_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    for name in ("uq_cli.api.predict", "uq_cli.store.files.torch_file"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+
+
+@pytest.mark.usefixtures("_no_torch")
+@pytest.mark.parametrize("command", ["predict run", "score a.pt", "score a.npz --device cuda"])
+def test_a_missing_package_is_named(uq, save, command):
+    save("a.npz", logits=[[2.0, -3]])
+    with zipfile.ZipFile("a.pt", "w") as archive:
+        archive.writestr("a/data.pkl", "")
+    said = uq(*command.split(), code=2).stderr
+    assert said.endswith("needs torch, which is not installed. Run: pip install torch\n")
+
+
+@pytest.mark.usefixtures("_no_torch")
+def test_auto_takes_the_cpu_beside_a_gpu_if_torch_is_missing(monkeypatch):
+    monkeypatch.setattr(plan, "_has_driver", lambda: True)
+    assert plan.choose_gpu("auto", cpu_seconds=1000) is None
