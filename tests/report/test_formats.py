@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import uq_cli
+from uq_cli.cli.app import program
 
 NAMES = [
     "<script>",
@@ -129,13 +130,14 @@ def test_junit_always_has_times_and_a_test(gates):
     assert {float(each.get("time")) for each in (root, root.find("testsuite"), *cases)} == {0}
 
 
-def test_a_slices_name_cannot_steer_a_terminal(uq, save, monkeypatch):
+def test_a_slices_name_cannot_steer_a_terminal(uq, save, monkeypatch, capsys):
     values = np.array(["\x1b[2J", "b"])[np.arange(6) % 2]
     save("val.npz", logits=np.arange(12).reshape(6, 2) % 5, labels=np.arange(6) // 3, place=values)
     line = ["eval", "--id", "val", "--by", "place", "--format", "csv", "-q"]
     assert b"place=\x1b[2J" in uq(*line).stdout_bytes  # A program gets the value as it is.
-    monkeypatch.setattr("typer.testing._NamedTextIOWrapper.isatty", lambda _: True)
-    shown = uq(*line).stdout
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    program()(line, standalone_mode=False)
+    shown = capsys.readouterr().out
     assert ("\x1b" in shown, r"place=\x1b[2J" in shown) == (False, True)
 
 
