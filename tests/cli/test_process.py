@@ -138,7 +138,7 @@ sys.argv = ["uq", "eval", "--id", "member*.npz", "--format", "json"]
 app.main()
 """
     for member in (1, 2):
-        np.savez(f"member{member}", logits=[[member, 0], [0, 1]], labels=[0, 1])
+        np.savez(f"member{member}", logits=[[member, -3], [0, 2]], labels=[0, 1])
     env = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True)
     assert json.loads(done.stdout)["id"]["members"] == 2
