@@ -18,7 +18,7 @@ PLUGIN_HELP = "The policy's plug-in measure, if it has one. uq imports it only i
 DEVICE = {name: SCORING[name] for name in ("device", "threads")}
 ALLOW = {"allow": SCORING["allow"]}
 _PANELS = dict.fromkeys(READING, "Input") | dict.fromkeys(fields_of(EngineOptions), "Engine")
-# The help shows the common options first. A command's own panels come after its first one.
+# The order of `--help-all`. A command's own panels come after its first one.
 LAST_PANELS = ("Report", DECISIONS, "Measures", "Input", COLUMNS, LOGS, "Engine")
 
 
