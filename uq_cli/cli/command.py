@@ -16,9 +16,9 @@ from uq_cli.spec import not_installed
 _EVERYWHERE = "out labels dir config help_all"
 COMMON = {
     "score": "format top measure rule kind",
-    "eval": "id ood require format by measure rule",
+    "eval": "id ood require format by measure rule costs",
     "compare": "id ood fail_on_regression margin format by measure",
-    "calibrate": "max_risk accept_id coverage fit_temperature measure by",
+    "calibrate": "max_risk accept_id coverage budget min_recall fit_temperature costs measure by",
     "apply": "format names keep",
     "monitor": "reference by policy require fail_on_shift format",
     "inspect": "format key kind axes class_names",
