@@ -20,7 +20,7 @@ from tests import oracle
 from uq_cli.engine.fused import compiling, cpu, ensemble
 from uq_cli.engine.plan import History
 
-RISKS = {"rule": "log,brier,spherical,zero-one", "approx": "all", "axes": "mnk"}
+RISKS = {"rule": "all", "approx": "all", "axes": "mnk"}
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def redone(monkeypatch):
 
 
 @pytest.mark.slow  # float32 has a kernel of its own to compile.
-@pytest.mark.parametrize("shape", [(1, 3, 2), (2, 9, 2), (5, 11, 10), (3, 2, 70)])
+@pytest.mark.parametrize("shape", [(1, 3, 2), (2, 9, 2), (5, 11, 10), (3, 2, 70), (2, 2, 259)])
 @pytest.mark.parametrize("scale", [0.5, 12])
 def test_the_kernel_alone_matches_the_oracle(rng, redone, shape, scale):
     logits = rng.normal(0, scale, shape).astype(np.float32)
@@ -50,7 +50,8 @@ def test_the_kernel_alone_matches_the_oracle(rng, redone, shape, scale):
             assert_allclose(
                 scores[name][sample], exact[name], 1e-8, 1e-9 * spread + 1e-40, err_msg=name
             )
-            assert not np.signbit(scores[name]).any()
+            may_be_negative = name.startswith(("neg_log_bayes", "neg_log_total"))
+            assert may_be_negative or not np.signbit(scores[name]).any(), name
 
 
 def test_hard_rows_go_to_the_formulas(rng, redone):
@@ -59,10 +60,45 @@ def test_hard_rows_go_to_the_formulas(rng, redone):
     logits[0, 8, 1] = -np.inf
     logits[:, 17, 2] += 900
     fused, plain = (uq_cli.score(logits, fuse=fuse, **RISKS) for fuse in (True, False))
-    assert redone == [3]
+    assert max(redone) == 3
     for name in plain:
         assert_allclose(fused[name], plain[name], rtol=1e-9, err_msg=name)
     assert_array_equal(fused["log_excess_12"][[3, 8, 17]], plain["log_excess_12"][[3, 8, 17]])
+
+
+def test_a_part_that_is_redone_takes_no_other_part_with_it(rng):
+    logits = rng.normal(0, 3, (3, 20, 4))
+    logits[..., 1] = -np.inf  # For `neg_log`, every row is hard.
+    alone = uq_cli.score(logits, fuse=True, **RISKS | {"rule": "log"})
+    for name, values in uq_cli.score(logits, fuse=True, **RISKS).items():
+        assert_array_equal(values, alone.get(name, values), name)
+
+
+@pytest.mark.slow  # Many classes have a kernel of their own to compile.
+@pytest.mark.parametrize(("members", "classes"), [(1, 257), (3, 256), (2, 1003)])
+def test_many_classes_match_the_formulas(rng, redone, members, classes):
+    logits = rng.normal(0, 3, (members, 13, classes)).astype(np.float32)
+    logits[:, 0, -1] += 30  # Confident, in the last class.
+    logits[0, 1, [5, 8, 13]] = 30  # A member's tie, within a lane and between lanes.
+    logits[:, 2, 7:40] = -np.inf
+    logits[0, 3, -1] = -np.inf
+    logits[:, 4] = logits[0, 4]
+    fused, plain = (uq_cli.score(logits, fuse=fuse, **RISKS) for fuse in (True, False))
+    assert max(redone) <= 3
+    strided = uq_cli.score(np.asfortranarray(logits), fuse=True, **RISKS)
+    alone = uq_cli.score(logits[:, 9:10], fuse=True, **RISKS)
+    for name in list(plain)[1:]:
+        assert_allclose(fused[name], plain[name], 1e-9, 1e-30, err_msg=name)
+        assert_array_equal(strided[name], fused[name], name)
+        assert alone[name] == fused[name][9], name
+    labels, mean = (
+        np.append(classes - 1, rng.integers(40, 200, 12)),
+        softmax(logits.astype(float), -1).mean(0),
+    )
+    outputs = {"logits": logits, "labels": labels}
+    quality = uq_cli.evaluate(outputs, axes="mnk", rule="all", fuse=True).quality
+    assert_allclose(quality["nll"].value, -np.log(mean[np.arange(13), labels]).mean(), 1e-12)
+    assert_allclose(quality["brier"].value, ((mean - np.eye(classes)[labels]) ** 2).sum(1).mean())
 
 
 @pytest.mark.slow
@@ -92,6 +128,7 @@ def test_a_dirichlet_stays_in_the_kernel(rng, redone, prior):
     mean = alpha / (strength := alpha.sum(1, keepdims=True))
     outputs, options = {"evidence": evidence, "labels": labels}, {"prior": prior, "fuse": True}
     scores = uq_cli.score(outputs, **options)
+    uq_cli.score(outputs, rule="all", approx="all", **options)
     expected = (mean * (digamma(strength + 1) - digamma(alpha + 1))).sum(1)
     assert_allclose(scores["log_bayes_1"], expected, 1e-12)
     assert_allclose(scores["vacuity"], (alpha - evidence).sum(1) / strength[:, 0], 1e-12)
@@ -105,7 +142,7 @@ def test_a_dirichlet_stays_in_the_kernel(rng, redone, prior):
 
 @pytest.mark.parametrize("classes", [2, 7, 60])
 def test_compiled_integrals_match_the_formulas_whatever_rows_are_beside_them(rng, classes):
-    scale = 10 ** rng.uniform(-3, 13, (19, 1))
+    scale = 10 ** np.append(rng.uniform(-3, 13, 17), [-9, -25])[:, None]
     alpha = scale * np.exp(rng.normal(size=(19, classes)) / np.sqrt(1 + scale))
     score = partial(uq_cli.score, kind="alpha", rule="spherical,zero-one", approx="all")
     fused, plain = score(alpha, fuse=True), score(alpha, fuse=False)

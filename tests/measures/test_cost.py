@@ -72,7 +72,7 @@ def test_a_dirichlet_has_the_risks_of_its_mean(score, rng):
 
 def test_only_the_accuracy_follows_the_decision(plan, follow, rng):
     follow(plan)
-    p = rng.beta(1, 6, 500)
+    p = np.append(rng.beta(1, 6, 480), [0.5] * 20)  # The kernel leaves ties to the formulas.
     outputs = {"probs": np.c_[1 - p, p], "labels": 1 * (rng.random(500) < p)}
     plain, costly = (uq_cli.evaluate(outputs, costs=c).to_dict()["id"] for c in (None, PAIR))
     assert costly["accuracy"] == np.mean((p > 1 / 16) == outputs["labels"])

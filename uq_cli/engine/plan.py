@@ -40,7 +40,7 @@ _CALL_WORK = 1 << 14  # What the formulas cost however small the input.
 # Rough costs in seconds, which only have to tell short jobs from long ones.
 _CPU_PER_VALUE_AND_RULE = 4e-8
 _KERNEL_PER_VALUE = 6e-9
-_COMPILED_INTEGRALS = 10  # Times as fast as their formulas.
+_KERNEL_PER_WORK = 1e-9  # Which counts for a Dirichlet's integrals.
 _CPU_PER_PRODUCT = 5e-11
 _IMPORT_TORCH = 3.0
 _START_CUDA = 2.0
@@ -169,14 +169,14 @@ def _work(job: Job) -> float:
 
 def _cpu_seconds(job: Job, kernel: bool) -> float:
     slow = [m for m in job.measures.values() if not (kernel and part_for(m, job.header))]
-    passes = _passes(job, slow) / (_COMPILED_INTEGRALS if kernel and job.header.is_dirichlet else 1)
-    formulas = max(passes, bool(slow)) * _CPU_PER_VALUE_AND_RULE
+    formulas = max(_passes(job, slow), bool(slow)) * _CPU_PER_VALUE_AND_RULE
+    compiled = max(job.header.size * _KERNEL_PER_VALUE, _work(job) * _KERNEL_PER_WORK)
     # A row meets each number of a detector's state about once.
     states = [state for m in slow if m.fitted for group in m.fitted.states for state in group]
     products: int = job.header.rows * sum(
         values.size for state in states for values in state.values()
     )
-    return job.header.size * (formulas + kernel * _KERNEL_PER_VALUE) + products * _CPU_PER_PRODUCT
+    return job.header.size * formulas + kernel * compiled + products * _CPU_PER_PRODUCT
 
 
 def _gpu_is_faster(cpu_seconds: float) -> bool:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from uq_cli.backend import Array, Backend, HostArray, lazy, namespace, safe_log
 from uq_cli.measures import truth
-from uq_cli.measures.beliefs import Belief, Compiled, Given
+from uq_cli.measures.beliefs import Belief, Given
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.beliefs.mixture import Mixture
@@ -57,7 +57,6 @@ class Job:
     header: Header
     measures: Mapping[str, Measure]
     temperature: float
-    compiled: Compiled = field(default_factory=dict)
 
     @lazy
     def _with_costs(self) -> tuple[Mapping[str, Measure], cost.CostTable | None]:
@@ -101,7 +100,6 @@ class Job:
         with np.errstate(all="ignore"):
             belief = self._belief(backend, values)
             belief.given = Given(backend, labels, features, group, votes)
-            belief.compiled = self.compiled
             measures, table = self._with_costs
             # Adding zero turns -0.0 into 0.0.
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in measures.items()}

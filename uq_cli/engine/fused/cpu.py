@@ -2,18 +2,21 @@
 
 import dataclasses
 import threading
+from collections import defaultdict
 
 import numpy as np
 
 from uq_cli.backend import Array, Backend, HostArray
-from uq_cli.engine.fused import dirichlet, ensemble
+from uq_cli.engine.fused import dirichlet, ensemble, integrals
 from uq_cli.engine.fused.compiling import call, table
-from uq_cli.engine.fused.integrals import COMPILED
 from uq_cli.engine.fused.lanes import WIDTH
 from uq_cli.engine.fused.terms import OUTCOME, PARTS, TERMS, part_for
 from uq_cli.measures.beliefs import Rule, Terms
 from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.spec import Header
+
+_WIDE_FROM = 256  # From so many classes, an ensemble's lanes hold classes instead of samples.
+_SCRATCH_ROWS = 11  # The most that any kernel uses.
 
 
 class KernelRunner:
@@ -57,25 +60,32 @@ class KernelRunner:
         if header.kind == "probs":
             with np.errstate(divide="ignore"):
                 values = np.log(values, dtype=np.float64)
-        if not values.flags.aligned:
+        wide = (classes >= _WIDE_FROM and not header.is_dirichlet) or None
+        if not values.flags.aligned or (wide and values.strides[2] != values.itemsize):
             values = values.copy()
+        copies = WIDTH if wide else 1  # Of each sample's results.
         if not hasattr(self._scratch, "table"):
-            self._scratch.table = table(7, max(classes, members) * WIDTH)
-        scratch, out = self._scratch.table, table(len(TERMS), rows)
+            self._scratch.table = table(_SCRATCH_ROWS, max(classes // copies + 1, members) * WIDTH)
+        scratch, out = self._scratch.table, table(len(TERMS), rows * copies)
         if labels is not None:
             out[OUTCOME] = 0
-            out[OUTCOME, :rows] = labels.clip(0)
-        log_rule, outcome = "log" in parts, labels is not None
+            out[OUTCOME, : rows * copies] = labels.clip(0).repeat(copies)
+        log_rule, neg_log, outcome = "log" in parts, "neg_log" in parts, labels is not None
         if header.is_dirichlet:
             prior = np.array(header.prior)
             offset = 0 * prior if header.kind == "alpha" else prior
-            given = (values, offset, offset - offset.max(), float(prior.sum()))
-            call(dirichlet.fill, *given, log_rule, outcome, scratch, out)
+            given = (values, np.array([offset, offset - offset.max()]))
+            wanted = (log_rule or neg_log, neg_log or None, outcome)
+            call(dirichlet.fill, *given, float(prior.sum()), *wanted, scratch, out)
+            if "zero_one" in parts:
+                call(integrals.zero_one_rule, *given, scratch, out)
+            if "spherical" in parts:
+                call(integrals.spherical_rule, *given, integrals.spherical_table(), scratch, out)
         else:
-            others = bool(parts & {"brier", "spherical", "zero_one"}) or None
-            wanted, temperature = (log_rule, others, outcome), float(self._job.temperature)
-            call(ensemble.fill, values, temperature, *wanted, scratch, out)
-        return dict(zip(TERMS, out[:, :rows], strict=True))
+            others = bool(parts & {"brier", "spherical", "zero_one", "neg_log"}) or None
+            rules, temperature = (log_rule, others, neg_log), float(self._job.temperature)
+            call(ensemble.fill, wide, values, temperature, *rules, outcome, scratch, out)
+        return dict(zip(TERMS, out[:, ::WIDTH].copy() if wide else out[:, :rows], strict=True))
 
     def _redo(
         self,
@@ -85,21 +95,25 @@ class KernelRunner:
         labels: HostArray | None,
     ) -> None:
         """Redo only each part's own NaN rows, so that no score depends on what else was asked."""
-        rows = np.flatnonzero(np.any(list(unsure.values()), axis=0))
-        names = [name for name, part in self._parts.items() if part in unsure]
-        exact = self._by_formulas(names, values[rows], None if labels is None else labels[rows])
-        columns = [("mean", fused.prediction, exact.prediction)]
-        columns += [(str(self._parts[n]), fused.scores[n], exact.scores[n]) for n in names]
-        columns += [("outcome", fused.outcome[n], exact.outcome[n]) for n in fused.outcome]
-        for part, column, right in columns:
-            if part in unsure:
-                column[unsure[part]] = right[unsure[part][rows]]
+        parts_by_rows = defaultdict(list)
+        for part, marks in unsure.items():
+            parts_by_rows[marks.tobytes()].append(part)
+        for parts in parts_by_rows.values():
+            rows = np.flatnonzero(unsure[parts[0]])
+            names = [name for name, part in self._parts.items() if part in parts]
+            exact = self._by_formulas(names, values[rows], None if labels is None else labels[rows])
+            if "mean" in parts:  # With costs, the formulas' prediction is a decision.
+                fused.prediction[rows] = exact.outcome.get("top_class", exact.prediction)
+            for name in names:
+                fused.scores[name][rows] = exact.scores[name]
+            for name in PARTS["outcome"] if "outcome" in parts else ():
+                fused.outcome[name][rows] = exact.outcome[name]
 
     def _by_formulas(
         self, names: list[str], values: HostArray, labels: HostArray | None
     ) -> ChunkScores:
         measures = {name: self._job.measures[name] for name in names}
-        job = dataclasses.replace(self._job, measures=measures, compiled=COMPILED)
+        job = dataclasses.replace(self._job, measures=measures)
         step = self._formula_rows
         pieces = [slice(start, start + step) for start in range(0, len(values), step)]
         return ChunkScores.join(
@@ -118,9 +132,11 @@ class _KernelTerms(Terms):
         return self._rows[f"{rule.name}_bayes_{2 if self._one_member else i}"]
 
     def excess_risk(self, rule: Rule, i: int, j: int) -> Array:
+        if i == j == 3:  # Zero, unless there is no centre.
+            return np.where(np.isnan(self.bayes_risk(rule, 3)), np.nan, 0.0)
         if i == j or self._one_member:
             return np.zeros(len(self._rows["prediction"]))
         return self._rows[f"{rule.name}_excess_{i}{j}"]
 
     def excess_between_draws(self, rule: Rule) -> Array | None:
-        return self._rows["log_excess_11"] if self._is_dirichlet else None
+        return self._rows["log_excess_11"] if self._is_dirichlet and rule.name == "log" else None

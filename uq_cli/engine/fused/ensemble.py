@@ -1,41 +1,48 @@
-"""The terms of an ensemble's grid, for eight samples at a time.
+"""The terms of an ensemble's grid.
 
 One pass over the logits gathers moments, and gives the log rule. A second, which needs the mean,
 gives the other rules. Some terms are differences of moments, so each rule checks afterwards that
 enough digits were left. Where not, it writes NaN, and the formulas redo that sample.
 
 As in `Point`, a prediction is weights whose largest is 1, and `rest` is the sum of the others.
+`exp` and `log` have loops of their own, which run a fifth faster than one loop that does it all.
 """
 
 import math
 from typing import NamedTuple
 
 from uq_cli.backend import HostArray
-from uq_cli.engine.fused import lanes
+from uq_cli.engine.fused import lanes, neg_log
 from uq_cli.engine.fused.lanes import (
     Lanes,
     Row,
+    class_at,
     exp,
     larger,
     log,
     log1p,
+    most,
     row,
     spread,
     sqrt,
+    total,
     where,
     write,
 )
-from uq_cli.engine.fused.mean import LEAST_REST, Mean, trust_if, write_outcome
-from uq_cli.engine.fused.terms import BRIER, LOG, MEAN, SPHERICAL, ZERO_ONE
+from uq_cli.engine.fused.mean import LEAST_REST, Mean, impurity_of, norm_of, trust_if, write_outcome
+from uq_cli.engine.fused.terms import BRIER, LOG, MEAN, NEG_LOG, SPHERICAL, ZERO_ONE
 
 
 class Work(NamedTuple):
-    """Scratch space: four rows by class, and three by member."""
+    """Scratch space: six rows by class, and three by member."""
 
-    weights: Row
+    steps: int  # Of a loop over the classes.
+    logs: Row  # Of the weights.
+    weights: Row  # Of one prediction at a time.
     probs: Row  # E p
     gaps: Row  # E (z - max z) / T
     drift: Row  # E unit(p) - unit(E p)
+    inverses: Row  # E 1 / p
     peak: Row
     total: Row
     length: Row
@@ -50,7 +57,6 @@ class Moments(NamedTuple):
     impurity: Lanes
     shortness: Lanes  # 1 - norm(p)
     error: Lanes  # 1 - max p
-    masks: Lanes  # Logits that are -inf; a sum, not a mean.
 
 
 class Scatter(NamedTuple):
@@ -65,36 +71,44 @@ class Scatter(NamedTuple):
 
 @lanes.inline
 def _moments(
-    logits: HostArray, first: int, inverse_t: float, work: Work, norms: bool | None
+    wide: bool | None,
+    logits: HostArray,
+    first: int,
+    inverse_t: float,
+    work: Work,
+    norms: bool | None,
 ) -> Moments:
-    _, members, classes = logits.shape
-    weights, probs, gaps, share = work.weights, work.probs, work.gaps, 1 / members
-    peaks = log_totals = entropy = impurity = shortness = error = masks = spread(0)
-    for k in range(classes):
+    members, steps, share = logits.shape[1], work.steps, 1 / logits.shape[1]
+    logs, weights, probs, gaps = work.logs, work.weights, work.probs, work.gaps
+    peaks = log_totals = entropy = impurity = shortness = error = spread(0)
+    for k in range(steps):
         probs[k] = gaps[k] = spread(0)
     for m in range(members):
         peak = spread(-math.inf)
-        for k in range(classes):
-            weights[k] = z = lanes.gather(logits, first, m, k)
+        for k in range(steps):
+            logs[k] = z = lanes.gather(wide, logits, first, m, k)
             peak = larger(z, peak)
-            masks += where(z == -math.inf, 1, 0)
-        ties, rest, squares, moment = spread(-1), spread(0), spread(0), spread(0)
-        for k in range(classes):
-            gap = (weights[k] - peak) * inverse_t
-            weights[k] = weight = exp(gap)
+        peak = most(wide, peak)
+        for k in range(steps):
+            logs[k] = gap = (logs[k] - peak) * inverse_t
             gaps[k] += gap * share
+        for k in range(steps):
+            weights[k] = exp(logs[k])
+        whole = rest = squares = moment = spread(0)
+        for k in range(steps):
+            gap, weight = logs[k], weights[k]
             lesser = where(gap < 0, weight, 0)
-            ties += weight - lesser
-            rest += lesser
+            whole, rest = whole + weight, rest + lesser
             squares += lesser * lesser
             moment -= weight * larger(gap, lanes.LOWEST_POWER)
-        rest, squares = rest + ties, squares + ties
+        ties = lanes.rounded(total(wide, whole - rest)) - 1
+        rest, squares = total(wide, rest) + ties, total(wide, squares) + ties
         inverse, log_total = 1 / (1 + rest), log1p(rest)
-        for k in range(classes):
+        for k in range(steps):
             probs[k] += weights[k] * (inverse * share)
         peaks += peak * share
         log_totals += log_total * share
-        entropy += (log_total + moment * inverse) * share
+        entropy += (log_total + total(wide, moment) * inverse) * share
         error += rest * inverse * share
         if norms is not None:
             length = sqrt(1 + squares)
@@ -102,44 +116,66 @@ def _moments(
             impurity += gini
             shortness += gini / (1 + length * inverse)
             work.peak[m], work.total[m], work.length[m] = peak, 1 + rest, length
-    return Moments(peaks, log_totals, entropy, impurity, shortness, error, masks)
+    return Moments(peaks, log_totals, entropy, impurity, shortness, error)
 
 
 @lanes.inline
-def _mean(probs: Row, classes: int, moments: Moments) -> Mean:
-    top = best = second = tail = squares = spread(0)
-    for k in range(classes):
-        leads = probs[k] > best
-        beaten = where(leads, best, probs[k])
-        top, best = where(leads, k, top), where(leads, probs[k], best)
-        second = larger(beaten, second)
-        tail += beaten
-        squares += beaten * beaten
-    clear = (second < best * (1 - 1e-6)) & (moments.error > LEAST_REST)
-    return Mean(top, best, tail, squares, trust_if(clear))
+def _mean(wide: bool | None, probs: Row, steps: int, moments: Moments) -> Mean:
+    top = best = leaders = tail = squares = spread(0)
+    for k in range(steps):
+        best = larger(probs[k], best)
+    best = most(wide, best)
+    for k in range(steps):
+        leads = probs[k] > best * (1 - 1e-8)
+        beaten = where(leads, 0, probs[k])
+        top, leaders = top + where(leads, class_at(wide, k), 0), leaders + where(leads, 1, 0)
+        tail, squares = tail + beaten, squares + beaten * beaten
+    clear = (total(wide, leaders) == 1) & (moments.error > LEAST_REST)
+    return Mean(total(wide, top), best, total(wide, tail), total(wide, squares), trust_if(clear))
+
+
+@lanes.inline
+def _trust_masks(wide: bool | None, logits: HostArray, first: int, work: Work) -> Lanes:
+    """0, or NaN unless every member rules out each class whose mean gap is huge or -inf."""
+    trust = spread(0)
+    for k in range(work.steps):
+        if lanes.any_of(work.gaps[k] < -1e40):
+            for m in range(logits.shape[1]):
+                z = lanes.gather(wide, logits, first, m, k)
+                trust += where((work.gaps[k] < -1e40) & (z > -math.inf), math.nan, 0)
+    return total(wide, trust)
 
 
 @lanes.inline
 def _log_rule(
-    work: Work, members: int, classes: int, moments: Moments, mean: Mean, temperature: float
+    wide: bool | None,
+    logits: HostArray,
+    first: int,
+    work: Work,
+    moments: Moments,
+    mean: Mean,
+    temperature: float,
 ) -> tuple[Lanes, ...]:
-    highest, lowest, ruled_out = spread(-math.inf), spread(0), spread(0)
-    for k in range(classes):
-        gap = work.gaps[k]
-        highest = larger(gap, highest)
-        ruled_out += where(gap == -math.inf, 1, 0)
-        lowest = where((gap < lowest) & (gap > -math.inf), gap, lowest)
+    highest, classes = spread(-math.inf), logits.shape[2]
+    for k in range(work.steps):
+        highest = larger(work.gaps[k], highest)
+    highest = most(wide, highest)
     # The sums of p or c, the mean or the centre, times minus the gaps of p or c.
-    pp = pc = cp = cc = rest = spread(0)
-    ties, inverse = spread(-1), 1 / mean.confidence
-    for k in range(classes):
-        p, c_gap = work.probs[k], larger(work.gaps[k] - highest, -1e41)
-        p_gap = where(mean.top == k, 0, log(larger(p, 1e-150) * inverse))
-        c = exp(c_gap)
+    pp = pc = cp = cc = rest = whole = spread(0)
+    inverse = 1 / mean.confidence
+    for k in range(work.steps):
+        p = work.probs[k]
+        work.logs[k] = where(p == mean.confidence, 0, log(larger(p, 1e-150) * inverse))
+    for k in range(work.steps):
+        work.weights[k] = exp(work.gaps[k] - highest)
+    for k in range(work.steps):
+        p, p_gap = work.probs[k], work.logs[k]
+        c, c_gap = work.weights[k], larger(work.gaps[k] - highest, -1e41)
         lesser = where(c_gap < 0, c, 0)
-        ties, rest = ties + (c - lesser), rest + lesser
+        whole, rest = whole + c, rest + lesser
         pp, pc, cp, cc = pp - p * p_gap, pc - p * c_gap, cp - c * p_gap, cc - c * c_gap
-    rest += ties
+    pp, pc, cp, cc = total(wide, pp), total(wide, pc), total(wide, cp), total(wide, cc)
+    rest = total(wide, rest) + (lanes.rounded(total(wide, whole - rest)) - 1)
     p_total, c_total = log1p(mean.tail * inverse), log1p(rest)
     cp, cc = cp / (1 + rest), cc / (1 + rest)
     bayes_2, bayes_3 = p_total + pp, c_total + cc
@@ -149,8 +185,8 @@ def _log_rule(
     # Rounding leaves errors of about eps * size, and they must stay under 1e-9 of excess_11.
     size = (c_total + pc + p_total + cp + moments.log_total - highest) * (4 + classes**0.5 / 2)
     apart = excess_12 + excess_23 + excess_31 > size * 1e-7
-    in_range = (highest > -250) & (lowest > -1e40) & (rest > LEAST_REST)
-    trust = mean.trust + trust_if(apart & in_range & (moments.masks == ruled_out * members))
+    in_range = (highest > -250) & (rest > LEAST_REST)
+    trust = mean.trust + trust_if(apart & in_range) + _trust_masks(wide, logits, first, work)
     return (
         moments.entropy + trust,
         bayes_2,
@@ -165,57 +201,71 @@ def _log_rule(
 
 
 @lanes.inline
-def _scatter(logits: HostArray, first: int, inverse_t: float, work: Work, mean: Mean) -> Scatter:
+def _scatter(
+    wide: bool | None, logits: HostArray, first: int, inverse_t: float, work: Work, mean: Mean
+) -> Scatter:
     """The top class's differences come from the others', where subtraction would lose them."""
-    _, members, classes = logits.shape
-    share, to_unit = 1 / members, 1 / sqrt(mean.confidence * mean.confidence + mean.squares)
+    members, steps = logits.shape[1], work.steps
+    share, to_unit = 1 / members, 1 / norm_of(mean)
     variance = chords = weighted = member_regret = mean_regret = top_drift = spread(0)
-    for k in range(classes):
-        work.drift[k] = spread(0)
+    for k in range(steps):
+        work.drift[k] = work.inverses[k] = spread(0)
     for m in range(members):
         peak, by_total, by_length = work.peak[m], 1 / work.total[m], 1 / work.length[m]
         moved = squared = chord = stretch = top_weight = chosen = spread(0)
-        for k in range(classes - 1, -1, -1):  # Downwards, so that a tie goes to the lowest.
-            z, p, is_top = lanes.gather(logits, first, m, k), work.probs[k], mean.top == k
-            weight = exp((z - peak) * inverse_t)
-            chosen, top_weight = where(z == peak, p, chosen), where(is_top, weight, top_weight)
+        vote = spread(math.inf)
+        for k in range(steps - 1, -1, -1):  # Downwards, so that a tie goes to the lowest.
+            z = lanes.gather(wide, logits, first, m, k)
+            work.weights[k] = exp((z - peak) * inverse_t)
+            vote = where(z == peak, class_at(wide, k), vote)
+        vote = 0 - most(wide, 0 - vote)
+        for k in range(steps):
+            weight, p, is_top = work.weights[k], work.probs[k], mean.top == class_at(wide, k)
+            work.inverses[k] += work.total[m] * share / weight
+            chosen += where(vote == class_at(wide, k), p, 0)
+            top_weight += where(is_top, weight, 0)
             weight, p = where(is_top, 0, weight), where(is_top, 0, p)
             step, u, v = weight * by_total - p, weight * by_length, p * to_unit
             moved, squared = moved + step, squared + step * step
             chord, stretch = chord + (u - v) * (u - v), stretch + (u - v) * (u + v)
             work.drift[k] += (u - v) * share
-        drop = stretch / (top_weight * by_length + mean.confidence * to_unit)
-        chord = (chord + drop * drop) * share
-        variance += (squared + moved * moved) * share
+        moved, top_weight = total(wide, moved), total(wide, top_weight)
+        drop = total(wide, stretch) / (top_weight * by_length + mean.confidence * to_unit)
+        chord = (total(wide, chord) + drop * drop) * share
+        variance += (total(wide, squared) + moved * moved) * share
         chords += chord
         weighted += chord * work.length[m] * by_total
         member_regret += (1 - top_weight) * by_total * share
-        mean_regret += (mean.confidence - chosen) * share
+        mean_regret += (mean.confidence - total(wide, chosen)) * share
         top_drift -= drop * share
-    for k in range(classes):
-        work.drift[k] = where(mean.top == k, top_drift, work.drift[k])
+    for k in range(steps):
+        work.drift[k] = where(mean.top == class_at(wide, k), top_drift, work.drift[k])
     return Scatter(variance, chords, weighted, member_regret, mean_regret)
 
 
 @lanes.inline
-def _impurity(mean: Mean) -> Lanes:
-    return 2 * mean.confidence * mean.tail + (mean.tail * mean.tail - mean.squares)
-
-
-@lanes.inline
 def _spherical_rule(
-    work: Work, classes: int, least: Lanes, moments: Moments, mean: Mean, scatter: Scatter
+    wide: bool | None,
+    work: Work,
+    classes: int,
+    least: Lanes,
+    moments: Moments,
+    mean: Mean,
+    scatter: Scatter,
 ) -> tuple[Lanes, ...]:
     """unit(centre) is E unit(p) + lift, and E D(centre, p) is the lift itself."""
-    norm = sqrt(mean.confidence * mean.confidence + mean.squares)
+    norm = norm_of(mean)
     drift = squared = chord = spread(0)
-    for k in range(classes):
+    for k in range(work.steps):
         drift, squared = drift + work.drift[k], squared + work.drift[k] * work.drift[k]
+    drift, squared = total(wide, drift), total(wide, squared)
     mass, variance = 1 / norm + drift, scatter.chord - squared
     lift = variance / (mass + sqrt(mass * mass + classes * variance))
-    for k in range(classes):
-        chord += (work.drift[k] + lift) * (work.drift[k] + lift)
-    bayes_2 = _impurity(mean) / (1 + norm)
+    for k in range(work.steps):
+        lifted = where(class_at(wide, k) < classes, work.drift[k] + lift, 0)
+        chord += lifted * lifted
+    chord = total(wide, chord)
+    bayes_2 = impurity_of(mean) / (1 + norm)
     surplus = bayes_2 / norm + drift + classes * lift  # 1 / norm(centre) - 1
     return (
         moments.shortness + mean.trust + trust_if(scatter.chord * norm * norm > least),
@@ -229,6 +279,27 @@ def _spherical_rule(
 
 
 @lanes.inline
+def _neg_log_rule(
+    wide: bool | None, work: Work, members: int, classes: int, moments: Moments, mean: Mean
+) -> tuple[Lanes, ...]:
+    bayes_1 = bayes_2 = spread(0)
+    for k in range(work.steps):
+        is_class, p = class_at(wide, k) < classes, work.probs[k]
+        bayes_1 += where(is_class, work.gaps[k] - moments.log_total, 0)
+        bayes_2 += where(is_class, log(p), 0)
+        work.weights[k] = p * work.inverses[k] - 1
+    bayes_1, bayes_2 = total(wide, bayes_1), total(wide, bayes_2)
+    excess_12 = bayes_2 - bayes_1
+    bayes_3, excess_23, excess_31, excess_32 = neg_log.terms(
+        wide, classes, work.steps, work.probs, work.weights, work.inverses, bayes_2, excess_12
+    )
+    # As for the log rule, rounding must stay under 1e-9 of excess_11.
+    least = (classes - bayes_1) * (4 + classes**0.5 / 2) * 1e-7 if members > 1 else spread(-1)
+    trust = mean.trust + trust_if((excess_12 + excess_23 + excess_31 > least) & (bayes_3 < 0))
+    return bayes_1 + trust, bayes_2, bayes_3, larger(excess_12, 0), excess_23, excess_31, excess_32
+
+
+@lanes.inline
 def _log_rule_of_one(moments: Moments, mean: Mean, temperature: float) -> tuple[Lanes, ...]:
     """One member is its own mean and centre."""
     entropy, zero = moments.entropy + mean.trust, spread(0)
@@ -238,6 +309,7 @@ def _log_rule_of_one(moments: Moments, mean: Mean, temperature: float) -> tuple[
 
 @lanes.inline
 def _other_rules(
+    wide: bool | None,
     logits: HostArray,
     first: int,
     inverse_t: float,
@@ -247,41 +319,50 @@ def _other_rules(
     out: HostArray,
 ) -> None:
     _, members, classes = logits.shape
-    scatter = _scatter(logits, first, inverse_t, work, mean)
+    scatter = _scatter(wide, logits, first, inverse_t, work, mean)
     # Squared distances below this are mostly rounding.
     least = mean.tail * mean.tail * 1e-10 if members > 1 else spread(-1)
     bayes_1 = moments.impurity + mean.trust + trust_if(scatter.variance > least)
-    write(out, BRIER, first, (bayes_1, _impurity(mean), scatter.variance))
-    write(out, SPHERICAL, first, _spherical_rule(work, classes, least, moments, mean, scatter))
+    write(out, BRIER, first, (bayes_1, impurity_of(mean), scatter.variance))
+    spherical = _spherical_rule(wide, work, classes, least, moments, mean, scatter)
+    write(out, SPHERICAL, first, spherical)
     bayes_1 = where(scatter.member_regret == 0, mean.tail, moments.error) + mean.trust
     write(out, ZERO_ONE, first, (bayes_1, scatter.member_regret, scatter.mean_regret))
 
 
 def fill(
+    wide: bool | None,
     logits: HostArray,
     temperature: float,
     with_log_rule: bool,
     with_other_rules: bool | None,
+    with_neg_log: bool,
     with_outcome: bool,
     scratch: HostArray,
     out: HostArray,
 ) -> None:
-    """Write the parts of `terms.py`. Row OUTCOME brings the labels.
+    """Write the parts of `terms.py`, in one column per lane. Row OUTCOME brings the labels.
 
-    If `with_other_rules` is None, numba does not compile them.
+    If `with_other_rules` is None, numba does not compile them, nor `neg_log`.
     """
-    rows, members, classes = logits.shape
-    weights, probs, gaps, drift = row(scratch, 0), row(scratch, 1), row(scratch, 2), row(scratch, 3)
-    work = Work(weights, probs, gaps, drift, row(scratch, 4), row(scratch, 5), row(scratch, 6))
-    for first in range(0, rows, lanes.WIDTH):
-        moments = _moments(logits, first, 1 / temperature, work, with_other_rules)
-        mean = _mean(probs, classes, moments)
+    _, members, classes = logits.shape
+    steps = classes if wide is None else -(-classes // lanes.WIDTH)
+    logs, weights, probs, gaps = row(scratch, 0), row(scratch, 1), row(scratch, 2), row(scratch, 3)
+    by_member = row(scratch, 6), row(scratch, 7), row(scratch, 8)
+    work = Work(steps, logs, weights, probs, gaps, row(scratch, 4), row(scratch, 5), *by_member)
+    for first in range(0, out.shape[1], lanes.WIDTH):
+        moments = _moments(wide, logits, first, 1 / temperature, work, with_other_rules)
+        mean = _mean(wide, work.probs, steps, moments)
         write(out, MEAN, first, (mean.top + mean.trust, mean.tail))
         if with_outcome:
-            write_outcome(out, first, probs, classes, mean)
+            write_outcome(wide, out, first, work.probs, steps, mean)
         if with_log_rule and members == 1:
             write(out, LOG, first, _log_rule_of_one(moments, mean, temperature))
         elif with_log_rule:
-            write(out, LOG, first, _log_rule(work, members, classes, moments, mean, temperature))
+            terms = _log_rule(wide, logits, first, work, moments, mean, temperature)
+            write(out, LOG, first, terms)
         if with_other_rules is not None:
-            _other_rules(logits, first, 1 / temperature, work, moments, mean, out)
+            _other_rules(wide, logits, first, 1 / temperature, work, moments, mean, out)
+            if with_neg_log:
+                terms = _neg_log_rule(wide, work, members, classes, moments, mean)
+                write(out, NEG_LOG, first, terms)

@@ -2,14 +2,19 @@
 
 numba vectorises neither reductions nor `exp`. With this type the kernel reads as scalar code, and
 LLVM maps each operation to the widest SIMD instructions that the processor has.
+
+The lanes hold eight samples. If a kernel's argument `wide` is not None, they hold eight classes of
+one sample instead, which keeps long rows in the cache. Then `total` and `most` finish each loop
+over the classes, and leave the sample's result in every lane.
 """
 
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
@@ -23,6 +28,8 @@ Row: TypeAlias = Any  # A pointer to several `Lanes`.
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
+_ORDER = list(range(WIDTH))
+_INDICES = ir.VectorType(ir.IntType(32), WIDTH)
 _FLAGS = ir.VectorType(ir.IntType(1), WIDTH)
 
 
@@ -39,10 +46,10 @@ register_model(_Vector)(
 )
 
 # Compiling is quicker without numba's reference counts, its array rewrites, and the wrappers that
-# let Python call a function.
-LEAN = {"_nrt": False, "no_rewrites": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+# let Python call a function. Kernels keep the rewrites, which drop a branch whose flag is None.
+LEAN = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 inline: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
-    forceinline=True, no_cpython_wrapper=True, **LEAN
+    forceinline=True, no_cpython_wrapper=True, no_rewrites=True, **LEAN
 )
 
 
@@ -113,38 +120,84 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     return _instruction(_LANES, ir.IRBuilder.select, mask, a, b)
 
 
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
 @intrinsic
 def larger(_: Any, a: Any, b: Any) -> Any:
-    def emit(builder: Any, a: Any, b: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", a, b), a, b)
-
-    return _instruction(_LANES, emit, a, b)
+    return _instruction(_LANES, _larger, a, b)
 
 
 @intrinsic
-def add_lanes(_: Any, x: Any) -> Any:
-    """The sum of the eight values."""
+def any_of(_: Any, mask: Any) -> Any:
+    def emit(builder: Any, mask: Any) -> Any:
+        return cgutils.is_true(builder, builder.bitcast(mask, ir.IntType(WIDTH)))
+
+    return _instruction(types.boolean, emit, mask)
+
+
+@intrinsic
+def pick(_: Any, x: Any, lane: Any) -> Any:
+    return types.float64(x, lane), lambda _, builder, __, values: builder.extract_element(*values)
+
+
+def _across(combine: Callable[..., Any]) -> Any:
+    def reduce(_: Any, wide: Any, x: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            x = values[1]
+            for distance in () if wide == types.none else (4, 2, 1):
+                partners = _INDICES([lane ^ distance for lane in range(WIDTH)])
+                x = combine(builder, x, builder.shuffle_vector(x, x, partners))
+            return x
+
+        return _LANES(wide, x), generate
+
+    return intrinsic(reduce)
+
+
+total, most = _across(ir.IRBuilder.fadd), _across(_larger)
+
+
+@intrinsic
+def class_at(_: Any, wide: Any, step: Any) -> Any:
+    """The class that each lane holds at this step of a loop over the classes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (k,) = _operands(context, builder, [step], values[1:])
+        if wide == types.none:
+            return k
+        return builder.fadd(builder.fmul(k, _DOUBLES([WIDTH] * WIDTH)), _DOUBLES(_ORDER))
+
+    return _LANES(wide, step), generate
+
+
+def polynomial(coefficients: Iterable[float]) -> Any:
+    """The polynomial with these coefficients, from the constant up."""
+    terms = [_DOUBLES([float(coefficient)] * WIDTH) for coefficient in coefficients]
+    add, times = _arithmetic("fadd"), _arithmetic("fmul")
+
+    def horner(builder: Any, terms: list[Any], x: Any) -> Any:
+        return functools.reduce(
+            lambda sum_, a: add(builder, times(builder, sum_, x), a), terms[::-1]
+        )
 
     def emit(builder: Any, x: Any) -> Any:
-        values = (builder.extract_element(x, ir.IntType(32)(lane)) for lane in range(WIDTH))
-        return functools.reduce(builder.fadd, values)
-
-    return _instruction(types.float64, emit, x)
-
-
-def polynomial(coefficients: Sequence[float]) -> Any:
-    """The polynomial with these coefficients, from the highest power down."""
-
-    def emit(builder: Any, x: Any) -> Any:
-        total, *others = (_DOUBLES([coefficient] * WIDTH) for coefficient in coefficients)
-        for other in others:
-            total = _arithmetic("fadd")(builder, _arithmetic("fmul")(builder, total, x), other)
-        return total
+        # In groups of four terms, which need not wait for each other.
+        groups = [horner(builder, terms[n : n + 4], x) for n in range(0, len(terms), 4)]
+        square = times(builder, x, x)
+        return horner(builder, groups, times(builder, square, square))
 
     def evaluate(_: Any, x: Any) -> Any:
         return _instruction(_LANES, emit, x)
 
     return intrinsic(evaluate)
+
+
+def _shortened(series: list[float], low: float, high: float, terms: int) -> Any:
+    """A polynomial of fewer terms that is as close as a power series, from `low` to `high`."""
+    chebyshev = np.polynomial.Polynomial(series).convert([low, high], np.polynomial.Chebyshev)
+    return polynomial(chebyshev.truncate(terms).convert(kind=np.polynomial.Polynomial).coef)
 
 
 @intrinsic
@@ -218,66 +271,107 @@ def write(_: Any, table: Any, index: Any, first: Any, terms: Any) -> Any:
 
 
 @intrinsic
-def gather(_: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
-    """values[first : first + WIDTH, j, k]. Past the end, the last row is repeated."""
+def gather(_: Any, wide: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
+    """values[first : first + WIDTH, j, k]. Past the end, the last row is repeated.
+
+    If `wide`, step k of the classes at values[first // WIDTH, j], which must be adjacent in memory.
+    Past the end they are -inf.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        array = context.make_array(values)(context, builder, given[0])
-        rows, size = builder.extract_value(array.shape, 0), given[1].type
+        array, (first, j, k) = context.make_array(values)(context, builder, given[1]), given[2:]
+        rows, _, classes = cgutils.unpack_tuple(builder, array.shape)
         down, across, along = cgutils.unpack_tuple(builder, array.strides)
-        within = builder.add(builder.mul(given[2], across), builder.mul(given[3], along))
-        loaded = []
-        for lane in range(WIDTH):
-            i = builder.add(given[1], size(lane))
-            i = builder.select(builder.icmp_signed("<", i, rows), i, builder.sub(rows, size(1)))
-            start = cgutils.pointer_add(builder, array.data, builder.mul(i, down))
-            loaded.append(builder.load(cgutils.pointer_add(builder, start, within), align=1))
-        vector = _pack(builder, loaded)
+        member, size = cgutils.pointer_add(builder, array.data, builder.mul(j, across)), k.type
+
+        def place(i: Any, k: Any) -> Any:
+            start = cgutils.pointer_add(builder, member, builder.mul(i, down))
+            return cgutils.pointer_add(builder, start, builder.mul(k, along))
+
+        def eight(start: Any, count: Any) -> list[Any]:
+            last = builder.sub(count, size(1))
+            indices = (builder.add(start, size(lane)) for lane in range(WIDTH))
+            return [builder.select(builder.icmp_signed("<", i, last), i, last) for i in indices]
+
+        if wide == types.none:
+            vector = _pack(builder, [builder.load(place(i, k)) for i in eight(first, rows)])
+        else:
+            i, k = builder.udiv(first, size(WIDTH)), builder.mul(k, size(WIDTH))
+            result = cgutils.alloca_once(builder, ir.VectorType(member.type.pointee, WIDTH))
+            left = builder.sub(classes, k)
+            with builder.if_else(builder.icmp_signed("<", left, size(WIDTH)), False) as (end, full):
+                with full:
+                    whole = builder.bitcast(place(i, k), result.type)
+                    builder.store(builder.load(whole, align=1), result)
+                with end:
+                    some = _pack(builder, [builder.load(place(i, n)) for n in eight(k, classes)])
+                    lefts = _pack(builder, [left] * WIDTH)
+                    is_class = builder.icmp_signed("<", _BITS(_ORDER), lefts)
+                    builder.store(
+                        builder.select(is_class, some, some.type([-math.inf] * WIDTH)), result
+                    )
+            vector = builder.load(result)
         return vector if vector.type == _DOUBLES else builder.fpext(vector, _DOUBLES)
 
-    return _LANES(values, types.intp, types.intp, types.intp), generate
+    return _LANES(wide, values, types.intp, types.intp, types.intp), generate
 
 
 # Below this `exp` gives 0, so that no product of two weights is a denormal, which is slow.
 LOWEST_POWER = -340.0
-_LN2_HIGH = 0.693359375  # Few enough bits for its multiples to be exact.
-_LN2_LOW = -2.1219444005469057e-4
-_expm1_over_x = polynomial([1 / math.factorial(n) for n in range(12, 0, -1)])
-_atanh_series = polynomial([2 / n for n in range(21, 0, -2)])
+_expm1_over_x = _shortened([1 / math.factorial(n) for n in range(1, 16)], -0.35, 0.35, 11)
+_atanh_series = _shortened([2 / n for n in range(1, 25, 2)], 0, 0.03, 8)
+
+
+@inline
+def rounded(x: Lanes) -> Lanes:
+    """The nearest integer, for x from 0 to 1e15."""
+    return (x + _INTEGER) - _INTEGER
 
 
 @inline
 def _power_of_two(x: Lanes) -> tuple[Lanes, Lanes]:
-    """2^n and a small r, so that exp(x) = 2^n exp(r)."""
-    shifted = x * (1 / math.log(2)) + (_INTEGER + _BIAS)
-    n = shifted - (_INTEGER + _BIAS)
-    kept = x > LOWEST_POWER
-    return where(kept, _as_exponent(shifted), 0), where(kept, (x - n * _LN2_HIGH) - n * _LN2_LOW, 0)
+    """2^n and a small r, so that exp(x) = 2^n (1 + r)."""
+    kept = larger(x, LOWEST_POWER)
+    shifted = kept * (1 / math.log(2)) + (_INTEGER + _BIAS)
+    small = kept - (shifted - (_INTEGER + _BIAS)) * math.log(2)
+    return where(x > LOWEST_POWER, _as_exponent(shifted), 0), _expm1_over_x(small) * small
 
 
 @inline
 def exp(x: Lanes) -> Lanes:
-    """For x up to 700, to about two units in the last place."""
-    scale, small = _power_of_two(x)
-    return (_expm1_over_x(small) * small + 1) * scale
+    """For x up to 700. The error is that of rounding x, and about two units in the last place."""
+    scale, rest = _power_of_two(x)
+    return rest * scale + scale
 
 
 @inline
 def expm1(x: Lanes) -> Lanes:
-    scale, small = _power_of_two(x)
-    return _expm1_over_x(small) * small * scale + (scale - 1)
+    scale, rest = _power_of_two(x)
+    return rest * scale + (scale - 1)
+
+
+@inline
+def _exponent(x: Lanes) -> tuple[Lanes, Lanes]:
+    """The n for which x / 2^n is nearest to 1, and 1 / 2^n."""
+    n = _exponent_of(x * math.sqrt(2)) - (_INTEGER + _BIAS)
+    return n, _as_exponent((_INTEGER + _BIAS) - n)
+
+
+@inline
+def _log_of_parts(n: Lanes, small: Lanes) -> Lanes:
+    """log(2^n (1 + small))."""
+    s = small / (small + 2)
+    return n * math.log(2) + s * _atanh_series(s * s)
 
 
 @inline
 def log(x: Lanes) -> Lanes:
     """For x from 1e-300 to 1e300."""
-    n = _exponent_of(x * math.sqrt(2)) - (_INTEGER + _BIAS)
-    near_one = x * _as_exponent((_INTEGER + _BIAS) - n)
-    s = (near_one - 1) / (near_one + 1)
-    return n * math.log(2) + s * _atanh_series(s * s)
+    n, scale = _exponent(x)
+    return _log_of_parts(n, x * scale - 1)
 
 
 @inline
 def log1p(x: Lanes) -> Lanes:
-    rounded = 1 + x
-    return log(rounded) + (x - (rounded - 1)) / rounded
+    n, scale = _exponent(1 + x)
+    return _log_of_parts(n, x * scale + (scale - 1))

@@ -5,7 +5,18 @@ from typing import NamedTuple
 
 from uq_cli.backend import HostArray
 from uq_cli.engine.fused import lanes
-from uq_cli.engine.fused.lanes import Lanes, Row, larger, log1p, row, spread, where, write
+from uq_cli.engine.fused.lanes import (
+    Lanes,
+    Row,
+    class_at,
+    larger,
+    log1p,
+    row,
+    spread,
+    total,
+    where,
+    write,
+)
 from uq_cli.engine.fused.terms import OUTCOME
 
 # A sum of weights above this loses nothing to those that `exp` flushes to zero.
@@ -26,13 +37,26 @@ def trust_if(condition: Lanes) -> Lanes:
 
 
 @lanes.inline
-def write_outcome(out: HostArray, first: int, probs: Row, classes: int, mean: Mean) -> None:
+def impurity_of(mean: Mean) -> Lanes:
+    return 2 * mean.confidence * mean.tail + (mean.tail * mean.tail - mean.squares)
+
+
+@lanes.inline
+def norm_of(mean: Mean) -> Lanes:
+    return lanes.sqrt(mean.confidence * mean.confidence + mean.squares)
+
+
+@lanes.inline
+def write_outcome(
+    wide: bool | None, out: HostArray, first: int, probs: Row, steps: int, mean: Mean
+) -> None:
     """Replace the labels in row OUTCOME with the confidence, log loss and Brier score."""
     label = row(out, OUTCOME)[first // lanes.WIDTH]
     given = others = squares = spread(0)
-    for k in range(classes):
-        other = where(label == k, 0, probs[k])
+    for k in range(steps):
+        other = where(label == class_at(wide, k), 0, probs[k])
         given, others, squares = given + (probs[k] - other), others + other, squares + other * other
+    given, others, squares = total(wide, given), total(wide, others), total(wide, squares)
     confidence = 1 / (1 + mean.tail / mean.confidence) + mean.trust + trust_if(given > LEAST_REST)
     nll = log1p(others / larger(given, LEAST_REST))
     write(out, OUTCOME, first, (confidence, nll, squares + others * others))

@@ -12,11 +12,12 @@ PARTS = {
     "brier": ("brier_bayes_1", "brier_bayes_2", "brier_excess_12"),
     "spherical": tuple(f"spherical_{term}" for term in _GRID),
     "zero_one": ("zero_one_bayes_1", "zero_one_excess_12", "zero_one_excess_21"),
+    "neg_log": tuple(f"neg_log_{term}" for term in _GRID),
     "strength": ("vacuity", "log_excess_11"),  # Of a Dirichlet.
 }
 TERMS = [term for terms in PARTS.values() for term in terms]
 FIRST_ROW = {part: TERMS.index(terms[0]) for part, terms in PARTS.items()}
-MEAN, OUTCOME, LOG, BRIER, SPHERICAL, ZERO_ONE, STRENGTH = FIRST_ROW.values()
+MEAN, OUTCOME, LOG, BRIER, SPHERICAL, ZERO_ONE, NEG_LOG, STRENGTH = FIRST_ROW.values()
 _PART_OF_OTHERS = {"energy_of_mean": "log", "mean_energy": "log", "vacuity": "strength"}
 
 
@@ -29,4 +30,6 @@ def part_for(measure: Measure, header: Header) -> str | None:
     rule = measure.rule.name
     if rule == "zero_one" and measure.of_mean:
         return "mean"
-    return rule if rule == "log" or (rule in PARTS and not header.is_dirichlet) else None
+    if rule == "spherical" and measure.of_mean and header.is_dirichlet:
+        return "brier"  # Which writes this too, and needs no integral.
+    return rule if rule in PARTS else None

@@ -2,20 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from uq_cli.backend import Array, Backend, Namespace, shared
 from uq_cli.measures.point import Point
 
 if TYPE_CHECKING:
     from uq_cli.measures.beliefs.ensemble import Ensemble
-
-T = TypeVar("T")
-# Slow functions of a belief, and for each a compiled one that gives the same.
-Compiled: TypeAlias = Mapping[Callable[[Any], Any], Callable[[Any], Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,12 +85,6 @@ class Belief(Terms):
 
     mean: Point
     given: Given
-    compiled: Compiled = MappingProxyType({})
-
-    def fastest(self, formula: Callable[[Any], T]) -> T:
-        """`formula(self)`, from a compiled stand-in if there is one."""
-        result: T = self.compiled.get(formula, formula)(self)
-        return result
 
     @shared
     def bayes_risk(self, rule: Rule, i: int) -> Array:

@@ -11,7 +11,7 @@ and all integrals over log tau:
     E unit(x)_k         = int alpha_k phi(alpha_k + 1) prod_{l != k} phi(alpha_l) sqrt(tau / pi)
 
 Setting the top class apart keeps confident rows from cancelling. The trapezoid rule runs on one
-fixed lattice of tau, so phi comes from a table, interpolated in log alpha.
+fixed lattice of tau, so phi(a) and phi(a + 1) / phi(a) come from tables, interpolated in log a.
 """
 
 import functools
@@ -29,11 +29,11 @@ from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.point import Point
 
 # Above this alpha a second-order expansion is closer than the integrals, whose terms cancel.
-_EXPAND_FROM = 2e5
-_TAU_STEP = 0.4
-LOG_TAUS = np.arange(-50, 34, _TAU_STEP)
-_ALPHA_STEP = 0.06
-_LOG_ALPHAS = np.arange(-20, math.log(_EXPAND_FROM) + 0.5, _ALPHA_STEP)
+EXPAND_FROM = 2e5
+TAU_STEP = 0.4
+LOG_TAUS = -49.2 + TAU_STEP * np.arange(208)  # The kernel takes eight at a time.
+ALPHA_STEP = 0.06
+LOG_ALPHAS = np.arange(-20, math.log(EXPAND_FROM) + 0.5, ALPHA_STEP)
 _STENCIL = range(-2, 4)
 
 
@@ -96,7 +96,7 @@ class Norm(NamedTuple):
 
 @shared
 def norm(belief: Dirichlet) -> Norm:
-    xp, narrow = belief.xp, belief.largest > _EXPAND_FROM
+    xp, narrow = belief.xp, belief.largest > EXPAND_FROM
     expanded, integrated = _expand(belief), _integrate(belief)
     return Norm(
         xp.where(narrow, expanded.gain, integrated.gain),
@@ -119,54 +119,35 @@ def _expand(belief: Dirichlet) -> Norm:
     return Norm(spread * mean.length / mean.total / 2, direction, spread)
 
 
-class Sums(NamedTuple):
-    """The three integrands at one node, or their sums over several."""
-
-    lead: Array
-    deficit: Array
-    direction: Array
-
-
-def _integrands(belief: Dirichlet, node: int) -> tuple[Sums, Array]:
-    """The integrands at one node, and the deficit's once more without its factor 1 - Q."""
-    xp, mean, root = belief.xp, belief.mean, math.exp(LOG_TAUS[node] / 2)
-    (alpha, largest), row = clipped(belief), _on_device(belief)[node]
-    decay, next_decay = (
-        sum(weight * row[i:][first] for i, weight in enumerate(weights))
-        for first, weights in stencils(belief)
-    )
-    top = xp.take_along_axis(decay, mean.top, axis=-1)
-    rivals = mean.sum(xp.where(mean.is_top, 0.0, decay))
-    rivalry = -xp.expm1(-rivals)
-    alone = largest * xp.exp(-xp.take_along_axis(next_decay, mean.top, axis=-1)) * root
-    direction = alpha * xp.exp(decay - next_decay - (top + rivals)) * root
-    return Sums(xp.exp(-top) * rivalry / (2 * root), alone * rivalry, direction), alone
-
-
-def inner_sums(belief: Dirichlet) -> Sums:
-    """Over every node but the first and the last."""
-    sums = Sums(0.0, 0.0, 0.0)
-    for node in range(1, len(LOG_TAUS) - 1):
-        sums = Sums(*map(operator.add, sums, _integrands(belief, node)[0]))
-    return sums
-
-
 def _integrate(belief: Dirichlet) -> Norm:
-    xp, mean, largest = belief.xp, belief.mean, clipped(belief)[1]
+    xp, mean = belief.xp, belief.mean
+    # Larger alphas are left to `_expand`, and would overflow here.
+    alpha, largest = (xp.clip(a, None, EXPAND_FROM) for a in (belief.alpha, belief.largest))
+    tables, (first, weights) = xp.asarray(table(), device=alpha.device), _stencil(xp, alpha)
 
     def beyond(rate: Array) -> Array:
         """The sum of the nodes past an end, over the last, where the integrand is tau^-rate."""
-        return 1 / xp.expm1(xp.clip(_TAU_STEP * rate, None, 300.0))
+        return 1 / xp.expm1(xp.clip(TAU_STEP * rate, None, 300.0))
 
-    (first, _), (last, alone) = _integrands(belief, 0), _integrands(belief, -1)
-    inner, before = belief.fastest(inner_sums), 1 / math.expm1(_TAU_STEP / 2)
-    # For large tau, phi(a) falls as tau^(-a/2): slowly, if alpha is small.
-    slow, slower = beyond(belief.strength / 2), beyond(largest / 2)
-    lead = first.lead * (1 + before) + inner.lead + last.lead * (1 + beyond((largest + 1) / 2))
-    deficit = first.deficit + inner.deficit + last.deficit * (1 + slow) + alone * (slower - slow)
-    direction = first.direction * (1 + before) + inner.direction + last.direction * (1 + slow)
+    lead = deficit = direction = 0.0
+    for node, log_tau in enumerate(LOG_TAUS):
+        decay, ratio = (
+            sum(weight * row[i:][first] for i, weight in enumerate(weights)) for row in tables[node]
+        )
+        rivals, root = mean.sum(xp.where(mean.is_top, 0.0, decay)), math.exp(log_tau / 2)
+        phi, rivalry = xp.exp(-xp.take_along_axis(decay, mean.top, axis=-1)), -xp.expm1(-rivals)
+        alone = xp.take_along_axis(ratio, mean.top, axis=-1) * phi * root
+        share = lead_share = 1.0 if node else 1 + 1 / math.expm1(TAU_STEP / 2)
+        if node == len(LOG_TAUS) - 1:
+            # For large tau, phi(a) falls as tau^(-a/2): slowly, if alpha is small.
+            slow = beyond(belief.strength / 2)
+            share, lead_share = 1 + slow, 1 + beyond((largest + 1) / 2)
+            deficit = deficit + alone * (beyond(largest / 2) - slow)
+        lead = lead + lead_share * phi * rivalry / (2 * root)
+        deficit = deficit + share * alone * rivalry
+        direction = direction + ratio * (share * phi * xp.exp(-rivals) * root)
 
-    weight = _TAU_STEP / math.sqrt(math.pi)
+    weight = TAU_STEP / math.sqrt(math.pi)
     lead, deficit, direction = lead * weight, deficit * weight, direction * weight
     mean_lead = _rival_squares(belief, mean.weights) / (mean.length + 1)  # norm(weights) - 1
     return Norm(
@@ -176,29 +157,11 @@ def _integrate(belief: Dirichlet) -> Norm:
     )
 
 
-@shared
-def clipped(belief: Dirichlet) -> tuple[Array, Array]:
-    """alpha and its largest. Larger ones are left to `_expand`, and would overflow here."""
-    clip = belief.xp.clip
-    return clip(belief.alpha, None, _EXPAND_FROM), clip(belief.largest, None, _EXPAND_FROM)
-
-
-@shared
-def _on_device(belief: Dirichlet) -> Array:
-    return belief.xp.asarray(table(), device=belief.alpha.device)
-
-
-@shared
-def stencils(belief: Dirichlet) -> list[tuple[Array, list[Array]]]:
-    """For alpha and for alpha + 1: the first of six table columns, and their weights."""
-    return [_stencil(belief.xp, clipped(belief)[0] + step) for step in (0, 1)]
-
-
 def _stencil(xp: Namespace, alpha: Array) -> tuple[Array, list[Array]]:
-    """Lagrange interpolation of -log phi(alpha)."""
-    place = (xp.log(alpha) - float(_LOG_ALPHAS[0])) / _ALPHA_STEP
-    # Below the table, -log phi is proportional to alpha. Above it, `_expand` takes over.
-    place = xp.clip(place, float(-_STENCIL[0]), float(len(_LOG_ALPHAS) - 1 - _STENCIL[-1]))
+    """The first of six table columns, and their Lagrange weights times alpha."""
+    place = (xp.log(alpha) - float(LOG_ALPHAS[0])) / ALPHA_STEP
+    # Below the table, its values are constant. Above it, `_expand` takes over.
+    place = xp.clip(place, float(-_STENCIL[0]), float(len(LOG_ALPHAS) - 1 - _STENCIL[-1]))
     cell = xp.floor(place)
     # Each weight is the product of the other columns' offsets: those before it, and those after.
     fraction = place - cell
@@ -212,10 +175,10 @@ def _stencil(xp: Namespace, alpha: Array) -> tuple[Array, list[Array]]:
 
 @functools.cache
 def table() -> HostArray:
-    """-log phi(a) / a, shaped (tau, a), by the trapezoid rule in log x."""
-    values = np.empty((len(LOG_TAUS), len(_LOG_ALPHAS)))
+    """-log phi(a) / a and phi(a + 1) / phi(a), as (tau, 2, a), by the trapezoid rule in log x."""
+    values = np.empty((len(LOG_TAUS), 2, len(LOG_ALPHAS)))
     taus = np.exp(LOG_TAUS)[:, None]
-    for column, a in enumerate(np.exp(_LOG_ALPHAS)):
+    for column, a in enumerate(np.exp(LOG_ALPHAS)):
         reach = math.sqrt(2 * 80 / a) + 80 / a  # Each tail beyond it holds under exp(-80).
         step = 0.6 / math.sqrt(a + 12)
         u = np.arange(max(-reach, -30 - math.log(a)), math.log1p(reach), step)
@@ -223,9 +186,13 @@ def table() -> HostArray:
         below = mass[0] / math.expm1(a * step)
         whole = mass.sum() + below
         exponent = -taus * np.square(a * np.exp(u))
-        kept = ((mass * np.exp(exponent)).sum(axis=1) + below) / whole
+        damped = mass * np.exp(exponent)
+        kept = (damped.sum(axis=1) + below) / whole
         lost = (mass * -np.expm1(exponent)).sum(axis=1) / whole
-        values[:, column] = -np.where(lost < 0.5, np.log1p(-lost.clip(max=0.5)), np.log(kept)) / a
+        log_phi = np.where(lost < 0.5, np.log1p(-lost.clip(max=0.5)), np.log(kept))
+        next_below = mass[0] * math.exp(u[0]) / math.expm1((a + 1) * step)
+        next_kept = ((damped * np.exp(u)).sum(axis=1) + next_below) / whole
+        values[:, 0, column], values[:, 1, column] = -log_phi / a, next_kept / kept
     return values
 
 

@@ -18,7 +18,7 @@ from uq_cli.measures.beliefs import DirichletForms, Rule
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.point import Point
 
-_TAIL = 19.0  # Each tail that is left out holds less than exp(-_TAIL).
+TAIL = 19.0  # Each tail that is left out holds less than exp(-TAIL).
 EVEN_SPAN = 3.0  # Nodes are evenly spaced for about this far in u, and then spread out.
 _TINY_LOG_X = -40.0  # Below this, F(x) is x^alpha / Gamma(alpha + 1) to the last digit.
 
@@ -53,13 +53,9 @@ class Maximum(NamedTuple):
 
 @shared
 def maximum(belief: Dirichlet) -> Maximum:
-    return belief.fastest(integrate)
-
-
-def integrate(belief: Dirichlet) -> Maximum:
     xp, mean, alpha = belief.xp, belief.mean, belief.alpha
     functions = special(xp)
-    high, step, nodes = window(belief)
+    high, step, nodes = _window(belief)
     log_factorial = functions.gammaln(alpha + 1)
 
     gain, chances = xp.zeros_like(high), xp.zeros_like(alpha)
@@ -75,12 +71,12 @@ def integrate(belief: Dirichlet) -> Maximum:
         log_rivals = mean.sum(xp.where(mean.is_top, 0.0, log_cdf))
         gain = gain - width * xp.exp(u + log_top) * xp.expm1(log_rivals)
 
-        log_chance = log_density(belief, u) + log_top + log_rivals - log_cdf
+        log_chance = _log_density(belief, u) + log_top + log_rivals - log_cdf
         chances = chances + width * xp.exp(log_chance)
     return Maximum(gain / mean.total, chances)
 
 
-def log_density(belief: Dirichlet, u: Array) -> Array:
+def _log_density(belief: Dirichlet, u: Array) -> Array:
     """Of each class's Gamma variable, as a density in u."""
     r = u - belief.mean.gaps  # log(x / alpha_k)
     return _log_peak_density(belief) - belief.alpha * (belief.xp.expm1(r) - r)
@@ -91,7 +87,7 @@ def _log_peak_density(belief: Dirichlet) -> Array:
     return belief.xp.log(belief.alpha / (2 * math.pi)) / 2 - stirling_error(belief.xp, belief.alpha)
 
 
-def window(belief: Dirichlet) -> tuple[Array, Array, Array]:
+def _window(belief: Dirichlet) -> tuple[Array, Array, Array]:
     """The highest u, the step in v, and the number of nodes, where u = high - span * sinh(v)."""
     xp, log_classes = belief.xp, math.log(belief.alpha.shape[-1])
 
@@ -99,8 +95,8 @@ def window(belief: Dirichlet) -> tuple[Array, Array, Array]:
         """Chernoff's bound on the tails of Gamma(alpha_t)."""
         return xp.sqrt(2 * tail / belief.largest) + tail / belief.largest
 
-    high = xp.log1p(reach(_TAIL + log_classes))
-    length = xp.asinh(xp.clip(high + reach(_TAIL), None, 1e300) / EVEN_SPAN)
+    high = xp.log1p(reach(TAIL + log_classes))
+    length = xp.asinh(xp.clip(high + reach(TAIL), None, 1e300) / EVEN_SPAN)
     # The maximum of many classes has a narrower distribution than any one of them.
     step = 1 / (EVEN_SPAN * (0.8 + 0.4 * log_classes) * xp.sqrt(belief.largest + 9))
     return high, step, xp.ceil(length / step) + 1
