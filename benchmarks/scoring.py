@@ -21,12 +21,13 @@ from sklearn.metrics import roc_auc_score
 from timing import command, fastest, peak_megabytes, processor, show
 
 import uq_cli
+from uq_cli.engine.fused import lanes
+from uq_cli.engine.fused.compiling import call, table
 from uq_cli.engine.plan import available_cores
 
 SHAPES = [(5, 400_000, 10), (10, 2_000, 1_000), (1, 20_000, 1_000), (2, 400, 50_257)]
 SMALL_SHAPES = [(4, 10_000, 10), (5, 256, 10)]
 BATCHES = (1 << 15, 1 << 16, 1 << 17, 1 << 18)  # Values at a time. The fastest of these counts.
-FOUR_RULES = "log,brier,spherical,zero-one"
 
 grid = partial(uq_cli.score, rule="log", approx="all", device="cpu", threads=1)
 
@@ -51,6 +52,13 @@ def with_digamma(evidence: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return total, aleatoric, total - aleatoric
 
 
+def exponentials(count: int, out: np.ndarray) -> None:
+    """The floor: the kernel's float64 `exp` alone, on values that stay in the cache."""
+    given, results = lanes.row(out, 0), lanes.row(out, 1)
+    for step in range(count // lanes.WIDTH):
+        results[step % 64] = lanes.exp(given[step % 64])
+
+
 def in_batches(lines: Callable, values: torch.Tensor, size: int) -> object:
     """Batches that fit the processor's cache, which is how those lines run fastest."""
     rows = max(1, size * values.shape[-2] // values.numel())
@@ -63,7 +71,10 @@ def against(lines: Callable, values: np.ndarray, jobs: dict[str, Callable]) -> d
     """Each job's time over that of the lines by hand, on one thread of a warm process."""
     torch.set_num_threads(1)
     by_hand = {size: partial(in_batches, lines, torch.from_numpy(values), size) for size in BATCHES}
-    seconds = fastest(by_hand | jobs, max(15, min(1000, 20_000_000 // values.size // 10)))
+    cached = table(2, 64 * lanes.WIDTH)
+    cached[:] = -1
+    floor = {"floor: one exp per value": partial(call, exponentials, values.size, cached)}
+    seconds = fastest(by_hand | floor | jobs, max(15, min(1000, 20_000_000 // values.size // 10)))
     base = min(seconds.pop(size) for size in BATCHES)
     return {"by hand, ms": base * 1e3} | {name: time / base for name, time in seconds.items()}
 
@@ -79,7 +90,7 @@ def arrays() -> None:
         jobs = {
             "log rule, 21 risks": partial(grid, z),
             "the same on two threads": partial(grid, z, threads=2),
-            "four rules, 73 risks": partial(grid, z, rule=FOUR_RULES),
+            "five rules, 94 risks": partial(grid, z, rule="all"),
         }
         columns[title(shape)] = against(five_lines, z, jobs)
     show("Ensembles, members x samples x classes: uq / by hand", columns)
@@ -106,18 +117,19 @@ def memory() -> None:
     extra = {}
     for shape in SHAPES:
         peak = peak_megabytes(
-            f"import numpy, uq_cli; z = numpy.random.default_rng(0).random({shape}, 'f4')",
-            f"s = uq_cli.score(z, rule='{FOUR_RULES}', approx='all', device='cpu')",
+            "import numpy, uq_cli; rng = numpy.random.default_rng(0); "
+            f"z = rng.standard_normal({shape}, 'f4')",
+            "s = uq_cli.score(z, rule='all', approx='all', device='cpu')",
         )
-        extra[title(shape)] = round(peak - 75 * 8 * shape[1] / 1e6)
-    show("Four rules", {"MB beyond the input and the scores": extra})
+        extra[title(shape)] = round(peak - 96 * 8 * shape[1] / 1e6)
+    show("Five rules", {"MB beyond the input and the scores": extra})
 
 
 def compiling() -> None:
     """What the kernel adds to a command, with an empty cache and with a full one."""
     lines = {
         "ensemble, log rule": ["logits.npy"],
-        "ensemble, four rules": ["logits.npy", "--rule", FOUR_RULES],
+        "ensemble, five rules": ["logits.npy", "--rule", "all"],
         "Dirichlet, log rule": ["evidence.npz"],
         "Dirichlet, five rules": ["evidence.npz", "--rule", "all"],
     }
