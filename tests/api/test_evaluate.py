@@ -146,7 +146,7 @@ def test_a_single_network_is_shown_by_common_names(rng):
         assert not any(word in text for word in ("bayes", "excess", "total", "mean", " = "))
     assert {"log_bayes_1", "log_excess_12", "mean_energy"} <= {r.measure for r in report.results}
     table = uq_cli.evaluate(id, ood, measure="msp,mutual_information").render()
-    assert "needs two or more members: mutual_information" in table
+    assert "needs two or more members, or --posterior laplace" in table
 
 
 def test_a_result_is_found_by_any_alias_unless_an_own_score_has_the_name(rng):

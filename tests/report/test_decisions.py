@@ -180,8 +180,8 @@ def test_a_row_whose_votes_tie_is_of_neither_class(rng):
     labels, chance = calibrated(rng, 300)
     votes = np.array([[3, 1], [1, 3]])[labels]
     votes[:50] = 2
-    report = uq_cli.evaluate(outputs(votes, chance), costs=COSTS, measure="msp")
-    wanted = expected(labels[50:], chance[50:])
+    report = uq_cli.evaluate(outputs(votes, chance), measure="msp")
+    wanted = {k: v for k, v in expected(labels[50:], chance[50:], 0.5).items() if "cost" not in k}
     assert values(report, wanted) == approx(wanted)
 
 
