@@ -184,7 +184,12 @@ class MeasureOptions:
         "central prediction. Repeatable, or all. Default: 1,2 for score, all for eval.",
         parsed_as=list[str],
     )
-    temperature: float = flag("T", "Divide the logits by T. Default: 1.", 1.0, float)
+    temperature: float = flag(
+        "T", "Divide the logits, or a Dirichlet's log(alpha), by T. Default: 1.", 1.0, float
+    )
+    temperature_from: Any = flag(
+        "SET", "Fit T on this labelled set, usually the validation set. Each group gets its own."
+    )
     reduce: str | None = flag(
         "HOW", "mean, max or sum: one score per sequence or image, from its tokens or pixels."
     )
@@ -203,6 +208,8 @@ class MeasureOptions:
             raise UqError(
                 f"--temperature is {temperature:g}. Give a finite number above 0, such as 1.5."
             )
+        if temperature != 1 and self.temperature_from is not None:
+            raise UqError("--temperature gives T and --temperature-from finds it. Leave one out.")
         if self.neighbours is not None and self.neighbours < 1:
             raise UqError(f"--neighbours is {self.neighbours}. Give 1 or more.")
         reduce = choose("reduction", self.reduce, REDUCTIONS) if self.reduce else None
@@ -332,6 +339,7 @@ _NOT_FOR_POLICIES = {
     "approx": "a threshold is for one score, which `calibrate` takes as `measure`",
     "temperature": "the policy fixes it",
     "posterior": "a policy takes the ensemble that `convert` writes with that keyword",
+    "temperature_from": "`calibrate` fits one on its own rows, with `fit_temperature`",
 }
 
 

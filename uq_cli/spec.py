@@ -317,13 +317,16 @@ class Header:
         return f"{self.kind}, {self.dimensions}"
 
 
+Temperature = float | tuple[float, ...]  # One for all groups, or one for each.
+
+
 @dataclass(frozen=True)
 class Signature:
     """The settings behind a result, so that it can be repeated and compared."""
 
     header: Header
     data: str  # A digest of the values that were read.
-    temperature: float
+    temperature: Temperature
     reduce: str | None = None
     reference: str | None = None  # A digest of the rows that detectors were fitted on.
     posterior: str | None = None  # How the members were drawn from one network.
@@ -336,7 +339,10 @@ class Signature:
         if header.prior:
             fields["prior"] = ",".join(map(_shortest, short_prior(header.prior)))
         if not (header.is_dirichlet or header.is_answers):
-            fields |= {"members": header.members, "temp": _shortest(self.temperature)}
+            fields["members"] = header.members
+        if "members" in fields or self.temperature != 1:
+            each = self.temperature if isinstance(self.temperature, tuple) else [self.temperature]
+            fields["temp"] = ",".join(map(_shortest, each))
         if header.costs:
             fields |= header.costs.signature
         if self.reduce:

@@ -80,9 +80,11 @@ def images(save, rng):
 @pytest.mark.slow
 def test_the_printed_command_shows_a_good_model(uq, command, measure):
     line = uq("train", *command.split(), "--threads", 1).output.splitlines()[-1]
-    assert line == "uq eval --dir runs/1 --id digits --ood photos --ood digits_noise5"
+    tuning = " --temperature-from digits_val" if measure == "vacuity" else ""
+    assert line == f"uq eval --dir runs/1 --id digits --ood photos --ood digits_noise5{tuning}"
     report = json.loads(uq(*shlex.split(line)[1:], "--measure", measure, "--format", "json").stdout)
     assert report["id"]["accuracy"] >= 0.96
+    assert report["id"]["ece"] < 0.05
     assert (report["results"][0]["set"], report["results"][0]["metric"]) == ("photos", "auroc")
     assert report["results"][0]["value"] >= 0.9
     assert len(stored("runs/1/digits_val.h5", "labels")) == 180

@@ -105,7 +105,6 @@ def test_nothing_is_unpickled(refused, save):
         ("score good --measure zero_one_excess_13", "not strictly proper"),
         ("score good --rule zero-one --approx 3,1", "not strictly proper"),
         ("score good --measure vacuity", "good.h5: 'vacuity' needs evidence or alpha"),
-        ("score good --kind evidence --temperature 2", "--temperature scales logits"),
         ("score good --prior 2", "--prior is for evidence"),
         ("score good --kind logit", "Did you mean 'logits'?"),
         ("score good --device tpu", "unknown device"),

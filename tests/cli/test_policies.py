@@ -197,7 +197,6 @@ def test_outputs_that_cannot_be_calibrated(refused, save, data):
     refused("calibrate ignored.h5 --coverage 0.9", "no labels, which --coverage needs")
     save("runs.h5", evidence=abs(np.stack([data["logits"]] * 3)), labels=data["labels"])
     refused("calibrate runs.h5 --accept-id 0.9", "3 groups", "--group, from 0 to 2")
-    refused("calibrate runs.h5 --fit-temperature --group 0", "scales logits")
 
 
 OTHER_OUTPUTS = {

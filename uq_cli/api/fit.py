@@ -30,11 +30,14 @@ class Run:
     val: str | None
     ood: tuple[str, ...]
     reference: str | None = None  # The training rows, if their features were kept.
+    is_evidential: bool = False
 
     @property
     def eval_command(self) -> str:
         oods = [word for name in self.ood for word in ("--ood", name)]
         words = ["uq", "eval", "--dir", str(self.path), "--id", self.id, *oods]
+        if self.is_evidential and self.val:  # Its probabilities are of little use without one.
+            words += ["--temperature-from", self.val]
         return shlex.join([*words, "--reference", self.reference] if self.reference else words)
 
 
@@ -108,4 +111,4 @@ def fit(
             f"{folder.path}: the new members are not in {listed(outdated)}. "
             "Run `uq predict` again, with --overwrite."
         )
-    return Run(folder.path, name.stem, sets.val, sets.ood, sets.reference)
+    return Run(folder.path, name.stem, sets.val, sets.ood, sets.reference, method != ENSEMBLE)

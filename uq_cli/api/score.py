@@ -17,6 +17,7 @@ from uq_cli.pipeline.posterior import with_reference
 from uq_cli.pipeline.raw_logits import usable_on
 from uq_cli.pipeline.score_rows import ScoreRows, check_earlier_rows
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
+from uq_cli.pipeline.temperature_set import open_temperature_set
 from uq_cli.spec import UqError, collecting, warn
 from uq_cli.store.write.rows import Chunk
 from uq_cli.store.write.scores import check_score_file, is_too_uneven, write_scores
@@ -138,9 +139,11 @@ def open_scores(
         if out is not None:
             check_score_file(Path(out), inputs.paths)
         opened = inputs.open(source, votes=True)
-        (opened,), reference = with_reference([opened], options, resources)
-        if out is not None and reference:
-            check_score_file(Path(out), reference.paths)
+        tuning = open_temperature_set(opened, options, resources)
+        (opened,), reference = with_reference([opened], options, resources, tuning)
+        for other in (reference, tuning):
+            if out is not None and other:
+                check_score_file(Path(out), other.paths)
         if top and (not named or canonical(selection.named[0]) == "all"):
             kind = opened.header.traits
             named = [kind.mistake_score if opened.header.costs else kind.ood_score, *named]
@@ -159,7 +162,7 @@ def open_scores(
             first = selection.named[0]
             columns = {first: columns[first]} | columns
             check_varies(opened, first, columns[first])
-        scoring = ScoringPass(opened, columns, options)
+        scoring = ScoringPass(opened, columns, options, tuning.temperature if tuning else None)
         stays_on_gpu = is_tensor(source) and source.is_cuda and out is None and not top
         home = str(source.device) if stays_on_gpu else None
         plan = plan_for([scoring], options, home, history)

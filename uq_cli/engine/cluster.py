@@ -21,7 +21,7 @@ from uq_cli.engine.plan import Plan, choose_gpu
 from uq_cli.engine.run import ChunkScorer
 from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.measures.registry import MEASURES
-from uq_cli.spec import VERSION, Costs, Header, UqError, UqWarning
+from uq_cli.spec import VERSION, Costs, Header, Temperature, UqError, UqWarning
 from uq_cli.store.source.source import Block, Source
 
 # A task is long enough to outweigh the scheduler's millisecond, and its scores take a few MB.
@@ -40,7 +40,7 @@ class _RemoteJob:
     reopen: Callable[[ExitStack], Source]
     identity: tuple[Header, int]
     measures: dict[str, str]  # Column -> name in the registry.
-    temperature: float
+    temperature: Temperature
     costs: Costs | None
     plan: Plan
     outcome: bool

@@ -53,7 +53,9 @@ class ChunkScorer:
     ) -> None:
         plain = {name: m for name, m in job.measures.items() if m.is_plain}
         others = {name: m for name, m in job.measures.items() if not m.is_plain}
-        self._runner = runner_for(dataclasses.replace(job, measures=plain), plan)
+        self._job = dataclasses.replace(job, measures=plain)
+        groups = {job.temperature_of(g): g for g in range(job.header.groups)}
+        self._runners = {t: runner_for(self._job.for_group(g), plan) for t, g in groups.items()}
         # The formulas compute what needs labels, features or a plug-in, whatever the runner.
         self._others, self._backend = dataclasses.replace(job, measures=others), plan.backend
         self._source, self._outcome, self._signed, self._group = source, outcome, signed, group
@@ -108,7 +110,7 @@ class ChunkScorer:
             column = self._source.labels
             return column[first : first + len(values)] if needed and column is not None else None
 
-        scored = self._runner(values, labels(self._outcome))
+        scored = self._runners[self._job.temperature_of(group)](values, labels(self._outcome))
         if (others := self._others.measures) or self._has_voted_losses:
             truth = labels(self._has_voted_losses or any(m.uses_label for m in others.values()))
             votes = None if truth is None else self._source.votes

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from uq_cli.measures.beliefs.mixture import Mixture
 from uq_cli.measures.point import TemperedPoint
 from uq_cli.measures.registry import Measure, cost_risks
 from uq_cli.measures.rules import RULES, cost
-from uq_cli.spec import KINDS, MIXTURE, Header
+from uq_cli.spec import MIXTURE, Header, Temperature
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Job:
 
     header: Header
     measures: Mapping[str, Measure]
-    temperature: float
+    temperature: Temperature
 
     @lazy
     def _with_costs(self) -> tuple[Mapping[str, Measure], cost.CostTable | None]:
@@ -66,6 +66,18 @@ class Job:
         risks, measures = cost_risks(costs), self.measures.items()
         found = {name: risks[m.name] if m.rule is cost.RULE else m for name, m in measures}
         return found, cost.table_of(costs)
+
+    def temperature_of(self, group: int) -> float:
+        return self.temperature[group] if isinstance(self.temperature, tuple) else self.temperature
+
+    def for_group(self, group: int) -> "Job":
+        """For the runners, which are not told a chunk's group."""
+        if not isinstance(self.temperature, tuple):
+            return self
+        temperature = self.temperature[group]
+        return replace(
+            self, header=self.header.at_temperature(temperature), temperature=temperature
+        )
 
     def run(
         self,
@@ -98,7 +110,7 @@ class Job:
         """As `run`, but the values and the results are on the back end's device."""
         # The formulas meet infinities on purpose, and compute both sides of each `where`.
         with np.errstate(all="ignore"):
-            belief = self._belief(backend, values)
+            belief = self._belief(backend, values, self.temperature_of(group))
             belief.given = Given(backend, labels, features, group, votes)
             measures, table = self._with_costs
             # Adding zero turns -0.0 into 0.0.
@@ -111,18 +123,20 @@ class Job:
             decided = table.decision(belief.mean) if table else belief.prediction()
             return ChunkScores(decided.ravel(), scores, losses)
 
-    def _belief(self, backend: Backend, stored: Array) -> Belief:
+    def _belief(self, backend: Backend, stored: Array, temperature: float) -> Belief:
         xp, kind = backend.xp, self.header.kind
         # Copied into C order, since memory layout sets the order of sums, and so their rounding.
         values = xp.empty(stored.shape, dtype=xp.float64, device=stored.device)
         values[...] = stored
+        if not self.header.is_dirichlet:
+            logits = safe_log(xp, values) if kind == "probs" else values
+            return Ensemble(TemperedPoint(xp, logits, temperature))
         if kind == MIXTURE:
-            return Mixture(xp, values)
-        if KINDS[kind].takes_prior:
+            raw: Dirichlet = Mixture(xp, values)
+        else:
             prior = backend.put(np.array(self.header.prior, dtype=np.float64))
-            return Dirichlet(xp, values, prior, is_alpha=kind == "alpha")
-        logits = safe_log(xp, values) if kind == "probs" else values
-        return Ensemble(TemperedPoint(xp, logits, self.temperature))
+            raw = Dirichlet(xp, values, prior, is_alpha=kind == "alpha")
+        return raw if temperature == 1 else raw.tempered(temperature)
 
 
 def to_compute(columns: Mapping[str, Measure]) -> dict[str, Measure]:

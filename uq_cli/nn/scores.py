@@ -47,8 +47,6 @@ def measure(
         raise UqError(
             f"{_NAME}: the shape is {tuple(logits.shape)}. Give (samples, classes){members}."
         )
-    if is_dirichlet and temperature != 1:
-        raise UqError(f"{_NAME}: a temperature has no meaning for {kind}. Leave it out.")
     temperature = Options.of({"temperature": temperature}).measure.temperature
 
     values = logits[:, None] if logits.ndim == 2 else logits.transpose(0, 1)

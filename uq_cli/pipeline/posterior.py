@@ -14,6 +14,7 @@ from uq_cli.measures import laplace
 from uq_cli.measures.detectors.reference import Unfit
 from uq_cli.options import Options, PosteriorOptions
 from uq_cli.pipeline.detectors import Reference, open_reference
+from uq_cli.pipeline.temperature_set import TemperatureSet
 from uq_cli.spec import UqError
 from uq_cli.store.source.sets import holds_log_probs
 from uq_cli.store.source.source import Source
@@ -24,9 +25,15 @@ _FEATURES_AT_A_TIME = 1 << 20
 
 
 def with_reference(
-    sources: Sequence[Source], options: Options, resources: ExitStack
+    sources: Sequence[Source],
+    options: Options,
+    resources: ExitStack,
+    tuning: TemperatureSet | None = None,
 ) -> tuple[list[Source], Reference | None]:
-    """A model's sets as they are to be scored, and its reference. The ID set comes first."""
+    """A model's sets as they are to be scored, and its reference. The ID set comes first.
+
+    A posterior also changes the set in `tuning`, so that the temperature is that of its members.
+    """
     chosen, first = options.posterior, sources[0]
     if not chosen.posterior:
         if chosen.draws or chosen.prior_precision:
@@ -38,9 +45,10 @@ def with_reference(
             "a cluster's workers cannot draw from a posterior. Leave out --scheduler, or first "
             "save the ensemble with `uq convert --posterior laplace`."
         )
-    for source in sources:
+    every = [*sources, tuning.source] if tuning else sources
+    for source in every:
         _check_is_one_network(source)
-    if (reference := open_reference(first, options, resources, sources[1:])) is None:
+    if (reference := open_reference(first, options, resources, every[1:])) is None:
         raise UqError(
             f"{first.name}: a Laplace posterior is fitted on the rows that trained the network. "
             "Add --reference TRAIN, with their logits and features."
@@ -55,6 +63,8 @@ def with_reference(
     except Unfit as why:
         raise UqError(f"{reference.name}: a Laplace posterior {why}.") from None
     settings = _settings(chosen, reference)
+    if tuning:
+        tuning.source = _as_ensemble(tuning.source, changes, settings)
     return [_as_ensemble(source, changes, settings) for source in sources], reference
 
 

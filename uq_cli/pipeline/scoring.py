@@ -18,7 +18,7 @@ from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import check_features
 from uq_cli.pipeline.raw_logits import check_raw_logits
-from uq_cli.spec import NO_ANSWER, PADDING, SAVED, Signature, UqError
+from uq_cli.spec import NO_ANSWER, PADDING, SAVED, Signature, Temperature, UqError
 from uq_cli.store.files.file import PIECE
 from uq_cli.store.source.source import Block, Source
 from uq_cli.text import count, listed
@@ -57,18 +57,29 @@ def read_saved(source: Source, columns: Mapping[str, Measure], block: Block) -> 
 
 
 class ScoringPass:
-    """`columns` has the measures by column name. A saved score that the set lacks is left out."""
+    """`columns` has the measures by column name. A saved score that the set lacks is left out.
 
-    def __init__(self, source: Source, columns: Mapping[str, Measure], options: Options) -> None:
-        self.source, self.header = source, source.header.at_temperature(options.measure.temperature)
+    `tuned` is the temperature that --temperature-from found.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Mapping[str, Measure],
+        options: Options,
+        tuned: Temperature | None = None,
+    ) -> None:
+        temperature, self.reduce = tuned or options.measure.temperature, options.measure.reduce
+        self.source, self.header = source, source.header
+        if not isinstance(temperature, tuple):  # Or else the job does this for each group.
+            self.header = source.header.at_temperature(temperature)
         self.monitor = options.monitor
         self.columns = {
             name: measure
             for name, measure in columns.items()
             if not measure.is_saved or measure.saved_name in source.saved_scores
         }
-        temperature, self.reduce = options.measure.temperature, options.measure.reduce
-        if temperature != 1 and (self.header.is_dirichlet or self.header.is_answers):
+        if temperature != 1 and self.header.is_answers:
             raise UqError(
                 f"{source.name}: --temperature scales logits, but this holds {self.header.kind}. "
                 "Leave it out."

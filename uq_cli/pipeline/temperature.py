@@ -7,8 +7,14 @@ import numpy as np
 from uq_cli import budget
 from uq_cli.backend import HostArray, widened
 from uq_cli.policy.fields import TemperatureFit
-from uq_cli.spec import Monitor, UqError, warn
-from uq_cli.stats.temperature import Batch, best_temperature, expected_trials
+from uq_cli.spec import MIXTURE, Header, Monitor, UqError, refuse, warn
+from uq_cli.stats.temperature import (
+    LOWEST,
+    LOWEST_FOR_DIRICHLETS,
+    Batch,
+    best_temperature,
+    expected_trials,
+)
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
 
@@ -16,8 +22,23 @@ _BATCH = 1 << 15  # Values in a batch, few enough to stay in the cache.
 _BATCHES_IN_BLOCK = 16
 
 
+def lowest_temperature(header: Header) -> float:
+    return LOWEST_FOR_DIRICHLETS if header.is_dirichlet else LOWEST
+
+
+def check_held_out(source: Source) -> None:
+    """Refuse a file that `uq train` marked as the rows that trained the model."""
+    for part in source.parts:
+        if str(part.file.attrs.get("split")) == "train":
+            refuse(
+                "training-rows",
+                f"{part.name}: its rows trained the model, which errs less on them than on new "
+                "rows. Give held-out outputs, such as those of the validation split.",
+            )
+
+
 def fit_temperature(
-    source: Source, group: int, samples: HostArray, monitor: Monitor
+    source: Source, group: int, samples: HostArray, monitor: Monitor, smoothing: float = 0.0
 ) -> tuple[float, TemperatureFit | None]:
     """Fit T on the labelled rows of `samples`, reading them once per pass if memory is short.
 
@@ -29,7 +50,7 @@ def fit_temperature(
     size = 8 * len(samples) * header.rows_per_sample * header.members * (header.classes + 1)
     kept: list[Batch] = []
     rows = impossible = 0
-    for batch, left_out in _logit_batches(source, group, chosen):
+    for batch, left_out in _logit_batches(source, group, chosen, smoothing):
         rows, impossible = rows + len(batch), impossible + left_out
         if size <= budget.for_temperature(source.memory):
             kept.append(batch)
@@ -47,19 +68,23 @@ def fit_temperature(
 
     def batches(trials: int) -> Iterator[Batch]:
         nonlocal done
-        for batch in kept or (batch for batch, _ in _logit_batches(source, group, chosen)):
+        for batch in kept or (b for b, _ in _logit_batches(source, group, chosen, smoothing)):
             yield batch
             done += trials * len(batch)
             monitor.progress("temperature", min(done, total - 1), total)
 
-    temperature, before, after = best_temperature(batches, header.members)
+    temperature, before, after = best_temperature(
+        batches, header.members, lowest_temperature(header)
+    )
     monitor.progress("temperature", total, total)
     return (
         (1.0, None) if temperature is None else (temperature, TemperatureFit(rows, before, after))
     )
 
 
-def _logit_batches(source: Source, group: int, chosen: HostArray) -> Iterator[tuple[Batch, int]]:
+def _logit_batches(
+    source: Source, group: int, chosen: HostArray, smoothing: float
+) -> Iterator[tuple[Batch, int]]:
     """Batches, each with the number of rows left out because their label has a probability of 0.
 
     The loss of such a row is infinite at every temperature, and would hide that of the others.
@@ -78,9 +103,16 @@ def _logit_batches(source: Source, group: int, chosen: HostArray) -> Iterator[tu
         places = np.flatnonzero(usable)
         for start in range(0, len(places), step):
             rows = places[start : start + step]
-            logits = values[rows].astype(np.float64, order="C")
-            if header.kind == "probs":
-                with np.errstate(divide="ignore"):
-                    logits = np.log(logits)
+            logits = logits_of(header, values[rows].astype(np.float64, order="C"))
             possible = (logits[np.arange(len(rows)), :, labels[rows]] > -np.inf).any(axis=1)
-            yield Batch(logits[possible], labels[rows][possible]), int((~possible).sum())
+            yield Batch(logits[possible], labels[rows][possible], smoothing), int((~possible).sum())
+
+
+def logits_of(header: Header, values: HostArray) -> HostArray:
+    """What the temperature divides. For a Dirichlet, that is the log of its mean."""
+    if header.kind == MIXTURE:
+        values = values[:, :1] + values[:, 1:2] * values[:, 2:, :1]
+    elif header.kind == "evidence":
+        values = values + np.array(header.prior)
+    with np.errstate(divide="ignore"):
+        return np.log(values) if header.is_dirichlet or header.kind == "probs" else values

@@ -184,7 +184,6 @@ def _impossible_values(policy: PolicyFields) -> dict[str, object]:
         ),
         "'sets.method' must be lac or aps": sets and sets.method not in SET_METHODS,
         "it has no check, sets or fitted temperature": not has_parts,
-        f"'temperature' must be 1 for {model.kind}": kind.is_dirichlet and policy.temperature != 1,
         "'model.prior' does not suit the kind and classes": len(model.prior) not in priors,
         "'model.class_names' does not name every class": (
             model.class_names is not None and model.classes not in (0, len(model.class_names))

@@ -39,13 +39,14 @@ def describe(policy: PolicyFields) -> dict[str, list[str]]:
 
 def rules(policy: PolicyFields) -> list[str]:
     lines, calibration = [], policy.calibration
+    scaled = "log(alpha)" if policy.model.header.is_dirichlet else "the logits"
     if fit := policy.temperature_fit:
         lines.append(
-            f"Divide the logits by T = {policy.temperature:.4g}. On {count(fit.rows, 'row')} that "
+            f"Divide {scaled} by T = {policy.temperature:.4g}. On {count(fit.rows, 'row')} that "
             f"takes the log loss from {fit.nll_before:.4f} to {fit.nll_after:.4f}."
         )
     elif policy.temperature != 1:
-        lines.append(f"Divide the logits by T = {policy.temperature:g}, as given.")
+        lines.append(f"Divide {scaled} by T = {policy.temperature:g}, as given.")
     if costs := policy.model.header.costs:
         lines.append(f"Decide {costs}.")
         if (names := policy.model.class_names) and costs.threshold and names[1] != "1":

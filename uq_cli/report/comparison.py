@@ -31,6 +31,7 @@ from uq_cli.report.summary import (
     families_of,
     interval_method,
     pivot,
+    temperature_notes,
     value_cell,
     with_macro_f1,
 )
@@ -144,6 +145,7 @@ class Comparison(BaseReport):
             legend.append("cost is per row, and is tested in place of accuracy.")
             legend.append(f"The best constant decision costs {constant}.")
         notes = [n for run in self.runs for n in failed_notes([run.id, *run.ood], run.name)]
+        notes += [n for run in self.runs for n in temperature_notes(run.id, run.name)]
         findings = [_finding(self, run.name) for run in self.runs[1:]]
         headline = _headline(self, findings)
         shown = {result.slice for result in self.slices}

@@ -40,6 +40,7 @@ from uq_cli.report.summary import (
     families_of,
     interval_method,
     pivot,
+    temperature_notes,
     value_cell,
     with_macro_f1,
 )
@@ -186,7 +187,8 @@ class Report(BaseReport):
         decided = decision_tables(self.id, [*self.quality.values(), *self.shifted], _cell)
         tables = [*decided, *tables, *_shifted_tables(self), *sliced]
 
-        notes = failed_notes([self.id, *self.ood]) + _null_quality_notes(self)
+        notes = temperature_notes(self.id)
+        notes += failed_notes([self.id, *self.ood]) + _null_quality_notes(self)
         notes += dict.fromkeys(note for table in tables for note in table.null_notes())
         if skipped := max((r.skipped for column in columns for r in column.results), default=0):
             notes.append(f"Up to {count(skipped, 'resample')} had no such metric and were skipped.")

@@ -35,6 +35,17 @@ def estimate_quality(
     return {name: found.get(name) or _why_missing(name, scored) for name in names}
 
 
+def mean_losses(scored: ScoredSet) -> dict[str, float]:
+    """NLL and ECE, as means over the groups. Empty without labelled rows."""
+    groups = range(scored.data.header.groups)
+    found = [estimate_quality(scored, g, Bootstrap(), False, is_slice=True) for g in groups]
+    values = {
+        name: [each.value for group in found if isinstance(each := group[name], GroupEstimate)]
+        for name in ("nll", "ece")
+    }
+    return {name: sum(each) / len(each) for name, each in values.items() if each}
+
+
 def _why_missing(metric: str, scored: ScoredSet) -> str:
     if metric in MACRO_METRICS:
         if not scored.data.header.is_multilabel:

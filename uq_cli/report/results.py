@@ -1,7 +1,7 @@
 """The long table that every format is made from: one result per row."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from uq_cli.measures.registry import ALIASES
@@ -118,6 +118,23 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Tempering:
+    """What --temperature-from found, and what that did to the ID set's NLL and ECE."""
+
+    source: str
+    rows: int
+    values: tuple[float, ...]  # One per group.
+    before: dict[str, float] = field(hash=False)  # By metric.
+    after: dict[str, float] = field(hash=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"from": self.source, "rows": self.rows, "values": [*self.values]}
+        for when, figures in (("before", self.before), ("after", self.after)):
+            found |= {f"{name}_{when}": json_number(value) for name, value in figures.items()}
+        return found
+
+
+@dataclass(frozen=True)
 class DataSet:
     name: str
     header: Header
@@ -125,6 +142,7 @@ class DataSet:
     failed: int = 0  # The rows in which the model gave no answer.
     files: int = 1  # How many were joined as the members of an ensemble.
     class_names: tuple[str, ...] = ()  # Only if there are two.
+    tempering: Tempering | None = None
 
     def class_title(self, number: int) -> str:
         name = self.class_names[number] if self.class_names else str(number)
@@ -145,6 +163,8 @@ class DataSet:
         found |= {"files": self.files} if self.files > 1 else {}
         if self.shift:
             found |= {"shift": self.shift[0], "strength": self.shift[1]}
+        if self.tempering:
+            found["temperature"] = self.tempering.to_dict()
         return found | ({"failed": self.failed} if self.failed else {})
 
 

@@ -214,6 +214,21 @@ def with_macro_f1(metrics: tuple[str, ...], data: DataSet) -> tuple[str, ...]:
     return (metrics[0], "macro_f1", *metrics[1:]) if data.header.is_multilabel else metrics
 
 
+def temperature_notes(data: DataSet, run: str = "") -> list[str]:
+    if not (fit := data.tempering):
+        return []
+    low, high = (f"{value:.4g}" for value in (min(fit.values), max(fit.values)))
+    changes = [
+        f"{metric.title} {metric.text(before)} to {metric.text(fit.after[name])}"
+        + "%" * metric.in_percent
+        for name, before in fit.before.items()
+        for metric in [METRICS[name]]
+    ]
+    whose, found = f"{run}: " if run else "", low if low == high else f"{low} to {high}"
+    took = f", took {' and '.join(changes)}" if changes else ""
+    return [f"{whose}T = {found}, from {fit.source}{took}."]
+
+
 def failed_notes(sets: Iterable[DataSet], run: str = "") -> list[str]:
     of = f" of {run}" if run else ""
     return [

@@ -11,6 +11,8 @@ from scipy.special import softmax
 from uq_cli.backend import HostArray, logsumexp
 
 LOWEST, HIGHEST = 0.01, 100.0
+# With many classes a Dirichlet's evidence is a tiny part of its prior, and so are its log-odds.
+LOWEST_FOR_DIRICHLETS = 1e-6
 _GRID = 41
 _TOLERANCE = 1e-10  # In log T.
 _LEAST_GAIN = 1e-12  # In the mean loss. Less is rounding.
@@ -19,30 +21,44 @@ _FLOOR = -700.0
 
 
 class Batch:
-    """Float64 logits, (rows, members, classes). Each label needs a finite logit in some member."""
+    """Float64 logits, (rows, members, classes). Each label needs a finite logit in some member.
 
-    def __init__(self, logits: HostArray, labels: HostArray) -> None:
+    `smoothing` is the share of each label that goes to the likeliest other class. Spread over all
+    classes, it would let a mask such as -1e9 decide the temperature.
+    """
+
+    def __init__(self, logits: HostArray, labels: HostArray, smoothing: float = 0.0) -> None:
         with np.errstate(over="ignore"):
             gaps = logits - logits.max(axis=-1, keepdims=True)
-        self._true = gaps[np.arange(len(labels)), :, labels]
+        rows = np.arange(len(labels))
+        # The gaps of the classes that the loss asks for, (rows, members), each with its share.
+        self._targets = [(gaps[rows, :, labels], 1 - smoothing)]
+        if smoothing:
+            others = gaps.max(axis=1)
+            others[rows, labels] = -np.inf
+            rivals = np.where(others.max(axis=1) > _FLOOR, others.argmax(axis=1), labels)
+            self._targets.append((gaps[rows, :, rivals], smoothing))
         self._gaps = np.maximum(gaps, _FLOOR * HIGHEST)
 
     def __len__(self) -> int:
-        return len(self._true)
+        return len(self._gaps)
 
     def loss(self, temperature: float) -> float:
-        totals = np.einsum("nmk->nm", self._weights(temperature))
-        members = self._true / temperature - np.log(totals)
-        return float(np.sum(math.log(members.shape[1]) - logsumexp(np, members, axis=1)))
+        log_totals, loss = np.log(np.einsum("nmk->nm", self._weights(temperature))), 0.0
+        for true, share in self._targets:
+            members = true / temperature - log_totals
+            loss += share * np.sum(math.log(members.shape[1]) - logsumexp(np, members, axis=1))
+        return float(loss)
 
     def slope(self, temperature: float) -> float:
         """d loss / d(1 / T): the members' slopes, weighted by their probability of the label."""
         weights = self._weights(temperature)
         totals = np.einsum("nmk->nm", weights)
-        members = self._true / temperature - np.log(totals)
-        shares = softmax(members, axis=1)
-        slopes = np.einsum("nmk,nmk->nm", weights, self._gaps) / totals - self._true
-        return float(np.sum(shares * slopes, where=shares > 0))
+        expected, slope = np.einsum("nmk,nmk->nm", weights, self._gaps) / totals, 0.0
+        for true, share in self._targets:
+            chances = softmax(true / temperature - np.log(totals), axis=1)
+            slope += share * np.sum(chances * (expected - true), where=chances > 0)
+        return float(slope)
 
     def _weights(self, temperature: float) -> HostArray:
         scaled = self._gaps * (1 / temperature)
@@ -58,16 +74,18 @@ def expected_trials(members: int) -> int:
     return 22 if members == 1 else _GRID + 14
 
 
-def best_temperature(batches: Batches, members: int) -> tuple[float | None, float, float]:
+def best_temperature(
+    batches: Batches, members: int, lowest: float = LOWEST
+) -> tuple[float | None, float, float]:
     """T, and the mean loss before and after. T is None if a bound is as good, which is no fit."""
-    low, best, high = LOWEST, 1.0, HIGHEST
+    low, best, high = lowest, 1.0, HIGHEST
     with np.errstate(all="ignore"):
         if members > 1:  # One model's loss is convex in 1 / T. An ensemble's can have many minima.
-            grid: list[float] = np.geomspace(LOWEST, HIGHEST, _GRID).tolist()
+            grid: list[float] = np.geomspace(lowest, HIGHEST, _GRID).tolist()
             index = int(np.argmin(_losses(batches, grid)))
             low, best, high = (grid[min(max(index + i, 0), _GRID - 1)] for i in (-1, 0, 1))
         tried = list(dict.fromkeys([1.0, _minimum_between(batches, low, high), best]))
-        *losses, at_lowest, at_highest = _losses(batches, [*tried, LOWEST, HIGHEST])
+        *losses, at_lowest, at_highest = _losses(batches, [*tried, lowest, HIGHEST])
     least = min(losses)
     is_fit = least < min(at_lowest, at_highest) - _LEAST_GAIN
     return tried[losses.index(least)] if is_fit else None, losses[0], least

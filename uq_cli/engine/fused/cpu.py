@@ -28,6 +28,8 @@ class KernelRunner:
         self._scratch = threading.local()
 
     def __call__(self, values: HostArray, labels: HostArray | None) -> ChunkScores:
+        if self._job.header.is_dirichlet and self._job.temperature != 1:  # Its kernel has none.
+            return self._by_formulas(list(self._parts), values, labels)
         parts = {"mean", *filter(None, self._parts.values())}
         parts |= set() if labels is None else {"outcome"}
         rows = self._fill(values, labels, parts)
@@ -83,7 +85,7 @@ class KernelRunner:
                 call(integrals.spherical_rule, *given, integrals.spherical_table(), scratch, out)
         else:
             others = bool(parts & {"brier", "spherical", "zero_one", "neg_log"}) or None
-            rules, temperature = (log_rule, others, neg_log), float(self._job.temperature)
+            rules, temperature = (log_rule, others, neg_log), float(self._job.temperature_of(0))
             call(ensemble.fill, wide, values, temperature, *rules, outcome, scratch, out)
         return dict(zip(TERMS, out[:, ::WIDTH].copy() if wide else out[:, :rows], strict=True))
 

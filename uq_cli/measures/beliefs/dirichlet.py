@@ -4,10 +4,12 @@ import math
 
 from uq_cli.backend import Array, Namespace, digamma_minus_log, lazy, shared
 from uq_cli.measures.beliefs import Belief, DirichletForms, Rule
-from uq_cli.measures.point import Point
+from uq_cli.measures.point import Point, TemperedPoint
 
 # An alpha saved in float16 can fall this far short of the prior that it was made from.
 _STORAGE_ROUNDING = 1e-3
+# A low temperature can take an alpha below any float, and the formulas divide by it.
+LEAST_ALPHA = 1e-290
 
 
 class Dirichlet(Belief):
@@ -77,3 +79,25 @@ class Dirichlet(Belief):
         lead = self._values + (self._offset - xp.max(self._offset))
         tied = xp.where(self.alpha == self.largest, lead, -math.inf)
         return xp.argmax(tied, axis=-1, keepdims=True)
+
+    def tempered(self, temperature: float) -> "Dirichlet":
+        return TemperedDirichlet(self, temperature)
+
+
+class TemperedDirichlet(Dirichlet):
+    """alpha' = S softmax(log(alpha) / T), which keeps the strength S and the prediction."""
+
+    def __init__(self, raw: Dirichlet, temperature: float) -> None:
+        self.xp, self.prior, self.strength, self._raw = raw.xp, raw.prior, raw.strength, raw
+        self.mean = TemperedPoint(raw.xp, raw.mean.gaps, temperature)
+        self.alpha = self.xp.clip(self.strength * self.mean.probs, LEAST_ALPHA, None)
+        self.largest = self.xp.max(self.alpha, axis=-1, keepdims=True)
+        self._values, self._offset = self.alpha, 0 * raw.prior
+
+    @lazy
+    def evidence(self) -> Array:
+        """As it was saved, since alpha' can be below the prior."""
+        return self._raw.evidence
+
+    def prediction(self) -> Array:
+        return self._raw.prediction()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from uq_cli.backend import Array, Namespace, digamma_minus_log, lazy
 from uq_cli.measures.beliefs import DirichletForms, Rule
-from uq_cli.measures.beliefs.dirichlet import Dirichlet
+from uq_cli.measures.beliefs.dirichlet import LEAST_ALPHA, Dirichlet, TemperedDirichlet
 from uq_cli.measures.point import Point
 
 
@@ -21,6 +21,9 @@ class Mixture(Dirichlet):
         self.chances = Point(xp, xp.log(values[:, 1:2]))
         centred = self.base + self.tau * self.chances.probs
         super().__init__(xp, centred, xp.zeros_like(centred[0, 0]), is_alpha=True)
+
+    def tempered(self, temperature: float) -> "Mixture":
+        return TemperedMixture(self, temperature)
 
     def forms(self, rule: Rule) -> DirichletForms:
         assert rule.mixture, "the registry offers only the measures that a mixture has"
@@ -49,3 +52,15 @@ class Mixture(Dirichlet):
             return xp.where(a > 1, (of_component * self.alpha + (self.alpha - a)) / a, math.nan)
 
         return self.expect(bias)
+
+
+class TemperedMixture(TemperedDirichlet, Mixture):
+    """Each class's alpha and tau q change by one factor, which gives the mean its temperature."""
+
+    def __init__(self, raw: Mixture, temperature: float) -> None:
+        super().__init__(raw, temperature)
+        xp = self.xp
+        log_factors = xp.log(self.alpha) - xp.log(raw.alpha)
+        self.base = xp.clip(self.alpha * (raw.base / raw.alpha), LEAST_ALPHA, None)
+        self.chances = Point(xp, raw.chances.log_probs + log_factors)
+        self.tau = raw.tau * xp.exp(self.chances.peak) * self.chances.total

@@ -11,12 +11,13 @@ from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
 from uq_cli.options import DEFAULT_MEMORY, Options
 from uq_cli.pipeline.evaluation.ood_sets import OodSet
-from uq_cli.pipeline.evaluation.scored_sets import score_set, slice_rows
+from uq_cli.pipeline.evaluation.scored_sets import score_set, slice_rows, with_tempering
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
 from uq_cli.pipeline.posterior import with_reference
 from uq_cli.pipeline.raw_logits import usable_on
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.slices import SampleSlices, slices_of
+from uq_cli.pipeline.temperature_set import open_temperature_set
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.gates import Gate
 from uq_cli.report.results import MISTAKES, DataSet
@@ -96,9 +97,15 @@ class ModelSets:
             raise UqError(self.id.labels_advice or _nothing_to_evaluate(self.id))
         self.names = _set_names([(each.name, each.outputs) for each in self._given], self.sources)
         self.slices: dict[str, SampleSlices] = {}  # By their column.
-        self.sources, self._reference = with_reference(self.sources, options, resources)
+        self._tuning = open_temperature_set(self.id, options, resources)
+        if self._tuning:
+            self._tuning.check_apart(self.id)
+        self.sources, self._reference = with_reference(
+            self.sources, options, resources, self._tuning
+        )
         self.id = self.sources[0]
         self.paths = inputs.paths + (self._reference.paths if self._reference else [])
+        self.paths += self._tuning.paths if self._tuning else []
 
     @property
     def families(self) -> dict[str, tuple[str, ...]]:
@@ -188,9 +195,10 @@ class ModelSets:
         if bootstrap.resamples and self.id.header.groups > 1:
             warn(f"{self.id.name}: --bootstrap is not used, since groups give every interval.")
         families = self.families
+        fitted = self._tuning.temperature if self._tuning else None
         of_ood = {name: measure for name, measure in columns.items() if not measure.uses_label}
         scorings = [
-            ScoringPass(source, columns if source is self.id else of_ood, self._options)
+            ScoringPass(source, columns if source is self.id else of_ood, self._options, fitted)
             for source in self.sources
         ]
         plan, sets = plan_for(scorings, self._options), []
@@ -199,6 +207,8 @@ class ModelSets:
             files = len(scoring.source.members_by_file) if scoring.header.groups == 1 else 1
             data = DataSet(name, scoring.header, shift, files=files)
             sets.append(score_set(data, scoring, plan, labelled=self.labelled[place]))
+        if self._tuning:
+            sets[0] = with_tempering(sets[0], self.id, self._tuning, self._options, plan)
         signature = scorings[0].signature
         if len(sets) > 1:
             digests = " ".join([signature.data, *sorted(s.signature.data for s in scorings[1:])])

@@ -72,7 +72,12 @@ def open_runs(
     if others:
         for each in others:
             _check_name(each.outputs)
-        _check_folders_differ(runs)
+        _check_folders_differ(
+            runs, "--ood", ", or keep its OOD rows in its file and use --ood-where"
+        )
+    if options.measure.temperature_from is not None:
+        _check_name(options.measure.temperature_from)
+        _check_folders_differ(runs, "--temperature-from")
     root = root_folder(options.read.dir)
     labels = _shared_labels(options.read.labels, root)
     needing = [name for name, run in runs.items() if _needs_reference(run, options)]
@@ -238,13 +243,13 @@ def _check_paired(base: Source, run: Source) -> None:
         refuse("different-sets", f"{found}, so they seem to be two data sets. {_ADVICE}")
 
 
-def _check_folders_differ(runs: Mapping[str, GivenRun]) -> None:
+def _check_folders_differ(runs: Mapping[str, GivenRun], option: str, advice: str = "") -> None:
     files: dict[Path, str | None] = {}
     for run in runs.values():
         if files.setdefault(run.folder.resolve(), run.file) != run.file:
             raise UqError(
-                f"{run.folder}: two runs are in this folder, so --ood would be the same for both. "
-                "Give each run a folder, or keep its OOD rows in its file and use --ood-where."
+                f"{run.folder}: two runs are in this folder, so {option} would be the same for "
+                f"both. Give each run a folder{advice}."
             )
 
 

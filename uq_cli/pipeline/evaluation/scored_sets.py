@@ -8,10 +8,13 @@ import numpy as np
 from uq_cli import budget
 from uq_cli.backend import HostArray
 from uq_cli.engine.plan import Plan
+from uq_cli.options import Options
 from uq_cli.pipeline.drawing import has_selective_labels
 from uq_cli.pipeline.scoring import ScoringPass
 from uq_cli.pipeline.slices import SampleSlices
-from uq_cli.report.results import CLASS_SLICE, DataSet
+from uq_cli.pipeline.temperature_set import TemperatureSet
+from uq_cli.report.quality import mean_losses
+from uq_cli.report.results import CLASS_SLICE, DataSet, Tempering
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER, UqError, refuse
 from uq_cli.stats.units import Units
@@ -96,6 +99,19 @@ def _units(source: Source, places: HostArray | None) -> Units | None:
         return None
     samples = (np.arange(header.rows) if places is None else places) // header.rows_per_sample
     return Units.of(samples if source.units is None else source.units[samples])
+
+
+def with_tempering(
+    scored: ScoredSet, source: Source, tuning: TemperatureSet, options: Options, plan: Plan
+) -> ScoredSet:
+    """`scored`, with what its temperature did. For that, its `source` is read again without one."""
+    before = {}
+    if scored.labels is not None:
+        untempered = ScoringPass(source, {}, options)
+        before = mean_losses(score_set(scored.data, untempered, plan, labelled=True))
+    each = tuple(np.ravel(tuning.temperature).tolist())
+    tempering = Tempering(tuning.source.name, tuning.rows, each, before, mean_losses(scored))
+    return replace(scored, data=replace(scored.data, tempering=tempering))
 
 
 def slice_rows(scored: ScoredSet, every: Iterable[SampleSlices]) -> dict[str, HostArray]:

@@ -16,10 +16,9 @@ from uq_cli.pipeline.monitoring.windows import (
     labels_of,
     rows_by_window,
 )
-from uq_cli.pipeline.policies.calibration import check_held_out
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.slices import SampleSlices
-from uq_cli.pipeline.temperature import fit_temperature
+from uq_cli.pipeline.temperature import check_held_out, fit_temperature
 from uq_cli.report.monitoring import Window
 from uq_cli.spec import UqError, refuse
 from uq_cli.stats import shift

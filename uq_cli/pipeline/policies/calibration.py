@@ -23,7 +23,7 @@ from uq_cli.pipeline.policies.choice import choose_score, hint_at_auto
 from uq_cli.pipeline.policies.following import choose_group, model_of
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.pipeline.slices import CLASS, slices_of
-from uq_cli.pipeline.temperature import fit_temperature
+from uq_cli.pipeline.temperature import check_held_out, fit_temperature, lowest_temperature
 from uq_cli.policy import state
 from uq_cli.policy.fields import Calibration, RecallFit
 from uq_cli.policy.fit import NotCertified, ScoredRows, fit_recall, fit_thresholds
@@ -44,7 +44,7 @@ from uq_cli.policy.parts import (
 from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
 from uq_cli.spec import SAVED, Costs, Monitor, UqError, doubts_so_far, refuse
-from uq_cli.stats.temperature import HIGHEST, LOWEST
+from uq_cli.stats.temperature import HIGHEST
 from uq_cli.store.source.deciding import check_positive
 from uq_cli.store.source.source import Source
 from uq_cli.text import canonical, count
@@ -71,9 +71,10 @@ def fit_policy(
         temperature, losses = fit_temperature(source, group, samples, monitor)
         if losses is None:
             raise NotCertified(
-                f"{source.name}: no temperature between {LOWEST:g} and {HIGHEST:g} fits better "
-                "than those bounds, as when every row is right or the labels say nothing of the "
-                "outputs. Check the labels, and fit it on more rows, with some mistakes."
+                f"{source.name}: no temperature between {lowest_temperature(header):g} and "
+                f"{HIGHEST:g} fits better than those bounds, as when every row is right or the "
+                "labels say nothing of the outputs. Check the labels, and fit it on more rows, "
+                "with some mistakes."
             )
     recall = None
     if RECALL in parts:
@@ -129,17 +130,6 @@ def _fit_recall(
     return fit_recall(source.name, goals, chances)
 
 
-def check_held_out(source: Source) -> None:
-    """Refuse a file that `uq train` marked as the rows that trained the model."""
-    for part in source.parts:
-        if str(part.file.attrs.get("split")) == "train":
-            refuse(
-                "training-rows",
-                f"{part.name}: its rows trained the model, which errs less on them than on new "
-                "rows. Give held-out outputs, such as those of the validation split.",
-            )
-
-
 def without_folders(policy: Policy, paths: Iterable[Path]) -> Policy:
     """A policy is shipped elsewhere, so it keeps only the names of the files that were read."""
     in_folders = [(str(path), path.name) for path in paths if path.parts[1:]]
@@ -158,7 +148,7 @@ def without_folders(policy: Policy, paths: Iterable[Path]) -> Policy:
 def _goals_for(source: Source, goals: Goals) -> Goals:
     """Refuse goals that do not suit the source, and give `auto` its one spelling."""
     header = source.header
-    if goals.fit_temperature and (header.is_dirichlet or header.is_answers):
+    if goals.fit_temperature and header.is_answers:
         raise UqError(
             f"{source.name}: --fit-temperature scales logits, but this holds {header.kind}. "
             "Leave it out."

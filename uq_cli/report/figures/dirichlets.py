@@ -47,7 +47,7 @@ def plot_pick(title: str, run: PlotData, pick: Pick) -> Figure:
         None if names is None else names.tolist(),
         q=others[0] if header.kind == MIXTURE else None,
         tau=others[1][0] if header.kind == MIXTURE else 0,
-        title=title,
+        title=title if run.estimator.signature.temperature == 1 else f"{title}, before T",
     )
 
 

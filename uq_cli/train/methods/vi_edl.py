@@ -22,7 +22,7 @@ class ViEdl(Evidential):
         if not objective.beta:
             return None
         if objective.beta * classes <= COLLAPSE_LIMIT:
-            return "VI-EDL's confidence is low by design: trust its ranking, not its NLL or ECE."
+            return "VI-EDL's confidence is low by design: its probabilities need a temperature."
         warn(
             f"beta {objective.beta:g} times {classes} classes is over {COLLAPSE_LIMIT}, so the "
             f"evidence will collapse to nearly nothing. Try --beta {1 / classes:.2g}."
