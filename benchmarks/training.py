@@ -1,7 +1,8 @@
 """What `uq train` reaches, and what its loop costs.
 
-Run from the checkout: python benchmarks/training.py [digits] [methods] [step] [fashion]
+Run from the checkout: python benchmarks/training.py [digits] [methods] [step] [fashion] [frozen]
 `fashion` needs Fashion-MNIST, as in Debian's dataset-fashion-mnist, and takes ten minutes.
+`frozen` needs the `hf` extra, and fetches DINOv2 once.
 """
 
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.datasets import load_digits
 from timing import fastest, processor
 from torch.nn import functional
 
@@ -80,6 +82,23 @@ def fashion(scratch: Path) -> None:
             print(f"{kind}, classes {classes or 'all'}: {seconds:.0f} s, {percent(report)}")
 
 
+def frozen(scratch: Path) -> None:
+    """Five members against one, on a frozen DINOv2 at its own size. Processor time, in Python."""
+    images, labels = load_digits(return_X_y=True)
+    data = images[:150].reshape(-1, 8, 8) / 16, labels[:150]
+    fit = partial(uq_cli.fit, "ensemble", model="hf:facebook/dinov2-small", freeze=True)
+    fit(data=(data[0][:10], np.arange(10) % 2), members=1, out=scratch / "warm-up")
+    seconds = {}
+    for members in (1, 5):
+        start = time.process_time()
+        run = fit(data=data, members=members, out=scratch / str(members))
+        seconds[members] = time.process_time() - start
+        size = sum(path.stat().st_size for path in run.path.glob("weights/*"))
+        accuracy = uq_cli.evaluate(run.id, dir=run.path).quality["accuracy"].text()
+        print(f"{members}: {seconds[members]:.1f} s, {size:,} bytes, accuracy {accuracy}")
+    print(f"five members / one = {seconds[5] / seconds[1]:.2f}, where the goal is 1.3 or less")
+
+
 def step(_: Path) -> None:
     """An epoch of uq's loop against a bare one: same layers, layout, optimiser and batches."""
     cases = [
@@ -127,7 +146,7 @@ def bare_epoch(
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (digits, methods, step, fashion)}
+    parts = {part.__name__: part for part in (digits, methods, step, fashion, frozen)}
     print(
         f"{processor()}, {torch.get_num_threads()} threads; figures are percent, AUROC for OOD sets"
     )

@@ -101,6 +101,7 @@ CHECKS = (
     "reference-overlap",
     "other-reference",
     "checksum",
+    "regression-targets",
     "prose-replies",
     "missing-logprobs",
     "uneven-replies",

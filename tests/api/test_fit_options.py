@@ -106,9 +106,8 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(uq, data):
     uq_cli.fit("ensemble", data=data, members=1, out="source", **QUICK)
     tune = "train ensemble --members 1 --epochs 2 --classes 0-1 --dropout 0.2 --freeze -o tuned"
     uq(*tune.split(), "--data", data, "--pretrained", "source")
-    source, tuned = (
-        load_file(f"{r}/weights/run0_member0.safetensors") for r in ("source", "tuned")
-    )
+    source = load_file("source/weights/run0_member0.safetensors")
+    tuned = load_file("tuned/weights/run0_member0_backbone.safetensors")
     assert "backbone.2.running_mean" in tuned
     for name in (name for name in source if name.startswith("backbone")):
         assert_array_equal(tuned[name], source[name])

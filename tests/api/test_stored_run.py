@@ -57,3 +57,16 @@ def test_natpn_predicts_and_resumes_with_either_flow(uq, name):
     uq("train", "edl", "--resume", "--out", run)
     for path in ("again.h5", run / "digits.h5"):
         assert_allclose(evidence(path), evidence(original / "digits.h5"), rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*(random start|has collapsed)")
+@pytest.mark.parametrize("name", ["run-1-frozen", "run-1-frozen-apart"])
+def test_a_frozen_run_predicts_and_trains_again(uq, name):
+    """The first holds its backbone in its network's file. The second has it in a file apart."""
+    original = STORED.with_name(name)
+    run = shutil.copytree(original, Path("run"))
+    uq("predict", run, "--data", "digits", "--out", "again.h5")
+    assert_allclose(evidence("again.h5"), evidence(original / "digits.h5"), rtol=1e-3)
+    (run / "weights/run0_member0.safetensors").unlink()
+    uq("train", "edl", "--resume", "--out", run)
+    assert_allclose(evidence(run / "digits.h5"), evidence(original / "digits.h5"), rtol=0.05)

@@ -50,7 +50,8 @@ def test_rotation_stays_within_15_degrees():
 
 def test_the_papers_recipes():
     edl, risk = (
-        choose_recipe(method, "cifar10", CIFAR, TrainOptions()) for method in ("vi-edl", "ensemble")
+        choose_recipe(method, "cifar10", CIFAR, TrainOptions(), 45_000)
+        for method in ("vi-edl", "ensemble")
     )
     assert (edl.model, edl.optimizer, edl.lr, edl.batch_size, edl.epochs) == (
         "resnet18",
@@ -66,7 +67,7 @@ def test_the_papers_recipes():
         200,
     )
     assert [learning_rate(risk, epoch, 1) for epoch in (1, 101)] == approx([0.1, 0.05])
-    steps = choose_recipe("ensemble", "cifar100", CIFAR, TrainOptions())
+    steps = choose_recipe("ensemble", "cifar100", CIFAR, TrainOptions(), 45_000)
     rates = [learning_rate(steps, epoch, 0.5) for epoch in (1, 2, 60, 61, 121, 161)]
     assert rates == approx([0.05, 0.1, 0.1, 0.02, 0.004, 0.0008])
 

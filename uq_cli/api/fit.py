@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from uq_cli.options import PathLike, takes
-from uq_cli.pipeline.training import SHARED, CallOptions, output_sets, parse_data, torch_session
+from uq_cli.pipeline.training import (
+    SHARED,
+    CallOptions,
+    open_hub_model,
+    output_sets,
+    parse_data,
+    torch_session,
+)
 from uq_cli.spec import UqError, warn
 from uq_cli.text import listed
 from uq_cli.train.bound import write_diagnostics
@@ -76,8 +83,10 @@ def fit(
         loader = Loader.of(data_dir, resources, monitor, options.arrays)
         name, oods = parse_data(chosen, loader.data_dir)
         device = resources.enter_context(torch_session(options.engine, name))
-        data = loader.training_data(choose_data(name, chosen))
-        settings = choose_settings(method, name, oods, data.input_spec, chosen, code)
+        earlier = folder.recipe() if folder and (resume or member is not None) else None
+        hub = open_hub_model(chosen.model, earlier, monitor)
+        data = loader.training_data(choose_data(name, chosen), hub.size if hub else None)
+        settings = choose_settings(method, name, oods, data, chosen, code, hub, earlier)
         sets = output_sets(oods, data, settings, loader, chosen.keep or ())
         network = Network(settings, device, code)  # Faulty code fails before a folder is made.
         if code.objects:

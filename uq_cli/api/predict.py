@@ -21,7 +21,7 @@ from uq_cli.train.data.samples import Samples
 from uq_cli.train.export import Exporter
 from uq_cli.train.folder import Folder
 from uq_cli.train.methods.method import kind_of
-from uq_cli.train.options import PREDICTING, TrainOptions
+from uq_cli.train.options import PREDICTING, TrainOptions, with_full_path
 from uq_cli.train.run import TrainingRun
 from uq_cli.train.settings import Settings
 from uq_cli.train.user_code import UserCode, is_user_code, name_of
@@ -102,7 +102,7 @@ def _with_code(
     folder.check_code_is_named(settings, given, ("model", "method"))
     recipe, objective = settings.recipe, settings.objective
     if model is not None:
-        recipe = dataclasses.replace(recipe, model=name_of(model))
+        recipe = dataclasses.replace(recipe, model=with_full_path(name_of(model)))
     if method is not None and is_user_code(objective.method):
         objective = dataclasses.replace(objective, method=name_of(method))
     elif method is not None and name_of(method) != objective.method:
@@ -119,9 +119,9 @@ def _default_sets(folder: Folder, settings: Settings) -> list[str]:
 
 
 def _check_dropout(run: TrainingRun, samples: Samples) -> None:
-    network = run.trained(0, 0)
+    network, first = run.trained(0, 0), run.inputs(samples.take(np.arange(1)), 0, 0)
     with torch.no_grad():
-        outputs = network(torch.tensor(samples.read(np.arange(1)), device=run.device))
+        outputs = network(torch.tensor(first.read(np.arange(1)), device=run.device))
     if KINDS[str(kind_of(outputs))].is_dirichlet:
         raise UqError(
             f"--mc-samples: {run.folder.path} gives a Dirichlet, which has no members. "

@@ -18,8 +18,9 @@ from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader, TrainingData
 from uq_cli.train.data.samples import Samples
+from uq_cli.train.hub import HubModel
 from uq_cli.train.options import TrainOptions, given_options
-from uq_cli.train.settings import Settings
+from uq_cli.train.settings import HUB, Recipe, Settings
 from uq_cli.train.user_code import UserCode
 
 SHARED = {name: SCORING[name] for name in ("device", "threads", "allow")}
@@ -89,6 +90,14 @@ def _cudnn_settings() -> Iterator[None]:
         cudnn.benchmark, cudnn.allow_tf32 = before
         for operation, precision in zip(operations, precisions, strict=True):
             operation.fp32_precision = precision
+
+
+def open_hub_model(model: str | None, earlier: Recipe | None, monitor: Monitor) -> HubModel | None:
+    """The model that hf:NAME names. A run that has begun keeps its revision."""
+    if not (model and model.startswith(HUB)):
+        return None
+    monitor.note(f"opening {model}")
+    return HubModel.open(model, earlier.revision if earlier and earlier.model == model else None)
 
 
 def parse_data(options: TrainOptions, data_dir: Path | None) -> tuple[SetName, list[SetName]]:

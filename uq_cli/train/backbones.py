@@ -9,7 +9,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from uq_cli.spec import UqError, unknown
-from uq_cli.train.settings import Recipe
+from uq_cli.train.hub import HubModel
+from uq_cli.train.settings import HUB, Settings
 from uq_cli.train.user_code import UserCode
 
 Shape = tuple[int, ...]
@@ -63,18 +64,28 @@ def resnet18(shape: Shape) -> nn.Module:
     return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
-BACKBONES: dict[str, Callable[[Shape], nn.Module]] = {"mlp": mlp, "cnn": cnn, "resnet18": resnet18}
+BACKBONES: dict[str, Callable[[Shape], nn.Module]] = {
+    "linear": lambda shape: nn.Flatten(),  # The head is the whole network.
+    "mlp": mlp,
+    "cnn": cnn,
+    "resnet18": resnet18,
+}
+CONVOLUTIONAL = ("cnn", "resnet18")
+WITH_LAYERS = ("mlp", *CONVOLUTIONAL)  # These start at random, and have their dropout inside.
 
 
-def make_backbone(recipe: Recipe, shape: Shape, code: UserCode) -> nn.Module:
+def make_backbone(settings: Settings, code: UserCode) -> nn.Module:
+    recipe, shape, side = settings.recipe, settings.input_spec.shape, settings.data.image_size
     if "model" in code.objects:
         advice = "Give an nn.Module, or a function that makes one from the input shape or nothing."
         with code.running("model", advice):
             return _user_backbone(code.objects["model"], shape)
+    if recipe.model.startswith(HUB):
+        return HubModel.open(recipe.model, recipe.revision).backbone((side, side) if side else None)
     if (model := recipe.model) not in BACKBONES:
-        advice = f"Choose from {', '.join(BACKBONES)}, or give package.module:factory."
+        advice = f"Choose from {', '.join(BACKBONES)}, or give hf:NAME or package.module:factory."
         raise unknown("model", model, BACKBONES, advice)
-    if model != "mlp" and len(shape) != 3:
+    if model in CONVOLUTIONAL and len(shape) != 3:
         raise UqError(f"--model {model} needs images, but the data is feature vectors. Use mlp.")
     backbone = BACKBONES[model](shape)
     if recipe.dropout:

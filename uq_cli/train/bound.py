@@ -19,14 +19,15 @@ def write_diagnostics(run: TrainingRun, data: TrainingData) -> None:
     """Write one record per run. The bound applies only to methods with softplus evidence."""
     if not issubclass(method_class(run.settings.objective.method, run.code), Evidential):
         return
-    train, test, runs = run.batches(data.train), run.batches(data.test), []
+    runs = []
     for number in range(run.settings.runs):
+        train, test = (run.batches(run.inputs(each, number, 0)) for each in (data.train, data.test))
         network = run.trained(number, 0)
         assert isinstance(network.method, Evidential)
         with torch.no_grad():
             figures = _figures(network, network.method, train, test)
         runs.append({name: x if math.isfinite(x) else None for name, x in figures.items()})
-    run.folder.write_diagnostics(train.count, runs)
+    run.folder.write_diagnostics(data.train.count, runs)
 
 
 def _figures(

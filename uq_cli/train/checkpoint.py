@@ -26,12 +26,20 @@ def save(
     tensors = dict(network.state_dict())
     for number, state in optimizer.state_dict()["state"].items() if optimizer else ():
         tensors |= {f"{_OPTIMIZER}{number}/{name}": value for name, value in state.items()}
+    _write(path, tensors, {"curve": json.dumps(msgspec.to_builtins(curve))})
+
+
+def save_backbone(path: Path, network: Network) -> None:
+    _write(path, network.backbone.state_dict(prefix=_BACKBONE), {})
+
+
+def _write(path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str]) -> None:
     # Copies, since safetensors takes neither tied weights nor channels-last.
     tensors = {
         name: value.to("cpu", copy=True, memory_format=torch.contiguous_format).contiguous()
         for name, value in tensors.items()
     }
-    metadata = {"uq_format": str(FILE_FORMAT), "curve": json.dumps(msgspec.to_builtins(curve))}
+    metadata = {"uq_format": str(FILE_FORMAT), **metadata}
     with replacing(path) as temporary:
         path.parent.mkdir(exist_ok=True)
         temporary.write_bytes(safetensors.torch.save(tensors, metadata))
@@ -56,7 +64,10 @@ def load(path: Path, network: Network, optimizer: torch.optim.Optimizer | None =
         optimizer.load_state_dict(saved)
 
 
-def load_backbone(path: Path, network: Network) -> None:
+def load_backbone(path: Path | None, network: Network) -> None:
+    """Without a file, the backbone keeps the weights that it came with."""
+    if path is None:
+        return
     with _reading(path):
         tensors = safetensors.torch.load_file(path).items()
         network.backbone.load_state_dict(

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from uq_cli.nn.cosine_head import default_margin
 from uq_cli.spec import UqError, unknown
 from uq_cli.text import canonical
 from uq_cli.train.data.catalogue import NAMED
 from uq_cli.train.data.names import SetName
+from uq_cli.train.data.prepare import TrainingData
+from uq_cli.train.folder import Folder
+from uq_cli.train.hub import HubModel
 from uq_cli.train.methods import METHODS, Method
 from uq_cli.train.methods.evidence import HEADS
 from uq_cli.train.methods.natpn import FLOWS
@@ -17,8 +22,8 @@ from uq_cli.train.methods.vi_edl import COLLAPSE_LIMIT, ViEdl
 from uq_cli.train.options import EDL_ONLY, ENSEMBLE_ONLY, TrainOptions
 from uq_cli.train.settings import (
     ENSEMBLE,
+    HUB,
     DataChoice,
-    InputSpec,
     Objective,
     Recipe,
     Settings,
@@ -33,6 +38,8 @@ _SMALL_MLP = Recipe("mlp", batch_size=64)
 # On digits, VI-EDL's vacuity fails on photos for some seeds with the MLP or with fewer steps.
 _TINY_IMAGES = Recipe("cnn", batch_size=32)
 _SMALL_CNN = Recipe("cnn", epochs=10, batch_size=128, lr=2e-3, schedule="cosine")
+_HEAD_ONLY = Recipe("linear", batch_size=64, lr=5e-3, schedule="cosine")
+_FINE_TUNING = Recipe(epochs=10, batch_size=32, lr=5e-5, schedule="cosine")
 _VI_EDL_PAPER = Recipe()
 _CROP_AND_FLIP = ("crop", "flip")
 _RISK_PAPER = Recipe("resnet18", 200, 128, 0.1, "sgd", 5e-4, "cosine", _CROP_AND_FLIP)
@@ -97,21 +104,46 @@ def choose_settings(
     method: str,
     name: SetName,
     oods: list[SetName],
-    spec: InputSpec,
+    data: TrainingData,
     options: TrainOptions,
     code: UserCode,
+    hub: HubModel | None,
+    earlier: Recipe | None,
 ) -> Settings:
-    recipe = choose_recipe(method, name.family, spec.shape, options)
+    """`earlier` is the recipe of the run that this job joins."""
+    spec, rows = data.input_spec, data.train.count
+    # A run of uq 0.2.0 goes on as it began, with a copy of the backbone in each network.
+    apart = options.freeze and not (earlier and earlier.freeze and not earlier.backbones)
+    recipe = choose_recipe(method, name.family, spec.shape, replace(options, freeze=apart), rows)
+    recipe = replace(recipe, freeze=options.freeze)
+    if apart:
+        recipe = replace(recipe, backbones=_distinct_backbones(recipe))
+    if hub:
+        if not spec.is_pixels or spec.shape[0] not in (1, 3):
+            raise UqError(
+                f"--model {hub.name} needs grey or RGB images of plain pixels, from 0 to 1 or to "
+                f"255, but {name.base} holds other values. For feature vectors, use --model linear."
+            )
+        recipe = replace(recipe, revision=hub.revision)
+        spec = replace(spec, mean=hub.mean, std=hub.std)
     objective = choose_objective(
         method, name.family, len(spec.class_names), recipe.epochs, options, code
     )
-    data, ood = choose_data(name, options), tuple(map(str, oods))
+    choice, ood = choose_data(name, options), tuple(map(str, oods))
     members = options.members if method == ENSEMBLE else 1
-    return Settings(data, objective, recipe, spec, ood, members, options.runs, options.seed)
+    return Settings(choice, objective, recipe, spec, ood, members, options.runs, options.seed)
+
+
+def _distinct_backbones(recipe: Recipe) -> tuple[int, int]:
+    """Over how many runs and members the frozen backbones differ."""
+    if not recipe.pretrained:
+        return 1, 1
+    source, _ = Folder(Path(recipe.pretrained)).read_record()
+    return source.recipe.backbones or (source.runs, source.members)
 
 
 def choose_recipe(
-    method: str, family: str, shape: tuple[int, ...], options: TrainOptions
+    method: str, family: str, shape: tuple[int, ...], options: TrainOptions, rows: int
 ) -> Recipe:
     """`family` is the data set's name, or empty for the user's own."""
     as_ensemble = _hyphenated(options.recipe or method) == ENSEMBLE
@@ -131,11 +163,17 @@ def choose_recipe(
         recipe = replace(_RISK_PAPER, schedule="steps", augment=(*_CROP_AND_FLIP, "rotate"))
     else:
         recipe = _RISK_PAPER
-    given = _given(options, ("model", "epochs", "batch_size", "pretrained", "freeze"))
+    model = options.model or recipe.model
+    if not (is_user_code(model) or model.startswith(HUB)):
+        model = canonical(model).replace("_", "")
+    if options.freeze or model == _HEAD_ONLY.model:
+        # Smaller batches give a small set enough steps.
+        recipe = replace(_HEAD_ONLY, batch_size=min(max(rows // 32, 8), _HEAD_ONLY.batch_size))
+    elif model.startswith(HUB):
+        recipe = replace(_FINE_TUNING, augment=recipe.augment)
+    given = _given(options, ("epochs", "batch_size", "pretrained", "freeze"))
     given |= {n: float(x) for n, x in _given(options, ("lr", "weight_decay", "dropout")).items()}
-    if "model" in given and not is_user_code(given["model"]):
-        given["model"] = canonical(given["model"]).replace("_", "")
-    return replace(recipe, **given)
+    return replace(recipe, model=model, **given)
 
 
 def choose_objective(
@@ -152,7 +190,7 @@ def choose_objective(
         name: _hyphenated(values[name]) for name in ("head", "loss", "flow") if name in values
     }
     if values.get("head") == "cosine":
-        values |= _given(options, _COSINE_ONLY)
+        values |= {"margin": default_margin(options.scale)} | _given(options, _COSINE_ONLY)
     values |= {n: float(values[n]) for n in ("beta", "fisher", *_COSINE_ONLY) if n in values}
     if "prior" in values:
         values["prior"] = check_prior(method, values["prior"], classes)

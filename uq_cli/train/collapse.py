@@ -22,11 +22,11 @@ def warn_if_collapsed(run: TrainingRun, train: Samples) -> None:
     if objective.method == ENSEMBLE:
         return
     rows = np.unique(np.linspace(0, train.count - 1, _ROWS).astype(int))
-    batches, shares = run.batches(train.take(rows)), []
+    shares = []
     for number in range(runs):
         network, is_empty = run.trained(number, 0), []
         prior = torch.tensor(objective.prior or 1.0, device=run.device)
-        for _, inputs in batches.in_order():
+        for _, inputs in run.batches(run.inputs(train, number, 0).take(rows)).in_order():
             with torch.no_grad():
                 outputs = network(inputs)
             if not KINDS[kind := str(kind_of(outputs))].is_dirichlet:

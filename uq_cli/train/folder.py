@@ -17,7 +17,7 @@ from uq_cli.options import PathLike
 from uq_cli.spec import FILE_FORMAT, VERSION, UqError, writing
 from uq_cli.store.write.atomic import check_output, replacing
 from uq_cli.train.options import TRAINING, TrainOptions
-from uq_cli.train.settings import ENSEMBLE, InputSpec, Settings
+from uq_cli.train.settings import ENSEMBLE, InputSpec, Recipe, Settings
 from uq_cli.train.user_code import CODE_OPTIONS, is_user_code
 
 _RUNS = Path("runs")
@@ -63,10 +63,23 @@ class Folder:
         """A network is finished when this exists."""
         return self.path / "weights" / f"run{run}_member{member}.safetensors"
 
-    def matching_weights(self, run: int, member: int) -> Path:
-        """The weights with these numbers, which wrap around if there are fewer networks."""
+    def backbone(self, settings: Settings, run: int, member: int) -> Path | None:
+        """The file that has this network's backbone. None if that is a hub's model, unchanged."""
+        recipe = settings.recipe
+        path = self.weights(*recipe.backbone_of(run, member))
+        if not recipe.backbones:
+            return path
+        is_unchanged = recipe.revision and not recipe.pretrained
+        return None if is_unchanged else path.with_stem(f"{path.stem}_backbone")
+
+    def matching_backbone(self, run: int, member: int) -> Path | None:
+        """The backbone with these numbers, which wrap around if there are fewer networks."""
         settings, _ = self.read_record()
-        return self.weights(run % settings.runs, member % settings.members)
+        return self.backbone(settings, run % settings.runs, member % settings.members)
+
+    def recipe(self) -> Recipe | None:
+        """That of the run here, if there is one."""
+        return self.read_record()[0].recipe if self.record.exists() else None
 
     def checkpoint(self, run: int, member: int) -> Path:
         return self.path / "checkpoints" / self.weights(run, member).name
@@ -147,6 +160,8 @@ class Folder:
         self.check_code_is_named(settings, given, CODE_OPTIONS)
         if settings.objective.flow and given.get("method", method) == method:
             earlier = {"flow": settings.objective.flow} | earlier  # Its default has changed.
+        if settings.objective.margin is not None and not given.keys() & {"method", "head"}:
+            earlier = {"margin": settings.objective.margin} | earlier  # So has this.
         return {name: value for name, value in earlier.items() if name in TRAINING} | given
 
     def check_code_is_named(

@@ -1,13 +1,14 @@
 """A whole network: normalisation, backbone and method. It checks what the user's code returns."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uq_cli.train.backbones import make_backbone
+from uq_cli.train.backbones import CONVOLUTIONAL, WITH_LAYERS, make_backbone
 from uq_cli.train.batches import Batches
 from uq_cli.train.choose import method_class
 from uq_cli.train.data.samples import Samples, as_float
@@ -22,32 +23,38 @@ _TRIAL_ROWS = 16
 
 
 class Network(nn.Module):
+    """With `features` it is a head alone, and takes rows of so many from a frozen backbone."""
+
     mean: Tensor
     std: Tensor
 
-    def __init__(self, settings: Settings, device: torch.device, code: UserCode) -> None:
+    def __init__(
+        self, settings: Settings, device: torch.device, code: UserCode, features: int | None = None
+    ) -> None:
         super().__init__()
         spec, recipe, objective = settings.input_spec, settings.recipe, settings.objective
         self._code, self._frozen, self._classes = code, recipe.freeze, len(spec.class_names)
-        is_image, is_user_model = len(spec.shape) == 3, "model" in code.objects
+        if features:
+            spec = replace(spec, shape=(features,), mean=(0.0,), std=(1.0,))
+        is_image, model = len(spec.shape) == 3, None if features else recipe.model
         for name, values in (("mean", spec.mean), ("std", spec.std)):
             # Feature vectors need float64: their mean can be far larger than their spread.
             tensor = torch.tensor(values, dtype=torch.float32 if is_image else torch.float64)
             tensor = tensor[:, None, None] if is_image else tensor
             self.register_buffer(name, tensor, persistent=False)
-        self.backbone = make_backbone(recipe, spec.shape, code)
-        features = _feature_count(self.backbone, spec.shape, code)
+        self.backbone = nn.Identity() if features else make_backbone(settings, code)
+        self.width = _feature_count(self.backbone, spec.shape, code)
         if recipe.freeze:
             self.backbone.requires_grad_(False)
-        # uq's backbones have their dropout inside. The user's gets it on its features.
-        self.dropout = nn.Dropout(recipe.dropout) if is_user_model and recipe.dropout else None
+        needs_dropout = recipe.dropout and model not in WITH_LAYERS
+        self.dropout = nn.Dropout(recipe.dropout) if needs_dropout else None
         method = method_class(objective.method, code)
         with code.running("method", "It is made with (features, classes, objective)."):
-            self.method = method(features, self._classes, objective)
+            self.method = method(self.width, self._classes, objective)
         self.to(device)
 
         # The user's backbone may call `view`, which channels-last breaks.
-        self._channels_last = is_image and recipe.model != "mlp" and not is_user_model
+        self._channels_last = model in CONVOLUTIONAL
         if self._channels_last:
             self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.mixed_precision = device.type == "cuda" and torch.cuda.is_bf16_supported(False)

@@ -1,6 +1,7 @@
 """The options of a training run. Each field is both a flag of `uq train` and a keyword of `fit`."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 from uq_cli.options import choose, fields_of, flag
 from uq_cli.spec import UqError
 from uq_cli.text import split
+from uq_cli.train.settings import HUB
 from uq_cli.train.user_code import CODE_OPTIONS, name_of
 
 
@@ -53,7 +55,11 @@ class TrainOptions:
     )
 
     recipe: str | None = _training("KIND", "Use the training defaults of edl or of ensemble.")
-    model: str | None = _training("MODEL", "mlp, cnn, resnet18, or package.module:factory.")
+    model: str | None = _training(
+        "MODEL",
+        "linear, mlp, cnn, resnet18; hf:NAME, a pretrained model from the Hugging Face hub or a "
+        "folder; or package.module:factory.",
+    )
     pretrained: str | None = _training("RUN", "Start from the backbones of an earlier run.")
     epochs: int | None = _training("N", "Passes over the data. Default: set by --data.", int)
     batch_size: int | None = _training("N", "Rows per batch. Lower it to save memory.", int)
@@ -61,7 +67,11 @@ class TrainOptions:
     weight_decay: float | None = _training("W", "L2 penalty. Default: set by --data.", float)
     dropout: float | None = _training("P", "Share of units to drop, as for MC dropout.", float)
     freeze: bool = flag(
-        "", "Train only the head. Batch norm stays as it is, too.", False, bool, panel="Training"
+        "",
+        "Train only the head, on features that are computed once.",
+        False,
+        bool,
+        panel="Training",
     )
     seed: int = _training("N", "Seed for the weights, batches and augmentation.", int, 0)
     runs: int = _training("R", "Repeat with R seeds, for a mean and deviation.", int, 1)
@@ -84,7 +94,9 @@ class TrainOptions:
     warmup: float | None = _method("N", "Epochs until the KL term has its full weight.", int)
     head: str | None = _method("HEAD", "The last layer: cosine (VI-EDL's default) or linear.")
     scale: float = _method("S", "The cosine head's starting scale.", float, 10)
-    margin: float = _method("M", "The cosine head's starting margin.", float, 0.5)
+    margin: float | None = _method(
+        "M", "Its starting margin. Default: 50 / scale^2, up to 0.5.", float
+    )
     fisher: float | None = _method("C", "Weight of I-EDL's log determinant. Default: 0.05.", float)
     flow: str | None = _method("FLOW", "NatPN's density: maf (default) or radial.")
 
@@ -106,6 +118,14 @@ ENSEMBLE_ONLY = ("members", "loss")
 EDL_ONLY = ("method", "beta", "prior", "warmup", "head", "scale", "margin", "fisher", "flow")
 
 
+def with_full_path(model: str) -> str:
+    """hf:FOLDER as it is found from any other folder. Any other model stays as it is."""
+    folder = os.path.expanduser(model.removeprefix(HUB))
+    return (
+        HUB + os.path.realpath(folder) if model.startswith(HUB) and os.path.isdir(folder) else model
+    )
+
+
 def given_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The training options that the caller set, in the form that run.json keeps.
 
@@ -113,6 +133,8 @@ def given_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """
     given = {name: v for name, v in keywords.items() if name in TRAINING and v is not None}
     given |= {name: name_of(given[name]) for name in CODE_OPTIONS if name in given}
+    if "model" in given:
+        given["model"] = with_full_path(given["model"])
     if "pretrained" in given:
         given["pretrained"] = str(Path(given["pretrained"]).expanduser().resolve())
     if "keep" in given:

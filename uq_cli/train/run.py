@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -14,18 +14,21 @@ from uq_cli.spec import Monitor, UqError, warn
 from uq_cli.store.write.atomic import replacing
 from uq_cli.text import count
 from uq_cli.train import checkpoint
+from uq_cli.train.backbones import WITH_LAYERS
 from uq_cli.train.batches import Batches
 from uq_cli.train.choose import method_class
 from uq_cli.train.data.names import SetName
 from uq_cli.train.data.prepare import TrainingData
 from uq_cli.train.data.samples import Samples
 from uq_cli.train.folder import Folder, derive_seed
+from uq_cli.train.frozen import FrozenBackbones
 from uq_cli.train.loop import Epoch, Trainer, make_optimizer, seed_torch
 from uq_cli.train.network import Network
 from uq_cli.train.settings import ENSEMBLE, Settings
 from uq_cli.train.user_code import UserCode
 
 _EVAL_BATCH = 256  # Rows per batch outside training, unless a smaller --batch-size is given.
+_HUB_BATCH = 16  # The same for a model from the hub, whose images are large.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,13 +43,30 @@ class TrainingRun:
     code: UserCode
 
     def batches(self, samples: Samples) -> Batches:
-        return Batches(samples, self.device, min(self.batch_size or _EVAL_BATCH, _EVAL_BATCH))
+        most = _HUB_BATCH if self.settings.recipe.revision and samples.shape[1:] else _EVAL_BATCH
+        return Batches(samples, self.device, min(self.batch_size or most, _EVAL_BATCH))
+
+    def inputs(self, samples: Samples, run: int, member: int) -> Samples:
+        """The rows as that network takes them: with --freeze, their features."""
+        return self._frozen.features(samples, run, member) if self._frozen else samples
+
+    @cached_property
+    def _frozen(self) -> FrozenBackbones | None:
+        if not self.settings.recipe.backbones:
+            return None
+        return FrozenBackbones(
+            self.folder, self.settings, self.device, self.monitor, self.code, self.batches
+        )
+
+    def _untrained(self, run: int, member: int) -> Network:
+        features = self._frozen.network(run, member).width if self._frozen else None
+        seed_torch(derive_seed(self.settings.seed, run, member), self.device)
+        return Network(self.settings, self.device, self.code, features)
 
     def trained(self, run: int, member: int) -> Network:
         """A finished network, ready to predict."""
         # A backbone may draw what its weights do not hold, so it is made as it was for training.
-        seed_torch(derive_seed(self.settings.seed, run, member), self.device)
-        network = Network(self.settings, self.device, self.code)
+        network = self._untrained(run, member)
         checkpoint.load(self.folder.weights(run, member), network)
         return network.eval()
 
@@ -54,16 +74,19 @@ class TrainingRun:
         """Train these members' networks, except those that are finished."""
         settings = self.settings
         self._announce(data)
-        train, val = self.batches(data.train), self.batches(data.val) if data.val else None
-        wanted = itertools.product(range(settings.runs), members)
+        wanted = list(itertools.product(range(settings.runs), members))
+        if self._frozen:
+            for pair in wanted:
+                self._frozen.store(*pair)
         unfinished = [pair for pair in wanted if not self.folder.weights(*pair).exists()]
         for done, (run, member) in enumerate(unfinished):
-            seed = derive_seed(settings.seed, run, member)
-            seed_torch(seed, self.device)
-            network = Network(settings, self.device, self.code)
+            train = self.batches(self.inputs(data.train, run, member))
+            val = self.batches(self.inputs(data.val, run, member)) if data.val else None
+            seed, network = derive_seed(settings.seed, run, member), self._untrained(run, member)
             optimizer = make_optimizer(network, settings.recipe)
             trainer = Trainer(network, optimizer, settings.recipe, train, val, data.partners, seed)
             self._fit(trainer, run, member, done, len(unfinished))
+            del train, val, trainer  # Or the device would hold the rows twice.
         with suppress(OSError):  # Other jobs may still have checkpoints there.
             if len(self.folder.finished_members(settings)) == settings.members:
                 self.folder.checkpoint(0, 0).parent.rmdir()
@@ -95,7 +118,7 @@ class TrainingRun:
         with self.code.running("method"):
             if advice := method_class(method, self.code).advice(objective, classes):
                 note(advice)
-        if recipe.freeze and not recipe.pretrained and "model" not in self.code.objects:
+        if recipe.freeze and not recipe.pretrained and recipe.model in WITH_LAYERS:
             warn("--freeze keeps this backbone at its random start. Add --pretrained RUN.")
 
     def _fit(self, trainer: Trainer, run: int, member: int, done: int, total: int) -> None:
@@ -110,9 +133,9 @@ class TrainingRun:
             checkpoint.load(saved, network, trainer.optimizer)
             curve = checkpoint.read_curve(saved)
             self.monitor.note(f"{name}: resuming after epoch {len(curve)}")
-        elif recipe.pretrained:
+        elif recipe.pretrained and not self._frozen:
             source = Folder(Path(recipe.pretrained))
-            checkpoint.load_backbone(source.matching_weights(run, member), network)
+            checkpoint.load_backbone(source.matching_backbone(run, member), network)
 
         def report(epoch: int, rows: int, so_far: Epoch, *, is_finite: bool = True) -> None:
             if not (is_finite and math.isfinite(so_far.loss)):

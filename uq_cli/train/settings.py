@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 ENSEMBLE = "ensemble"
+HUB = "hf:"  # What the name of a model from the Hugging Face hub, or in its layout, starts with.
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,15 @@ class Recipe:
     pretrained: str | None = None  # The absolute path of the run whose backbones it starts from.
     dropout: float = 0.0
     freeze: bool = False  # Only the head is trained.
+    # With `freeze`: over how many runs and members the backbones differ. They are then kept apart
+    # from the heads. None in uq 0.2.0, where each network holds a copy.
+    backbones: tuple[int, int] | None = None
+    revision: str | None = None  # Of a model from the hub.
+
+    def backbone_of(self, run: int, member: int) -> tuple[int, int]:
+        """The run and the member of the first network that has the same backbone as this one."""
+        runs, members = self.backbones or (run + 1, member + 1)
+        return run % runs, member % members
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from uq_cli import plugins
+from uq_cli.train.settings import HUB
 
 CODE_OPTIONS = ("model", "method", "loss")
 _ADVICE = {
@@ -17,7 +18,7 @@ _ADVICE = {
 
 def is_user_code(name: object) -> bool:
     """Whether an option's value names the user's code, as package.module:name."""
-    return isinstance(name, str) and ":" in name
+    return isinstance(name, str) and ":" in name and not name.startswith(HUB)
 
 
 def name_of(value: Any) -> str:

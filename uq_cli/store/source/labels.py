@@ -383,7 +383,10 @@ def training_labels(file: File, key: str, rows: int) -> tuple[HostArray, list[st
     coded = read_coded(file, key, parts, 1, how)._replace(are_positions=False)
     if not coded.are_names and (odd := {t for t in coded.texts if not t.lstrip("-").isdecimal()}):
         text, array, row = first_of(coded, odd)
-        raise UqError(f"{array} is {text or 'nan'} in {row}. Save integers or text.")
+        raise UqError(
+            f"{array} is {text or 'nan'} in {row}. uq trains classifiers, not regressions. "
+            "Save integers or text."
+        )
     are_signs = set(coded.texts) - {str(NO_LABEL)} == {"-1", "1"}
     found = [t for t in coded.texts if mark(t, how.options) is None or (are_signs and t == "-1")]
     found.sort(key=str if coded.are_names else int)

@@ -67,15 +67,20 @@ def conform(name: str, samples: Samples, shape: tuple[int, ...], is_pixels: bool
         images = as_float(torch.tensor(samples.read(rows)))
         if found[0] > shape[0]:
             images = (images * torch.tensor(_LUMINANCE)[:, None, None]).sum(1, keepdim=True)
-        if found[1:] != shape[1:]:
-            zoom = max(shape[1] / found[1], shape[2] / found[2])
-            size = [round(side * zoom) for side in found[1:]]
-            top, left = (size[0] - shape[1]) // 2, (size[1] - shape[2]) // 2
-            images = functional.interpolate(images, size, mode="bilinear", antialias=True)
-            images = images[..., top : top + shape[1], left : left + shape[2]]
-        return images.expand(-1, *shape).contiguous().numpy()
+        return resized(images, shape[1:]).expand(-1, *shape).contiguous().numpy()
 
     return samples.with_reader(read)
+
+
+def resized(images: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor:
+    """The short side resized, and the centre cut."""
+    if (found := tuple(images.shape[2:])) == size:
+        return images
+    zoom = max(size[0] / found[0], size[1] / found[1])
+    whole = [round(side * zoom) for side in found]
+    top, left = (whole[0] - size[0]) // 2, (whole[1] - size[1]) // 2
+    images = functional.interpolate(images, whole, mode="bilinear", antialias=True)
+    return images[..., top : top + size[0], left : left + size[1]]
 
 
 def split_by_class(samples: Samples, names: tuple[str, ...]) -> tuple[Samples, Samples]:

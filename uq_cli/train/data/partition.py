@@ -1,13 +1,16 @@
 """Divides a data set into training, validation and test rows."""
 
+import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
-from uq_cli.spec import UqError
+from uq_cli.spec import UqError, refuse
 from uq_cli.train.data.samples import Samples, Splits
 
 _MOST_VAL = 5000
+_FEW_CLASSES = 20  # Up to so many, a class of one row is no sign of anything.
 
 
 def partition(name: str, splits: Splits, val_size: int | None) -> dict[str, Samples]:
@@ -37,6 +40,28 @@ def partition(name: str, splits: Splits, val_size: int | None) -> dict[str, Samp
     if not parts["test"].count:
         raise UqError(f"{name}: it has too few rows to train and test on. Add more.")
     return {split: replace(samples, split=split) for split, samples in parts.items()}
+
+
+def check_classes(name: str, parts: list[Samples]) -> None:
+    """Refuse whole numbers that measure something, such as a price: they seldom repeat."""
+    rows = Counter(
+        part.class_names[label]
+        for part in parts
+        if part.labels is not None
+        for label in part.labels[part.labels >= 0].tolist()
+    )
+    if len(rows) <= _FEW_CLASSES or not all(re.fullmatch("-?[0-9]+", label) for label in rows):
+        return
+    numbers, single = sorted(map(int, rows)), sum(n == 1 for n in rows.values()) / len(rows)
+    # Classes are numbered without gaps, so there only a far larger share of rare ones tells.
+    has_gaps = numbers[-1] - numbers[0] >= len(numbers)
+    if single > (0.1 if has_gaps else 0.5):
+        refuse(
+            "regression-targets",
+            f"{name}: its {rows.total():,} labels are {len(rows):,} different numbers from "
+            f"{numbers[0]:,} to {numbers[-1]:,}, {single:.0%} of which occur once, so they look "
+            "like the targets of a regression. uq trains classifiers: put them in a few bins.",
+        )
 
 
 def _cut(samples: Samples, size: int) -> tuple[Samples, Samples]:

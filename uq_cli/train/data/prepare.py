@@ -17,7 +17,7 @@ from uq_cli.train.data.download import DatasetFiles
 from uq_cli.train.data.images import Size, folder_splits
 from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_classes, parse_pairs
-from uq_cli.train.data.partition import partition
+from uq_cli.train.data.partition import check_classes, partition
 from uq_cli.train.data.samples import Samples, Splits
 from uq_cli.train.data.shifts import shifted
 from uq_cli.train.settings import DataChoice, InputSpec
@@ -62,10 +62,12 @@ class Loader:
             return folder_splits(path, size)
         return file_splits(path, self.resources)
 
-    def training_data(self, choice: DataChoice) -> TrainingData:
+    def training_data(self, choice: DataChoice, file_size: Size | None = None) -> TrainingData:
+        """Without --image-size, image files are read at `file_size`, if there is one."""
         name = SetName(choice.name)
         size = (choice.image_size,) * 2 if choice.image_size else None
-        parts = partition(name.base, self.splits(name, size), choice.val_size)
+        parts = partition(name.base, self.splits(name, size or file_size), choice.val_size)
+        check_classes(name.base, list(parts.values()))
         shape, all_names = parts["train"].shape, parts["train"].class_names
         if size and len(shape) != 3:
             raise UqError(f"{name.base}: it holds feature vectors. Leave out --image-size.")
