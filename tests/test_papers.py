@@ -162,3 +162,15 @@ def test_a_finished_run_is_skipped_unless_its_options_change(study, monkeypatch)
         study.train("once", "edl", beta=0.1, **options)
     monkeypatch.setattr(uq_cli, "fit", None)
     assert study.train("once", "edl", **options) == first
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*T stays 1")
+def test_the_frozen_backbone(study):
+    rows = run("frozen", study, "frozen")
+    (chosen,) = (row for row in rows if row[""].startswith("**"))
+    assert chosen["validation"] == max(row["validation"] for row in rows if "vi-edl" in row[""])
+    with h5py.File(study.folder / "frozen/softmax/data.h5") as file:
+        logits, labels = file["logits"][:, 0].astype(float), file["labels"][()]
+    losses = np.log(np.exp(logits).sum(2)) - logits[:, np.arange(len(labels)), labels]
+    assert rows[0]["NLL"] == pytest.approx(losses.mean(), abs=6e-4)

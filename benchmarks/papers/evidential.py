@@ -81,6 +81,17 @@ def evaluate(run: uq_cli.Run, score: str = "vacuity") -> uq_cli.Report:
     return uq_cli.evaluate(run.id, run.ood, dir=run.path, measure=score)
 
 
+@cache
+def calibration(run: uq_cli.Run) -> list[str]:
+    """Its NLL and ECE, each as trained and then with a temperature from the validation rows."""
+    report = uq_cli.evaluate(run.id, dir=run.path, measure="msp", temperature_from=run.val)
+    found = report.to_dict()["id"]["temperature"]
+    return [
+        f"{found['nll_before']:.3f}, {found['nll_after']:.3f}",
+        f"{100 * found['ece_before']:.1f}, {100 * found['ece_after']:.1f}",
+    ]
+
+
 def cells(run: uq_cli.Run, sets: list[str]) -> list[str]:
     """Its accuracy, then the AUROC of vacuity on each set."""
     report = evaluate(run)

@@ -1,5 +1,6 @@
 """A paper's main table: six methods and the detectors, on Fashion-MNIST with held-out classes."""
 
+from evidential import calibration
 from study import SMALL_FASHION, TINY_DIGITS, Study
 
 import uq_cli
@@ -22,8 +23,11 @@ DETECTORS = {
 
 
 def main(study: Study) -> None:
+    runs: dict[str, uq_cli.Run] = {}
+
     def train(name: str, kind: str, **options: object) -> uq_cli.Run:
-        return study.train(f"main/{name}", kind, runs=3, **DATA[study.size], **options)
+        runs[name] = study.train(f"main/{name}", kind, runs=3, **DATA[study.size], **options)
+        return runs[name]
 
     softmax = train("softmax", "ensemble", members=1, keep="features")
     dropout = train("dropout", "ensemble", members=1, dropout=0.2)
@@ -46,6 +50,8 @@ def main(study: Study) -> None:
     for suffix, format in (("md", "markdown"), ("tex", "latex"), ("csv", "csv")):
         (study.folder / f"main_table.{suffix}").write_text(table.render(format), "utf-8")
     print(table)
+    losses = [[name, *calibration(run)] for name, run in runs.items() if name != "dropout"]
+    study.table("main_calibration", ["", "NLL", "ECE"], losses)
 
 
 if __name__ == "__main__":
