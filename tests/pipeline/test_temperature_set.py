@@ -147,6 +147,8 @@ def test_compare_fits_each_run(uq, save, rng):
     assert_allclose([found.value(run, "nll") for run in "ab"], after, 1e-5)
     line = f"a: T = {temperature:.4g}, from a/val.npz, took NLL {before:.4f} to {after:.4f} and ECE"
     assert line in found.render("md")
+    seeds = uq_cli.compare(["a", "[ab]"], "test", temperature_from="val").runs[1].signature
+    assert_allclose(seeds.temperature, [temperature, temperature / 8], 1e-5)
     shared = uq("compare", "a", "b", "--id", "test", "--temperature-from", "../a/val", code=2)
     assert "would be the same for every run" in shared.stderr
 
@@ -171,6 +173,29 @@ def test_refusals(uq, save, rng, options, message):
     assert message in " ".join(refusal.stderr.split())
     found = uq_cli.evaluate("test", temperature_from="val", measure="msp").signature.temperature
     assert found == pytest.approx(best_temperature(*val.values(), 1 / 102), rel=1e-5)
+
+
+def test_a_posterior_gets_the_temperature_of_its_members(rng):
+    head = rng.normal(size=(5, 3))
+
+    def rows(size):
+        features = rng.normal(size=(size, 5))
+        labels = (features @ head / 2 + rng.gumbel(size=(size, 3))).argmax(1)
+        return {"logits": features @ head, "features": features, "labels": labels}
+
+    val, posterior = rows(200), {"posterior": "laplace", "reference": rows(60)}
+    fitted = uq_cli.evaluate(rows(100), temperature_from=val, **posterior).signature.temperature
+    uq_cli.convert(val, out="members.h5", **posterior)
+    with h5py.File("members.h5") as file:
+        members, places = file["logits"][()], (np.arange(200), val["labels"])
+    others = (members - members.max(axis=2, keepdims=True)).max(axis=0)
+    others[places] = -np.inf
+
+    def loss(temperature):
+        logs = np.log(softmax(members / temperature, axis=2).mean(axis=0))
+        return -np.mean(201 * logs[places] + logs[places[0], others.argmax(1)])
+
+    assert fitted == pytest.approx(minimize_scalar(loss, bounds=(0.5, 5)).x, rel=1e-3)
 
 
 def test_tokens_with_padding(rng):

@@ -161,10 +161,11 @@ def _over_seeds(
                 )
         return [str(_under(folder, root) / name) for folder in run.seeds]
 
-    reference = options.measure.reference
-    measure = replace(
-        options.measure, reference=in_each(reference) if names_in(reference) else reference
+    reference, tuning = (
+        in_each(each) if names_in(each) else each
+        for each in (options.measure.reference, options.measure.temperature_from)
     )
+    measure = replace(options.measure, reference=reference, temperature_from=tuning)
     options = replace(options, read=replace(options.read, dir=root, join="groups"), measure=measure)
     return in_each(id), [replace(each, outputs=in_each(each.outputs)) for each in others], options
 
