@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from uq_cli.backend import Backend
-from uq_cli.cli.app import program
+from uq_cli.cli.app import only_command, program
 from uq_cli.engine.plan import Plan, _has_driver
 from uq_cli.engine.run import runner_for
 from uq_cli.measures.compute import Job
@@ -31,6 +32,7 @@ def has_gpu():
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000, 10, 100)  # As the command does: most objects belong to modules.
     config.addinivalue_line("markers", "real_gpu(reason): the pretend GPU cannot serve this test")
 
 
@@ -47,14 +49,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
+def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("UQ_DIR", "FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "GITHUB_ACTIONS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setattr("uq_cli.api.score._HISTORY", None)  # Or digits depend on earlier tests.
     # No test may reach a real download address, or the user's cache.
-    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    elsewhere = tmp_path.with_name(f"{tmp_path.name}-elsewhere")
     monkeypatch.setenv("UQ_MIRROR", (elsewhere / "mirror").as_uri())
     monkeypatch.setenv("UQ_CACHE", str(elsewhere / "cache"))
 
@@ -139,9 +141,9 @@ def save():
 @pytest.fixture
 def uq():
     def run(*arguments, code=0, **options):
-        result = CliRunner().invoke(
-            program(), list(map(str, arguments)), catch_exceptions=False, **options
-        )
+        words = list(map(str, arguments))
+        app = program(only_command(words))
+        result = CliRunner().invoke(app, words, catch_exceptions=False, **options)
         assert result.exit_code == code, result.output
         return result
 

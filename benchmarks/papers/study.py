@@ -51,9 +51,8 @@ class Study:
         )
         receipt = out / "done.json"
         if receipt.exists() and (done := json.loads(receipt.read_text()))["options"] == asked:
-            return uq_cli.Run(
-                out, done["id"], done["val"], tuple(done["ood"]), done.get("reference")
-            )
+            sets = done["id"], done["val"], tuple(done["ood"]), done.get("reference")
+            return uq_cli.Run(out, *sets, is_evidential=kind == "edl")
         print(f"training {out}", file=sys.stderr)
         run = uq_cli.fit(kind, out=out, resume=True, **options, **self.machine)
         draft = receipt.with_suffix(".tmp")

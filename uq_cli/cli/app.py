@@ -85,7 +85,7 @@ def main() -> None:
     sys.unraisablehook = _repeat_lost_signal
     try:
         # uq expands globs itself: a quoted one is one set of several members.
-        program(_only_command(sys.argv[1:]))(prog_name="uq", windows_expand_args=False)
+        program(only_command(sys.argv[1:]))(prog_name="uq", windows_expand_args=False)
     except ReaderLeft:
         pass
     except UqError as error:  # Help that could not be written.
@@ -97,7 +97,7 @@ def main() -> None:
         sys.exit(_BUG)
 
 
-def _only_command(arguments: list[str]) -> str | None:
+def only_command(arguments: list[str]) -> str | None:
     if any(argument.startswith("--config") for argument in arguments):
         return None  # Its keys are checked against every command.
     return arguments[0] if arguments and arguments[0] in COMMANDS else None
