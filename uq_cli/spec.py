@@ -14,7 +14,7 @@ from functools import cached_property
 
 from uq_cli.text import canonical, count
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 # The `uq_format` of the files that uq writes, and the newest that it reads.
 FILE_FORMAT = 1

@@ -40,12 +40,13 @@ def sources(rng, rows):
 def test_nothing_is_lost(rng, number, rows):
     """The larger sets take many blocks within this memory."""
     source, options = sources(rng, rows)[number]
+    options |= (random := {"allow": "unrelated-labels"})
     assert uq_cli.convert(source, "a.h5", memory="1MB", **options) == Path("a.h5")
-    before, after = uq_cli.score(source, **options), uq_cli.score("a.h5")
+    before, after = uq_cli.score(source, **options), uq_cli.score("a.h5", **random)
     assert list(before) == list(after)
     for name, column in before.items():
         assert_array_equal(after[name], column, strict=True)
-    before, after = uq_cli.inspect(source, **options), uq_cli.inspect("a.h5")
+    before, after = uq_cli.inspect(source, **options), uq_cli.inspect("a.h5", **random)
     for record in (before, after):
         del record["files"], record["labels_from"]
     assert before == after

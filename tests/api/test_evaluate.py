@@ -37,6 +37,7 @@ def test_the_sample_ensemble(checkout):
     assert [round(model[m], 6) for m in ("accuracy", "nll", "brier")] == [0.9617, 0.126963, 0.05947]
 
 
+@pytest.mark.slow
 def test_the_sample_evidential_runs(checkout):
     report = uq_cli.evaluate("cifar10", ["svhn", "cifar100"], dir="sample_data/vi_edl")
     found = [

@@ -33,6 +33,7 @@ def data(save):
     return save("own.npz", x=x, y=y)
 
 
+@pytest.mark.slow
 def test_features_and_heads_are_kept_for_every_set(uq, data):
     train = f"train ensemble --data {data} --classes 0-2 --members 2 --runs 2 --epochs 1 -o run"
     line = uq(*shlex.split(train), "--keep", "features").stdout.strip()
@@ -59,6 +60,7 @@ def test_only_a_linear_head_is_kept(data):
         assert ("features" in file, "head" in file) == (True, False)
 
 
+@pytest.mark.slow
 def test_mc_dropout_is_seeded(uq, data):
     uq_cli.fit("ensemble", data=data, classes="0-2", members=2, dropout=0.5, out="run", **QUICK)
     for out, seed in (("a", 1), ("b", 1), ("c", 2)):

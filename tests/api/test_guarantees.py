@@ -114,6 +114,7 @@ def assert_on_average(rates, level):
     assert level - 3 * rates.std() / np.sqrt(len(rates)) <= rates.mean() <= level + 0.015
 
 
+@pytest.mark.slow
 def test_the_risk_holds(rng):
     population = Population.overconfident(rng)
     found = population.simulate(rng, 2000, max_risk=0.05)

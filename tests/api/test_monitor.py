@@ -122,6 +122,7 @@ def test_the_page_plots_each_rate(uq, policy):
     ("change", "verdict"),
     [({}, "steady"), ({"shares": (0.7, 0.1, 0.1, 0.1)}, "class_mix"), ({"sharpness": 1}, "worse")],
 )
+@pytest.mark.slow
 def test_every_kind_gets_a_verdict(rng, form, change, verdict):
     def saved(outputs):
         z = outputs.pop("logits")

@@ -38,6 +38,7 @@ def test_its_weights_predict_what_they_did(uq, run):
     assert_allclose(evidence("again.h5"), evidence(STORED / "digits.h5"), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_its_checkpoint_resumes_to_the_same_end(uq, run):
     shutil.rmtree(run / "weights")
     (run / "digits.h5").unlink()

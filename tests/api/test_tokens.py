@@ -67,6 +67,7 @@ def test_reduced_scores(rng, how):
 
 @pytest.mark.parametrize("how", [None, *HOW])
 @pytest.mark.parametrize("samples", [30, 2000], ids=["in memory", "on disk"])
+@pytest.mark.slow
 def test_reports_at_either_level(rng, how, samples):
     inside, outside = Sequences(rng, 2.0, samples), Sequences(rng, 1.0)
     report = uq_cli.evaluate(

@@ -14,7 +14,7 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import uq_cli
-from uq_cli import UqError, UqWarning
+from uq_cli import UqError
 from uq_cli.engine.plan import Plan
 
 distributed = pytest.importorskip("distributed")
@@ -55,10 +55,11 @@ def cluster(tmp_path_factory):
 
 
 def test_a_report_equals_one_machines(cluster, uq, save, rng):
+    logits = 3 * rng.normal(size=(300, 4))
     for member in range(3):
-        save(f"id{member}.h5", logits=np.arange(4) + rng.normal(size=(300, 4)))
-    save("truth.npz", y=rng.choice(4, 300, p=[0.05, 0.05, 0.2, 0.7]))
-    save("ood.h5", logits=rng.normal(size=(3, 200, 4)))
+        save(f"id{member}.h5", logits=logits + rng.normal(size=(300, 4)))
+    save("truth.npz", y=(logits + rng.gumbel(size=(300, 4))).argmax(1))
+    save("ood.h5", logits=logits[:200] / 2 + rng.normal(size=(3, 200, 4)))
     line = ["eval", "--id", "id?.h5", "--ood", "ood.h5", "--labels", "truth.npz:y", "--format=json"]
     assert uq(*line, "--scheduler", cluster.address).stdout == uq(*line).stdout
 
@@ -102,9 +103,9 @@ def test_a_workers_refusal_reaches_the_user(cluster, uq, save, rng, tmp_path):
     assert not (tmp_path / "out.h5").exists()
 
 
-def test_warnings_are_still_given(cluster, save, rng):
+def test_the_checks_are_still_made(cluster, save, rng):
     save("a.h5", logits=softmax(rng.normal(size=(3, 50, 4)), axis=-1))
-    with pytest.warns(UqWarning, match="--kind probs"):
+    with pytest.raises(UqError, match="--kind probs"):
         uq_cli.score("a.h5", scheduler=cluster.address)
 
 

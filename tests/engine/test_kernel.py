@@ -141,6 +141,7 @@ def test_a_dirichlet_stays_in_the_kernel(rng, redone, prior):
 
 
 @pytest.mark.parametrize("classes", [2, 7, 60])
+@pytest.mark.slow
 def test_compiled_integrals_match_the_formulas_whatever_rows_are_beside_them(rng, classes):
     scale = 10 ** np.append(rng.uniform(-3, 13, 17), [-9, -25])[:, None]
     alpha = scale * np.exp(rng.normal(size=(19, classes)) / np.sqrt(1 + scale))

@@ -18,6 +18,7 @@ def test_vector_and_defaults(save):
     assert_allclose(scores["variance"], [0.040254308162, 0.061653705374], rtol=0, atol=1e-11)
 
 
+@pytest.mark.slow
 def test_matches_the_oracle(follow, plan, rng):
     follow(plan)
     spreads = np.repeat([0.5, 3, 12], 6)[:, None]

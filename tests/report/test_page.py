@@ -132,7 +132,7 @@ def test_a_million_samples_make_a_small_page(rng):
     id, ood = rng.standard_normal((2, 2, 500_000, 2), dtype=np.float32)
     uq_cli.evaluate(3 * id, ood, labels=rng.integers(2, size=500_000), measure="msp", out="r.html")
     page = Path("r.html").read_bytes()
-    assert page.count(b"<img") == 7
+    assert page.count(b"<img") == 8
     assert len(page) < 500_000
 
 

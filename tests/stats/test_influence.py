@@ -51,6 +51,7 @@ def test_means_over_classes_move_as_scikit_learns_do(rng):
 
 
 @pytest.mark.parametrize("selective", [False, True])
+@pytest.mark.slow
 def test_squares_sum_to_the_variance_over_fresh_samples(rng, selective):
     values, variances = [], []
     for _ in range(300):

@@ -280,11 +280,11 @@ def test_an_ordinary_file_of_a_bad_model_is_never_flattered(seeds, skill):
     """No warning excuses a wrong number, and only the labels are a reason to refuse."""
     for seed in seeds:
         source, options, _, right, story = saved(seed, skill, is_ordinary=True)
-        found, messages = attempt(source, options)
-        if found:
-            assert_right(found, right, story)
-        else:
-            assert attempt(source, {"labels": "none", "ood": source})[0], f"{story}: {messages}"
+        found = attempt(source, options)[0]
+        if not found:
+            found, messages = attempt(source, options | {"allow": "label-order"})
+            assert found, f"{story}: {messages}"
+        assert_right(found, right, story)
 
 
 def outcome(seed, skill):
@@ -330,6 +330,15 @@ def test_class_names_that_end_in_numbers_after_a_stem(rng):
     columns = titled([f"logp_{name}" for name in names], log_softmax(logits, 1))
     columns["label"] = names[labels]
     assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_top_probability_beside_outputs_of_any_name(rng, kind, classes):
+    logits, labels = model(rng, classes=classes)
+    top = softmax(logits, 1).max(1)
+    np.savez("a.npz", scores=KINDS[kind][0](logits), probability=top, labels=labels)
+    assert_gives(right_for(logits, labels), evaluate("a.npz"), 1e-6)
 
 
 def test_one_column_of_log_probabilities(rng):

@@ -46,6 +46,7 @@ def test_the_digest_does_not_depend_on_the_container(container, write, logits):
     assert uq_cli.inspect(name)["data"] == uq_cli.inspect(logits[0])["data"]
 
 
+@pytest.mark.slow
 def test_damage_ends_in_a_result_or_a_message(container, write, logits, rng):
     name = Path(write(container, logits=logits[0].astype("f4"), labels=logits[0].argmax(1)))
     files = sorted(path for path in name.rglob("*") if path.is_file()) if name.is_dir() else [name]

@@ -6,6 +6,7 @@ from scipy.special import softmax
 import uq_cli
 
 
+@pytest.mark.slow
 def test_checking_members_takes_no_memory_per_pair_of_them(rng):
     logits = rng.normal(0, 3, (256, 3)) + rng.normal(0, 0.5, (500, 256, 3))
     np.savez("members.npz", **{f"seed_{m}": member for m, member in enumerate(logits)})

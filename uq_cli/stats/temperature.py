@@ -6,9 +6,8 @@ from functools import cache
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import softmax
 
-from uq_cli.backend import HostArray, logsumexp
+from uq_cli.backend import HostArray, logsumexp, special
 
 LOWEST, HIGHEST = 0.01, 100.0
 # With many classes a Dirichlet's evidence is a tiny part of its prior, and so are its log-odds.
@@ -56,7 +55,7 @@ class Batch:
         totals = np.einsum("nmk->nm", weights)
         expected, slope = np.einsum("nmk,nmk->nm", weights, self._gaps) / totals, 0.0
         for true, share in self._targets:
-            chances = softmax(true / temperature - np.log(totals), axis=1)
+            chances = special(np).softmax(true / temperature - np.log(totals), axis=1)
             slope += share * np.sum(chances * (expected - true), where=chances > 0)
         return float(slope)
 

@@ -22,11 +22,13 @@ def find_arrays(
     index: Index, key: str | None, kind: str | None, taken: Collection[str]
 ) -> list[Layout]:
     """Several keys are members or shards. `taken` are those that options gave another role."""
+    if not key:
+        return [array_layout(index, _likely(index, "", kind, taken))]
     keys = [
-        each if each in index.keys else _likely(index, each and f"{each}/", kind, taken)
-        for each in (_chosen(index, key) if key else [""])
+        each if each in index.keys else _likely(index, f"{each}/", kind, taken)
+        for each in _chosen(index, key)
     ]
-    return [array_layout(index, each, is_chosen=bool(key)) for each in keys]
+    return [array_layout(index, each, is_chosen=True) for each in keys]
 
 
 def array_layout(index: Index, key: str, *, is_chosen: bool = False) -> Layout:
@@ -57,6 +59,7 @@ def _likely(index: Index, group: str, kind: str | None, taken: Collection[str]) 
     file = index.file
     held = [key for key in index.keys if key.startswith(group) and key not in taken]
     free = [key for key in held if not names.has_other_role(key)]
+    free = [key for key in free if not (names.named_kind(key) and _is_top(index, key, free))]
     for keys in (
         [key for key in held if key == f"{group}{kind}"],
         [key for key in held if key.removeprefix(group) in OUTPUT_KINDS],
@@ -83,6 +86,25 @@ def _likely(index: Index, group: str, kind: str | None, taken: Collection[str]) 
         f"{file.name}: no array looks like a model's outputs; {file.contents()}. "
         "Name them with --key."
     )
+
+
+@np.errstate(all="ignore")
+def _is_top(index: Index, key: str, others: Sequence[str]) -> bool:
+    """Whether it is the top probability of another array, and so no binary model's output."""
+    if not others[1:] or (top := index.readable(key)) is None or len(top.shape) != 1:
+        return False
+    for other in map(index.readable, others):
+        if other is None or other.shape[-2:-1] != top.shape or not other.shape[-1] > 1:
+            continue
+        if top.dtype.kind == other.dtype.kind == "f" and len(top) > 1:
+            with reading(index.file.name):
+                rows = other[(slice(None),) * (len(other.shape) - 2) + (slice(_CORNER),)]
+                wanted = top[:_CORNER]
+            rows = rows.astype(np.float64).reshape(-1, *rows.shape[-2:])
+            for probs in (rows, np.exp(rows - logsumexp(np, rows, axis=-1)[..., None])):
+                if np.allclose(probs.mean(axis=0).max(axis=-1), wanted, 0, _SAME):
+                    return True
+    return False
 
 
 def _may_be_outputs(index: Index, key: str, kind: str | None) -> bool:
