@@ -307,7 +307,7 @@ def test_an_unusual_file_gives_no_wrong_number(seeds):
     assert outcomes.count("read") > 0.3 * len(outcomes)  # Refusing everything would not do.
 
 
-@with_a_slow_rest(8, 200)
+@with_a_slow_rest(8, 700)
 @pytest.mark.parametrize("skill", BAD_MODELS)
 def test_an_unusual_file_of_a_bad_model_gives_no_wrong_number(seeds, skill):
     for seed in seeds:
@@ -339,6 +339,14 @@ def test_a_top_probability_beside_outputs_of_any_name(rng, kind, classes):
     top = softmax(logits, 1).max(1)
     np.savez("a.npz", scores=KINDS[kind][0](logits), probability=top, labels=labels)
     assert_gives(right_for(logits, labels), evaluate("a.npz"), 1e-6)
+
+
+@pytest.mark.parametrize("names", [[1, 0], [-1, 0, 1]])
+def test_a_class_number_before_a_word_names_its_class(rng, names):
+    logits, labels = model(rng, classes=len(names), scale=0.1)  # Too weak to show an order.
+    columns = titled([f"{name}_score" for name in names], logits)
+    file = table("a.csv", columns | {"label": np.array(names)[labels]})
+    assert_gives(right_for(logits, labels), evaluate(file))
 
 
 def test_one_column_of_log_probabilities(rng):

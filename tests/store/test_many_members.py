@@ -1,6 +1,7 @@
 import tracemalloc
 
 import numpy as np
+import pytest
 from scipy.special import softmax
 
 import uq_cli

@@ -52,7 +52,8 @@ TABLE_ROLES = ROLES | {"labels": TABLE_LABELS, "ids": TABLE_IDS}
 GOLD = ("gold", "gold_label", "expected", "class_label")
 JOINED_IDS = (*TABLE_IDS, "custom_id", "doc_id")
 
-NEVER_NEGATIVE = ("entropy", "loss", "sample_weight")  # Fractions, but seldom a class.
+# Fractions, but seldom a class.
+NEVER_NEGATIVE = ("entropy", "loss", "sample_weight", "weight", "latency")
 _OTHER_KEYS = ("failed", "scores", "head", "metadata", "q", "tau", "signature")
 _NOT_OUTPUTS = {
     *(*TABLE_LABELS, *TABLE_IDS, *ROLES["mask"], *SETTINGS, *TOP_PROBABILITY, *NEVER_NEGATIVE),

@@ -52,8 +52,7 @@ def are_predictions(sample: Sample) -> str | None:
     if (votes != labels).any():
         return None
     for name, values in sample.unused():
-        is_named = sample.labels_key == "label" and base(name) in _TRUTH
-        if _could_be_truth(values[known], votes, sample, is_named=is_named):
+        if _could_be_truth(values[known], votes, sample, is_named=base(name) in _TRUTH):
             return (
                 f"{sample.name}: the labels in '{sample.labels_key}' equal the prediction in every "
                 f"row tried, and '{name}' also holds classes. If that is the truth, give --labels "

@@ -59,7 +59,7 @@ def _likely(index: Index, group: str, kind: str | None, taken: Collection[str]) 
     file = index.file
     held = [key for key in index.keys if key.startswith(group) and key not in taken]
     free = [key for key in held if not names.has_other_role(key)]
-    free = [key for key in free if not (names.named_kind(key) and _is_top(index, key, free))]
+    free = [key for key in free if not (names.is_score(key) and _is_top(index, key, free))]
     for keys in (
         [key for key in held if key == f"{group}{kind}"],
         [key for key in held if key.removeprefix(group) in OUTPUT_KINDS],
@@ -93,18 +93,25 @@ def _is_top(index: Index, key: str, others: Sequence[str]) -> bool:
     """Whether it is the top probability of another array, and so no binary model's output."""
     if not others[1:] or (top := index.readable(key)) is None or len(top.shape) != 1:
         return False
-    for other in map(index.readable, others):
-        if other is None or other.shape[-2:-1] != top.shape or not other.shape[-1] > 1:
+    for other in (index.readable(each) for each in others if each != key):
+        if other is None or top.shape not in (other.shape, other.shape[-2:-1]):
             continue
         if top.dtype.kind == other.dtype.kind == "f" and len(top) > 1:
             with reading(index.file.name):
                 rows = other[(slice(None),) * (len(other.shape) - 2) + (slice(_CORNER),)]
                 wanted = top[:_CORNER]
-            rows = rows.astype(np.float64).reshape(-1, *rows.shape[-2:])
-            for probs in (rows, np.exp(rows - logsumexp(np, rows, axis=-1)[..., None])):
-                if np.allclose(probs.mean(axis=0).max(axis=-1), wanted, 0, _SAME):
-                    return True
+            rows = rows.astype(np.float64).reshape(-1, len(wanted), *other.shape[1:][-1:] or (1,))
+            if any(_is_top_of(wanted, rows, kind) for kind in MASKED):
+                return True
     return False
+
+
+def _is_top_of(top: HostArray, members: HostArray, kind: str) -> bool:
+    if np.array_equal(members.ravel(), top):  # A copy.
+        return False
+    values = two_classes(members, kind) if members.shape[-1] == 1 else members
+    probs = values if kind == "probs" else np.exp(values - logsumexp(np, values, -1)[..., None])
+    return bool(np.allclose(probs.mean(axis=0).max(axis=-1), top, 0, _SAME))
 
 
 def _may_be_outputs(index: Index, key: str, kind: str | None) -> bool:

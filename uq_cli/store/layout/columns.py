@@ -26,6 +26,7 @@ _PATTERNS = [
         rf"(?P<stem>(?:{_STEM}){_MARK}+)(?P<name>.+?)[)\]]?",
         r"(?P<stem>.*?)(?P<name>\d+)[)\]]?",
         rf"(?P<name>.+?)(?P<stem>{_MARK}+{names.KIND_WORD.pattern})",
+        rf"(?P<name>-?\d+)(?P<stem>{_MARK}+\D+)",
     )
 ]
 _SCORES = ("", "uncertainty", *names.TOP_PROBABILITY, *names.TOP_LOGIT, *names.NEVER_NEGATIVE)
