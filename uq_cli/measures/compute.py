@@ -118,7 +118,7 @@ class Job:
             losses = {} if labels is None else _outcome(belief, labels)
             if table and losses:
                 losses["top_class"] = belief.prediction().ravel()
-            if self.header.is_binary and losses:
+            if losses and self.header.is_binary:
                 losses["log_odds"] = _log_odds(belief, self.header.members)
             decided = table.decision(belief.mean) if table else belief.prediction()
             return ChunkScores(decided.ravel(), scores, losses)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from uq_cli.backend import Array, Backend, Namespace, shared
 from uq_cli.measures.point import Point
@@ -48,8 +48,7 @@ class Rule:
         return (1, 2, 3) if self.centre or self.symmetric else (1, 2)
 
 
-@dataclass(frozen=True)
-class Given:
+class Given(NamedTuple):
     """What a measure may need to know of a chunk, besides its outputs."""
 
     backend: Backend
