@@ -112,7 +112,9 @@ def _trimmed(text: str, dialect: Dialect) -> str:
     mark, cell = dialect.mark, dialect.cell
     if dialect.width == 1:
         text = re.sub(r"(?<![^\r\n])[ \t]+(?![^\r\n])", "", text)
-    if text[-1:] == dialect.delimiter or any(dialect.delimiter + end in text for end in "\r\n"):
+    # Line ends are rarer than delimiters, and so quicker to look for.
+    ends = (rf"{end}(?<={mark}{end})" for end in "\r\n" if end in text)
+    if text[-1:] == dialect.delimiter or any(re.search(end, text) for end in ends):
         row = rf"((?:{cell}{mark}){{0,{dialect.width - 1}}}+{cell})(?:[{mark} ]++(?![^\r\n]))?"
         return re.sub(row, r"\1", text)
     return text
