@@ -7,6 +7,8 @@ from safetensors.numpy import load_file
 
 import uq_cli
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"epochs": 2, "device": "cpu", "threads": 1, "ood": [], "model": "mlp"}
 
 

@@ -453,6 +453,7 @@ def test_help_describes_every_training_keyword():
     assert [name for name in keywords if f"\n{name}: " not in uq_cli.fit.__doc__] == []
 
 
+@pytest.mark.slow
 def test_what_vi_edl_says_about_beta(uq):
     train = ["train", "edl", "--epochs", 1, "--threads", 1, "--beta"]
     assert "low by design" in uq(*train, 1).stderr

@@ -13,6 +13,8 @@ from safetensors.numpy import load_file
 
 import uq_cli
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"epochs": 2, "device": "cpu", "threads": 1}
 
 
@@ -33,7 +35,6 @@ def data(save):
     return save("own.npz", x=x, y=y)
 
 
-@pytest.mark.slow
 def test_features_and_heads_are_kept_for_every_set(uq, data):
     train = f"train ensemble --data {data} --classes 0-2 --members 2 --runs 2 --epochs 1 -o run"
     line = uq(*shlex.split(train), "--keep", "features").stdout.strip()
@@ -60,7 +61,6 @@ def test_only_a_linear_head_is_kept(data):
         assert ("features" in file, "head" in file) == (True, False)
 
 
-@pytest.mark.slow
 def test_mc_dropout_is_seeded(uq, data):
     uq_cli.fit("ensemble", data=data, classes="0-2", members=2, dropout=0.5, out="run", **QUICK)
     for out, seed in (("a", 1), ("b", 1), ("c", 2)):
@@ -173,7 +173,6 @@ def test_arrays_train_as_their_file_does(data):
         uq_cli.fit("ensemble", resume=True)
 
 
-@pytest.mark.slow
 def test_collapsed_evidence_is_reported_with_advice_that_cures_it():
     options = {"method": "edl", "data": clusters(100, 4000, 32), "threads": 1}
     with pytest.warns(uq_cli.UqWarning, match=r"edl: the evidence has collapsed.*--beta 0\.01"):

@@ -23,6 +23,8 @@ from torch import nn
 from uq_cli.nn import edl_loss
 from uq_cli.train.methods import Evidential, Method
 
+pytestmark = pytest.mark.slow
+
 def brier(logits, labels):
     return (logits.softmax(1) - nn.functional.one_hot(labels, 3)).square().sum(1)
 
@@ -148,7 +150,6 @@ def test_faulty_code_gets_one_message_and_leaves_nothing(uq, command, phrase):
     assert not Path("runs").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*the evidence has collapsed")
 def test_the_manuals_examples_run():
     page = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")

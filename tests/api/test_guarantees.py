@@ -23,6 +23,8 @@ from uq_cli.policy.goals import Goals
 from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, split_rows
 from uq_cli.stats.temperature import Batch, best_temperature
 
+pytestmark = pytest.mark.slow
+
 RUNS = 1000  # For the risk. The other promises take fewer.
 FEWER = 300
 
@@ -114,7 +116,6 @@ def assert_on_average(rates, level):
     assert level - 3 * rates.std() / np.sqrt(len(rates)) <= rates.mean() <= level + 0.015
 
 
-@pytest.mark.slow
 def test_the_risk_holds(rng):
     population = Population.overconfident(rng)
     found = population.simulate(rng, 2000, max_risk=0.05)
@@ -141,7 +142,6 @@ def test_coverage_holds_on_average(rng):
     assert_on_average(found["covered"], 0.95)
 
 
-@pytest.mark.slow
 def test_the_risk_holds_for_a_score_that_auto_chose(rng, checkout):
     table = pyarrow.parquet.read_table("sample_data/intents/val.parquet")
     names = json.loads(table.schema.metadata[b"class_names"])
@@ -152,7 +152,6 @@ def test_the_risk_holds_for_a_score_that_auto_chose(rng, checkout):
     assert share_of_runs(found["risk"] > 0.02) <= 0.05
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("goals", [{"measure": "auto"}, {"by": "shop"}, {"by": "class"}])
 def test_many_scores_or_slices_are_not_many_chances_to_certify_by_luck(rng, goals):
     logits = np.eye(3)[rng.integers(3, size=1500)] * rng.uniform(1, 9, (1500, 1))
@@ -161,7 +160,6 @@ def test_many_scores_or_slices_are_not_many_chances_to_certify_by_luck(rng, goal
     assert share_of_runs(certified) <= 0.05
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("by", ["shop", "class"])
 @pytest.mark.parametrize(
     "goals", [{"max_risk": 0.05}, {"max_risk": 0.1, "accept_id": 0.9, "coverage": 0.9}]
@@ -196,7 +194,6 @@ def test_the_promises_hold_in_every_slice_at_once(rng, by, goals):
     assert share_of_runs(broken) <= 0.05
 
 
-@pytest.mark.slow
 def test_the_promises_of_a_combined_policy_hold_together(rng):
     goals = {"max_risk": 0.08, "accept_id": 0.9, "coverage": 0.9, "fit_temperature": True}
     population = Population.overconfident(rng)
@@ -206,7 +203,6 @@ def test_the_promises_of_a_combined_policy_hold_together(rng):
     assert share_of_runs((found["risk"] > 0.08) | (least < 0.9)) <= 0.05
 
 
-@pytest.mark.slow
 def test_tokens_that_repeat_their_sample_do_not_count_as_more_evidence(rng):
     """Long samples are always right and short ones often wrong: 5.5% of samples, 2% of tokens."""
     certified = []
@@ -221,7 +217,6 @@ def test_tokens_that_repeat_their_sample_do_not_count_as_more_evidence(rng):
     assert share_of_runs(certified, FEWER) <= 0.05
 
 
-@pytest.mark.slow
 def test_the_risk_holds_when_ids_repeat(rng):
     """Each id has 1 to 19 similar rows, and 5.01% of ids are wrong at every score."""
 

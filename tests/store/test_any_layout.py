@@ -346,7 +346,7 @@ def test_a_class_number_before_a_word_names_its_class(rng, names):
     logits, labels = model(rng, classes=len(names), scale=0.1)  # Too weak to show an order.
     columns = titled([f"{name}_score" for name in names], logits)
     file = table("a.csv", columns | {"label": np.array(names)[labels]})
-    assert_gives(right_for(logits, labels), evaluate(file))
+    assert_gives(right_for(logits, labels), evaluate_or_refuse(file))
 
 
 def test_one_column_of_log_probabilities(rng):

@@ -53,7 +53,7 @@ GOLD = ("gold", "gold_label", "expected", "class_label")
 JOINED_IDS = (*TABLE_IDS, "custom_id", "doc_id")
 
 # Fractions, but seldom a class.
-NEVER_NEGATIVE = ("entropy", "loss", "sample_weight", "weight", "latency")
+NEVER_NEGATIVE = ("entropy", "loss", "sample_weight", "weight")
 _OTHER_KEYS = ("failed", "scores", "head", "metadata", "q", "tau", "signature")
 _NOT_OUTPUTS = {
     *(*TABLE_LABELS, *TABLE_IDS, *ROLES["mask"], *SETTINGS, *TOP_PROBABILITY, *NEVER_NEGATIVE),

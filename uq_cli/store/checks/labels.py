@@ -52,7 +52,8 @@ def are_predictions(sample: Sample) -> str | None:
     if (votes != labels).any():
         return None
     for name, values in sample.unused():
-        if _could_be_truth(values[known], votes, sample, is_named=base(name) in _TRUTH):
+        is_named = sample.labels_key.lower() in ("label", "class") and base(name) in _TRUTH
+        if _could_be_truth(values[known], votes, sample, is_named=is_named):
             return (
                 f"{sample.name}: the labels in '{sample.labels_key}' equal the prediction in every "
                 f"row tried, and '{name}' also holds classes. If that is the truth, give --labels "
