@@ -16,14 +16,14 @@ from torch import nn
 
 import uq_cli
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"data": "own.npz", "epochs": 4, "device": "cpu", "threads": 1}
 IDEAS = """
 import torch
 from torch import nn
 from uq_cli.nn import edl_loss
 from uq_cli.train.methods import Evidential, Method
-
-pytestmark = pytest.mark.slow
 
 def brier(logits, labels):
     return (logits.softmax(1) - nn.functional.one_hot(labels, 3)).square().sum(1)
