@@ -65,7 +65,7 @@ def monitor(
         if fitted:
             log = open_for(fitted, inputs, source, shared, growing=True)
         else:
-            log = inputs.open(source, "log", tolerant=True)
+            log = inputs.open(source, "log", tolerant=True, growing=True)
         known = inputs.open(reference, "reference", reference=True, like=log)
         check_reference(log, known)
         group = group_for(fitted, log, group) if fitted else choose_group(log, group)

@@ -106,7 +106,7 @@ class Inputs:
         purpose: Literal["rows", "report", "basis"] = "rows",
         sound_labels: HostArray | None = None,
         tolerant: bool = False,
-        growing: bool = True,
+        growing: bool = False,
         votes: bool = False,
     ) -> Source:
         """`name` is what messages call outputs that are in memory.
@@ -142,7 +142,7 @@ class Inputs:
             purpose="report" if ood_of else "basis" if reference else purpose,
             sound_labels=like.labels if like and sound_labels is None else sound_labels,
             is_tolerant=tolerant,
-            is_growing=tolerant and growing,
+            is_growing=growing,
         )
         if named := [self._named[each] for each in names_in(outputs)]:
             files = [(path, given or key) for file, given in named for path in self._found[file]]

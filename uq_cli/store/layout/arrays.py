@@ -109,9 +109,13 @@ def _is_top(index: Index, key: str, others: Sequence[str]) -> bool:
 def _is_top_of(top: HostArray, members: HostArray, kind: str) -> bool:
     if np.array_equal(members.ravel(), top):  # A copy.
         return False
-    values = two_classes(members, kind) if members.shape[-1] == 1 else members
-    probs = values if kind == "probs" else np.exp(values - logsumexp(np, values, -1)[..., None])
-    return bool(np.allclose(probs.mean(axis=0).max(axis=-1), top, 0, _SAME))
+    return bool(np.allclose(_probs(members, kind).mean(axis=0).max(axis=-1), top, 0, _SAME))
+
+
+def _probs(values: HostArray, kind: str) -> HostArray:
+    """Classes are the last axis. If that has one value, it is a binary model's for class 1."""
+    values = two_classes(values, kind) if values.shape[-1] == 1 else values
+    return values if kind == "probs" else np.exp(values - logsumexp(np, values, -1)[..., None])
 
 
 def _may_be_outputs(index: Index, key: str, kind: str | None) -> bool:
@@ -168,9 +172,8 @@ def most_exact(kinds: Sequence[str | None], samples: Sequence[HostArray]) -> int
     for kind, sample in zip(kinds, samples, strict=True):
         values = sample.astype(np.float64)
         if values.size == len(values):
-            values = two_classes(values.reshape(-1, 1), str(kind))
-        is_probs = kind == "probs"
-        probs.append(values if is_probs else np.exp(values - logsumexp(np, values, -1)[..., None]))
+            values = values.reshape(-1, 1)
+        probs.append(_probs(values, str(kind)))
     if not all(np.allclose(probs[0], other, rtol=0, atol=_SAME) for other in probs[1:]):
         return None
     return next(kinds.index(kind) for kind in MASKED if kind in kinds)
