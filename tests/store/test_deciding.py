@@ -163,6 +163,25 @@ def test_the_files_own_threshold_is_read(uq, rng, threshold, spelling):
     assert float(noted[1]) == pytest.approx(threshold, abs=1e-3)
 
 
+@pytest.mark.parametrize("threshold", [0.3, 0.5])
+@pytest.mark.parametrize("is_exact", [False, True])
+def test_rows_on_the_files_own_threshold_keep_their_predictions(rng, threshold, is_exact):
+    """Probabilities were rounded after deciding, or a forest's votes were compared by >=."""
+    p = rng.random(3000)
+    said, labels = (p.round(2) if is_exact else p) >= threshold, 1 * (rng.random(3000) < p)
+    table = pd.DataFrame({"label": labels, "prediction": 1 * said, "probability": p.round(2)})
+    assert_array_equal(predictions(table), said)
+    assert_array_equal(predictions(table, temperature=2), said)
+    assert_array_equal(predictions(uq_cli.convert(table, "a.h5")), said)
+    found = {result.metric: result.value for result in uq_cli.evaluate(table).table}
+    assert found["accuracy"] == np.mean(said == labels)
+    assert found["recall"] == pytest.approx(said[labels == 1].mean())
+    # A policy will decide requests that come with no prediction, so it goes by the outputs alone.
+    policy = uq_cli.calibrate(table, budget=0.1)
+    outputs = table.drop(columns="prediction")
+    assert_array_equal(*(uq_cli.apply(policy, each)["prediction"] for each in (table, outputs)))
+
+
 def test_own_threshold_beside_named_classes(p):
     said = np.where(p > 0.1, "spam", "ham")
     table = pd.DataFrame({"p_ham": 1 - p, "p_spam": p, "answer": said})

@@ -183,12 +183,15 @@ def test_a_prediction_column_that_the_outputs_do_not_give(rng):
     assert_gives(right_for(logits, labels), evaluate(file, allow="other-predictions"))
 
 
-def test_a_tie_by_rounding_is_no_other_prediction(rng):
+@pytest.mark.parametrize("first", [0, 1])
+def test_the_saved_prediction_settles_a_tie_by_rounding(rng, first):
     logits, labels = model(rng, scale=1)
-    probs = softmax(logits, 1).round(2)
-    assert (probs.argmax(1) != logits.argmax(1)).any()
-    saved = titled(["p0", "p1", "p2"], probs) | {"label": labels, "prediction": logits.argmax(1)}
-    assert evaluate(table("a.csv", saved))["accuracy"] == np.mean(probs.argmax(1) == labels)
+    probs, said = softmax(logits, 1).round(2), logits.argmax(1)
+    assert (probs.argmax(1) != said).any()
+    saved = titled(["p0", "p1", "p2"], probs) | {"label": labels, "prediction": said + first}
+    file = table("a.csv", saved)
+    assert evaluate(file)["accuracy"] == np.mean(said == labels)
+    assert (uq_cli.score(uq_cli.convert(file, "a.h5"))["prediction"] == said).all()
 
 
 def mutual_information(members):

@@ -59,7 +59,8 @@ def read_saved(source: Source, columns: Mapping[str, Measure], block: Block) -> 
 class ScoringPass:
     """`columns` has the measures by column name. A saved score that the set lacks is left out.
 
-    `tuned` is the temperature that --temperature-from found.
+    `tuned` is the temperature that --temperature-from found. A policy decides from the outputs
+    alone, so in a pass `for_policy` the file's own predictions settle no ties.
     """
 
     def __init__(
@@ -68,12 +69,16 @@ class ScoringPass:
         columns: Mapping[str, Measure],
         options: Options,
         tuned: Temperature | None = None,
+        *,
+        for_policy: bool = False,
     ) -> None:
         temperature, self.reduce = tuned or options.measure.temperature, options.measure.reduce
         self.source, self.header = source, source.header
         if not isinstance(temperature, tuple):  # Or else the job does this for each group.
             self.header = source.header.at_temperature(temperature)
         self.monitor = options.monitor
+        is_as_saved = source.header.is_one_network and not for_policy
+        self._tie_break = source.columns.get("tie_break") if is_as_saved else None
         self.columns = {
             name: measure
             for name, measure in columns.items()
@@ -177,6 +182,9 @@ class ScoringPass:
         scores = {name: xp.asarray(c, device=device) for name, c in scored.scores.items()}
         kept, failed = self.kept(block), self.source.failed
         keep = xp.asarray(np.ones(len(prediction), bool) if kept is None else kept, device=device)
+        if self._tie_break is not None:
+            saved = xp.asarray(self._tie_break[block.rows].copy(), device=device)
+            prediction = xp.where(saved < 0, prediction, saved)
         if kept is not None:
             prediction = xp.where(keep, prediction, PADDING)
         if failed is not None:

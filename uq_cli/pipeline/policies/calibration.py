@@ -84,7 +84,7 @@ def fit_policy(
         scores[RISK] = choose_score(source, group, rows[parts[CHOICE]], temperature, monitor)
 
     columns = dict(scores.values() or [_find_score(source, "msp")])
-    scoring = ScoringPass(source, columns, options.at_temperature(temperature))
+    scoring = ScoringPass(source, columns, options.at_temperature(temperature), for_policy=True)
     measures = {part: name for part, (name, _) in scores.items()}
     scored = _score_rows(scoring, group, rows, measures, goals, options)
     if RISK in parts and goals.measure is None:

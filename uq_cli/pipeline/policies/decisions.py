@@ -67,7 +67,9 @@ class DecisionRows:
         columns = {name: measure_for(policy, name, source) for name in policy.score_names}
         if policy.temperature_fit:
             columns["confidence"] = confidence_of(source.header)
-        self._scoring = ScoringPass(source, columns, options.at_temperature(policy.temperature))
+        self._scoring = ScoringPass(
+            source, columns, options.at_temperature(policy.temperature), for_policy=True
+        )
         # In a log of replies, an invalid row is one more that failed.
         has_replies = self.header.is_answers or "failed" in source.parts[0].layout.roles
         self._decide = Decider(policy, self.header.classes, "failed" if has_replies else "invalid")

@@ -1,22 +1,19 @@
-"""Settles how a set's outputs become decisions: by options, a policy, or its own predictions."""
+"""Gives a set the costs or the threshold by which its outputs become decisions."""
 
-import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from uq_cli.backend import HostArray, to_host
+from uq_cli.backend import HostArray
 from uq_cli.costs import GivenCosts
 from uq_cli.spec import Costs, UqError, refuse, warn
-from uq_cli.store.checks.sample import LEAST_ROWS, probabilities
-from uq_cli.store.files.file import Stored, pieces
+from uq_cli.store.checks.sample import LEAST_ROWS
+from uq_cli.store.files.file import pieces
 from uq_cli.store.names import finder
 from uq_cli.store.source.source import Source
-from uq_cli.text import as_number, listed, spelt
+from uq_cli.text import listed
 
 _COMMON = 2 / 3  # As a share of the labels.
-_STORAGE_ROUNDING = 1e-6  # The file's own threshold may have been applied in float32.
 
 
 def with_costs(source: Source) -> Source:
@@ -149,87 +146,3 @@ def _is_ever_cheapest(table: HostArray, decision: int) -> bool:
         bounds=[*[(0, 1)] * classes, (None, None)],
     )
     return bool((widest.fun or 0) < -1e-9)
-
-
-class _Gap(NamedTuple):
-    """Where a threshold must lie to give a column of predictions. None does if `low > high`."""
-
-    low: float  # The highest probability of class 1 in a row that is decided as 0,
-    high: float  # and the lowest in one that is decided as 1.
-
-    def holds(self, threshold: float) -> bool:
-        return (
-            self.low * (1 - _STORAGE_ROUNDING) <= threshold <= self.high * (1 + _STORAGE_ROUNDING)
-        )
-
-    @property
-    def roundest(self) -> float:
-        middle = (self.low + self.high) / 2
-        rounded = (round(middle, digits) for digits in range(1, 300))
-        return next((t for t in rounded if t > 0 and self.low <= t < self.high), self.low)
-
-
-def with_own_threshold(source: Source) -> Source:
-    """With the threshold behind a binary model's saved predictions, if nothing else decides."""
-    header, followed = source.header, source.reading.decides_like
-    key, costs = source.parts[0].layout.roles.get("prediction"), header.costs
-    if not key or header.classes != 2 or header.is_answers or header.inner or header.groups > 1:
-        return source
-    try:
-        saved = source.metadata(key)
-    except UqError:  # It has no value per sample, so it is some other array.
-        return source
-    gaps = _gaps(source, saved)
-
-    def follows(threshold: float | None) -> bool:
-        return threshold is not None and any(gap.holds(threshold) for gap in gaps)
-
-    if follows(costs.threshold if costs else 0.5):
-        return source
-    gap = next((g for g in gaps if 0 <= g.low <= g.high <= 1 and 0 < g.roundest < 1), None)
-    if gap and (costs.is_from_file if costs else not followed):
-        costs = replace(Costs.at(gap.roundest), is_from_file=True)
-        note = f"'{key}' is {costs}, so uq decides that way too"
-        note += ". Rows that were rounded to it are decided as 0" if gap.low == gap.high else ""
-        return replace(source, header=replace(header, costs=costs), notes=(*source.notes, note))
-    # The top class is what any code saves by default, so it says nothing against the options.
-    if costs and not costs.is_from_file and (followed or follows(0.5)):
-        return replace(source, notes=(*source.notes, f"left out '{key}', and decided {costs}"))
-    found = "is not a threshold on the outputs"
-    advice = "To judge those answers alone, give --kind answers."
-    if gap:
-        found = f"is class 1 above a probability of {gap.roundest!r}"
-        advice = f"To decide as it does, give only --threshold {gap.roundest!r}"
-        advice += ", to `uq calibrate` if there is a policy." if followed else "."
-    elif len(gaps) == 1 and math.inf in map(abs, gaps[0]):
-        found, advice = "is the same class in every row", "Give its threshold with --threshold."
-    how = costs or "by the top class"
-    refuse("other-predictions", f"{source.name}: '{key}' {found}, but uq decides {how}. {advice}")
-    return source
-
-
-def _gaps(source: Source, saved: Stored) -> list[_Gap]:
-    """One for each way in which the column's values could stand for the two classes."""
-    members = source.members_by_file[0][1]  # The column is the first file's.
-    spans: dict[str, tuple[float, float]] = {}
-    for block in source.checked_blocks():
-        chance = probabilities(source.header, to_host(block.values))[:, :members, 1].mean(axis=1)
-        values, codes = np.unique(saved[block.samples], return_inverse=True)
-        if source.failed is not None:
-            codes = np.where(source.failed[block.rows], -1, codes)
-        for code, text in enumerate(map(spelt, values[:4].tolist())):
-            if text and len(here := chance[codes == code]):
-                least, most = spans.get(text, (math.inf, -math.inf))
-                spans[text] = min(least, here.min()), max(most, here.max())
-    if len(spans) > 2:
-        return []
-    find = finder(() if source.class_names is None else source.class_names.tolist())
-    texts = [*spans, "", ""][:2]
-    orders = [texts, texts[::-1]]
-    for text in spans:
-        known = find(text) if as_number(text) is None else None
-        if source.class_names is None and as_number(text) in (0, -1):
-            known = 0
-        orders = [order for order in orders if known is None or order[known] == text]
-    absent = (math.inf, -math.inf)
-    return [_Gap(float(spans.get(a, absent)[1]), float(spans.get(b, absent)[0])) for a, b in orders]

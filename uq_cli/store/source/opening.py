@@ -20,11 +20,12 @@ from uq_cli.store.layout.guess import guess_layout, one_at_a_time
 from uq_cli.store.layout.record import Part, Reading
 from uq_cli.store.source.answers import with_answers
 from uq_cli.store.source.concat import concat
-from uq_cli.store.source.deciding import with_costs, with_own_threshold
+from uq_cli.store.source.deciding import with_costs
 from uq_cli.store.source.invalid import check_gaps, without_invalid_rows
 from uq_cli.store.source.join import with_label_files
 from uq_cli.store.source.labels import with_labels, with_ood_rows, with_unlabelled
 from uq_cli.store.source.load import load
+from uq_cli.store.source.predictions import with_saved_predictions
 from uq_cli.store.source.source import Reopen, Source, shown
 from uq_cli.store.source.stack import stack
 from uq_cli.store.source.views import reordered, without_repeats
@@ -76,10 +77,12 @@ def open_source(
     source = _joined([concat(sources)] if is_sharded and sources[1:] else sources, label_parts)
     if how.purpose != "rows" and source.ids is not None and not how.is_growing:
         source = without_repeats(source)
-    source = with_costs(source)
+    if how.decides_like or how.options.costs or how.options.threshold:
+        source = with_costs(source)
     if opener.verify:  # Otherwise another process has opened the same files, and checked them.
         check_sample(partial(sample_of, source))
-        source = with_own_threshold(source)
+        if key := parts[0].layout.roles.get("prediction"):
+            source = with_saved_predictions(source, key)
     note = f"skipped {count(len(skipped), 'empty shard')}" if skipped else None
     return replace(source, notes=(*source.notes, note)) if note else source
 

@@ -71,8 +71,8 @@ class Source:
     dtype: np.dtype[Any]  # It holds the values of every block.
     members_by_file: tuple[tuple[str, int], ...]
     classes: ClassNames
-    # labels, mask, failed, prediction, confidence, is_ood, label_order and scores/NAME; and
-    # unlabelled, for rows that lack a label and are neither ignored, padding, OOD nor failed.
+    # labels, mask, failed, prediction, confidence, is_ood, label_order, tie_break and scores/NAME;
+    # and unlabelled, for rows that lack a label and are neither ignored, padding, OOD nor failed.
     # Where labels are votes, `votes` has a value per row and class, and `labels` the most voted.
     columns: Mapping[str, HostArray] = field(default_factory=dict)
     coded: Mapping[str, Coded] = field(default_factory=dict)  # labels, prediction and correct.
@@ -233,7 +233,8 @@ class Source:
         """A short hash of the data. `running` has hashed every row's fingerprint."""
         running, scores = running.copy(), sorted(self.saved_scores)
         running.update(repr((str(self.header), scores)).encode())
-        for name in ("labels", *(SAVED + s for s in scores), "prediction", "failed", "votes"):
+        others = ("prediction", "failed", "votes", "tie_break")
+        for name in ("labels", *(SAVED + score for score in scores), *others):
             for piece in pieces(self.columns[name]) if name in self.columns else ():
                 running.update(piece.tobytes())
         return running.hexdigest()[:8]

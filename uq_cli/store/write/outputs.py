@@ -127,7 +127,8 @@ def _columns(source: Source) -> Iterator[tuple[str, HostArray | Stored, tuple[in
     if (votes := columns.pop("votes", None)) is not None:
         del columns["labels"]
         yield "labels", votes, (*rows, header.classes)
-    if header.costs:  # The saved predictions give their threshold again when the file is read.
+    # The saved predictions give their threshold and settle the ties again when the file is read.
+    if columns.pop("tie_break", None) is not None or header.costs:
         yield "prediction", source.metadata(source.parts[0].layout.roles["prediction"]), rows
     for key, column in columns.items():
         yield key, column, (header.groups, *rows) if len(column) > header.rows else rows
