@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from uq_cli.backend import Array, HostArray, is_tensor, namespace, to_host
-from uq_cli.spec import MIXTURE, UqError
+from uq_cli.spec import MIXTURE, Header, UqError
 
 SUM_TOLERANCE = 0.01
 MOST_CLIPPED = 0.1  # How far outside 0 to 1 the one probability of a binary model may lie.
@@ -97,6 +97,22 @@ def two_classes(values: Array, kind: str) -> Array:
     with np.errstate(all="ignore"):
         other = 1 - values if kind == "probs" else xp.log(xp.abs(xp.expm1(values)))
     return xp.concat([other, values], axis=-1)
+
+
+def as_members(header: Header, values: HostArray) -> HostArray:
+    """(rows, members, classes). A mixture's three arrays become one member."""
+    return values[:, :1] + values[:, 1:2] * values[:, 2:] if header.kind == MIXTURE else values
+
+
+@np.errstate(all="ignore")
+def probabilities(header: Header, values: HostArray) -> HostArray:
+    """Each member's, by plain formulas. They serve checks and decisions, but no score."""
+    weights = as_members(header, values).astype(np.float64)
+    if header.kind in ("logits", "log_probs"):
+        weights = np.exp(weights - weights.max(axis=-1, keepdims=True))
+    elif header.kind == "evidence":
+        weights += header.prior
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
 @np.errstate(all="ignore")

@@ -22,9 +22,9 @@ from uq_cli.measures.registry import MEASURES, Measure
 from uq_cli.options import Options
 from uq_cli.pipeline.inputs import Inputs
 from uq_cli.spec import UqError, refuse, warn
+from uq_cli.store.checks.sample import holds_log_probs
 from uq_cli.store.files.file import spans_to_peek
 from uq_cli.store.source.agreement import check_agree, differences
-from uq_cli.store.source.sets import holds_log_probs
 from uq_cli.store.source.source import Source
 from uq_cli.text import count, listed
 

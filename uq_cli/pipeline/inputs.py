@@ -22,7 +22,7 @@ from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.layout.guess import outputs_key
 from uq_cli.store.layout.record import Reading
 from uq_cli.store.names import has_other_role
-from uq_cli.store.source.opening import open_source, reopener
+from uq_cli.store.opening import open_source, reopener
 from uq_cli.store.source.source import Source
 from uq_cli.text import canonical, count, listed
 

@@ -16,7 +16,7 @@ from uq_cli.options import Options, PosteriorOptions
 from uq_cli.pipeline.detectors import Reference, open_reference
 from uq_cli.pipeline.temperature_set import TemperatureSet
 from uq_cli.spec import UqError
-from uq_cli.store.source.sets import holds_log_probs
+from uq_cli.store.checks.sample import holds_log_probs
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from uq_cli.measures.registry import Measure
 from uq_cli.spec import Monitor, refuse
-from uq_cli.store.source.sets import holds_log_probs
+from uq_cli.store.checks.sample import holds_log_probs
 from uq_cli.store.source.source import Source
 from uq_cli.text import listed
 

@@ -24,7 +24,7 @@ from uq_cli.report.results import MISTAKES, DataSet
 from uq_cli.spec import SAVED, UqError, warn
 from uq_cli.stats.inference import Bootstrap
 from uq_cli.stats.metrics import RANKING_METRICS, SELECTIVE_METRICS
-from uq_cli.store.source.sets import check_sets
+from uq_cli.store.checks.sets import check_sets
 from uq_cli.store.source.source import Source
 from uq_cli.store.source.views import side
 from uq_cli.text import Names, canonical, count, made_distinct

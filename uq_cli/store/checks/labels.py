@@ -17,6 +17,7 @@ from uq_cli.store.checks.sample import (
 )
 from uq_cli.store.checks.tables import share_a_stem
 from uq_cli.store.names import GOLD, TABLE_LABELS, base, finder
+from uq_cli.store.source.source import shown
 from uq_cli.text import as_number, count, spelt
 from uq_cli.values import mismatches
 
@@ -46,16 +47,17 @@ def _accuracy(sample: Sample, votes: HostArray, labels: HostArray) -> str:
 def are_predictions(sample: Sample) -> str | None:
     """A column named `label` may be the model's answer, with the truth under another name."""
     is_named = sample.layout.why.get("labels") == "--labels"
-    if sample.is_from_tool or is_named or not (pairs := _pairs(sample, 2)):
+    if sample.file.is_from_tool or is_named or not (pairs := _pairs(sample, 2)):
         return None
     known, votes, labels = pairs
     if (votes != labels).any():
         return None
+    key = shown(sample.source.coded["labels"].key) if "labels" in sample.source.coded else "labels"
     for name, values in sample.unused():
-        is_named = sample.labels_key.lower() in ("label", "class") and base(name) in _TRUTH
+        is_named = key.lower() in ("label", "class") and base(name) in _TRUTH
         if _could_be_truth(values[known], votes, sample, is_named=is_named):
             return (
-                f"{sample.name}: the labels in '{sample.labels_key}' equal the prediction in every "
+                f"{sample.name}: the labels in '{key}' equal the prediction in every "
                 f"row tried, and '{name}' also holds classes. If that is the truth, give --labels "
                 f"'{name}'."
             )
@@ -73,8 +75,8 @@ def _could_be_truth(values: HostArray, votes: HostArray, sample: Sample, *, is_n
     votes, classes = votes[given], sample.header.classes
     if not 0 < len(values_seen) <= classes + 1:  # One more may mark the unlabelled rows.
         return False
-    if sample.class_names is not None and not values_seen[0].isdecimal():
-        names = np.strings.lower(sample.class_names.astype("T"))
+    if sample.source.class_names is not None and not values_seen[0].isdecimal():
+        names = np.strings.lower(sample.source.class_names.astype("T"))
         if set(values_seen.tolist()) <= set(names.tolist()):
             return bool((names[votes] != texts[given]).any())
     cells, counts = np.unique(votes * len(values_seen) + codes, return_counts=True)
@@ -148,7 +150,7 @@ def in_another_order(sample: Sample) -> str | None:
     lost = np.count_nonzero(~wrong & np.isin(labels, true[moved]))
     if gained - lost < 3.5 * math.sqrt(gained + lost):
         return None
-    worst, names = np.argmax(counts * moved), sample.class_names
+    worst, names = np.argmax(counts * moved), sample.source.class_names
     a, b = (k if names is None else f"'{names[k]}'" for k in (true[worst], predicted[worst]))
     return (
         f"{_accuracy(sample, votes, labels)}, and rows labelled {a} are mostly predicted as {b}. "
@@ -172,7 +174,8 @@ def unrelated(sample: Sample) -> str | None:
         present = np.unique(labels)
         truth = (labels[:, None] == present).astype(np.float64)
         if sample.header.is_answers:
-            probs, confidence = (votes[:, None] == present).astype(np.float64), sample.confidence
+            probs = (votes[:, None] == present).astype(np.float64)
+            confidence = sample.column("confidence")
             claimed = 0 if confidence is None else (confidence[known].mean() - guess) / (1 - guess)
         else:
             probs = sample.probabilities[known].mean(axis=1)[:, present]
@@ -189,9 +192,9 @@ def unrelated(sample: Sample) -> str | None:
 
 def reversed_score(sample: Sample) -> str | None:
     """Of answers: a confidence that is really an uncertainty, or the other way round."""
-    if sample.labels is None or sample.predictions is None or sample.is_from_tool:
+    if sample.labels is None or sample.predictions is None or sample.file.is_from_tool:
         return None
-    if (score := sample.score) is None:
+    if (score := sample.column(f"{SAVED}{sample.header.default_score}")) is None:
         return None
     known = (sample.labels >= 0) & ~np.isnan(score)
     wrong, score = (sample.labels != sample.predictions)[known], score[known]
@@ -211,7 +214,12 @@ def reversed_score(sample: Sample) -> str | None:
 
 def signs_as_marks(sample: Sample) -> str | None:
     """Labels of -1 and 1 that were read as two classes, where -1 only marks unlabelled rows."""
-    if "-1" not in sample.label_texts or sample.header.classes != 2 or sample.header.is_answers:
+    saved = sample.source.coded.get("labels")
+    if (
+        not (saved and "-1" in saved.texts)
+        or sample.header.classes != 2
+        or sample.header.is_answers
+    ):
         return None
     if not (pairs := _untrusted(sample, LEAST_ROWS)) or not pairs[0].all():
         return None
@@ -235,38 +243,43 @@ def never_the_label(sample: Sample) -> str | None:
     absent = np.flatnonzero(true == 0)
     if len(absent) != 1 or predicted[absent[0]] < max(10, 0.5 * true.mean()):
         return None
-    if sample.class_names is None or sample.header.kind != "logits":
+    if (names := sample.source.class_names) is None or sample.header.kind != "logits":
         return None
     return (
-        f"{sample.name}: '{sample.class_names[absent[0]]}' is often the prediction and never the "
-        "label. If that column is not a class, name the others with --key."
+        f"{sample.name}: '{names[absent[0]]}' is often the prediction and never the label. "
+        "If that column is not a class, name the others with --key."
     )
 
 
 def other_predictions(sample: Sample) -> str | None:
     """Rows with a tie for the top, or on which the members differ, could have any prediction."""
-    probs, costs = sample.probabilities[:, : sample.members_by_file[0][1]], sample.header.costs
-    differ = _differ(sample, probs)
-    if not differ.any() or (costs and not _differ(sample, -probs @ np.array(costs.table)).any()):
+    header, key, costs = sample.header, sample.layout.roles["prediction"], sample.header.costs
+    if header.is_answers or header.groups > 1 or header.classes == 2:
+        return None
+    if (saved := sample.metadata(key)) is None:
+        return None
+    probs = sample.probabilities[:, : sample.source.members_by_file[0][1]]
+    differ = _differ(sample, saved, probs)
+    if not differ.any():
+        return None
+    if costs and not _differ(sample, saved, -probs @ np.array(costs.table)).any():
         return None
     what = "neither the cheapest decision nor" if costs else "not"
     return (
-        f"{sample.name}: '{sample.layout.roles['prediction']}' is {what} the class with the "
+        f"{sample.name}: '{key}' is {what} the class with the "
         f"highest output in {differ.sum():,} of the {count(len(differ), 'row')} tried, and uq "
         "would judge the outputs. To judge those answers alone, give --kind answers."
     )
 
 
-def _differ(sample: Sample, merits: HostArray) -> HostArray:
+def _differ(sample: Sample, saved: HostArray, merits: HostArray) -> HostArray:
     """For the rows with a clear best class: whether the saved prediction is another."""
-    saved = sample.saved_predictions
-    assert saved is not None
     texts, votes = np.array([spelt(value) for value in saved.tolist()]), merits.argmax(axis=-1)
     second, top = np.moveaxis(np.partition(merits, -2, axis=-1)[..., -2:], -1, 0)
     leads = top > second + 1e-6 * np.abs(second)
     is_clear = ((votes == votes[:, :1]) & leads).all(axis=1) & (texts != "")
     texts, votes = texts[is_clear], votes[is_clear, 0]
-    find = finder(() if sample.class_names is None else sample.class_names.tolist())
+    find = finder(() if sample.source.class_names is None else sample.source.class_names.tolist())
     classes = [None if as_number(text) is not None else find(text) for text in texts.tolist()]
     return mismatches(texts, votes) if None in classes else np.array(classes) != votes
 

@@ -6,7 +6,7 @@ each starts with a test that is cheap and that sound values fail.
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from uq_cli.spec import UqError, refuse, warn
 from uq_cli.store.checks import labels, tables
 from uq_cli.store.checks.dependence import members_depend
 from uq_cli.store.checks.sample import (
+    FIRST_ROWS,
     LEAST_ROWS,
     Check,
     Sample,
@@ -24,6 +25,7 @@ from uq_cli.store.checks.sample import (
     clearly_agree,
 )
 from uq_cli.store.files.file import PIECE
+from uq_cli.store.source.source import Source
 from uq_cli.text import count
 from uq_cli.values import (
     advice_for,
@@ -35,24 +37,22 @@ from uq_cli.values import (
 )
 
 _MEMBERS_TRIED = 16
-_ROWS_FIRST = 256  # Enough to clear most ensembles.
 _CORRELATION = 0.8  # Of sound members' probabilities.
 _LEAST_LOG = -690  # For a masked class.
 _GROUPS_TRIED, _ROWS_PER_GROUP = 16, 512
 
 
 @np.errstate(all="ignore")
-def check_sample(sample_of: Callable[..., Sample]) -> None:
-    """`sample_of` takes a group and a number of rows."""
-    if not len(sample := sample_of()):
+def check(source: Source) -> None:
+    if not len(sample := Sample(source)):
         return
-    header = sample.header
-    totals: list[Check] = [("total-row", tables.totals)] if sample.is_table else []
+    header, is_table = sample.header, sample.layout.is_columns or sample.header.is_answers
+    totals: list[Check] = [("total-row", tables.totals)] if is_table else []
     # A cause comes before its effects: only the first finding of each line counts.
     lines: list[list[Check]] = [totals, [("reversed-score", labels.reversed_score)]]
     if not header.is_answers:
         lines = [[*totals, *_OF_VALUES], _OF_ROWS, _OF_MEMBERS if header.members > 1 else []]
-    if sample.saved_predictions is not None:
+    if "prediction" in sample.layout.roles:
         lines.append([("other-predictions", labels.other_predictions)])
     for checks in lines if sample.labels is None else [*lines, labels.CHECKS]:
         if found := next(((n, f) for n, check in checks if (f := check(sample))), None):
@@ -60,16 +60,19 @@ def check_sample(sample_of: Callable[..., Sample]) -> None:
     # Groups share their labels, and so must share their row order.
     if not found and sample.labels is not None and not sample.labels_are_trusted:
         for group in range(1, min(header.groups, _GROUPS_TRIED)):
-            other = sample_of(group, _ROWS_PER_GROUP)
-            other.name += f" (group {group})"
-            if finding := labels.unrelated(other):
+            if finding := labels.unrelated(Sample(source, group, _ROWS_PER_GROUP)):
                 return refuse("unrelated-labels", finding) if sample.is_large else warn(finding)
 
 
 def not_a_class(sample: Sample) -> str | None:
     if sample.columns and (finding := tables.other_stem(sample)):
         return finding
-    if sample.header.kind != "logits" or sample.is_binary or sample.is_from_tool or len(sample) < 5:
+    if (
+        sample.header.kind != "logits"
+        or sample.source.is_binary
+        or sample.file.is_from_tool
+        or len(sample) < 5
+    ):
         return None
     values, columns = sample.members[:, 0], sample.columns
     is_named = len(columns) == values.shape[1]
@@ -104,13 +107,13 @@ def _whole(values: HostArray) -> Iterator[tuple[int, str]]:
 def not_logits(sample: Sample) -> str | None:
     for name, values in sample.files:
         found = f"{name}: read as logits, but"
-        if sample.header.kind == "logits" and sample.is_binary and len(values) >= LEAST_ROWS:
+        if sample.header.kind == "logits" and sample.source.is_binary and len(values) >= LEAST_ROWS:
             if values.any() and are_nearly_unit(values[..., 1]):
                 return (
                     f"{found} the values lie between 0 and 1. For probabilities, give --kind probs."
                 )
             continue
-        if sample.header.kind != "logits" or sample.is_binary or not values.min() >= 0:
+        if sample.header.kind != "logits" or sample.source.is_binary or not values.min() >= 0:
             continue
         is_unit = 0 < values.max() <= 1
         if is_unit and normalised_kind(values, 0.99) == "probs":
@@ -161,7 +164,12 @@ def softmax_twice(sample: Sample) -> str | None:
 def top_classes(sample: Sample) -> str | None:
     """The top k of each row, or some classes' log-probabilities, which softmax would inflate."""
     header, values = sample.header, sample.members
-    if sample.is_binary or sample.is_from_tool or header.is_dirichlet or len(sample) < 3:
+    if (
+        sample.source.is_binary
+        or sample.file.is_from_tool
+        or header.is_dirichlet
+        or len(sample) < 3
+    ):
         return None
     is_partial = (
         header.kind == "logits" and values.max() <= 0 and are_some_log_probabilities(values)
@@ -174,7 +182,7 @@ def top_classes(sample: Sample) -> str | None:
             f"columns seem to be the top {header.classes:,} and not classes. Save every class, in "
             "a fixed order."
         )
-    if is_partial and sample.is_kind_guessed:
+    if is_partial and sample.layout.why["kind"] not in ("--kind", "its name"):
         raise UqError(
             f"{sample.name}: the values look like the log-probabilities of only some classes, such "
             "as the top few. Save every class, or if no other matters, give --kind logits."
@@ -207,7 +215,7 @@ def _start_of_zeros(sample: Sample) -> int:
 def unwritten(sample: Sample) -> str | None:
     """Space that was set aside for more samples than were written reads as zeros."""
     header = sample.header
-    if header.kind not in ("logits", "evidence") or sample.is_from_tool:
+    if header.kind not in ("logits", "evidence") or sample.file.is_from_tool:
         return None
     if len(sample) == header.groups * header.rows and sample.members[-1].all():
         return None
@@ -230,7 +238,7 @@ def unwritten(sample: Sample) -> str | None:
 
 def blank(sample: Sample) -> str | None:
     """Rows of one value among real logits: a gap, or padding that nothing marks."""
-    if sample.header.kind != "logits" or sample.is_binary or sample.is_from_tool:
+    if sample.header.kind != "logits" or sample.source.is_binary or sample.file.is_from_tool:
         return None
     values = sample.members[:, 0]
     if np.count_nonzero(values[:, 0] == values[:, 1]) < 3:
@@ -267,9 +275,9 @@ def repeated(sample: Sample) -> str | None:
         return None
     for member in range(values.shape[1]):
         if (first := seen.setdefault(values[:, member].tobytes(), member)) != member:
-            files = [name for name, size in sample.members_by_file for _ in range(size)]
+            files = [name for name, size in sample.source.members_by_file for _ in range(size)]
             pair = f"{files[first]} and {files[member]}"
-            if not sample.members_by_file[1:]:
+            if not sample.source.members_by_file[1:]:
                 pair = f"{sample.name}: members {first} and {member}"
             return (
                 f"{pair} are identical in the {count(len(sample), 'row')} tried, which lowers "
@@ -282,9 +290,9 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
     """`is_model` says that these are known to be a real ensemble's outputs."""
     if sample.header.members == 1 or len(sample) < LEAST_ROWS // 2:
         return None
-    starts = [0, *itertools.accumulate(size for _, size in sample.members_by_file[:-1])]
-    if sample.is_aligned and not starts[1:]:
-        return None
+    starts = [0, *itertools.accumulate(size for _, size in sample.source.members_by_file[:-1])]
+    if not starts[1:] and (sample.is_from_training or "posterior" in sample.file.attrs):
+        return None  # uq trained or drew these members, so their rows are in one order.
     tried, votes = _votes(sample, starts)
     agree = clearly_agree(votes[0], votes[1:])
     apart = [member for member, fits in zip(tried[1:], agree, strict=True) if not fits]
@@ -324,7 +332,7 @@ def _votes(sample: Sample, also: Sequence[int] = ()) -> tuple[list[int], HostArr
     """Some members, and their predictions for some rows."""
     members = range(sample.header.members)
     tried = sorted({*members[:_MEMBERS_TRIED], members[-1], *also})
-    values = sample.members[:: max(1, len(sample) // _ROWS_FIRST)].swapaxes(0, 1)
+    values = sample.members[:: max(1, len(sample) // FIRST_ROWS)].swapaxes(0, 1)
     return tried, values[tried].argmax(axis=-1)
 
 

@@ -1,53 +1,95 @@
 """The rows that the checks look at, and tests of whether they agree only by chance."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from uq_cli.backend import HostArray
-from uq_cli.spec import MIXTURE, Header
-from uq_cli.store.files.file import Stored
-from uq_cli.store.layout.record import Layout, Reading
+from uq_cli import budget
+from uq_cli.backend import HostArray, shared, to_host, widened
+from uq_cli.spec import UqError
+from uq_cli.store.files.file import Stored, spans_to_peek
+from uq_cli.store.source.source import Source, shown
+from uq_cli.values import SUM_TOLERANCE, as_members, probabilities, sums
 
-ROWS_TRIED = 2048
 LEAST_ROWS = 40  # Below this, a pattern may well be luck.
-_CLEAR = 3  # Standard errors by which agreement must pass
+FIRST_ROWS = 256  # Enough to clear most sets.
+_ROWS_TRIED = 2048
+_VALUES_TRIED = 1 << 21
+_VALUES_TRIED_IN_MEMORY = 1 << 16  # A caller may be in a loop over batches.
+_CLEAR = 3  # Standard errors by which agreement must pass chance.
+_FEW_ROWS = 10
+_EXACT = 1e-5  # What float32 leaves of a sum of 1.
 
 
-@dataclass(eq=False)
 class Sample:
     """Some rows of one group, without padding or failed rows. Their values are not yet checked."""
 
-    name: str
-    header: Header
-    values: HostArray  # (rows, members, classes); for answers, their scores.
-    members_by_file: tuple[tuple[str, int], ...]
-    labels: HostArray | None
-    answers: HostArray | None  # The predictions that were saved, where there are no outputs.
-    saved_predictions: HostArray | None  # As they were saved beside outputs.
-    confidence: HostArray | None  # Of answers, if it is a probability.
-    score: HostArray | None  # The default score of answers.
-    ids: Stored | None  # All of them.
-    class_names: HostArray | None
-    layout: Layout  # Of the first file.
-    is_binary: bool
-    is_table: bool
-    is_from_tool: bool
-    is_aligned: bool  # uq trained or drew its members, so their rows are in one order.
-    is_from_python: bool  # The outputs and the labels are both arrays that a caller passed.
-    labels_are_trusted: bool  # The code that ran the model also gave them, so they are in order.
-    labels_key: str
-    label_texts: Collection[str]  # As they were saved.
-    reading: Reading
-    read: Callable[..., HostArray]  # (start, stop, group): any samples, as `values` are.
-    is_real: Callable[[int, int], HostArray]  # (start, stop): any rows.
-    unused: Callable[[], Iterator[tuple[str, HostArray]]]  # The columns that have no role.
+    def __init__(self, source: Source, group: int = 0, most: int = _ROWS_TRIED) -> None:
+        self.source, self.header, self.reading = source, source.header, source.reading
+        self.name = f"{source.name} (group {group})" if group else source.name
+        _, self.file, self.layout = source.parts[0]
+        header, width = self.header, self.header.rows_per_sample
+        in_memory = self.file.format == "memory"
+        limit = _VALUES_TRIED_IN_MEMORY if in_memory else _VALUES_TRIED
+        limit = min(limit, budget.values_per_check(source.memory))
+        per_row = header.members * (1 if header.is_answers else header.classes)
+        rows = min(most, 1 + limit // per_row)
+        is_small = header.rows * per_row <= limit and most == _ROWS_TRIED
+        # Rows are often sorted by class, so take them from all over, unless chunks make that slow.
+        places = 1 if in_memory or source.stride > 1 else 8
+        samples = header.samples if is_small else -(-rows // width)
+        self._spans = spans_to_peek(header.samples, samples, places)
+        real = [self.is_real(span.start * width, span.stop * width) for span in self._spans]
+        kept = np.concatenate(real).nonzero()[0]
+        self._kept = kept[np.arange(rows) * len(kept) // rows] if len(kept) > rows else kept
+        # (rows, members, classes); for answers, their scores.
+        self.values = self._tried([self.read(span.start, span.stop, group) for span in self._spans])
+        self.members = as_members(header, self.values)
+        self.labels = self.column("labels")
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def read(self, start: int, stop: int, group: int = 0) -> HostArray:
+        """Any samples, as `values` are."""
+        if self.header.is_answers:
+            scores = [score[group, start:stop] for score in self.source.saved_scores.values()]
+            return np.array(scores).reshape(-1, 1, stop - start).T
+        return np.asarray(widened(to_host(self.source.read(group, start, stop, True))))
+
+    def is_real(self, start: int, stop: int) -> HostArray:
+        """For any rows: whether each is neither padding nor failed."""
+        mask, failed = self.source.mask, self.source.failed
+        real = np.ones(stop - start, bool) if mask is None else mask[start:stop]
+        return real if failed is None else real & ~failed[start:stop]
+
+    def column(self, name: str) -> HostArray | None:
+        """These rows of one of the source's columns."""
+        column = self.source.columns.get(name)
+        return None if column is None else self._rows_of(column)
+
+    def metadata(self, key: str) -> HostArray | None:
+        """These rows of any key or column of its files, in a set without tokens or pixels."""
+        with suppress(UqError):  # Only a column that is used must be readable.
+            return None if self.header.inner else self._rows_of(self.source.metadata(key))
+        return None
+
+    def unused(self) -> Iterator[tuple[str, HostArray]]:
+        """The columns that have no role."""
+        for key in self.source.unused(self.file):
+            if (values := self.metadata(key)) is not None:
+                yield shown(key), values
+
+    def _rows_of(self, column: HostArray | Stored) -> HostArray:
+        width = self.header.rows_per_sample
+        return self._tried([column[span.start * width : span.stop * width] for span in self._spans])
+
+    def _tried(self, spans: list[HostArray]) -> HostArray:
+        values = np.concatenate(spans) if spans[1:] else spans[0]
+        return values if len(self._kept) == len(values) else values[self._kept]
 
     @property
     def columns(self) -> list[str]:
@@ -55,8 +97,24 @@ class Sample:
         return list(self.layout.outputs) if self.layout.is_columns else []
 
     @property
-    def is_kind_guessed(self) -> bool:
-        return self.layout.why["kind"] not in ("--kind", "its name")
+    def is_from_training(self) -> bool:
+        return all(map(self.file.find, ("uq_format", "settings")))
+
+    @property
+    def is_from_python(self) -> bool:
+        """Whether the outputs and any labels are arrays that a caller passed."""
+        labels = self.source.coded.get("labels")
+        return self.file.format == "memory" and (labels is None or labels.file.format == "memory")
+
+    @cached_property
+    def labels_are_trusted(self) -> bool:
+        """Whether they equal a baseline's, or came from the code that ran the model."""
+        ours, sound = self.source.labels, self.reading.sound_labels
+        if ours is not None and sound is not None and np.array_equal(ours, sound):
+            return True
+        labels = self.source.coded.get("labels")
+        is_beside_outputs = labels is not None and labels.file is self.file
+        return is_beside_outputs and (self.file.is_from_tool or self.is_from_training)
 
     @property
     def is_large(self) -> bool:
@@ -65,29 +123,19 @@ class Sample:
         return bool(share * self.header.rows >= (300 if self.reading.purpose == "basis" else 2000))
 
     @cached_property
-    def members(self) -> HostArray:
-        """(rows, members, classes). A mixture's three arrays become one member."""
-        return _members(self.header, self.values)
-
-    @cached_property
     def files(self) -> list[tuple[str, HostArray]]:
         """Each file's name and members."""
-        ends = (
-            np.cumsum([size for _, size in self.members_by_file]).tolist()
-            if self.members_by_file[1:]
-            else [None]
-        )
-        starts = [0, *ends]
-        return [
-            (f[0], self.members[:, a:b])
-            for f, a, b in zip(self.members_by_file, starts, ends, strict=False)
-        ]
+        found, start = [], 0
+        for name, size in self.source.members_by_file:
+            found.append((name, self.members[:, start : start + size]))
+            start += size
+        return found
 
     @cached_property
     def predictions(self) -> HostArray | None:
         """Cheap, and for an ensemble not always what its mean probabilities give."""
         if self.header.is_answers:
-            return self.answers
+            return self.column("prediction")
         return np.asarray(np.einsum("nmk->nk", self.members).argmax(axis=-1))
 
     @cached_property
@@ -96,18 +144,20 @@ class Sample:
         return probabilities(self.header, self.values)
 
 
-def _members(header: Header, values: HostArray) -> HostArray:
-    return values[:, :1] + values[:, 1:2] * values[:, 2:] if header.kind == MIXTURE else values
-
-
-@np.errstate(all="ignore")
-def probabilities(header: Header, values: HostArray) -> HostArray:
-    weights = _members(header, values).astype(np.float64)
-    if header.kind in ("logits", "log_probs"):
-        weights = np.exp(weights - weights.max(axis=-1, keepdims=True))
-    elif header.kind == "evidence":
-        weights += header.prior
-    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+@shared
+def holds_log_probs(source: Source) -> bool:
+    """Whether any of it has been through log_softmax, which takes away the logits' energy."""
+    if source.header.kind != "logits":
+        return source.header.kind == "log_probs"
+    sample = Sample(source, most=FIRST_ROWS)
+    if source.is_binary or sample.file.is_from_tool or not len(sample):
+        return False
+    missed = np.abs(sums("log_probs", sample.members) - 1)  # (rows, members)
+    if len(sample) < _FEW_ROWS:  # A few rows of raw logits can come near by luck.
+        return bool(np.all(missed <= _EXACT))
+    # One shard may differ from the rest. Raw logits such as (0, -20) sum to 1 as well.
+    exact = (missed <= _EXACT) & (sample.members.max(axis=-1) < -SUM_TOLERANCE)
+    return bool(np.any(np.all(missed <= SUM_TOLERANCE, axis=0) | (exact.sum(axis=0) >= _FEW_ROWS)))
 
 
 # Its name for --allow, or none if it only warns; and the function that gives its finding.

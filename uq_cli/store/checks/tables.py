@@ -20,11 +20,11 @@ _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 def totals(sample: Sample) -> str | None:
     """A spreadsheet's last row, which sums or averages those above it."""
     header, last = sample.header, sample.header.samples - 1
-    if sample.is_from_tool or header.inner or last < 3:
+    if sample.file.is_from_tool or header.inner or last < 3:
         return None
     found = None
-    if sample.ids is not None:
-        *above, name = (str(id).casefold() for id in sample.ids[max(0, last - 9) :].tolist())
+    if sample.source.ids is not None:
+        *above, name = (str(id).casefold() for id in sample.source.ids[max(0, last - 9) :].tolist())
         # Where the ids are words, one of these may be among them.
         if name in _SUMMARIES and not all(id.isalpha() for id in above):
             found = f"is named '{name}'"

@@ -7,13 +7,13 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.costs import GivenCosts
 from uq_cli.spec import Costs, UqError, refuse, warn
-from uq_cli.store.checks.sample import LEAST_ROWS
 from uq_cli.store.files.file import pieces
 from uq_cli.store.names import finder
 from uq_cli.store.source.source import Source
 from uq_cli.text import listed
 
 _COMMON = 2 / 3  # As a share of the labels.
+_LEAST_LABELS = 40
 
 
 def with_costs(source: Source) -> Source:
@@ -32,10 +32,8 @@ def with_costs(source: Source) -> Source:
     # Another model's outputs are refused later, with the reason.
     if costs is None or len(costs.table) != source.header.classes:
         return source
-    source, given = (
-        replace(source, header=replace(source.header, costs=costs)),
-        source.reading.options.costs,
-    )
+    source = replace(source, header=replace(source.header, costs=costs))
+    given = source.reading.options.costs
     if followed or source.class_names is None or (given and not given.is_pair):
         return source
     if (costs.threshold or 0) < 0.5:
@@ -49,7 +47,7 @@ def check_positive(source: Source, option: str) -> None:
     if (names := source.class_names) is None or source.labels is None:
         return
     known, ones = np.sum([(np.sum(y >= 0), np.sum(y == 1)) for y in pieces(source.labels)], axis=0)
-    if known < LEAST_ROWS or ones <= _COMMON * known:
+    if known < _LEAST_LABELS or ones <= _COMMON * known:
         return
     # --class-names reorders columns that name their class. Any others it would rename.
     titles, advice = source.parts[0].layout.outputs, "save the outputs with that as class 1"

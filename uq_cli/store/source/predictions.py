@@ -8,12 +8,12 @@ import numpy as np
 
 from uq_cli.backend import HostArray, to_host
 from uq_cli.spec import Costs, UqError, refuse
-from uq_cli.store.checks.sample import probabilities
 from uq_cli.store.files.file import Stored, pieces
 from uq_cli.store.names import finder
 from uq_cli.store.source.labels import read_coded
 from uq_cli.store.source.source import Block, Source
 from uq_cli.text import as_number, spelt
+from uq_cli.values import probabilities
 
 _STORAGE_ROUNDING = 1e-6  # The file's own threshold may have been applied in float32.
 

@@ -2,19 +2,13 @@
 
 import numpy as np
 
-from uq_cli.backend import shared
 from uq_cli.spec import UqError, refuse
 from uq_cli.store.checks.outputs import shuffled, some_agree
-from uq_cli.store.checks.sample import Sample
+from uq_cli.store.checks.sample import FIRST_ROWS, Sample
 from uq_cli.store.source.agreement import check_agree, differences
-from uq_cli.store.source.opening import sample_of
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
-from uq_cli.values import SUM_TOLERANCE, sums
 
-_ROWS_TRIED = 256
-_FEW_ROWS = 10
-_EXACT = 1e-5  # What float32 leaves of a sum of 1.
 _LEAST_SHUFFLED = 200
 _ADVICE = "Export the ID and OOD sets from the same model, in the same way."
 
@@ -35,25 +29,9 @@ def check_sets(id: Source, ood: Source) -> None:
         for found in differences(ood, id, [field]):
             refuse("different-sets", f"{found}, so the report would compare two models. {advice}")
     with np.errstate(all="ignore"):
-        ours, theirs = sample_of(id, most=_ROWS_TRIED), sample_of(ood)
+        ours, theirs = Sample(id, most=FIRST_ROWS), Sample(ood)
         if len(ours) and (finding := _shuffled(ours, theirs)):
             refuse("shuffled-members", finding)
-
-
-@shared
-def holds_log_probs(source: Source) -> bool:
-    """Whether any of it has been through log_softmax, which takes away the logits' energy."""
-    if source.header.kind != "logits":
-        return source.header.kind == "log_probs"
-    sample = sample_of(source, most=_ROWS_TRIED)
-    if sample.is_binary or sample.is_from_tool or not len(sample):
-        return False
-    missed = np.abs(sums("log_probs", sample.members) - 1)  # (rows, members)
-    if len(sample) < _FEW_ROWS:  # A few rows of raw logits can come near by luck.
-        return bool(np.all(missed <= _EXACT))
-    # One shard may differ from the rest. Raw logits such as (0, -20) sum to 1 as well.
-    exact = (missed <= _EXACT) & (sample.members.max(axis=-1) < -SUM_TOLERANCE)
-    return bool(np.any(np.all(missed <= SUM_TOLERANCE, axis=0) | (exact.sum(axis=0) >= _FEW_ROWS)))
 
 
 def _shuffled(id: Sample, ood: Sample) -> str | None:

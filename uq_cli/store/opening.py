@@ -1,7 +1,7 @@
 """Opens a set of outputs in five steps: open, guess the layout, load, join and check."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,11 +10,9 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 import numpy as np
 
 from uq_cli import budget
-from uq_cli.backend import HostArray, to_host, widened
-from uq_cli.spec import SAVED, Doubts, UqError, collecting
-from uq_cli.store.checks.outputs import check_sample
-from uq_cli.store.checks.sample import ROWS_TRIED, Sample
-from uq_cli.store.files.file import EmptyError, File, spans_to_peek
+from uq_cli.spec import Doubts, collecting
+from uq_cli.store.checks.outputs import check
+from uq_cli.store.files.file import EmptyError, File
 from uq_cli.store.files.opening import Opener
 from uq_cli.store.layout.guess import guess_layout, one_at_a_time
 from uq_cli.store.layout.record import Part, Reading
@@ -26,7 +24,7 @@ from uq_cli.store.source.join import with_label_files
 from uq_cli.store.source.labels import with_labels, with_ood_rows, with_unlabelled
 from uq_cli.store.source.load import load
 from uq_cli.store.source.predictions import with_saved_predictions
-from uq_cli.store.source.source import Reopen, Source, shown
+from uq_cli.store.source.source import Reopen, Source
 from uq_cli.store.source.stack import stack
 from uq_cli.store.source.views import reordered, without_repeats
 from uq_cli.store.source.votes import only_labelled
@@ -39,9 +37,6 @@ if TYPE_CHECKING:
 Input: TypeAlias = tuple[Path | File, str | None]
 Item = TypeVar("Item")
 Value = TypeVar("Value")
-
-_VALUES_TRIED = 1 << 21
-_VALUES_TRIED_IN_MEMORY = 1 << 16  # A caller may be in a loop over batches.
 
 
 def open_source(
@@ -80,7 +75,7 @@ def open_source(
     if how.decides_like or how.options.costs or how.options.threshold:
         source = with_costs(source)
     if opener.verify:  # Otherwise another process has opened the same files, and checked them.
-        check_sample(partial(sample_of, source))
+        check(source)
         if key := parts[0].layout.roles.get("prediction"):
             source = with_saved_predictions(source, key)
     note = f"skipped {count(len(skipped), 'empty shard')}" if skipped else None
@@ -108,10 +103,8 @@ def _open_file(
 
 def _joined(sources: list[Source], label_parts: Sequence[Part]) -> Source:
     """One source, with its labels as classes, in the order that is expected of it."""
-    how, names = (
-        sources[0].reading,
-        next((s.classes.names for s in sources if s.classes.names), None),
-    )
+    how = sources[0].reading
+    names = next((source.classes.names for source in sources if source.classes.names), None)
     if label_parts:
         sources[0] = with_label_files(sources[0], label_parts)
     for number, source in enumerate(sources):
@@ -161,88 +154,3 @@ def _reopen(
 ) -> Source:
     with collecting(Doubts(allow=how.options.allow)):
         return open_source(inputs, labels, how, Opener(resources, how.scratch, verify=False))
-
-
-def sample_of(source: Source, group: int = 0, most: int = ROWS_TRIED) -> Sample:
-    """Some rows of one group, without padding or failed rows, for the checks."""
-    header, width, (_, file, layout) = source.header, source.header.rows_per_sample, source.parts[0]
-    in_memory = file.format == "memory"
-    limit = min(
-        _VALUES_TRIED_IN_MEMORY if in_memory else _VALUES_TRIED,
-        budget.values_per_check(source.memory),
-    )
-    per_row = header.members * (1 if header.is_answers else header.classes)
-    rows = min(most, 1 + limit // per_row)
-    is_small = header.rows * per_row <= limit and most == ROWS_TRIED
-    # Rows are often sorted by class, so take them from all over, unless chunks make that slow.
-    places = 1 if in_memory or source.stride > 1 else 8
-    spans = spans_to_peek(header.samples, header.samples if is_small else -(-rows // width), places)
-
-    def is_real(start: int, stop: int) -> HostArray:
-        mask, failed = source.mask, source.failed
-        real = np.ones(stop - start, bool) if mask is None else mask[start:stop]
-        return real if failed is None else real & ~failed[start:stop]
-
-    kept = np.concatenate([is_real(s.start * width, s.stop * width) for s in spans]).nonzero()[0]
-    kept = kept[np.arange(rows) * len(kept) // rows] if len(kept) > rows else kept
-
-    def tried(found: list[HostArray]) -> HostArray:
-        values = np.concatenate(found) if found[1:] else found[0]
-        return values if len(kept) == len(values) else values[kept]
-
-    def column(name: str) -> HostArray | None:
-        held = source.columns.get(name)
-        return (
-            None if held is None else tried([held[s.start * width : s.stop * width] for s in spans])
-        )
-
-    def read(start: int, stop: int, group: int = 0) -> HostArray:
-        if header.is_answers:
-            scores = [score[group, start:stop] for score in source.saved_scores.values()]
-            return np.array(scores).reshape(-1, 1, stop - start).T
-        return np.asarray(widened(to_host(source.read(group, start, stop, True))))
-
-    def metadata(key: str) -> HostArray | None:
-        with suppress(UqError):  # Only a column that is used must be readable.
-            stored = source.metadata(key)
-            return tried([stored[span] for span in spans])
-        return None
-
-    def unused() -> Iterator[tuple[str, HostArray]]:
-        for key in [] if header.inner else source.unused(file):
-            if (values := metadata(key)) is not None:
-                yield shown(key), values
-
-    coded = source.coded.get("labels")
-    is_from_training = all(map(file.find, ("uq_format", "settings")))
-    is_ours = file.is_from_tool or is_from_training
-    ours, sound = source.labels, source.reading.sound_labels
-    is_sound = ours is not None and sound is not None and np.array_equal(ours, sound)
-    is_plain = not (header.is_answers or header.inner or header.groups > 1)
-    has_predictions = is_plain and header.classes > 2 and "prediction" in layout.roles
-    return Sample(
-        source.name,
-        header,
-        tried([read(span.start, span.stop, group) for span in spans]),
-        source.members_by_file,
-        column("labels"),
-        column("prediction"),
-        metadata(layout.roles["prediction"]) if has_predictions else None,
-        column("confidence"),
-        column(f"{SAVED}{header.default_score}"),
-        source.ids,
-        source.class_names,
-        layout,
-        is_binary=source.is_binary,
-        is_table=layout.is_columns or header.is_answers,
-        is_from_tool=file.is_from_tool,
-        is_aligned=is_from_training or "posterior" in file.attrs,
-        is_from_python=in_memory and (coded is None or coded.file.format == "memory"),
-        labels_are_trusted=is_sound or bool(coded and coded.file is file and is_ours),
-        labels_key=shown(coded.key) if coded else "labels",
-        label_texts=coded.texts if coded else (),
-        reading=source.reading,
-        read=read,
-        is_real=is_real,
-        unused=unused,
-    )
