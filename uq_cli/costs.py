@@ -3,6 +3,7 @@
 import csv
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,9 +65,13 @@ def _from_file(path: Path) -> GivenCosts:
         lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
         mark = next((mark for mark in "\t;," if mark in "".join(lines[-1:])), None)
         rows = csv.reader(lines, delimiter=mark) if mark else map(str.split, lines)
-        cells = [[cell.strip() for cell in row] for row in rows]
+        cells = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
     except (OSError, UnicodeError, csv.Error) as error:
         raise UqError(f"{path}: cannot be read as CSV ({error}). Save {_TABLE}.") from error
+    if cells and not any(cells[0][1:]):  # A title.
+        del cells[0]
+    if mark == ";":
+        cells = [[re.sub(r"^(\d+),(\d+)$", r"\1.\2", cell) for cell in row] for row in cells]
     row_names = column_names = None
     # The costs are a square, so the shape shows the names, even where those are numbers.
     height, width = len(cells), len(cells[-1]) if cells else 0

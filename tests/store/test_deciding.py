@@ -53,6 +53,7 @@ def predictions(source, **options):
         "true,eel,Cat,dog\ndog,1,5,0\neel,0,20,3\ncat,2,0,1\n",
         "eel\tcat\tdog\ndog\t1\t5\t0\neel\t0\t20\t3\ncat\t2\t0\t1\n",
         "dog;0;5;1\ncat;1;0;2\neel;3;20;0\n",
+        "Costs in euros;;;\n;;;\n;cat;dog;eel\ncat;0,0;1,0;2\ndog;5;0;1\neel;20,00;3;0\n;;;\n",
         ",2,0,1\n1,1,5,0\n2,0,20,3\n0,2,0,1\n",
     ],
 )

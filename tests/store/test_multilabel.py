@@ -49,6 +49,8 @@ def test_columns_are_matched_by_name_and_rows_by_id(tags, save_table):
     assert_allclose(scores["entropy"], bernoulli.entropy(expit(logits)))
     save_table("b.csv", outputs | {f"y_{n}": labels[:, names.index(n)] for n in sorted(names)})
     assert_array_equal(uq_cli.score("b.csv", labels="y_*")["label"], labels)
+    as_ood = uq_cli.evaluate("b.csv", {"again": "b.csv"}, labels="y_*", measure="entropy")
+    assert as_ood.value("entropy", "auroc", "again") == 0.5
 
 
 def test_labels_with_at_most_one(tags):

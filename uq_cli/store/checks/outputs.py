@@ -7,7 +7,6 @@ each starts with a test that is cheap and that sound values fail.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -54,14 +53,27 @@ def check(source: Source) -> None:
         lines = [[*totals, *_OF_VALUES], _OF_ROWS, _OF_MEMBERS if header.members > 1 else []]
     if "prediction" in sample.layout.roles:
         lines.append([("other-predictions", labels.other_predictions)])
-    for checks in lines if sample.labels is None else [*lines, labels.CHECKS]:
-        if found := next(((n, f) for n, check in checks if (f := check(sample))), None):
-            (partial(refuse, found[0]) if found[0] else warn)(found[1])
+    for checks in lines:
+        _has_finding(sample, checks)
+    if sample.labels is None or _has_finding(sample, labels.CHECKS) or sample.labels_are_trusted:
+        return
     # Groups share their labels, and so must share their row order.
-    if not found and sample.labels is not None and not sample.labels_are_trusted:
-        for group in range(1, min(header.groups, _GROUPS_TRIED)):
-            if finding := labels.unrelated(Sample(source, group, _ROWS_PER_GROUP)):
-                return refuse("unrelated-labels", finding) if sample.is_large else warn(finding)
+    of_groups = [("unrelated-labels" if sample.is_large else "", labels.unrelated)]
+    for group in range(1, min(header.groups, _GROUPS_TRIED)):
+        if _has_finding(Sample(source, group, _ROWS_PER_GROUP), of_groups):
+            return
+
+
+def _has_finding(sample: Sample, checks: Sequence[Check]) -> bool:
+    """Refuses for the first finding, or warns of it."""
+    for name, find in checks:
+        if finding := find(sample):
+            if name:
+                refuse(name, finding)
+            else:
+                warn(finding)
+            return True
+    return False
 
 
 def not_a_class(sample: Sample) -> str | None:

@@ -87,16 +87,15 @@ def _bounded(values: HostArray) -> Iterator[tuple[int, str]]:
 
 def _derived(values: HostArray) -> Iterator[tuple[int, str]]:
     """A column that was computed from the others."""
-    classes = values.shape[1]
+    if (classes := values.shape[1]) <= 2:
+        return
     ends = {*range(classes)[:_COLUMNS_COMPARED], *range(classes)[-_COLUMNS_COMPARED:]}
-    for column in ends if classes > 2 else ():
+    for column in ends:
         value, others = values[:, column], np.delete(values, column, axis=1).astype(np.float64)
         tolerance = 0.02 * value.std()
         for name, summary in _summaries(others).items():
-            if (
-                min(np.abs(value - form).max() for form in (summary, -summary, 1 - summary))
-                < tolerance
-            ):
+            forms = (summary, -summary, 1 - summary)
+            if any(np.abs(value - form).max() < tolerance for form in forms):
                 yield column, f"it follows from the others' {name}"
 
 

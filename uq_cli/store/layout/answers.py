@@ -46,25 +46,17 @@ class Answers:
             shape = self._file.numbers(found.outputs).shape
             single = found if shape[1:] in ((), (1,)) else None
             if not is_forced and self._stands(found, is_single=bool(single)):
-                return replace(
-                    found, roles=given.roles, why=given.why, label_columns=given.label_columns
-                )
+                return _with_roles_of(given, found)
         confidence = self._confidence(single)
         if not self._prediction and (label := self._label_as_prediction(confidence)):
-            self._prediction, self._given = (
-                label,
-                with_role(given, "prediction", label, "its values"),
-            )
+            self._prediction = label
+            self._given = with_role(given, "prediction", label, "its values")
         if isinstance(found, NoOutputsError) and not (is_forced or self._has_answers(found)):
             raise found
         is_known = (self._index.is_standard and not single) or "confidence" in given.roles
-        if not (is_forced or is_known or reading.kind == ANSWERS) and (
-            binary := self._as_binary(single, confidence)
-        ):
-            given = with_role(self._given, "prediction", self._prediction)
-            return replace(
-                binary, roles=given.roles, why=given.why, label_columns=given.label_columns
-            )
+        may_be_binary = not (is_forced or is_known or reading.kind == ANSWERS)
+        if may_be_binary and (binary := self._as_binary(single, confidence)):
+            return _with_roles_of(with_role(self._given, "prediction", self._prediction), binary)
         return self._as_answers(single, confidence)
 
     def _stands(self, outputs: Layout, *, is_single: bool) -> bool:
@@ -99,8 +91,8 @@ class Answers:
     def _scores(self) -> dict[str, str]:
         found = {role: key for role, key in self._given.roles.items() if role.startswith(SAVED)}
         found |= self._index.saved_scores(self._given.near)
-        for word in () if self._has_score_option else self._index.words["uncertainty"]:
-            if key := self._find("uncertainty", word):
+        for word in self._index.words["uncertainty"]:
+            if not self._has_score_option and (key := self._find("uncertainty", word)):
                 found.setdefault(SAVED + word, key)
         return found
 
@@ -127,13 +119,10 @@ class Answers:
             return None
         if self._reading.kind == ANSWERS:
             return label
-        if (
-            self._file.holds(label) not in ("whole", "text")
-            or self._peek(confidence).dtype.kind != "f"
-        ):
+        values = self._peek(confidence)
+        if self._file.holds(label) not in ("whole", "text") or values.dtype.kind != "f":
             return None
-        classes, values = self._classes_in(label), self._peek(confidence)
-        if len(classes) > 2:
+        if len(classes := self._classes_in(label)) > 2:
             return label
         is_text = any(as_number(name) is None for name in classes)
         if not is_text and (len(classes) < 2 or len(values) < _LEAST_ROWS):
@@ -220,11 +209,8 @@ class Answers:
         options = self._reading.options
         if options.class_names:
             return len(options.class_names) > 2
-        if (
-            options.ood_where
-            or not (labels := self._labels())
-            or not self._file.array(labels).shape
-        ):
+        labels = None if options.ood_where else self._labels()
+        if not labels or not self._file.array(labels).shape:
             return False
         found = self._classes_in(labels)
         return len(found) > 2 or (len(predicted) == 1 and len(found - predicted) > 1)
@@ -259,6 +245,10 @@ class Answers:
             )
         roles = {**self._given.roles, **roles}
         return replace(self._given, kind=ANSWERS, roles=roles, is_chosen=True)
+
+
+def _with_roles_of(given: Layout, outputs: Layout) -> Layout:
+    return replace(outputs, roles=given.roles, why=given.why, label_columns=given.label_columns)
 
 
 def _class_name(value: object) -> str:

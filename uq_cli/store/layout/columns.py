@@ -85,13 +85,10 @@ def class_names(columns: Sequence[str]) -> ClassNames:
     stems, classes = zip(*map(_split, columns), strict=True)
     if len(columns) == 1:
         # A binary model's one output is often exported as logit_0 or 0, which names no class.
-        is_probability = (stems[0] or "").strip(_MARKS).lower() == "p" or _kind_of(
-            [*columns]
-        ) == "probs"
-        is_class = (
-            stems[0] is not None and classes[0] and (is_probability or not classes[0].isdecimal())
-        )
-        return ClassNames(positive=classes[0] if is_class else None)
+        (stem,), (name,) = stems, classes
+        is_probability = (stem or "").strip(_MARKS) == "p" or _kind_of([*columns]) == "probs"
+        is_class = stem is not None and name and (is_probability or not name.isdecimal())
+        return ClassNames(positive=name if is_class else None)
     if len(set(stems)) > 1 or stems[0] is None:
         shared = re.sub(r"[^-_ .:]*$", "", os.path.commonprefix(columns))  # noqa: RUF071
         short = [column.removeprefix(shared) for column in columns]
@@ -133,8 +130,8 @@ class _Candidates:
         self._lists = [column for column in free if holds[column] == "numbers"]
         self._every = [column for column in free if column in self._numeric]
         by_stem: dict[str | None, list[str]] = {}
-        for column in free if index.file.has_header else ():
-            if holds[column] != "numbers":
+        for column in free:
+            if index.file.has_header and holds[column] != "numbers":
                 by_stem.setdefault(_split(column)[0], []).append(column)
         self._families = [
             found for stem, found in by_stem.items() if stem is not None and found[1:]

@@ -44,17 +44,15 @@ def guess_layout(
     if parts[1:]:
         parts = list(_told_apart(parts))
     labels = [part for file in label_files for part in roles.find_label_parts(file, parts, reading)]
-    if labels or "labels" in parts[0].layout.roles:
-        reading = replace(
-            reading, multilabel=reading.multilabel or _is_multilabel(parts, labels, reading)
-        )
+    if (labels or "labels" in parts[0].layout.roles) and not reading.multilabel:
+        reading = replace(reading, multilabel=_is_multilabel(parts, labels, reading))
     is_sharded, done = reading.options.join == "samples", list[Part]()
     # Labels that are joined on ids may be fewer than the samples.
     are_joined = labels and "ids" in labels[0].layout.roles and "ids" in parts[0].layout.roles
-    fit = len(labels) == (len(parts) if is_sharded else 1) and not are_joined
+    labels_show_samples = len(labels) == (len(parts) if is_sharded else 1) and not are_joined
     for part in one_at_a_time(parts):
         first = done[0].layout if is_sharded and done else None
-        done.append(_completed(part, labels[0] if fit else None, first, reading))
+        done.append(_completed(part, labels[0] if labels_show_samples else None, first, reading))
     return done, labels
 
 
@@ -90,9 +88,8 @@ def _arrays(
     except roles.NoOutputsError as error:
         if not may_be_answers:
             raise
-        return [
-            roles.with_usual_roles(index, Answers(index, given, reading).settle(error), reading)
-        ]
+        answers = Answers(index, given, reading).settle(error)
+        return [roles.with_usual_roles(index, answers, reading)]
     is_clear = found[0].kind and file.numbers(found[0].outputs).shape[1:] not in ((), (1,))
     if may_be_answers and not found[1:] and (options.kind == ANSWERS or not is_clear):
         found = [Answers(index, replace(given, near=found[0].near), reading).settle(found[0])]
@@ -112,10 +109,8 @@ def _told_apart(parts: Sequence[Part]) -> Iterator[Part]:
 
 def outputs_key(layout: Layout) -> str:
     """The outputs' key, or a short list of their columns. For answers, the first of theirs."""
-    keys = (
-        layout.outputs
-        or [k for role, k in layout.roles.items() if role not in ("ids", "labels")][:1]
-    )
+    answers = [key for role, key in layout.roles.items() if role not in ("ids", "labels")]
+    keys = layout.outputs or answers[:1]
     return ",".join(keys if len(keys) <= 6 else [*keys[:2], "...", keys[-1]])
 
 
@@ -129,15 +124,13 @@ def _is_multilabel(parts: Sequence[Part], labels: Sequence[Part], reading: Readi
     elif len(shape) == 3 and shape[0] == shape[1]:
         return False  # They could as well be the labels of tokens.
     several = False
-    for _, file, layout in one_at_a_time(
-        labels or [p for p in parts if "labels" in p.layout.roles]
-    ):
+    labelled = labels or [part for part in parts if "labels" in part.layout.roles]
+    for _, file, layout in one_at_a_time(labelled):
         stored = roles.labels_array(file, layout)
         if len(stored.shape) != 2 or stored.shape[1:] != shape[1:][-1:]:
             return False
-        if stored.dtype.kind not in "biuf" or (
-            layout is parts[0].layout and len(stored) != shape[-2]
-        ):
+        has_other_length = layout is parts[0].layout and len(stored) != shape[-2]
+        if stored.dtype.kind not in "biuf" or has_other_length:
             return False
         for piece in file.read(layout.roles["labels"], stored):
             if not (np.isin(piece, (0, 1, *UNLABELLED)) | np.isnan(piece)).all():
@@ -201,9 +194,8 @@ def _saved_names(file: File, layout: Layout) -> list[str] | None:
 
 def _clues(part: Part, stored: Stored, apart: Part | None, classes: int, reading: Reading) -> Clues:
     name, file, layout = part
-    # An OOD set's labels are of other classes, unless it is a shifted copy of the ID set.
-    are_classes = not reading.id_header or reading.is_labelled or layout.shift
-    holder = apart or (part if are_classes and "labels" in layout.roles else None)
+    has_classes = "labels" in layout.roles and reading.labels_are_classes(layout)
+    holder = apart or (part if has_classes else None)
     labels = roles.labels_array(holder.file, holder.layout) if holder else None
     ids, mask = (
         file.array(layout.roles[r]) if r in layout.roles else None for r in ("ids", "mask")
@@ -276,11 +268,8 @@ def _classes(
     listed = list(option or saved or ())
     if is_single:  # The column is for class 1, unless its name or the predictions say class 0.
         expected, classes = list(reading.classes or ()), listed or found.names
-        if (
-            not classes
-            and len(expected) == 2
-            and names.finder(expected)(found.positive or "") is not None
-        ):
+        is_expected = names.finder(expected)(found.positive or "") is not None
+        if not classes and len(expected) == 2 and is_expected:
             classes = expected
         place = names.finder(classes or ())(found.positive or "")
         order = [1, 0] if (found.positive == "0" if place is None else place == 0) else None

@@ -73,10 +73,9 @@ class Index:
                 held = (key for path in paths for key in self._spelt.get(path, ()))
                 if keys := [key for key in held if key not in taken and self._suits(key, role)]:
                     return self._only_labels(keys) if role == "labels" else keys[0]
-        may_be_attribute = role in ("labels", "ids", "mask") and not self.file.is_table
-        return (
-            self.file.find(words[0], near) if may_be_attribute and words[0] not in taken else None
-        )
+        if role not in ("labels", "ids", "mask") or self.file.is_table or words[0] in taken:
+            return None
+        return self.file.find(words[0], near)  # These may also be attributes.
 
     def find_ids(self, near: str, taken: Collection[str], words: Sequence[str] = ()) -> str | None:
         """Perhaps the index that pandas or R wrote, unless it only numbers the rows."""
@@ -200,10 +199,12 @@ def with_usual_roles(index: Index, layout: Layout, reading: Reading) -> Layout:
         return with_role(layout, role, found)
 
     if reading.has_labels and not reading.labels_key:
-        # An OOD set needs no labels, so it may have several arrays that could be them.
-        with suppress(*[UqError] if reading.id_header and not reading.is_labelled else []):
+        try:
             layout = add("labels")
             layout = add("labels", names.GOLD) if is_answers else layout
+        except UqError:  # Several arrays could be the labels, which an OOD set can do without.
+            if reading.labels_are_classes(layout):
+                raise
     elif reading.has_labels and "labels" not in layout.roles and not reading.is_secondary:
         raise UqError(
             f"{file.name}: no file, array or column is named '{reading.labels_key}'; "
@@ -218,7 +219,9 @@ def with_usual_roles(index: Index, layout: Layout, reading: Reading) -> Layout:
     if index.is_standard:  # In other files, `failed` is as likely to be what the model predicts.
         layout = add("failed", ("failed",))
     scores, taken = index.saved_scores(near), taken_keys(layout)
-    for role, key in scores.items() if set(layout.outputs).isdisjoint(scores.values()) else ():
+    if set(layout.outputs) & set(scores.values()):  # That folder holds outputs, and no scores.
+        return layout
+    for role, key in scores.items():
         layout = layout if key in taken else with_role(layout, role, key)
     return layout
 
@@ -231,11 +234,10 @@ def find_label_parts(file: File, outputs: Sequence[Part], reading: Reading) -> I
     if not layout.roles and (shards := _shards(index, key, outputs)):
         yield from (Part(file.name, file, with_role(layout, "labels", each)) for each in shards)
         return
-    if not layout.roles:
-        found = None if key else index.find("labels")
-        layout = (
-            _with_named_labels(index, layout, key) if key else with_role(layout, "labels", found)
-        )
+    if key:
+        layout = _with_named_labels(index, layout, key)
+    elif not layout.roles:
+        layout = with_role(layout, "labels", index.find("labels"))
     ids = _ids_of_labels(index, outputs[0].layout.roles, reading, taken_keys(layout))
     if not (layout.roles or key):
         layout = _only_candidate(index, ids)

@@ -10,15 +10,8 @@ from uq_cli.spec import NO_ANSWER, SAVED, UqError
 from uq_cli.store.files.file import pieces
 from uq_cli.store.layout.record import ClassNames, Reading
 from uq_cli.store.names import finder
-from uq_cli.store.source.labels import (
-    MOST_CLASSES,
-    encode_labels,
-    first_of,
-    looked_up,
-    mark,
-    used,
-    without,
-)
+from uq_cli.store.source.coded import first_of, looked_up, used, without
+from uq_cli.store.source.labels import MOST_CLASSES, encode_labels, mark
 from uq_cli.store.source.source import Coded, Source, shown
 from uq_cli.text import as_number, listed, natural_order
 

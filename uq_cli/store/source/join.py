@@ -17,8 +17,8 @@ from uq_cli.store.files.scratch import Appended, blank
 from uq_cli.store.layout.guess import one_at_a_time
 from uq_cli.store.layout.record import Part
 from uq_cli.store.layout.roles import labels_array, named
+from uq_cli.store.source.coded import read_labels
 from uq_cli.store.source.concat import concat_coded
-from uq_cli.store.source.labels import read_labels
 from uq_cli.store.source.load import read_ids, read_metadata
 from uq_cli.store.source.source import ABSENT, Source, id_keys
 from uq_cli.store.source.votes import in_order
@@ -28,45 +28,18 @@ _IDS_TRIED = 1000
 
 
 def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
-    how, header, (name, file, layout) = source.reading, source.header, parts[0]
-    key, scratch, width = layout.roles["labels"], how.scratch, header.rows_per_sample
+    how, header, (_, file, layout) = source.reading, source.header, parts[0]
+    scratch, width = how.scratch, header.rows_per_sample
     are_joined = source.ids is not None and all("ids" in part.layout.roles for part in parts)
-    if parts[1:] and not (are_joined or how.options.join == "samples"):
-        what = "arrays" if parts[1].file is file else "files"
-        raise UqError(f"{parts[1].name}: --labels matches several {what}. Give it one.")
-    for part in source.parts if are_joined else ():
-        if part.file.join_fault:
-            raise UqError(part.file.join_fault)
-    if not are_joined and source.parts[0].file.is_unordered:
-        raise UqError(
-            f"{name}: it has no ids, but the replies in {source.name} come in any order. "
-            "Add a column custom_id."
-        )
-    is_counted = are_joined or parts[1:] or (file.is_table and not layout.label_columns)
-    lengths = list(map(_length, one_at_a_time(parts))) if is_counted else [header.samples]
-    if not are_joined and file.is_table and lengths[0]:
-        _check_no_ids_missed(source, parts[0], lengths[0])
-    if (
-        not are_joined
-        and file.is_table
-        and file.arrays.keys() - {key}
-        and lengths != [header.samples]
-    ):
-        raise UqError(
-            f"{name}: it has {count(sum(lengths), 'label')} for {header.samples:,} rows, and no "
-            f"ids to join them on; {file.contents()}. Name the ids of both files with --ids."
-        )
-    if not are_joined:
-        check_rows(name, key, (sum(lengths),), (header.samples,))
-    elif not sum(lengths):
-        raise UqError(f"{name}: '{key}' has no rows. Leave out --labels.")
+    lengths = _lengths_to_join(source, parts) if are_joined else _lengths_to_pair(source, parts)
     found, theirs = [], Appended(scratch)
     for part, length in zip(one_at_a_time(parts), lengths, strict=True):
-        if length:
-            found.append(read_labels(part, replace(header, samples=length), source.classes, how))
-        ids = read_ids(part, length, how) if are_joined and length else None
-        for piece in () if ids is None else pieces(ids):
-            theirs.add(piece)
+        if not length:
+            continue
+        found.append(read_labels(part, replace(header, samples=length), source.classes, how))
+        if are_joined and (ids := read_ids(part, length, how)) is not None:
+            for piece in pieces(ids):
+                theirs.add(piece)
     coded = concat_coded(found, scratch) if found[1:] else found[0]
     columns, notes, order = dict(source.columns), (*source.notes, *file.notes), None
 
@@ -105,18 +78,47 @@ def with_label_files(source: Source, parts: Sequence[Part]) -> Source:
         return Appended(scratch, (values[some] for some in pieces(order)))
 
     classes = source.classes
-    if header.is_multilabel and not classes.names and key == "labels" and layout.label_columns:
-        classes = replace(classes, names=list(layout.label_columns))
+    if header.is_multilabel and layout.roles["labels"] == "labels" and not classes.names:
+        classes = replace(classes, names=list(layout.label_columns) or None)
     role = "correct" if layout.why.get("labels") == "--correct" else "labels"
-    source_coded = {**source.coded, role: coded}
-    return replace(
-        source,
-        columns=columns,
-        coded=source_coded,
-        classes=classes,
-        notes=notes,
-        find_metadata=metadata,
-    )
+    source = replace(source, columns=columns, coded={**source.coded, role: coded})
+    return replace(source, classes=classes, notes=notes, find_metadata=metadata)
+
+
+def _lengths_to_join(source: Source, parts: Sequence[Part]) -> list[int]:
+    """The number of labels in each part, where they are joined on ids."""
+    for part in source.parts:
+        if part.file.join_fault:
+            raise UqError(part.file.join_fault)
+    if not sum(lengths := list(map(_length, one_at_a_time(parts)))):
+        name, _, layout = parts[0]
+        raise UqError(f"{name}: '{layout.roles['labels']}' has no rows. Leave out --labels.")
+    return lengths
+
+
+def _lengths_to_pair(source: Source, parts: Sequence[Part]) -> list[int]:
+    """The number of labels in each part, where they are taken row by row."""
+    (name, file, layout), samples = parts[0], source.header.samples
+    key = layout.roles["labels"]
+    if parts[1:] and source.reading.options.join != "samples":
+        what = "arrays" if parts[1].file is file else "files"
+        raise UqError(f"{parts[1].name}: --labels matches several {what}. Give it one.")
+    if source.parts[0].file.is_unordered:
+        raise UqError(
+            f"{name}: it has no ids, but the replies in {source.name} come in any order. "
+            "Add a column custom_id."
+        )
+    is_counted = parts[1:] or (file.is_table and not layout.label_columns)
+    lengths = list(map(_length, one_at_a_time(parts))) if is_counted else [samples]
+    if file.is_table and lengths[0]:
+        _check_no_ids_missed(source, parts[0], lengths[0])
+    if file.is_table and file.arrays.keys() - {key} and sum(lengths) != samples:
+        raise UqError(
+            f"{name}: it has {count(sum(lengths), 'label')} for {samples:,} rows, and no "
+            f"ids to join them on; {file.contents()}. Name the ids of both files with --ids."
+        )
+    check_rows(name, key, (sum(lengths),), (samples,))
+    return lengths
 
 
 def _check_no_ids_missed(source: Source, labels: Part, length: int) -> None:
@@ -196,10 +198,8 @@ def order_by_ids(
     known = np.concatenate(list(map(keys, pieces(theirs))))
     rows = np.argsort(known, kind="stable")
     known.sort()
-    is_lenient, is_repeat = (
-        labels is not None and source.reading.is_growing,
-        known[1:] == known[:-1],
-    )
+    is_lenient = labels is not None and source.reading.is_growing
+    is_repeat = known[1:] == known[:-1]
     refused = repeats = rows[1:][is_repeat]
     if labels is not None and is_lenient:
         each = labels.reshape(len(theirs), -1)

@@ -1,172 +1,33 @@
 """From labels as they were saved to class numbers. A label may be a name, a position or a mark."""
 
-import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
-from uq_cli.spec import UNLABELLED, Header, UqError
+from uq_cli.spec import UNLABELLED, UqError
 from uq_cli.store import names
-from uq_cli.store.files.file import File, Stored, per_row, pieces
+from uq_cli.store.files.file import File, per_row, pieces
 from uq_cli.store.files.scratch import Scratch
-from uq_cli.store.layout.axes import is_one_hot
-from uq_cli.store.layout.columns import class_names
-from uq_cli.store.layout.record import ClassNames, Layout, Part, Reading
-from uq_cli.store.layout.roles import labels_array
-from uq_cli.store.source.source import ABSENT, Coded, Source, shown
-from uq_cli.store.source.votes import by_rows, most_voted, read_votes
-from uq_cli.text import as_number, count, listed, spelt
+from uq_cli.store.layout.record import ClassNames, Reading
+from uq_cli.store.source.coded import (
+    distinct,
+    first_of,
+    from_one_hot,
+    looked_up,
+    read_coded,
+    used,
+    without,
+)
+from uq_cli.store.source.source import Coded, Source, shown
+from uq_cli.text import as_number, count, listed
 
 MOST_CLASSES = 10_000_000
 NO_LABEL = UNLABELLED[1]
-_OTHER_VALUES = 100_000  # How many may be no class, such as the labels of OOD rows.
-_SMALL_RANGE = 1 << 16
 _WITHOUT = "To score without labels, give --labels none."
-
-
-def distinct(piece: HostArray) -> tuple[list[str], HostArray]:
-    """The values as text, and each row's place among them."""
-    if piece.dtype.kind in "biu" and piece.size and piece.dtype != np.uint64:
-        low = int(piece.min())
-        if int(piece.max()) - low < _SMALL_RANGE:  # Counting is much quicker than sorting.
-            offsets = piece.astype(np.int64) - low
-            present = np.bincount(offsets) > 0
-            values = np.flatnonzero(present) + low
-            return list(map(str, values.tolist())), (np.cumsum(present) - 1)[offsets]
-    values, places = np.unique(piece, return_inverse=True)
-    return [spelt(value).strip() for value in values.tolist()], places
-
-
-def read_coded(
-    file: File, key: str, parts: Iterable[HostArray], width: int, how: Reading, most: float = np.inf
-) -> Coded:
-    """`most` limits the distinct values, so that a wrong column is refused quickly."""
-    seen, kinds = dict[str, int](), set[str]()
-
-    def codes(piece: HostArray) -> HostArray:
-        if piece.dtype.kind not in "biufUT":
-            raise UqError(
-                f"{file.name}: '{key}' holds {piece.dtype} values. Save class numbers or names."
-            )
-        kinds.add(piece.dtype.kind)
-        texts, places = distinct(piece)
-        known = [seen.setdefault(text, len(seen)) for text in texts]
-        if len(seen) > most:
-            raise UqError(
-                f"{file.name}: '{key}' holds far more values than there are classes "
-                f"({listed([*seen], 3)}). Name the labels with --labels, or give --labels none."
-            )
-        return np.array(known, np.int32)[places]
-
-    def locate(row: int) -> tuple[str, str]:
-        return file.name, file.row_name(row // width)
-
-    column = how.scratch.column(map(codes, parts))
-    are_ours = kinds <= set("iu") and file.find("uq_format") is not None
-    return Coded(list(seen), column, file, key, locate, are_ours, bool(kinds & set("UT")))
-
-
-def read_labels(part: Part, header: Header, classes: ClassNames, how: Reading) -> Coded:
-    """One per row of outputs with this `header`. A column per class is one-hot, or votes."""
-    (_, file, layout), shape = part, (header.samples, *header.inner_shape)
-    key, stored, order = layout.roles["labels"], labels_array(file, layout), None
-    if layout.label_columns[1:] and classes.names:
-        found = class_names(layout.label_columns)
-        order = names.order_of((found.names, *found.spellings), classes.names)
-    is_wide, votes = stored.shape == (*shape, header.classes) and not header.is_multilabel, None
-    if is_wide and all(map(is_one_hot, file.read(key, stored))):
-        parts = _one_hot(file, key, stored, order)
-    elif is_wide:
-        votes = read_votes(file, key, stored, order, how.scratch)
-        parts = map(most_voted, by_rows(votes, header.classes))
-    elif header.is_multilabel and file.is_table and _are_class_lists(file, layout, stored, shape):
-        parts = _from_class_lists(file, key, stored, shape[1], classes, how.options)
-    elif header.is_multilabel and stored.shape == shape:
-        parts = (p[:, order or layout.order or slice(None)].ravel() for p in file.read(key, stored))
-    else:
-        parts = per_row(file, key, shape, stored)
-    most = np.inf if header.is_answers else header.classes + _OTHER_VALUES
-    coded = read_coded(file, key, parts, header.rows_per_sample, how, most)
-    return coded._replace(are_positions=True, votes=votes) if is_wide else coded
-
-
-def _are_class_lists(file: File, layout: Layout, stored: Stored, shape: tuple[int, ...]) -> bool:
-    """Whether each row lists the labels that it has, and not a 0 or 1 for every label."""
-    if layout.label_columns or len(stored.shape) != 2 or len(stored) != shape[0]:
-        return False
-    if stored.dtype.kind in "UT" or "empty" in stored.blanks:
-        return True
-    return stored.shape[1] == 1 or bool((file.peek(stored) > 1).any())
-
-
-def _from_class_lists(
-    file: File, key: str, stored: Stored, labels: int, classes: ClassNames, options: ReadOptions
-) -> Iterator[HostArray]:
-    file.check_cells(stored, ("word", "null", "nan"))
-    first, is_text = options.first_label or 0, stored.dtype.kind in "UT"
-    find = names.finder(
-        (classes.names or ()) if is_text else [str(first + k) for k in range(labels)]
-    )
-    for piece in file.read(key, stored):
-        texts, places = distinct(piece.ravel())
-        found = [find(text) if text else labels for text in texts]  # The last is for padding.
-        if None in found:
-            raise UqError(
-                f"{file.name}: '{key}' lists '{texts[found.index(None)]}', which is not one of the "
-                f"{labels:,} labels. Check --first-label, or name them in order with --class-names."
-            )
-        marks = np.zeros((len(piece), labels + 1), np.int8)
-        np.put_along_axis(marks, np.array(found, int)[places].reshape(piece.shape), 1, axis=1)
-        yield marks[:, :-1].ravel()
-
-
-def _one_hot(file: File, key: str, stored: Stored, order: list[int] | None) -> Iterator[HostArray]:
-    done = 0
-    for piece in file.read(key, stored):
-        if not is_one_hot(piece):
-            row = next(i for i in range(len(piece)) if not is_one_hot(piece[i : i + 1]))
-            raise UqError(
-                f"{file.name}: '{key}' has a value for each class, but {file.row_name(done + row)} "
-                "is not one-hot. Save one class per sample."
-            )
-        done += len(piece)
-        yield piece[..., order or slice(None)].argmax(axis=-1).ravel()
-
-
-def looked_up(
-    coded: Coded, values: Iterable[object], absent: object, scratch: Scratch
-) -> HostArray:
-    """For each row, the one of `values` that stands for its text."""
-    return scratch.mapped(np.array([*values, absent]).take, coded.codes)
-
-
-def used(coded: Coded) -> list[str]:
-    """The values that some row has."""
-    found = np.zeros(len(coded.texts) + 1, bool)
-    for piece in pieces(coded.codes):
-        found[piece] = True
-    return list(itertools.compress(coded.texts, found.tolist()))
-
-
-def without(coded: Coded, marks: HostArray | None, scratch: Scratch) -> Coded:
-    """With no value in the rows, or in the samples, that are marked."""
-    if marks is None:
-        return coded
-    marks = marks.repeat(width) if (width := len(coded.codes) // len(marks)) > 1 else marks
-    return coded._replace(
-        codes=scratch.mapped(lambda c, m: np.where(m, ABSENT, c), coded.codes, marks)
-    )
-
-
-def first_of(coded: Coded, texts: Collection[str]) -> tuple[str, str, str]:
-    """Of the first row that has one of these values: the value, its file and key, and its place."""
-    row = int(np.array([*(text in texts for text in coded.texts), False])[coded.codes].argmax())
-    file, place = coded.locate(row)
-    return coded.texts[coded.codes[row]], f"{file}: '{shown(coded.key)}'", place
 
 
 def mark(text: str, options: ReadOptions) -> int | None:
@@ -315,8 +176,10 @@ def with_labels(source: Source) -> Source:
         return source
     header, how, columns = source.header, source.reading, dict(source.columns)
     is_marked = [mark(text, how.options) is not None for text in coded.texts]
-    if how.id_header and not (how.is_labelled or source.shift):  # They are of other classes.
-        source, is_marked = replace(source, coded={}), [] if all(is_marked) else is_marked
+    if not how.labels_are_classes(source.parts[0].layout):
+        source = replace(source, coded={})
+        if all(is_marked):  # Then they do not tell padding from the rest.
+            return source
     else:
         known = ClassNames() if header.is_multilabel else source.classes
         in_distribution = without(coded, source.is_ood, how.scratch)
@@ -379,7 +242,7 @@ def training_labels(file: File, key: str, rows: int) -> tuple[HostArray, list[st
     """Each row's class, or -1, where the classes are the distinct labels in sorted order."""
     how, stored = Reading(ReadOptions(), Scratch(math.inf)), file.array(key)
     is_wide = len(stored.shape) == 2 and stored.shape[1] > 1 and len(stored) == rows
-    parts = _one_hot(file, key, stored, None) if is_wide else per_row(file, key, (rows,))
+    parts = from_one_hot(file, key, stored, None) if is_wide else per_row(file, key, (rows,))
     coded = read_coded(file, key, parts, 1, how)._replace(are_positions=False)
     if not coded.are_names and (odd := {t for t in coded.texts if not t.lstrip("-").isdecimal()}):
         text, array, row = first_of(coded, odd)

@@ -24,9 +24,10 @@ from uq_cli.store.files.file import (
 from uq_cli.store.files.scratch import Appended
 from uq_cli.store.layout.guess import outputs_key
 from uq_cli.store.layout.record import Part, Reading
-from uq_cli.store.layout.roles import named
+from uq_cli.store.layout.roles import labels_array, named
+from uq_cli.store.source.coded import read_coded, read_labels
 from uq_cli.store.source.features import find_features, find_head
-from uq_cli.store.source.labels import MOST_CLASSES, read_coded, read_labels
+from uq_cli.store.source.labels import MOST_CLASSES
 from uq_cli.store.source.source import Coded, Source
 from uq_cli.text import count
 from uq_cli.values import MASKED, MOST_CLIPPED, check_prior, two_classes
@@ -96,12 +97,8 @@ def _outputs(part: Part, how: Reading, room: int) -> Source:
     def read_array(number: int, group: int, start: int, stop: int, resident: bool) -> Array:
         (stored, axes), reader = arrays[number], readers[number]
         index = index_of(axes, group, start, stop)
-        if (
-            resident
-            and isinstance(stored, InMemory)
-            and is_tensor(stored.values)
-            and not arrays[1:]
-        ):
+        may_stay = resident and layout.kind != MIXTURE
+        if may_stay and isinstance(stored, InMemory) and is_tensor(stored.values):
             values = stored.values[index]
         elif stored.in_memory:
             values = _as_floats(stored[index])
@@ -172,29 +169,23 @@ def _locate(part: Part, header: Header, group: int, row: int, member: int) -> tu
 
 def _header(part: Part, stored: Stored, how: Reading) -> Header:
     name, file, layout = part
-    kind, options, sizes = (
-        layout.kind,
-        how.options,
-        dict(zip(layout.axes, stored.shape, strict=True)),
-    )
+    kind, options = layout.kind, how.options
+    sizes = dict(zip(layout.axes, stored.shape, strict=True))
 
     def refusal(fault: str, error: type[UqError] = UqError) -> UqError:
         found = f"'{outputs_key(layout)}' has shape {stored.shape} with axes {layout.axes}"
         return error(f"{name}: {found}, {fault}")
 
     if 0 in stored.shape:
-        what = {"m": "members", "g": "groups", "k": "classes"}.get(
-            layout.axes[stored.shape.index(0)]
-        )
+        letter = layout.axes[stored.shape.index(0)]
+        what = {"m": "members", "g": "groups", "k": "classes"}.get(letter)
         fault = f"so no {what or 'samples'}. Export the outputs again."
         raise refusal(fault, UqError if what else EmptyError)
     if sizes.get("k", 1) == 1 and KINDS[kind].is_dirichlet:
         raise refusal("so one class; a Dirichlet needs two or more. Check --axes.")
-    classes, inner = (
-        max(2, sizes.get("k", 1)),
-        [(a, n) for a, n in sizes.items() if a not in "gmnk"],
-    )
-    shape = sizes["n"], classes, sizes.get("m", 1), sizes.get("g", 1), "g" in sizes, tuple(inner)
+    classes = max(2, sizes.get("k", 1))
+    inner = tuple((letter, size) for letter, size in sizes.items() if letter not in "gmnk")
+    shape = sizes["n"], classes, sizes.get("m", 1), sizes.get("g", 1), "g" in sizes, inner
     header = Header(kind, *shape, is_multilabel=layout.is_multilabel)
     check_limits(name, header, stored.dtype.itemsize)
     names = options.class_names or layout.classes.names
@@ -295,12 +286,10 @@ def _with_columns(source: Source, part: Part, how: Reading) -> Source:
     if "confidence" in roles and not header.is_answers:
         negated = map(np.negative, _score(part, roles["confidence"], header, how))
         columns[f"{SAVED}negative_confidence"] = how.scratch.column(negated)
-    # An OOD set's labels are of other classes, and serve only to mark its padding.
-    is_unlabelled = how.id_header and not (how.is_labelled or layout.shift)
-    if "labels" in roles and (
-        not is_unlabelled or (header.inner and file.array(roles["labels"]).shape == rows)
-    ):
-        coded["labels"] = read_labels(part, header, source.classes, how)
+    if "labels" in roles:
+        may_mark_padding = has_tokens and labels_array(file, layout).shape == rows
+        if how.labels_are_classes(layout) or may_mark_padding:
+            coded["labels"] = read_labels(part, header, source.classes, how)
     if "confidence" in columns and "failed" not in columns:
         columns |= _without_confidence(part, columns["confidence"], coded, how)
     return replace(source, columns=columns, coded=coded)

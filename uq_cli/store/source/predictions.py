@@ -10,7 +10,7 @@ from uq_cli.backend import HostArray, to_host
 from uq_cli.spec import Costs, UqError, refuse
 from uq_cli.store.files.file import Stored, pieces
 from uq_cli.store.names import finder
-from uq_cli.store.source.labels import read_coded
+from uq_cli.store.source.coded import read_coded
 from uq_cli.store.source.source import Block, Source
 from uq_cli.text import as_number, spelt
 from uq_cli.values import probabilities

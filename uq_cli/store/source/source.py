@@ -233,9 +233,10 @@ class Source:
         """A short hash of the data. `running` has hashed every row's fingerprint."""
         running, scores = running.copy(), sorted(self.saved_scores)
         running.update(repr((str(self.header), scores)).encode())
-        others = ("prediction", "failed", "votes", "tie_break")
-        for name in ("labels", *(SAVED + score for score in scores), *others):
-            for piece in pieces(self.columns[name]) if name in self.columns else ():
+        hashed = ["labels", *(SAVED + score for score in scores)]
+        hashed += ["prediction", "failed", "votes", "tie_break"]
+        for column in (self.columns[name] for name in hashed if name in self.columns):
+            for piece in pieces(column):
                 running.update(piece.tobytes())
         return running.hexdigest()[:8]
 
