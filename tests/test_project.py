@@ -48,6 +48,17 @@ def test_commands_in_the_manual_run(uq, page):
         assert uq(*arguments, *["--epochs", 2] * (arguments[0] == "train"), code=code).output
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("_sample_data")
+@pytest.mark.parametrize("name", ["walkthrough.md", "costs.md"])
+def test_the_output_that_a_guide_shows_is_real(uq, name):
+    page = ROOT / "docs" / name
+    printed = [uq(*arguments, code=code).stdout for code, _, *arguments in commands(page)]
+    words = " ".join(" ".join(printed).split())
+    for line in "".join(blocks(page, "text")).splitlines():
+        assert " ".join(line.split()) in words
+
+
 def test_the_readme_shows_real_output_and_every_command(uq, checkout):
     command, shown = blocks(PAGES[0], "console")[0].split("\n", 1)
     assert uq(*command.split()[2:]).stdout.startswith(shown)
@@ -68,9 +79,8 @@ def test_the_saving_recipes_give_files_that_uq_reads():
     inputs, models = torch.tensor(x, dtype=torch.float32), [torch.nn.Linear(4, 3) for _ in "ab"]
     loader = list(zip(inputs.split(64), torch.tensor(y).split(64), strict=True))
     forest = RandomForestClassifier(7, max_depth=2, random_state=0).fit(x, 10 * y)
-    for recipe in blocks(ROOT / "docs/files.md", "python"):
-        given = {"models": models, "loader": loader, "forest": forest}
-        exec(recipe, given | {"X_test": x, "y_test": 10 * y})
+    given = {"models": models, "loader": loader, "forest": forest, "X_test": x, "y_test": 10 * y}
+    exec("".join(blocks(ROOT / "docs/files.md", "python")), given)
     summed = sum(model(inputs).softmax(1) for model in models)
     assert uq_cli.score("test.npz")["prediction"].tolist() == summed.argmax(1).tolist()
     assert uq_cli.evaluate("forest.npz").quality["accuracy"].value == forest.score(x, 10 * y)
