@@ -68,8 +68,10 @@ def _from_file(path: Path) -> GivenCosts:
         cells = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
     except (OSError, UnicodeError, csv.Error) as error:
         raise UqError(f"{path}: cannot be read as CSV ({error}). Save {_TABLE}.") from error
-    if cells and not any(cells[0][1:]):  # A title.
+    while cells and not any(cells[0][1:]):  # A title.
         del cells[0]
+    while cells and not any(row[-1] for row in cells):  # Each line ends with the separator.
+        cells = [row[:-1] for row in cells]
     if mark == ";":
         cells = [[re.sub(r"^(\d+),(\d+)$", r"\1.\2", cell) for cell in row] for row in cells]
     row_names = column_names = None

@@ -66,6 +66,8 @@ def _fault(kind: str, row: HostArray, advice: str) -> tuple[str, str]:
     if kind == "alpha" and row.min() <= 0:
         advice = advice if row.min() < 0 else "If this is evidence, give --kind evidence."
         return f"alpha of {row.min():g}", f"It must be above 0. {advice}"
+    if kind == "probs" and _is_one_column(row):
+        return f"a probability of {row[1]:g}", advice
     if kind != "log_probs" and row.min() < 0:
         advice = "Save it after its softplus." if kind == "tau" else advice
         return f"negative {kind} ({row.min():g})", advice
@@ -73,6 +75,11 @@ def _fault(kind: str, row: HostArray, advice: str) -> tuple[str, str]:
         return f"{kind} that sums to over 1e308", "Cap the model's evidence."
     total = float(sums(kind, row))
     return f"probabilities that sum to {total:g}", f"They must sum to 1 within 1%. {advice}"
+
+
+def _is_one_column(rows: HostArray) -> bool:
+    """Whether they look as `two_classes` makes them from a binary model's probabilities."""
+    return rows.shape[-1] == 2 and bool(np.all(rows[..., 0] == 1 - rows[..., 1]))
 
 
 def check_prior(source: str, prior: object, classes: int) -> tuple[float, ...]:
@@ -192,7 +199,9 @@ def advice_for(rows: HostArray) -> str:
     if kind := normalised_kind(rows):
         what = "probabilities" if kind == "probs" else "log-probabilities"
         return f"If they are {what}, give --kind {kind}."
-    if are_percentages(rows):
+    if _is_one_column(rows) and rows[..., 1].max() <= 0:
+        return "If they are log-probabilities, give --kind log_probs."
+    if are_percentages(rows) or (_is_one_column(rows) and np.all(abs(rows[..., 1] - 50) <= 50)):
         return "If they are percentages, divide them by 100."
     if not ((rows < 0) | (rows > 1)).any():
         return (

@@ -54,6 +54,7 @@ def predictions(source, **options):
         "eel\tcat\tdog\ndog\t1\t5\t0\neel\t0\t20\t3\ncat\t2\t0\t1\n",
         "dog;0;5;1\ncat;1;0;2\neel;3;20;0\n",
         "Costs in euros;;;\n;;;\n;cat;dog;eel\ncat;0,0;1,0;2\ndog;5;0;1\neel;20,00;3;0\n;;;\n",
+        "0,1,2,\n5,0,1,\n20,3,0,\n",
         ",2,0,1\n1,1,5,0\n2,0,20,3\n0,2,0,1\n",
     ],
 )
@@ -181,6 +182,26 @@ def test_rows_on_the_files_own_threshold_keep_their_predictions(rng, threshold, 
     policy = uq_cli.calibrate(table, budget=0.1)
     outputs = table.drop(columns="prediction")
     assert_array_equal(*(uq_cli.apply(policy, each)["prediction"] for each in (table, outputs)))
+
+
+@pytest.mark.parametrize("column", ["probability", "score"])
+def test_odd_values_do_not_turn_a_probability_into_a_confidence(binary, p, column):
+    def saved(values):
+        return pd.DataFrame({"label": binary.labels, "prediction": 1 * (p > 0.3), column: values})
+
+    just_outside = saved(np.where(p == p.max(), 1.02, p))
+    clipped = just_outside[column].clip(upper=1)
+    just_outside.to_csv("a.csv", index=False)
+    assert_allclose(uq_cli.score("a.csv", measure="msp")["msp"], np.minimum(clipped, 1 - clipped))
+    for odd, advice in [
+        (np.where(p == p.min(), np.inf, p), "drop that row"),
+        (np.where(p == p.min(), 22, p), f"--key {column}"),
+        (100 * p, "divide .* by 100"),
+        (np.log(p), "--kind log_probs"),
+    ]:
+        with pytest.raises(UqError, match=advice):
+            uq_cli.score(saved(odd).drop(columns="label"))
+    assert_array_equal(predictions(saved(np.log(p)), kind="log_probs"), p > 0.3)
 
 
 def test_own_threshold_beside_named_classes(p):

@@ -16,7 +16,7 @@ from uq_cli.store.layout.columns import columns_layout
 from uq_cli.store.layout.record import Layout, Reading
 from uq_cli.store.layout.roles import Index, NoOutputsError, taken_keys, with_role
 from uq_cli.text import as_number, spelt
-from uq_cli.values import mismatches, normalised_kind
+from uq_cli.values import are_nearly_unit, mismatches, normalised_kind
 
 _LEAST_ROWS = 20
 _OF_PIPELINES = ("confidence", "conf", "score", "probability", "prob")
@@ -170,7 +170,7 @@ class Answers:
         values, predicted = self._peek(key), np.array([*map(_class_name, self._peek(prediction))])
         if values.shape != predicted.shape or values.dtype.kind not in "iuf":
             return None
-        is_known = (predicted != "") & ~np.isnan(values)
+        is_known = (predicted != "") & np.isfinite(values)
         values, predicted = values[is_known], predicted[is_known]
         sides = {str(name): values[predicted == name] for name in np.unique(predicted)[:3]}
         if not 0 < len(sides) < 3 or self._has_more_classes(set(sides)):
@@ -180,13 +180,12 @@ class Answers:
         are_names = not any(set(numbers.values()) <= pair for pair in pairs)
         if (layout.classes.positive or "").casefold() in {"0", "1", *map(str.casefold, sides)}:
             return layout
-        is_probability = values.min() >= 0 and values.max() <= 1
-        if not is_probability and not values.min() < 0 < values.max():
-            return None
+        is_probability = are_nearly_unit(values)
         middle = 0.5 if is_probability else 0
+        has_one_sign = not (is_probability or values.min() < 0 < values.max())
         if len(sides) == 1:
             fits = (values.min() >= middle) == (1 in numbers.values())
-            return layout if fits and not are_names else None
+            return layout if fits and not (are_names or has_one_sign) else None
         (negative, below), (positive, above) = sorted(sides.items(), key=lambda s: s[1].mean())
         if below.max() > above.min() or below.min() == above.max():
             self._refuse_if_seldom_sure(key, sides)
@@ -194,7 +193,8 @@ class Answers:
         # A confidence in one of two classes is at least a half, and a few rows may part by chance.
         fewer = min(len(below), len(above), 10)
         is_one_of_many = are_names and None not in numbers.values()  # Such as classes 3 and 7.
-        if (values.min() >= middle or is_one_of_many) and math.comb(len(values), fewer) < 1000:
+        may_be_confidence = values.min() >= middle or has_one_sign or is_one_of_many
+        if may_be_confidence and math.comb(len(values), fewer) < 1000:
             return None
         classes = layout.classes
         if are_names:
@@ -218,9 +218,8 @@ class Answers:
     def _refuse_if_seldom_sure(self, key: str, sides: dict[str, HostArray]) -> None:
         """A model is seldom under half sure of the likelier of two classes, though it may be."""
         values, below = np.concatenate([*sides.values()]), min(sides.values(), key=np.mean)
-        is_probability = values.min() >= 0 and values.max() <= 1
         share = 0.5 if "conf" in key.lower() else 0.1
-        if is_probability and len(values) >= _LEAST_ROWS and np.mean(below < 0.5) > share:
+        if are_nearly_unit(values) and len(values) >= _LEAST_ROWS and np.mean(below < 0.5) > share:
             raise UqError(
                 f"{self._file.name}: '{key}' could be the confidence in one of two classes, but is "
                 f"often under 0.5. Give --confidence {key} to confirm it, or --key {key} if it is "

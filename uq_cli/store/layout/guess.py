@@ -251,10 +251,12 @@ def _binary_kind(what: str, key: str, values: HostArray) -> tuple[str, str]:
     if values.size and are_nearly_unit(values):
         return "probs", "it lies between 0 and 1"
     if high <= 0 or low >= 0:
-        also = " or --kind log_probs" if high <= 0 else ""
+        advice = "give --kind logits or --kind log_probs" if high <= 0 else "give --kind logits"
+        if 0 < high <= 100:
+            advice = "divide percentages by 100, or for logits give --kind logits"
         raise UqError(
             f"{what} has one value per sample, from {low:g} to {high:g}, all of one sign. If they "
-            f"are a binary model's, give --kind logits{also}. If they are scores, give "
+            f"are a binary model's, {advice}. If they are scores, give "
             f"--confidence {key} where higher is surer, or else --uncertainty {key}."
         )
     return "logits", "it has both signs"
