@@ -158,6 +158,34 @@ def in_another_order(sample: Sample) -> str | None:
     )
 
 
+def names_reversed(sample: Sample) -> str | None:
+    """Two classes whose order only their names gave, as where 'fraud' sorts before 'ok'."""
+    source, saved = sample.source, sample.source.coded.get("labels")
+    if not (saved and saved.are_names and source.header.is_binary) or source.class_names is None:
+        return None
+    if source.classes.are_stated or sample.header.is_answers or sample.reading.is_tolerant:
+        return None
+    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)) or pairs[2].min() == pairs[2].max():
+        return None
+    known, votes, labels = pairs
+    # Both are in standard errors above chance. A rare class may show in only one of them.
+    by_rank = _rank_agreement(sample.probabilities[known, :, 1].mean(axis=1), labels)
+    by_accuracy = (2 * np.mean(votes == labels) - 1) * math.sqrt(len(labels))
+    if not (by_rank < -2.5 or (by_accuracy < -3.5 and by_rank < 1.5)):
+        return None
+    first, second = source.class_names
+    return (
+        f"{_accuracy(sample, votes, labels)}, with '{second}' as class 1. If the model's class 1 "
+        f"is '{first}', give --class-names '{second},{first}'."
+    )
+
+
+def _rank_agreement(scores: HostArray, flags: HostArray) -> float:
+    """The correlation of the scores' ranks with the flags, in standard errors."""
+    ranks = np.searchsorted(np.sort(scores), scores)
+    return float(np.nan_to_num(np.corrcoef(ranks, flags)[0, 1])) * math.sqrt(len(scores))
+
+
 def unrelated(sample: Sample) -> str | None:
     is_exempt = sample.is_from_python or sample.header.is_multilabel or sample.reading.is_tolerant
     if is_exempt or not (pairs := _untrusted(sample, LEAST_ROWS)):
@@ -200,8 +228,7 @@ def reversed_score(sample: Sample) -> str | None:
     wrong, score = (sample.labels != sample.predictions)[known], score[known]
     if len(score) < LEAST_ROWS or wrong.all() or not wrong.any():
         return None
-    ranks = np.searchsorted(np.sort(score), score)
-    if not np.corrcoef(ranks, wrong)[0, 1] * math.sqrt(len(score)) < -3.5:
+    if _rank_agreement(score, wrong) >= -3.5:
         return None
     roles, way, option = sample.layout.roles, "lower", "--uncertainty"
     if (key := roles.get("confidence")) is None:
@@ -290,6 +317,7 @@ CHECKS: list[Check] = [
     ("label-order", signs_as_marks),
     ("label-order", from_one),
     ("label-order", in_another_order),
+    ("label-order", names_reversed),
     ("unrelated-labels", lambda sample: unrelated(sample) if sample.is_large else None),
     # In a small file, a weak model looks the same.
     ("", lambda sample: None if sample.is_large else unrelated(sample)),

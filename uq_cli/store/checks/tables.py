@@ -1,7 +1,6 @@
 """Doubts about what tables add: a column that is no class, or a row that is no sample."""
 
 import math
-import os
 import re
 from collections.abc import Iterator
 
@@ -68,19 +67,24 @@ def odd_columns(sample: Sample) -> dict[int, str]:
 
 
 def share_a_stem(columns: list[str]) -> bool:
-    ends = (columns, [column[::-1] for column in columns])
-    return any(os.path.commonprefix(words) not in ("", *words) for words in ends)  # noqa: RUF071
+    """Whether some word is in every name."""
+    return bool(set.intersection(*({*re.findall(r"[^\W\d_]+", column)} for column in columns)))
 
 
 def _bounded(values: HostArray) -> Iterator[tuple[int, str]]:
-    """Such as a probability, a loss or a time, which pile up above 0 and never pass it."""
+    """Such as a setting; or a probability, a loss or a time, which pile up above 0."""
     low, high = values.min(axis=0), values.max(axis=0)
+    if len(values) < LEAST_ROWS // 2:
+        return
+    # A reference class is always 0, and a masked one is negative.
+    if (low < high).any():
+        for column in np.flatnonzero((low == high) & (low > 0)).tolist():
+            yield column, "unlike the others it never changes"
     mean, spread = values.mean(axis=0), values.std(axis=0)
     is_small = high <= max(1, math.log(values.shape[1]))
     is_piled = (mean < 1.7 * spread) & (len(values) >= LEAST_ROWS)
     bounded = (low >= 0) & (low < high) & (is_small | is_piled)
-    is_wide = ((high - low > 3) & (low < -spread / 2))[~bounded]
-    if len(values) >= LEAST_ROWS // 2 and is_wide.size and is_wide.all():
+    if ((high - low > 3) & (low < -spread / 2)).any():
         for column in np.flatnonzero(bounded).tolist():
             yield column, "unlike the others it is never negative"
 

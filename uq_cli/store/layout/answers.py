@@ -11,12 +11,12 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.spec import ANSWERS, SAVED, UNLABELLED, UqError
 from uq_cli.store import names
-from uq_cli.store.layout.arrays import array_layout
+from uq_cli.store.layout.arrays import array_layout, is_top_of
 from uq_cli.store.layout.columns import columns_layout
 from uq_cli.store.layout.record import Layout, Reading
 from uq_cli.store.layout.roles import Index, NoOutputsError, taken_keys, with_role
 from uq_cli.text import as_number, spelt
-from uq_cli.values import are_nearly_unit, mismatches, normalised_kind
+from uq_cli.values import MASKED, are_nearly_unit, mismatches, normalised_kind
 
 _LEAST_ROWS = 20
 _OF_PIPELINES = ("confidence", "conf", "score", "probability", "prob")
@@ -136,6 +136,8 @@ class Answers:
 
     def _as_binary(self, single: Layout | None, confidence: str | None) -> Layout | None:
         """A column that is the output of a model of two classes."""
+        if single and confidence and not self._outranks(single, confidence):
+            single = None
         index, candidates = self._index, [single] if single else []
         if confidence and not (single and single.outputs == (confidence,)):
             is_table = self._file.is_table
@@ -159,6 +161,14 @@ class Answers:
             return next(filter(self._is_credible, candidates), candidates[0])
         return None
 
+    def _outranks(self, single: Layout, confidence: str) -> bool:
+        """A column of any name may be a feature, unless `confidence` is its top probability."""
+        if self._is_credible(single):
+            return True
+        values, top = self._peek(single.outputs[0]), self._peek(confidence)
+        are_alike = values.shape == top.shape and values.dtype.kind == top.dtype.kind == "f"
+        return are_alike and any(is_top_of(top, values[None, :, None], kind) for kind in MASKED)
+
     def _labels(self) -> str | None:
         if self._reading.labels_key or not self._reading.has_labels:
             return None if self._given.label_columns else self._given.roles.get("labels")
@@ -178,14 +188,19 @@ class Answers:
         numbers = {name: as_number(name) for name in sides}
         pairs = [{0, 1}, {-1, 1}, *([{1, 2}] if options.first_label else [])]
         are_names = not any(set(numbers.values()) <= pair for pair in pairs)
-        if (layout.classes.positive or "").casefold() in {"0", "1", *map(str.casefold, sides)}:
+        known = {"0", "1", *sides, *self._label_classes()}
+        if (layout.classes.positive or "").casefold() in map(str.casefold, known):
             return layout
         is_probability = are_nearly_unit(values)
         middle = 0.5 if is_probability else 0
         has_one_sign = not (is_probability or values.min() < 0 < values.max())
         if len(sides) == 1:
             fits = (values.min() >= middle) == (1 in numbers.values())
-            return layout if fits and not (are_names or has_one_sign) else None
+            if fits and not (are_names or has_one_sign):
+                return layout
+            if len({*sides, *self._label_classes()}) == 2:
+                self._refuse_if_seldom_sure(key, sides)
+            return None
         (negative, below), (positive, above) = sorted(sides.items(), key=lambda s: s[1].mean())
         if below.max() > above.min() or below.min() == above.max():
             self._refuse_if_seldom_sure(key, sides)
@@ -209,15 +224,18 @@ class Answers:
         options = self._reading.options
         if options.class_names:
             return len(options.class_names) > 2
-        labels = None if options.ood_where else self._labels()
-        if not labels or not self._file.array(labels).shape:
-            return False
-        found = self._classes_in(labels)
+        found = self._label_classes()
         return len(found) > 2 or (len(predicted) == 1 and len(found - predicted) > 1)
+
+    def _label_classes(self) -> set[str]:
+        labels = None if self._reading.options.ood_where else self._labels()
+        return self._classes_in(labels) if labels and self._file.array(labels).shape else set()
 
     def _refuse_if_seldom_sure(self, key: str, sides: dict[str, HostArray]) -> None:
         """A model is seldom under half sure of the likelier of two classes, though it may be."""
         values, below = np.concatenate([*sides.values()]), min(sides.values(), key=np.mean)
+        if values.max() <= 0:  # As log-probabilities are.
+            values, below = np.exp(values), np.exp(below)
         share = 0.5 if "conf" in key.lower() else 0.1
         if are_nearly_unit(values) and len(values) >= _LEAST_ROWS and np.mean(below < 0.5) > share:
             raise UqError(

@@ -101,12 +101,13 @@ def _is_top(index: Index, key: str, others: Sequence[str]) -> bool:
                 rows = other[(slice(None),) * (len(other.shape) - 2) + (slice(_CORNER),)]
                 wanted = top[:_CORNER]
             rows = rows.astype(np.float64).reshape(-1, len(wanted), *other.shape[1:][-1:] or (1,))
-            if any(_is_top_of(wanted, rows, kind) for kind in MASKED):
+            if any(is_top_of(wanted, rows, kind) for kind in MASKED):
                 return True
     return False
 
 
-def _is_top_of(top: HostArray, members: HostArray, kind: str) -> bool:
+@np.errstate(all="ignore")
+def is_top_of(top: HostArray, members: HostArray, kind: str) -> bool:
     if np.array_equal(members.ravel(), top):  # A copy.
         return False
     return bool(np.allclose(_probs(members, kind).mean(axis=0).max(axis=-1), top, 0, _SAME))

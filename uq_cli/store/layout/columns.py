@@ -33,6 +33,7 @@ _SCORES = ("", "uncertainty", *names.TOP_PROBABILITY, *names.TOP_LOGIT, *names.N
 # A model's probability, as in y_pred_proba. One such as rain_probability may be a feature.
 _MODEL_WORDS = r"y|pred|predicted|prediction|model|class|pos|positive|1"
 _PROBABILITY = re.compile(rf"(?:(?:{_MODEL_WORDS})_)*prob(?:a|ability)?(?:_(?:{_MODEL_WORDS}))*")
+_OUTPUT_WORDS = {"score", "margin", "decision", "output", "pred", "risk"}
 _DECISION = re.compile(r"(.+)[-_ .](?:binary|class|label)", re.IGNORECASE)
 _LEAST_RANKED = 20  # Fewer rows may all run from high to low by chance.
 
@@ -116,6 +117,10 @@ def _chosen(index: Index, key: str) -> list[list[str]]:
 
 def _is_uncertainty(column: str) -> bool:
     return "uncertainty" in column.lower()
+
+
+def _is_named_as_output(column: str) -> bool:
+    return bool(names.named_kind(column) or _OUTPUT_WORDS & {*names.snake_case(column).split("_")})
 
 
 class _Candidates:
@@ -241,7 +246,7 @@ class _Candidates:
             return families if set(fractional) <= set(families[0]) else []
         if len(fractional) == 1:
             return [fractional]
-        if 0 < sum(map(bool, map(names.named_kind, every))) < len(every):
+        if 0 < sum(map(_is_named_as_output, every)) < len(every):
             return []  # As in logit_0,latency: the others are no classes.
         return [every] if fractional in (every, []) else []
 

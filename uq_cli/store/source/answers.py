@@ -81,7 +81,9 @@ def _classes(
     how, names, expected = source.reading, source.classes.names, list(source.reading.classes or ())
     predicted = list(filter(None, used(prediction)))
     given = used(labels) if labels else []
-    given = [text for text in given if mark(text, how.options) is None or text in predicted]
+    # As for outputs, -1 beside 1 alone is a class, even if it is never predicted.
+    are_signs = {*predicted, *given} == {"-1", "1"} and how.options.ignore_label != -1
+    given = [t for t in given if mark(t, how.options) is None or t in predicted or are_signs]
     are_numbers = all(map(_is_position, (*predicted, *given)))
     if names is None and not (are_numbers and (not expected or _not_among(predicted, expected))):
         if labels:
