@@ -332,7 +332,7 @@ def test_the_intervals_cover(rng, units, copies, gap):
         decided, outcome = (expit(odds[None]) > 1 / 16).astype(int), {"log_odds": odds[None]}
         scored = ScoredSet(DataSet("", header), {}, decided, labels, outcome, shared=shared)
         for name, each in estimate_decisions(scored, 0).items():
-            if (found := estimate(name, [each])).low is not None:
+            if (found := estimate(name, each)).low is not None:
                 tried[name] += 1
                 held[name] += found.low <= truth[name] <= found.high
     shares = {name: float(held[name] / tried[name]) for name in tried}

@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from sklearn.metrics import average_precision_score
 
 import uq_cli
-from uq_cli.stats.inference import GroupEstimate, difference, exact_interval
+from uq_cli.stats.inference import Observed, difference, exact_interval
 from uq_cli.stats.ranking import Ranking, Sorted, spearman
 from uq_cli.stats.significance import Difference, Gains, holm, tarone
 
@@ -38,14 +38,14 @@ def variance(pairs):
 def estimate(negatives, positives):
     low, high = Sorted.of(negatives), Sorted.of(positives)
     ranking = Ranking.of(low, high)
-    return GroupEstimate(ranking.auroc(), ranking.influence(low.rows, high.rows + len(negatives)))
+    return Observed([ranking.auroc()], ranking.influence(low.rows, high.rows + len(negatives)))
 
 
 def test_delong_vectors(rng):
     orders = rng.permutation(7), rng.permutation(5)
     a, b = ([side[order] for side, order in zip(x, orders, strict=True)] for x in (A, B))
     assert np.sum(estimate(*a).influence ** 2) == approx(0.0223809524, abs=1e-9)
-    test = difference([estimate(*a)], [estimate(*b)])
+    test = difference(estimate(*a), estimate(*b))
     assert (test.error**2, test.value / test.error) == approx((0.042414966, 0.8323838483), abs=1e-9)
     report = report_of(a=a, b=b)
     found = report.result("a", "auroc", "ood")
@@ -121,14 +121,14 @@ def test_groups_add_students_interval_to_that_of_the_rows(rng):
 )
 def test_differences_over_groups(rng, ours, theirs, oracle):
     a, b = rng.normal(size=ours), rng.normal(size=theirs)
-    test, expected = difference([*map(GroupEstimate, a)], [*map(GroupEstimate, b)]), oracle(a, b)
+    test, expected = difference(Observed(a), Observed(b)), oracle(a, b)
     assert test.p_value() == approx(expected.pvalue)
     assert test.value + test.half_width == approx(expected.confidence_interval().high)
 
 
 def test_one_training_against_several_borrows_their_spread(rng):
     several = rng.normal(size=4)
-    test = difference([GroupEstimate(-2.0)], [*map(GroupEstimate, several)])
+    test = difference(Observed([-2.0]), Observed(several))
     assert test.p_below(-0.5) == approx(stats.ttest_ind([-1.5], several, alternative="less").pvalue)
 
 

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from uq_cli.report.best import BestMeasureTest
+from uq_cli.report.correlations import against_truth, between_risks
 from uq_cli.report.estimator import Estimates, Estimator
 from uq_cli.report.evaluation import Report
 from uq_cli.report.results import Result
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.report.slices import slice_detection, slice_quality
-from uq_cli.report.truth import against_truth, mean_true_risks
 from uq_cli.spec import Monitor, doubts_so_far
 from uq_cli.stats.inference import estimate, estimate_difference
 from uq_cli.stats.metrics import SHIFT
@@ -24,16 +25,17 @@ _SAMPLED_ROWS = 256
 
 def to_results(found: Estimates, run: str = "", baseline: Estimates | None = None) -> list[Result]:
     """One row of the table per metric, with its difference from the baseline if there is one."""
-    about = {name: v for name, v in vars(found).items() if name not in ("metrics", "constant")}
+    topic = {name: value for name, value in vars(found).items() if name != "metrics"}
     results = []
-    for metric, groups in found.metrics.items():
-        fields = about | vars(estimate(metric, groups))
+    for metric, seen in found.metrics.items():
+        change = None
         if baseline and metric != SHIFT:
-            change = estimate_difference(metric, groups, baseline.metrics[metric])
-            # Two runs may agree on a slice's few rows by chance, so their difference is uncertain.
-            is_flat = found.slice and change.low == change.high
-            fields["difference"] = replace(change, low=None, high=None) if is_flat else change
-        results.append(Result(**fields, run=run, metric=metric))
+            change = estimate_difference(metric, seen, baseline.metrics[metric])
+            if found.slice and change.low == change.high:
+                # Two runs may agree on a slice's few rows by chance, so that is no certainty.
+                change = replace(change, low=None, high=None)
+        fields = topic | vars(estimate(metric, seen))
+        results.append(Result(**fields, run=run, metric=metric, difference=change))
     return results
 
 
@@ -44,22 +46,21 @@ def build_report(
     id = run.id
     equal, constant = _group_equal([id, *run.ood], measures)
     varying = [names[0] for names in equal if names[0] not in constant]
-    rows = id.score_rows + max((ood.score_rows for ood in run.ood), default=0)
+    rows = id.score_units.rows + max((ood.score_units.rows for ood in run.ood), default=0)
     row_bytes = _ROW_BYTES + (_GROUP_BYTES * run.groups if run.groups > 1 else 0)
     sets = [*(scored.data.name for scored in run.tasks), *run.families]
     tests = {name: BestMeasureTest() for name in sets}
 
-    def rank(measure: str) -> dict[tuple[str, str], list[Result]]:
-        by_task = {}
+    def rank(measure: str) -> list[list[Result]]:
+        by_task = []
         for found in run.detection(measure, run.tasks):
-            by_task["", found.set] = to_results(found)
-            if len(varying) > 1 and measure in varying:
-                tests[found.set].add(measure, found.metrics["auroc"])
-        slices = slice_detection(run, measure, run.tasks, paired=False)
-        return by_task | {(found.slice, found.set): to_results(found) for found in slices}
+            by_task.append(to_results(found))
+            auroc = found.metrics["auroc"]
+            if len(varying) > 1 and measure in varying and not isinstance(auroc, str):
+                tests[found.set].add(measure, auroc)
+        return [*by_task, *map(to_results, slice_detection(run, measure, run.tasks, paired=False))]
 
-    # By measure, then by slice and set.
-    results: dict[str, dict[tuple[str, str], list[Result]]] = {}
+    results: dict[str, list[list[Result]]] = {}  # By measure, then for each set and slice.
     pool = ThreadPoolExecutor(max(1, min(threads, memory // (row_bytes * rows))))
     try:
         ranked = pool.map(rank, [names[0] for names in equal])
@@ -78,22 +79,20 @@ def build_report(
             return result
         return replace(result, measure=measure, definition=run.definition(measure))
 
-    tasks = next(iter(results.values()), {})
+    tasks = range(len(next(iter(results.values()), ())))
     table = [row(r, name) for task in tasks for name in measures for r in results[name][task]]
-    for found in (run.quality(), *run.shifted_quality(), *run.correlations(measures)):
+    correlations = chain(between_risks(run, measures), against_truth(run, measures))
+    for found in chain([run.quality()], run.shifted_quality(), correlations, slice_quality(run)):
         table += to_results(found)
-    for found in (*against_truth(run, measures), *mean_true_risks(run)):
-        table += to_results(found)
-    table += [result for found in slice_quality(run) for result in to_results(found)]
     return Report(
         table=tuple(sorted(table, key=lambda result: bool(result.slice))),
         signature=run.signature,
         id=id.data,
         ood=tuple(scored.data for scored in run.ood),
-        ignored=0 if id.labels is None else int(np.sum(id.labels < 0)),
+        ignored=0 if id.labels is None else int(np.sum(~id.known)),
         equal=equal,
         constant=constant,
-        bootstrap=run.resamples,
+        bootstrap=run.bootstrap.resamples,
         seed=run.bootstrap.seed,
         warnings=tuple(doubts_so_far().warnings),
         allowed=tuple(doubts_so_far().allowed),

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-import numpy as np
-
 from uq_cli.backend import HostArray
 from uq_cli.report.build import to_results
 from uq_cli.report.comparison import ComparedRun, Comparison, MeasurePair
@@ -54,7 +52,7 @@ def build_comparison(
         tested_slices=tuple(next(iter(by_run.values()))),
         margin=margin,
         gates=tuple(gates) if gated else (),
-        bootstrap=max(run.resamples for run in estimators),
+        bootstrap=max(run.bootstrap.resamples for run in estimators),
         seed=base.bootstrap.seed,
         warnings=tuple(doubts_so_far().warnings),
         allowed=tuple(doubts_so_far().allowed),
@@ -75,8 +73,8 @@ def _rows(base: Estimator, result: Result) -> int:
     """How many rows a result on a whole set rests on."""
     scored = next(each for each in (base.id, *base.ood) if each.data.name == result.set)
     if result.task == OOD or scored.labels is None:
-        return base.id.score_rows + scored.score_rows
-    return int(np.sum(scored.labels >= 0))
+        return base.id.score_units.rows + scored.score_units.rows
+    return int(scored.known.sum())
 
 
 def _paired_results(
@@ -97,14 +95,14 @@ def _paired_results(
     for baseline, *others in map(_in_common, zip(*each, strict=True)):
         table += to_results(baseline, names[0])
         for name, found in zip(names[1:], others, strict=True):
+            is_zero, base_is_zero = _is_zero(runs[name][0], found), _is_zero(base, baseline)
             for result in to_results(found, name, baseline):
                 metric, is_tested = result.metric, result.is_tested and not result.slice
-                if result.difference and found.constant != baseline.constant:
-                    which = name if found.constant else names[0]
-                    measure = found.measure if found.constant else baseline.measure
-                    reason = f"{measure} needs two or more members, but {which} has one"
+                if result.difference and is_zero != base_is_zero:
+                    which, zero = (name, found) if is_zero else (names[0], baseline)
+                    reason = f"{zero.measure} needs two or more members, but {which} has one"
                     result = replace(result, difference=Estimate(None, reason=reason))
-                    if is_tested and found.constant:  # Losing a score is a regression.
+                    if is_tested and is_zero:  # Losing a score is a regression.
                         tests[len(table)] = None
                 elif is_tested and (result.task != PREDICTION or base.id.labels is not None):
                     test = difference(found.metrics[metric], baseline.metrics[metric])
@@ -114,6 +112,11 @@ def _paired_results(
         monitor.progress("metrics", done := min(done + 1, total), total)
     monitor.progress("metrics", total, total)
     return table, tests
+
+
+def _is_zero(run: Estimator, found: Estimates) -> bool:
+    """Whether outputs of this shape make the measure 0 by its definition."""
+    return bool(found.measure) and run.measures[found.measure].is_constant(run.id.data.header)
 
 
 def _in_common(runs: Sequence[Estimates]) -> list[Estimates]:

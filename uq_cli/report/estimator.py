@@ -9,40 +9,22 @@ import numpy as np
 from uq_cli.backend import HostArray, lazy
 from uq_cli.measures.registry import Measure
 from uq_cli.report.quality import estimate_quality
-from uq_cli.report.results import CORRELATION, MISCLASSIFICATION, OOD, PREDICTION, SHIFTED
+from uq_cli.report.results import MISCLASSIFICATION, OOD, PREDICTION, SHIFTED, Topic
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import Signature
-from uq_cli.stats.inference import (
-    Bootstrap,
-    GroupEstimate,
-    GroupMetrics,
-    Groups,
-    average,
-    by_metric,
-    group_metrics,
-)
+from uq_cli.stats.inference import Bootstrap, ByMetric, Observed, average, in_one_group, over_groups
 from uq_cli.stats.influence import influences
-from uq_cli.stats.metrics import RANKING_METRICS, SELECTIVE_METRICS, SHIFT, SPEARMAN
-from uq_cli.stats.ranking import Ranking, Sorted, rank_few, spearman
+from uq_cli.stats.metrics import RANKING_METRICS, SELECTIVE_METRICS, SHIFT
+from uq_cli.stats.ranking import Ranking, Sorted, rank_few
 from uq_cli.stats.units import Units
 from uq_cli.text import count
 
 
 @dataclass(frozen=True)
-class Estimates:
-    """Every metric of one measure on one task, group by group."""
+class Estimates(Topic):
+    """Every metric of one topic."""
 
-    task: str
-    set: str
-    metrics: dict[str, Groups]
-    measure: str = ""
-    definition: str = ""  # As in `Result`.
-    constant: bool = False  # For outputs of this shape, the measure is 0 by its definition.
-    sets: tuple[str, ...] = ()  # These five are as in `Result`.
-    slice: str = ""
-    rows: int | None = None
-    per_label: bool = False
-    has_costs: bool = False
+    metrics: ByMetric
 
 
 @dataclass(frozen=True)
@@ -51,7 +33,7 @@ class Estimator:
     id: ScoredSet
     ood: list[ScoredSet]
     measures: Mapping[str, Measure]  # By column name.
-    bootstrap: Bootstrap = field(default_factory=Bootstrap)
+    bootstrap: Bootstrap = field(default_factory=Bootstrap)  # With groups it has no resamples.
     families: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Of OOD sets, by name.
     slices: Mapping[str, HostArray] = field(default_factory=dict)  # Each one's rows of the ID set.
     beside_groups: bool = False  # It is compared with a run that has groups.
@@ -60,10 +42,6 @@ class Estimator:
     @property
     def groups(self) -> int:
         return len(self.id.prediction)
-
-    @property
-    def resamples(self) -> int:
-        return self.bootstrap.resamples if self.groups == 1 else 0
 
     @property
     def tasks(self) -> list[ScoredSet]:
@@ -75,19 +53,24 @@ class Estimator:
         """With groups there is no bootstrap, so influences give every metric's error over rows."""
         return self.groups > 1 or self.beside_groups
 
+    @lazy
+    def labelled_units(self) -> Units:
+        """Those of the ID set's scores that have a label."""
+        return self.id.score_units.only(self.id.judged[0])
+
     def definition(self, measure: str) -> str:
         return "" if self.measures[measure].is_saved else self.measures[measure].name
 
     def quality(self, scored: ScoredSet | None = None, *, is_slice: bool = False) -> Estimates:
         """Accuracy and the other quality metrics, on the ID set or else on a shifted one."""
-        scored, resampling = scored or self.id, replace(self.bootstrap, resamples=self.resamples)
-        groups = (
-            estimate_quality(scored, group, resampling, self._needs_influences, is_slice)
-            for group in range(self.groups)
+        scored = scored or self.id
+        return Estimates(
+            estimate_quality(scored, self.bootstrap, self._needs_influences, is_slice),
+            task=SHIFTED if any(scored is each for each in self.ood) else PREDICTION,
+            set=scored.data.name,
+            per_label=scored.data.header.is_multilabel,
+            has_costs=bool(scored.data.header.reported_costs),
         )
-        task = PREDICTION if scored is self.id else SHIFTED
-        header, found = scored.data.header, Estimates(task, scored.data.name, by_metric(groups))
-        return replace(found, per_label=header.is_multilabel, has_costs=bool(header.reported_costs))
 
     def shifted_quality(self) -> Iterator[Estimates]:
         return self._with_families(self.quality(s) for s in self.ood if s.labels is not None)
@@ -96,117 +79,71 @@ class Estimator:
         self, measure: str, tasks: Iterable[ScoredSet], *, shift: bool = False
     ) -> Iterator[Estimates]:
         """Every metric of one measure, task by task. A family follows the last of its sets."""
-        return self._with_families(self._detection(measure, tasks, shift))
+        inside, definition = self.id.sorted(measure), self.definition(measure)
 
-    def correlations(self, measures: Iterable[str]) -> Iterator[Estimates]:
-        """Per set, the rank correlation of an Excess risk in `measures` with its Bayes risk."""
-        names = {self.definition(name): name for name in measures}
-        pairs = [
-            (excess.pair != (1, 2), f"{excess.rule.name}_bayes_{excess.pair[0]}", name)
-            for name, excess in ((name, self.measures[name]) for name in names.values())
-            if excess.rule and excess.pair and not excess.is_constant(self.id.data.header)
-        ]
-        pairs = sorted((pair for pair in pairs if pair[1] in names), key=lambda pair: pair[0])
-        for _, bayes, excess in pairs[:1]:
-            for scored in (self.id, *self.ood):
-                found = map(spearman, scored.scores[names[bayes]], scored.scores[excess])
-                groups = _if_finite(found, "a risk is constant or undefined")
-                both = f"{names[bayes]},{excess}"
-                yield Estimates(CORRELATION, scored.data.name, {SPEARMAN: groups}, both)
+        def on(scored: ScoredSet) -> Estimates:
+            task, name = MISCLASSIFICATION if scored is self.id else OOD, scored.data.name
+            if scored is self.id:
+                metrics = over_groups(self._mistakes(measure, *each) for each in enumerate(inside))
+            elif measure in scored.scores:
+                pairs = list(zip(inside, scored.sorted(measure), strict=True))
+                metrics = over_groups(self._ood(measure, scored, *pair) for pair in pairs)
+                metrics |= over_groups(_shift(*pair) for pair in pairs) if shift else {}
+            else:
+                names = (*RANKING_METRICS, SHIFT) if shift else RANKING_METRICS
+                metrics = dict.fromkeys(names, f"{name} does not have this score")
+            return Estimates(metrics, task=task, set=name, measure=measure, definition=definition)
+
+        return self._with_families(map(on, tasks))
 
     def _with_families(self, sets: Iterable[Estimates]) -> Iterator[Estimates]:
-        seen: dict[str, Estimates] = {}
+        seen: dict[str, ByMetric] = {}
         for found in sets:
             yield found
             for family, names in self.families.items():
                 if found.set in names:
-                    seen[found.set] = found
+                    seen[found.set] = found.metrics
                     if seen.keys() >= set(names):
-                        means = {
-                            m: average([seen[n].metrics[m] for n in names]) for m in found.metrics
-                        }
+                        means = {m: average([seen[n][m] for n in names]) for m in found.metrics}
                         yield replace(found, set=family, sets=names, metrics=means)
-
-    def _detection(
-        self, measure: str, tasks: Iterable[ScoredSet], shift: bool
-    ) -> Iterator[Estimates]:
-        header, definition = self.id.data.header, self.definition(measure)
-        constant = self.measures[measure].is_constant(header)
-        inside = self.id.sorted(measure)
-        for scored in tasks:
-            if scored is self.id:
-                metrics = by_metric(self._mistakes(measure, *each) for each in enumerate(inside))
-            elif measure in scored.scores:
-                pairs = list(zip(inside, scored.sorted(measure), strict=True))
-                metrics = by_metric(self._ood(measure, scored, *pair) for pair in pairs)
-                if shift:
-                    metrics[SHIFT] = _if_finite((_shift(*p) for p in pairs), "scores not finite")
-            else:
-                names = (*RANKING_METRICS, SHIFT) if shift else RANKING_METRICS
-                metrics = {n: [f"{scored.data.name} does not have this score"] for n in names}
-            task = MISCLASSIFICATION if scored is self.id else OOD
-            yield Estimates(task, scored.data.name, metrics, measure, definition, constant)
-
-    @lazy
-    def _scores_labelled(self) -> list[tuple[HostArray, HostArray]]:
-        return [self.id.scores_labelled(group) for group in range(self.groups)]
-
-    @lazy
-    def _labelled_units(self) -> Units:
-        return self.id.score_units.only(self._scores_labelled[0][0])
-
-    def right_and_wrong(self, inside: Sorted, group: int) -> tuple[Sorted, Sorted]:
-        """The ID set's correct rows and its mistakes, numbered among the labelled rows."""
-        known, right = self._scores_labelled[group]
-        if len(right) < len(known):
-            inside = inside.where(known)
-            inside = Sorted(inside.scores, (np.cumsum(known) - 1)[inside.rows])
-        return inside.where(right), inside.where(~right)
 
     def _nan_reason(self, measure: str, scored: ScoredSet, *sides: Sorted) -> str | None:
         if not (rows := sum(side.nans for side in sides)):
             return None
         return f"{self.measures[measure].undefined} for {count(rows, 'row')} of {scored.data.name}"
 
-    def _ood(self, measure: str, ood: ScoredSet, inside: Sorted, outside: Sorted) -> GroupMetrics:
+    def _ood(self, measure: str, ood: ScoredSet, inside: Sorted, outside: Sorted) -> ByMetric:
         for scored, side in ((self.id, inside), (ood, outside)):
             empty = None if len(side.rows) else f"no rows in {scored.data.name}"
             if reason := empty or self._nan_reason(measure, scored, side):
                 return dict.fromkeys(RANKING_METRICS, reason)
-        is_plain = not (self.resamples or self._needs_influences or ood.score_units.is_shared)
-        if is_plain and not self.needs_ood_rows and min(len(inside.rows), len(outside.rows)) > 1:
-            return self._rank_few(inside, outside, ood)
-        outside = Sorted(outside.scores, outside.rows + self.id.score_rows)
-        return self._rank(inside, outside, [self.id.score_units, ood.score_units], OOD)
-
-    def _rank_few(self, inside: Sorted, outside: Sorted, ood: ScoredSet) -> GroupMetrics:
-        units = self.id.score_units
-        values, of_rows, error = rank_few(inside, outside, units.rows)
+        ours, theirs = self.id.score_units, ood.score_units
+        needs_rows = self.needs_ood_rows or self.bootstrap.resamples or self._needs_influences
+        if needs_rows or theirs.is_shared or min(len(inside.rows), len(outside.rows)) < 2:
+            outside = Sorted(outside.scores, outside.rows + ours.rows)
+            return self._rank(inside, outside, [ours, theirs], OOD)
+        values, of_rows, error = rank_few(inside, outside, ours.rows)
         # Each OOD set's error gets a place of its own, so that a family adds their variances.
         errors = [error * (each.data is ood.data) for each in self.ood]
-        effects = {"auroc": np.r_[units.influence(of_rows), errors]} if units.count > 1 else {}
-        return group_metrics(values, (), effects)
+        effects = {"auroc": np.r_[ours.influence(of_rows), errors]} if ours.count > 1 else {}
+        return in_one_group(values, (), effects)
 
-    def _mistakes(self, measure: str, group: int, inside: Sorted) -> GroupMetrics:
-        right, wrong = self.right_and_wrong(inside, group)
-        rows = len(self._scores_labelled[group][1])
+    def _mistakes(self, measure: str, group: int, inside: Sorted) -> ByMetric:
+        (right, wrong), units = self.id.right_and_wrong(inside, group), self.labelled_units
         reason = self._nan_reason(measure, self.id, right, wrong)
         if not len(right.rows) + len(wrong.rows):
-            reason = "no labelled row has an answer" if rows else "no labelled rows"
+            reason = "no labelled row has an answer" if units.rows else "no labelled rows"
         if reason:
             return dict.fromkeys(RANKING_METRICS + SELECTIVE_METRICS, reason)
         reason = "no correct predictions" if len(wrong.rows) else "no mistakes"
-        undefined: GroupMetrics = dict.fromkeys(RANKING_METRICS, reason)
-        units = self._labelled_units
-        found = undefined | self._rank(right, wrong, [units], MISCLASSIFICATION)
-        if isinstance(auroc := found["auroc"], GroupEstimate):
+        found: ByMetric = dict.fromkeys(RANKING_METRICS, reason)
+        found |= self._rank(right, wrong, [units], MISCLASSIFICATION)
+        if isinstance(auroc := found["auroc"], Observed):
             fewer = min(right.rows, wrong.rows, key=len)
             found["auroc"] = replace(auroc, mistakes=units.only(fewer).count)
         return found
 
-    def _rank(
-        self, negatives: Sorted, positives: Sorted, sets: list[Units], task: str
-    ) -> GroupMetrics:
+    def _rank(self, negatives: Sorted, positives: Sorted, sets: list[Units], task: str) -> ByMetric:
         """Negatives and positives share one numbering, which runs through the rows of `sets`."""
 
         def metrics(ranking: Ranking) -> dict[str, float]:
@@ -214,6 +151,14 @@ class Estimator:
             if task == OOD or not ranking.positives + ranking.negatives:
                 return found
             return found | ranking.selective_metrics()
+
+        def resampled(*picks: HostArray) -> dict[str, float]:
+            times = np.hstack([np.bincount(p, minlength=sets[n].rows) for n, p in enumerate(picks)])
+            return metrics(ranking.repeated(times[negatives.rows], times[positives.rows]))
+
+        def by_unit(of_rows: HostArray) -> HostArray:
+            parts = np.split(of_rows, [sets[0].rows])
+            return np.concatenate(list(map(Units.influence, sets, parts)))
 
         ranking, sides = Ranking.of(negatives, positives), (negatives.rows, positives.rows)
         rows, effects = sum(units.rows for units in sets), {}
@@ -223,30 +168,14 @@ class Estimator:
             effects |= influences(ranking, *sides, rows, selective=task != OOD)
         if any(units.is_shared for units in sets):
             has_variance = min(units.count for units in sets) > 1
-            effects = {m: _by_unit(each, sets) for m, each in effects.items() if has_variance}
+            effects = {metric: by_unit(each) for metric, each in effects.items() if has_variance}
         picks = (self.bootstrap.picks(units, ood=bool(n)) for n, units in enumerate(sets))
-        times = (_times_drawn(each, sets) for each in zip(*picks, strict=True))
-        draws = (metrics(ranking.repeated(t[negatives.rows], t[positives.rows])) for t in times)
-        return group_metrics(metrics(ranking), draws if self.resamples else (), effects)
+        return in_one_group(metrics(ranking), map(resampled, *picks), effects)
 
 
-def _by_unit(influence: HostArray, sets: list[Units]) -> HostArray:
-    parts = np.split(influence, [sets[0].rows])
-    return np.concatenate([units.influence(parts[n]) for n, units in enumerate(sets)])
-
-
-def _times_drawn(picks: tuple[HostArray, ...], sets: list[Units]) -> HostArray:
-    return np.concatenate(
-        [np.bincount(pick, minlength=sets[n].rows) for n, pick in enumerate(picks)]
-    )
-
-
-def _shift(inside: Sorted, outside: Sorted) -> float:
+def _shift(inside: Sorted, outside: Sorted) -> ByMetric:
     """The mean score on an OOD set minus that on the ID set."""
     with np.errstate(all="ignore"):
         means = [np.sum(side.scores) / len(side.scores) for side in (inside, outside)]
-        return float(means[1] - means[0])
-
-
-def _if_finite(values: Iterable[float], reason: str) -> Groups:
-    return [GroupEstimate(value) if math.isfinite(value) else reason for value in values]
+        shift = float(means[1] - means[0])
+    return {SHIFT: Observed([shift]) if math.isfinite(shift) else "scores not finite"}

@@ -12,38 +12,29 @@ from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER
 from uq_cli.stats.calibration import quality, quality_terms
 from uq_cli.stats.classes import ClassCounts
-from uq_cli.stats.inference import Bootstrap, GroupEstimate, GroupMetrics, group_metrics
+from uq_cli.stats.inference import Bootstrap, ByMetric, Observed, in_one_group, over_groups
 from uq_cli.stats.metrics import MACRO_METRICS, QUALITY_METRICS
 
 
 def estimate_quality(
-    scored: ScoredSet, group: int, bootstrap: Bootstrap, all_influences: bool, is_slice: bool
-) -> GroupMetrics:
+    scored: ScoredSet, bootstrap: Bootstrap, all_influences: bool, is_slice: bool
+) -> ByMetric:
     """Only accuracy gets an influence, unless `all_influences`. A slice has no macro metrics."""
     names = decision_metrics(scored.data.header) + QUALITY_METRICS
     names += () if is_slice else MACRO_METRICS
-    if scored.labels is None:
-        return dict.fromkeys(names, NO_LABELS)
-    rows = _Labelled(scored, group, has_classes=not is_slice and bool(scored.data.header.classes))
-    if not len(rows.right):
-        return dict.fromkeys(names, "no labelled rows")
-    draws = map(rows.metrics, bootstrap.picks(rows.units))
-    found = group_metrics(rows.metrics(), draws, rows.influences(all_influences))
-    found |= estimate_decisions(scored, group)
-    if is_slice and isinstance(rate := found["accuracy"], GroupEstimate):
-        found["accuracy"] = replace(rate, trials=rows.units.trials(rows.right))
-    return {name: found.get(name) or _why_missing(name, scored) for name in names}
+    if scored.labels is None or not scored.known.any():
+        return dict.fromkeys(names, NO_LABELS if scored.labels is None else "no labelled rows")
 
+    def of_group(group: int) -> ByMetric:
+        rows = _Labelled(scored, group, is_slice)
+        draws = map(rows.metrics, bootstrap.picks(rows.units))
+        found = in_one_group(rows.metrics(), draws, rows.influences(all_influences))
+        found |= estimate_decisions(scored, group)
+        if is_slice and isinstance(rate := found["accuracy"], Observed):
+            found["accuracy"] = replace(rate, trials=rows.units.trials(rows.right))
+        return {name: found.get(name) or _why_missing(name, scored) for name in names}
 
-def mean_losses(scored: ScoredSet) -> dict[str, float]:
-    """NLL and ECE, as means over the groups. Empty without labelled rows."""
-    groups = range(scored.data.header.groups)
-    found = [estimate_quality(scored, g, Bootstrap(), False, is_slice=True) for g in groups]
-    values = {
-        name: [each.value for group in found if isinstance(each := group[name], GroupEstimate)]
-        for name in ("nll", "ece")
-    }
-    return {name: sum(each) / len(each) for name, each in values.items() if each}
+    return over_groups(map(of_group, range(len(scored.prediction))))
 
 
 def _why_missing(metric: str, scored: ScoredSet) -> str:
@@ -61,29 +52,19 @@ def _why_missing(metric: str, scored: ScoredSet) -> str:
 class _Labelled:
     """One group's labelled rows. One with no answer is wrong, and has no loss or confidence."""
 
-    def __init__(self, scored: ScoredSet, group: int, *, has_classes: bool) -> None:
-        assert scored.labels is not None
-        self._header, self._has_classes = scored.data.header, has_classes
-        known, self.right = scored.labelled(group)
-        self._top_is_right = scored.top_is_right(group)
+    def __init__(self, scored: ScoredSet, group: int, is_slice: bool) -> None:
+        self._header, known, prediction = scored.data.header, scored.known, scored.prediction[group]
+        self.units, self.right = scored.units.only(known), scored.is_right[group][known]
+        self._top_is_right = scored.top_is_right(group)[known]
         self._outcome = {name: values[group][known] for name, values in scored.outcome.items()}
-        self._labels, self._prediction = scored.labels[known], scored.prediction[group][known]
-        self._answered = self._prediction != NO_ANSWER if scored.data.failed else None
-        if scored.tied is not None:  # Such a row counts for no class.
-            self._labels, self._prediction = (
-                np.where(scored.tied[known], -1, each) for each in (self._labels, self._prediction)
-            )
-        if self._header.is_multilabel:  # Each label is a class here, which a row is in or not.
-            places = np.flatnonzero(known) if scored.places is None else scored.places[known]
-            self._labels, self._prediction = (
-                np.where(each == 1, places % self._header.rows_per_sample, -1)
-                for each in (self._labels, self._prediction)
-            )
-        self.units = scored.units.only(known)
+        self._answered = prediction[known] != NO_ANSWER if scored.data.failed else None
+        self._classes: list[HostArray] = []  # Of the labels and the predictions, for macro metrics.
+        if self._header.classes and not is_slice:
+            self._classes = [scored.as_classes(each)[known] for each in (scored.labels, prediction)]
 
     def metrics(self, pick: HostArray | slice = slice(None)) -> dict[str, float]:
         found = {"accuracy": float(np.mean(self.right[pick]))}
-        if self._has_classes:
+        if self._classes:
             found |= self._counts(pick).means()
             if self._header.is_multilabel:
                 found.pop("balanced_accuracy", None)
@@ -96,7 +77,7 @@ class _Labelled:
         rows = len(self.right)
         effects = {"accuracy": (self.right - self.right.mean()) / rows}
         if every:
-            effects |= self._counts(slice(None)).influences() if self._has_classes else {}
+            effects |= self._counts(slice(None)).influences() if self._classes else {}
             answered = slice(None) if self._answered is None else self._answered
             for metric, terms in quality_terms(*self._with_answers(slice(None))).items():
                 if len(terms) and np.isfinite(terms).all():
@@ -106,9 +87,9 @@ class _Labelled:
         return {metric: self.units.influence(each) * bessel for metric, each in effects.items()}
 
     def _counts(self, pick: HostArray | slice) -> ClassCounts:
-        header = self._header
+        header, (labels, prediction) = self._header, self._classes
         classes = header.rows_per_sample if header.is_multilabel else header.classes
-        return ClassCounts(self._labels[pick], self._prediction[pick], classes)
+        return ClassCounts(labels[pick], prediction[pick], classes)
 
     def _with_answers(self, pick: HostArray | slice) -> tuple[HostArray, dict[str, HostArray]]:
         if self._answered is not None:

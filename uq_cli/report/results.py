@@ -22,26 +22,32 @@ MISTAKES = "mistakes"  # What tables and gates call the misclassification task.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Estimate):
-    """One metric of one measure, on one set of one run."""
+class Topic:
+    """What a metric is of: one measure, on one set or a slice of it."""
 
-    run: str = ""  # Empty outside a comparison.
     task: str
     set: str
     sets: tuple[str, ...] = ()  # If `set` is a family, the sets that this is the mean of.
     slice: str = ""  # Such as domain=home, a part of the ID set. Empty for all of it.
     rows: int | None = None  # The size of the slice.
-    measure: str  # As it was selected, which may be by an alias. Empty for accuracy and its like.
-    metric: str
+    measure: str = ""  # As selected, which may be by an alias. Empty for accuracy and its like.
     definition: str = ""  # The measure's name in the registry. Empty for a saved score.
+    per_label: bool = False  # Each label of each sample is a row.
+    has_costs: bool = False  # Its set has a cost, which is then tested in place of accuracy.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Topic, Estimate):
+    """One metric of one measure, on one set of one run."""
+
+    run: str = ""  # Empty outside a comparison.
+    metric: str
     p_vs_best: float | None = None  # Of an AUROC against the task's best, after Holm's correction.
     difference: Estimate | None = None  # This run minus the baseline.
     p_vs_baseline: float | None = None  # Two-sided, after Holm's correction.
     # Its test is significant over the rows, but not once the spread over groups is added.
     needs_groups: bool = False
     regressed: bool = False  # It failed the gate of --fail-on-regression.
-    per_label: bool = False  # Each label of each sample is a row.
-    has_costs: bool = False  # Its set has a cost, which is then tested in place of accuracy.
 
     @property
     def about(self) -> Metric:

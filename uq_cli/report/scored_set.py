@@ -24,8 +24,6 @@ class ScoredSet:
     prediction: HostArray
     labels: HostArray | None
     outcome: Mapping[str, HostArray]
-    class_names: HostArray | None = None
-    ids: HostArray | None = None  # One per sample of the file.
     places: HostArray | None = None  # Each row's index in the file, if that has padding.
     starts: HostArray | None = None  # Each sample's first row, if `scores` is per sample.
     shared: Units | None = None  # `units`, if rows of `prediction` may share one.
@@ -44,19 +42,6 @@ class ScoredSet:
             return groups
         return list(map(Sorted.where, groups, self.prediction != NO_ANSWER))
 
-    @property
-    def score_rows(self) -> int:
-        return self.prediction.shape[1] if self.starts is None else len(self.starts)
-
-    @lazy
-    def units(self) -> Units:
-        """Those of the rows of `prediction`."""
-        return self.shared or Units(self.prediction.shape[1])
-
-    @lazy
-    def score_units(self) -> Units:
-        return self.units if self.starts is None else self.units.only(self.starts)
-
     def only(self, rows: HostArray) -> "ScoredSet":
         """Those rows of `prediction`, in ascending order. They must make up whole samples."""
         score_rows, starts = rows, None
@@ -69,60 +54,70 @@ class ScoredSet:
             prediction=self.prediction[:, rows],
             labels=None if self.labels is None else self.labels[rows],
             outcome={name: values[:, rows] for name, values in self.outcome.items()},
-            places=rows if self.places is None else self.places[rows],
+            places=self.in_file(rows),
             starts=starts,
             most_voted=None if self.most_voted is None else self.most_voted[:, rows],
             tied=None if self.tied is None else self.tied[rows],
             shared=self.units.only(rows),
         )
 
+    def in_file(self, rows: HostArray | None = None) -> HostArray:
+        """The index in the file of those rows of `prediction`, or of all."""
+        rows = np.arange(self.units.rows) if rows is None else rows
+        return rows if self.places is None else self.places[rows]
+
     @lazy
-    def class_labels(self) -> HostArray | None:
-        """`labels`, for the metrics of one class. A row whose votes tie belongs to none."""
-        if self.labels is None or self.tied is None:
-            return self.labels
-        return np.where(self.tied, -1, self.labels)
+    def units(self) -> Units:
+        """Those of the rows of `prediction`."""
+        return self.shared or Units(self.prediction.shape[1])
 
-    def is_right(self, group: int | slice = slice(None)) -> HostArray:
-        if self.most_voted is not None:
-            return self.most_voted[group]
-        return np.asarray(self.prediction[group] == self.labels)
+    @lazy
+    def score_units(self) -> Units:
+        return self.units if self.starts is None else self.units.only(self.starts)
 
-    def labelled(self, group: int) -> tuple[HostArray, HostArray]:
-        """Which rows of `prediction` and `outcome` have a label, and which of those are right."""
+    @lazy
+    def known(self) -> HostArray:
+        """Whether each row of `prediction` has a label."""
         assert self.labels is not None
-        known = self.labels >= 0
-        return known, self.is_right(group)[known]
+        return self.labels >= 0
+
+    @lazy
+    def is_right(self) -> HostArray:
+        if self.most_voted is not None:
+            return self.most_voted
+        return np.asarray(self.prediction == self.labels)
 
     def top_is_right(self, group: int) -> HostArray:
-        """For the labelled rows. Calibration judges the top class, whatever costs decide."""
-        assert self.labels is not None
+        """Calibration judges the top class, whatever costs decide."""
         if "top_class" not in self.outcome:
-            return self.labelled(group)[1]
-        top = self.outcome["top_class"][group]
-        return np.asarray((top == self.labels)[self.labels >= 0])
+            return np.asarray(self.is_right[group])
+        return np.asarray(self.outcome["top_class"][group] == self.labels)
 
-    def scores_labelled(self, group: int) -> tuple[HostArray, HostArray]:
-        """As `labelled`, for the rows of `scores`. A sequence is right if all its tokens are."""
-        if self.starts is None:
-            return self.labelled(group)
-        assert self.labels is not None
-        labelled = self.labels >= 0
-        wrong = labelled & ~self.is_right(group)
-        known = np.logical_or.reduceat(labelled, self.starts)
-        return known, ~np.logical_or.reduceat(wrong, self.starts)[known]
+    def as_classes(self, column: HostArray | None) -> HostArray:
+        """Labels or predictions, for the metrics of each class. A negative one is in no class.
 
-    def place_of(self, row: int) -> tuple[int, int]:
-        """For a row of `scores`: its sample in the file, and its flat index in that sample."""
-        row = row if self.starts is None else self.starts[row]
-        row = row if self.places is None else self.places[row]
-        return divmod(int(row), self.data.header.rows_per_sample)
+        Nor is a row whose votes tie. Each label of a multi-label set is a class, where it is on.
+        """
+        assert column is not None
+        if self.data.header.is_multilabel:
+            return np.where(column == 1, self.in_file() % self.data.header.rows_per_sample, -1)
+        return column if self.tied is None else np.where(self.tied, -1, column)
 
-    def name_of(self, row: int) -> str:
-        """For a row of `scores`: its sample's id or index, and then its token or pixel."""
-        header, (sample, place) = self.data.header, self.place_of(row)
-        name = str(sample if self.ids is None else self.ids[sample])
-        if not header.inner or self.starts is not None:
-            return name
-        within = zip(dict(header.inner), np.unravel_index(place, header.inner_shape), strict=True)
-        return f"{name} ({', '.join(f'{letter} {index}' for letter, index in within)})"
+    @lazy
+    def judged(self) -> tuple[HostArray, HostArray]:
+        """Which rows of `scores` have a label, and for each group which of those are right.
+
+        A sequence is right if all its tokens are.
+        """
+        known, wrong = self.known, self.known & ~self.is_right
+        if self.starts is not None:
+            known, wrong = (np.logical_or.reduceat(x, self.starts, axis=-1) for x in (known, wrong))
+        return known, ~wrong[:, known]
+
+    def right_and_wrong(self, scores: Sorted, group: int) -> tuple[Sorted, Sorted]:
+        """The scores of the correct rows and of the mistakes, numbered among the labelled rows."""
+        known, right = self.judged[0], self.judged[1][group]
+        if len(right) < len(known):
+            scores = scores.where(known)
+            scores = Sorted(scores.scores, (np.cumsum(known) - 1)[scores.rows])
+        return scores.where(right), scores.where(~right)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,13 +12,13 @@ from uq_cli.report.results import CLASS_SLICE
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.stats.classes import ClassCounts
 from uq_cli.stats.costs import row_costs
-from uq_cli.stats.inference import GroupEstimate, GroupMetrics, by_metric
+from uq_cli.stats.inference import ByMetric, Observed, over_groups
 from uq_cli.stats.metrics import BINARY_METRICS, CURVE_METRICS
 from uq_cli.stats.significance import Gains
 
 # Rates and means are exact facts about however few rows. ECE and rankings need this many.
 FEWEST_ROWS = 10
-_TOO_FEW = [f"fewer than {FEWEST_ROWS} rows, too few to judge"]
+_TOO_FEW = f"fewer than {FEWEST_ROWS} rows, too few to judge"
 
 
 def slice_quality(run: Estimator) -> Iterator[Estimates]:
@@ -26,22 +27,17 @@ def slice_quality(run: Estimator) -> Iterator[Estimates]:
         return
     id = replace(run.id, scores={}, outcome=dict(run.id.outcome))
     classes = [name for name in run.slices if name.startswith(CLASS_SLICE)]  # In their order.
-    numbers, counts = {name: number for number, name in enumerate(classes)}, []
-    if classes and (labels := id.class_labels) is not None:
-        known = labels >= 0
-        counts = [ClassCounts(labels[known], p[known], len(classes)) for p in id.prediction]
+    has_rates = classes and id.labels is not None
+    rates = dict(zip(classes, _class_rates(id, len(classes)), strict=True)) if has_rates else {}
     for name, rows in run.slices.items():
-        found = replace(run, id=id.only(rows)).quality(is_slice=True)
+        found = run.quality(id.only(rows), is_slice=True)
         metrics = found.metrics
         if 0 < len(rows) < FEWEST_ROWS:
             metrics |= {m: _TOO_FEW for m in ("ece", *CURVE_METRICS) if m in metrics}
-        if name in numbers:
+        if name.startswith(CLASS_SLICE):
             for metric in BINARY_METRICS:  # Its rows are of one class, which the rates are then of.
                 metrics.pop(metric, None)
-            metrics["recall"] = metrics["accuracy"]
-            metrics |= by_metric(
-                _class_metrics(id, group, each, numbers[name]) for group, each in enumerate(counts)
-            )
+            metrics |= {"recall": metrics["accuracy"]} | rates.get(name, {})
         yield replace(found, slice=name, rows=len(rows))
 
 
@@ -49,29 +45,34 @@ def class_recalls(run: Estimator, classes: Mapping[str, HostArray]) -> Iterator[
     """For classes that --by did not ask for. Each is given by its rows."""
     id = replace(run.id, scores={}, outcome={})
     for name, rows in classes.items():
-        found = replace(run, id=id.only(rows)).quality(is_slice=True)
+        found = run.quality(id.only(rows), is_slice=True)
         metrics = {"recall": found.metrics["accuracy"]}
         yield replace(found, metrics=metrics, slice=name, rows=len(rows))
 
 
-def _class_metrics(id: ScoredSet, group: int, counts: ClassCounts, number: int) -> GroupMetrics:
-    def trials(rows: int, with_labelled: bool) -> float:
-        """Of the `rows` that are predicted as the class, or perhaps labelled so."""
-        if not id.units.is_shared or (labels := id.class_labels) is None:
-            return rows
-        is_predicted, is_labelled = id.prediction[group] == number, labels == number
-        among = (is_predicted & (labels >= 0)) | (is_labelled & with_labelled)
-        return id.units.only(among).trials((is_predicted & is_labelled)[among])
+def _class_rates(id: ScoredSet, classes: int) -> Iterator[ByMetric]:
+    """The precision and F1 of each class."""
+    labels = id.as_classes(id.labels)
+    known = labels >= 0
+    counts = [ClassCounts(labels[known], group[known], classes) for group in id.prediction]
 
-    hits, labelled, predicted = (
-        int(each[number]) for each in (counts.hits, counts.labelled, counts.predicted)
-    )
-    found: GroupMetrics = {"precision": "never predicted", "f1": "never a label or a prediction"}
-    if predicted:
-        found["precision"] = GroupEstimate(hits / predicted, trials=trials(predicted, False))
-    if both := labelled + predicted:
-        found["f1"] = GroupEstimate(2 * hits / both, trials=trials(both - hits, True))
-    return found
+    def rates(number: int, counted: ClassCounts, prediction: HostArray) -> ByMetric:
+        hits, predicted = int(counted.hits[number]), int(counted.predicted[number])
+        both = predicted + int(counted.labelled[number])
+        trials: list[float] = [predicted, both - hits]
+        if id.units.is_shared:  # The counts do not tell how many units these rows are in.
+            is_label, is_predicted = labels == number, (prediction == number) & known
+            rows = (is_predicted, is_predicted | is_label)
+            trials = [id.units.only(x).trials((is_label & is_predicted)[x]) for x in rows]
+        found: ByMetric = {"precision": "never predicted", "f1": "never a label or a prediction"}
+        if predicted:
+            found["precision"] = Observed([hits / predicted], trials=trials[0])
+        if both:
+            found["f1"] = Observed([2 * hits / both], trials=trials[1])
+        return found
+
+    for number in range(classes):
+        yield over_groups(map(partial(rates, number), counts, id.prediction))
 
 
 def slice_detection(
@@ -95,7 +96,7 @@ def slice_detection(
         part = replace(run, id=id.only(rows), needs_ood_rows=paired)
         for found in part.detection(measure, [*ood, part.id][: len(tasks)]):
             metrics = found.metrics
-            if part.id.score_rows < FEWEST_ROWS:
+            if part.id.score_units.rows < FEWEST_ROWS:
                 metrics = dict.fromkeys(metrics, _TOO_FEW)
             yield replace(found, metrics=metrics, slice=name, rows=len(rows))
 
@@ -110,7 +111,7 @@ def slice_gains(
     if run.labels is None or base.labels is None:
         return
     header, labels = base.data.header, base.labels
-    ours, theirs = (np.mean(each.is_right(), axis=0) for each in (run, base))
+    ours, theirs = (np.mean(each.is_right, axis=0) for each in (run, base))
     gained = saved = ours - theirs
     if costs := header.reported_costs:
         ours, theirs = (row_costs(costs, labels, s.prediction).mean(axis=0) for s in (run, base))

@@ -16,7 +16,8 @@ def quality(correct: HostArray, outcome: Mapping[str, HostArray]) -> dict[str, f
         found["nll"] = float(np.sum(outcome["nll"] / len(correct)))
         found["brier"] = float(np.mean(outcome["brier"]))
     if "confidence" in outcome:
-        found["ece"] = ece(outcome["confidence"], correct)
+        gaps = np.bincount(_bins(outcome["confidence"]), correct - outcome["confidence"])
+        found["ece"] = float(np.abs(gaps).sum()) / len(correct)
     return found
 
 
@@ -27,11 +28,6 @@ def quality_terms(correct: HostArray, outcome: Mapping[str, HostArray]) -> dict[
         bins, gaps = _bins(outcome["confidence"]), correct - outcome["confidence"]
         found["ece"] = gaps * np.sign(np.bincount(bins, gaps))[bins]
     return found
-
-
-def ece(confidence: HostArray, correct: HostArray) -> float:
-    gaps = np.bincount(_bins(confidence), weights=correct - confidence)
-    return float(np.abs(gaps).sum()) / len(correct)
 
 
 def reliability(confidence: HostArray, correct: HostArray) -> tuple[HostArray, ...]:

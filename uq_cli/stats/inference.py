@@ -48,13 +48,12 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class GroupEstimate:
-    """A metric in one group."""
+class Observed:
+    """A metric's value in each group, and what its interval is made from."""
 
-    value: float
-    # Each unit's effect on the value, scaled so that the squares sum to the variance. For two
-    # estimates on the same rows, the squared differences sum to the variance of their difference.
-    # With several groups it is the effect on their mean, which they share: see `by_metric`.
+    values: Sequence[float]
+    # Each unit's effect on the groups' mean, scaled so that the squares sum to the variance. For
+    # two metrics on the same rows, the squared differences sum to the variance of their difference.
     influence: HostArray | None = None
     draws: HostArray | None = None  # The value in each resample, or NaN if it has none there.
     trials: float = 0  # For a rate that gets an exact interval, its `Units.trials`.
@@ -63,9 +62,7 @@ class GroupEstimate:
     step: float = 0  # For a cost, its `MeanCost.step`.
 
 
-# For each group, an estimate or the reason why there is none.
-Groups: TypeAlias = Sequence[GroupEstimate | str]
-GroupMetrics: TypeAlias = dict[str, GroupEstimate | str]  # The same for one group, by metric.
+ByMetric: TypeAlias = dict[str, Observed | str]  # Text is the reason why a metric has no value.
 
 
 @dataclass(frozen=True)
@@ -88,26 +85,22 @@ class Bootstrap:
         return (units.resample(rng) for _ in range(self.resamples))
 
 
-def group_metrics(
+def in_one_group(
     values: Mapping[str, float],
     draws: Iterable[Mapping[str, float]],
     influences: Mapping[str, HostArray],
-) -> GroupMetrics:
+) -> ByMetric:
     """`draws` gives the metrics that each resample has."""
-    drawn = list(draws)
-    return {
-        metric: GroupEstimate(
-            value,
-            influences.get(metric),
-            np.array([draw.get(metric, math.nan) for draw in drawn]) if drawn else None,
-        )
-        for metric, value in values.items()
-    }
+    drawn, found = list(draws), ByMetric()
+    for metric, value in values.items():
+        resampled = np.array([draw.get(metric, math.nan) for draw in drawn]) if drawn else None
+        found[metric] = Observed([value], influences.get(metric), resampled)
+    return found
 
 
-def by_metric(groups: Iterable[GroupMetrics]) -> dict[str, Groups]:
-    """Each metric's groups. Their influences are averaged as they come, to hold few at once."""
-    found: dict[str, list[GroupEstimate | str]] = {}
+def over_groups(groups: Iterable[ByMetric]) -> ByMetric:
+    """Each metric's groups as one record. Influences are added as they come, to hold few."""
+    found: dict[str, list[Observed | str]] = {}
     totals: dict[str, HostArray] = {}
     for group in groups:
         for metric, each in group.items():
@@ -115,53 +108,59 @@ def by_metric(groups: Iterable[GroupMetrics]) -> dict[str, Groups]:
                 totals[metric] = totals[metric] + influence if metric in totals else influence
                 each = replace(each, influence=None)
             found.setdefault(metric, []).append(each)
-    for metric, total in totals.items():
-        mean = total / len(found[metric]) if found[metric][1:] else total
-        found[metric] = [
-            each if isinstance(each, str) else replace(each, influence=mean)
-            for each in found[metric]
-        ]
-    return dict(found)
+    return {metric: _joined(each, totals.get(metric)) for metric, each in found.items()}
 
 
-def average(sets: Sequence[Groups]) -> Groups:
+def _joined(groups: Sequence[Observed | str], influences: HostArray | None) -> Observed | str:
+    known = [each for each in groups if isinstance(each, Observed)]
+    for number, reason in enumerate(groups):
+        if isinstance(reason, str):
+            return f"{reason} in group {number}" if known else reason
+    if len(known) == 1:
+        return replace(known[0], influence=influences)
+    return Observed(
+        [each.values[0] for each in known],
+        None if influences is None else influences / len(known),
+        trials=min(each.trials for each in known),
+        mistakes=min(each.mistakes for each in known),
+        step=max(each.step for each in known),
+    )
+
+
+def average(sets: Sequence[Observed | str]) -> Observed | str:
     """The mean of one metric over several sets, taken within each group.
 
     Influences are added row by row. That is right for the rows of the ID set and of its shifted
     copies, and for unrelated rows the products that it adds to the variance average to zero.
     """
-    if reason := next(filter(None, map(_reason, sets)), None):
-        return [reason]
-    firsts, influence = [_estimates(groups)[0] for groups in sets], None
-    influences = [first.influence for first in firsts if first.influence is not None]
+    known = [each for each in sets if isinstance(each, Observed)]
+    if len(known) < len(sets):
+        return next(reason for reason in sets if isinstance(reason, str))
+    influences, influence = [each.influence for each in known if each.influence is not None], None
     if len(influences) == len(sets):
         influence = np.zeros(max(map(len, influences)))
-        for each in influences:
-            influence[: len(each)] += each / len(sets)
-    drawn = [first.draws for first in firsts if first.draws is not None]
-    draws = np.mean(drawn, axis=0) if drawn else None
-    within = zip(*map(_values, sets), strict=True)
-    return [GroupEstimate(sum(values) / len(sets), influence, draws) for values in within]
+        for effects in influences:
+            influence[: len(effects)] += effects / len(sets)
+    drawn = [each.draws for each in known if each.draws is not None]
+    means = [sum(group) / len(sets) for group in zip(*(each.values for each in known), strict=True)]
+    return Observed(means, influence, np.mean(drawn, axis=0) if drawn else None)
 
 
-def estimate(metric: str, groups: Groups) -> Estimate:
+def estimate(metric: str, seen: Observed | str) -> Estimate:
     """The interval is exact, DeLong's or the bootstrap's. With groups, Student's t widens it."""
-    if reason := _reason(groups):
-        return Estimate(None, reason=reason)
-    estimates, values = _estimates(groups), _values(groups)
+    if isinstance(seen, str):
+        return Estimate(None, reason=seen)
+    values = seen.values
     if not all(map(math.isfinite, values)):
         total = sum(values)
         return Estimate(None, reason="infinite scores") if math.isnan(total) else Estimate(total)
     if len(values) == 1:
-        if estimates[0].trials or metric in ("auroc", "cost", *BINARY_METRICS):
-            return _over_rows(metric, values[0], estimates)
-        return _percentiles(values[0], estimates[0].draws)
+        if seen.trials or metric in ("auroc", "cost", *BINARY_METRICS):
+            return Estimate(values[0], None, *_over_rows(metric, values[0], seen) or (None, None))
+        return _percentiles(values[0], seen.draws)
     mean, limits = _mean(values), METRICS[metric]
-    rows = _over_rows(metric, mean.value, estimates)
-    below, above = (
-        math.hypot(mean.half_width, 0 if end is None else end - mean.value)
-        for end in (rows.low, rows.high)
-    )
+    ends = _over_rows(metric, mean.value, seen) or (mean.value, mean.value)
+    below, above = (math.hypot(mean.half_width, end - mean.value) for end in ends)
     found = Estimate(mean.value, statistics.stdev(values), values=tuple(values))
     if not below and not above:
         return found
@@ -169,12 +168,14 @@ def estimate(metric: str, groups: Groups) -> Estimate:
     return replace(found, low=float(low), high=float(high))
 
 
-def difference(run: Groups, base: Groups) -> Difference | None:
+def difference(run: Observed | str, base: Observed | str) -> Difference | None:
     """`run` minus `base` with its standard errors, or None if they cannot be estimated."""
-    ours, theirs = _values(run), _values(base)
-    if _reason(run) or _reason(base) or not all(map(math.isfinite, ours + theirs)):
+    if isinstance(run, str) or isinstance(base, str):
         return None
-    a, b = _estimates(run)[0].influence, _estimates(base)[0].influence
+    ours, theirs = run.values, base.values
+    if not all(map(math.isfinite, [*ours, *theirs])):
+        return None
+    a, b = run.influence, base.influence
     error = None if a is None or b is None else _norm(a - b)
     if len(ours) == len(theirs) == 1:
         return None if error is None else Difference(ours[0] - theirs[0], error)
@@ -185,18 +186,18 @@ def difference(run: Groups, base: Groups) -> Difference | None:
     return replace(found, error=error or 0)
 
 
-def estimate_difference(metric: str, run: Groups, base: Groups) -> Estimate:
+def estimate_difference(metric: str, run: Observed | str, base: Observed | str) -> Estimate:
     """`run` minus `base`, with the interval of their test, or else of the bootstrap."""
-    if reason := _reason(run) or _reason(base):
-        return Estimate(None, reason=reason)
+    if isinstance(run, str) or isinstance(base, str):
+        return estimate(metric, run if isinstance(run, str) else base)
     if test := difference(run, base):
         span, reach = float(METRICS[metric].most - METRICS[metric].least), test.half_width
         low, high = max(test.value - reach, -span), min(test.value + reach, span)
         return Estimate(test.value, None, low, high)
-    value = statistics.fmean(_values(run)) - statistics.fmean(_values(base))
+    value = statistics.fmean(run.values) - statistics.fmean(base.values)
     if not math.isfinite(value):
         return Estimate(None, reason="both are infinite") if math.isnan(value) else Estimate(value)
-    a, b = _estimates(run)[0].draws, _estimates(base)[0].draws
+    a, b = run.draws, base.draws
     return _percentiles(value, None if a is None or b is None else a - b)
 
 
@@ -208,31 +209,16 @@ def exact_interval(successes: float, trials: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _estimates(groups: Groups) -> list[GroupEstimate]:
-    return [group for group in groups if not isinstance(group, str)]
-
-
-def _values(groups: Groups) -> list[float]:
-    return [group.value for group in _estimates(groups)]
-
-
-def _reason(groups: Groups) -> str | None:
-    for number, reason in enumerate(groups):
-        if isinstance(reason, str):
-            return f"{reason} in group {number}" if _estimates(groups) else reason
-    return None
-
-
 def _norm(values: HostArray) -> float:
     return math.sqrt(np.einsum("i,i", values, values))  # BLAS would start threads of its own.
 
 
-def _mean(values: list[float]) -> Difference:
+def _mean(values: Sequence[float]) -> Difference:
     error = statistics.stdev(values) / math.sqrt(len(values))
     return Difference(statistics.mean(values), 0, error, len(values) - 1)
 
 
-def _unpaired(ours: list[float], theirs: list[float]) -> Difference:
+def _unpaired(ours: Sequence[float], theirs: Sequence[float]) -> Difference:
     value = statistics.mean(ours) - statistics.mean(theirs)
     fewer, more = sorted((ours, theirs), key=len)
     if len(fewer) == 1:  # Assume that a single training varies as much as the other run's do.
@@ -245,28 +231,27 @@ def _unpaired(ours: list[float], theirs: list[float]) -> Difference:
     return Difference(value, 0, error, freedom)
 
 
-def _over_rows(metric: str, value: float, groups: list[GroupEstimate]) -> Estimate:
+def _over_rows(metric: str, value: float, seen: Observed) -> tuple[float, float] | None:
     """The interval that the sampling of the test rows gives the groups' mean, `value`."""
-    if trials := min(group.trials for group in groups):
+    if trials := seen.trials:
         if metric != "f1":
-            return Estimate(value, None, *exact_interval(value * trials, trials))
+            return exact_interval(value * trials, trials)
         # F1 is 2 J / (1 + J), for the rate J of hits among rows with that label or prediction.
         low, high = exact_interval(value / (2 - value) * trials, trials)
-        return Estimate(value, None, 2 * low / (1 + low), 2 * high / (1 + high))
-    if groups[0].influence is None:
-        return Estimate(value)
-    error = _norm(groups[0].influence)
+        return 2 * low / (1 + low), 2 * high / (1 + high)
+    if seen.influence is None:
+        return None
+    error = _norm(seen.influence)
     if metric == "cost":
-        cost = MeanCost(value, error, max(group.step for group in groups))
-        return Estimate(value, None, *cost.bounds(ALPHA / 2))
-    if mistakes := min(group.mistakes for group in groups):
+        return MeanCost(value, error, seen.step).bounds(ALPHA / 2)
+    if seen.mistakes:
         unseen = 1 if metric == "average_precision" else _UNSEEN  # On few rows it reads too high.
-        return Estimate(value, None, *_with_unseen_mistake(value, error, mistakes, unseen))
+        return _with_unseen_mistake(value, error, seen.mistakes, unseen)
     if not error:
-        return Estimate(value)
+        return None
     if metric not in ("auroc", *BINARY_METRICS):
-        return Estimate(value, None, value - Z * error, value + Z * error)
-    return Estimate(value, None, _logit_end(value, -Z * error), _logit_end(value, Z * error))
+        return value - Z * error, value + Z * error
+    return _logit_end(value, -Z * error), _logit_end(value, Z * error)
 
 
 def _logit_end(auroc: float, reach: float) -> float:

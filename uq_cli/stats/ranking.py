@@ -116,7 +116,7 @@ class Ranking:
             yield self._neg_up_to[block], self._pos_up_to[block]
 
     def influence(self, negatives: HostArray, positives: HostArray, rows: int = 0) -> HostArray:
-        """DeLong's placements, as `GroupEstimate.influence`, from each side's row numbers.
+        """DeLong's placements, as `Observed.influence`, from each side's row numbers.
 
         `rows` is the number of all rows, if some are on neither side.
         """

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,11 +33,6 @@ class Difference:
             return Z * self.error
         t = float(special(np).stdtrit(self.freedom, 1 - ALPHA / 2))
         return math.hypot(Z * self.error, t * self.group_error)
-
-    @property
-    def over_rows(self) -> "Difference":
-        """The test of these trained models, and not of the recipe that made them."""
-        return Difference(self.value, self.error)
 
     def p_below(self, bound: float) -> float:
         """One-sided: small if the true difference is below `bound`, over rows or over groups."""
@@ -105,22 +100,21 @@ def tarone(p_values: Sequence[float], least: Sequence[float]) -> list[float]:
 
 
 def holm_verdicts(tests: Sequence[Difference | None]) -> list[tuple[float | None, bool]]:
-    """Each test's `holm_p_values`, and whether only a lack of groups keeps it from significance."""
-    p_values = holm_p_values(tests)
-    if not any(test and test.group_error for test in tests):
-        return [(p, False) for p in p_values]
-    over_rows = holm_p_values([test.over_rows if test else None for test in tests])
+    """Each test's two-sided p-value after Holm's correction, and whether it needs more groups.
+
+    It does if it is significant for these trained models, but not for the recipe that made them.
+    """
+
+    def corrected(some: Iterable[Difference | None]) -> list[float | None]:
+        raw = [test.p_value() if test else None for test in some]
+        adjusted = holm([1 if p is None else p for p in raw])  # One with no p-value still counts.
+        return [None if p is None else each for p, each in zip(raw, adjusted, strict=True)]
+
+    over_rows = corrected(Difference(test.value, test.error) if test else None for test in tests)
     return [
         (p, p is not None and rows is not None and rows <= ALPHA < p)
-        for p, rows in zip(p_values, over_rows, strict=True)
+        for p, rows in zip(corrected(tests), over_rows, strict=True)
     ]
-
-
-def holm_p_values(tests: Sequence[Difference | None]) -> list[float | None]:
-    """Two-sided, after Holm's correction. A test that has no p-value still counts in it."""
-    raw = [test.p_value() if test else None for test in tests]
-    adjusted = holm([1 if p is None else p for p in raw])
-    return [None if p is None else corrected for p, corrected in zip(raw, adjusted, strict=True)]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -44,7 +44,7 @@ class Units:
         return values if self.numbers is None else np.bincount(self.numbers, values)
 
     def influence(self, of_rows: HostArray) -> HostArray:
-        """Each unit's `GroupEstimate.influence`. There must be two units or more."""
+        """Each unit's `Observed.influence`. There must be two units or more."""
         return of_rows if self.numbers is None else self.sums(of_rows) * self._widening
 
     def trials(self, hits: HostArray) -> float:

@@ -20,15 +20,15 @@ def drawn(monkeypatch):
     """Calls a workflow, and gives each figure by the name of its file."""
     figures = []
 
-    def keep(figure, _):
-        figures.append(figure)
-        return b"%d" % (len(figures) - 1)
+    def keep(plot, formats):
+        figures.append(plot.axes.figure)
+        return dict.fromkeys(formats, b"%d" % (len(figures) - 1))
 
     def call(workflow, *arguments, **options):
         workflow(*arguments, plots="figures", out="page.html", **options)
         return {path.stem: figures[int(path.read_text())] for path in Path("figures").iterdir()}
 
-    monkeypatch.setattr("uq_cli.report.figures.canvas.to_bytes", keep)
+    monkeypatch.setattr("uq_cli.report.figures.canvas.to_files", keep)
     return call
 
 
@@ -157,7 +157,7 @@ def test_only_what_is_defined_is_drawn(drawn, own, labels, expected):
 
 
 def test_a_page_of_many_figures_stays_under_3_mb(monkeypatch, rng):
-    monkeypatch.setattr("uq_cli.report.figures.canvas.to_bytes", lambda *_: bytes(500_000))
+    monkeypatch.setattr("uq_cli.report.figures.canvas.to_files", lambda *_: {"svg": bytes(500_000)})
     id, *ood = rng.normal(size=(4, 5, 2))
     uq_cli.evaluate(id, ood, measure="msp", out="page.html")
     page = Path("page.html").read_bytes()

@@ -2,9 +2,8 @@
 
 import os
 import re
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -17,9 +16,10 @@ from uq_cli.pipeline.evaluation.model_sets import ModelSets
 from uq_cli.report.base import BaseReport
 from uq_cli.report.estimator import Estimator
 from uq_cli.report.figures import FORMATS, has_simplex, needed_measures
+from uq_cli.report.mistakes import worst_mistakes
 from uq_cli.report.options import ReportOptions
 from uq_cli.report.render import SUFFIXES
-from uq_cli.spec import UqError, unknown, warn, writing
+from uq_cli.spec import UqError, unknown, writing
 from uq_cli.store.write.atomic import check_output, replacing
 from uq_cli.store.write.earlier import check_replaceable
 from uq_cli.text import canonical, count, distinct_stems, split
@@ -88,12 +88,12 @@ class Destinations:
         shown = (_without_folders(warning, self._inputs) for warning in report.warnings)
         report = replace(report, warnings=tuple(shown))
         page, files = self._draw(report, models) if self._has_figures else ("", {})
-        if self._folder is not None:
-            with writing(self._folder):
-                self._folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as written:  # No file is renamed into place until all are written.
-            for path, content in files.items():
-                written.enter_context(replacing(path)).write_bytes(content)
+            if self._folder is not None:
+                with writing(self._folder):
+                    self._folder.mkdir(parents=True, exist_ok=True)
+                for name, content in files.items():
+                    written.enter_context(replacing(self._folder / name)).write_bytes(content)
             for path in dict.fromkeys(self._paths):
                 form = SUFFIXES.get(path.suffix.lower())
                 pieces = report.pieces(form, self._metrics) if form else [page]
@@ -103,48 +103,40 @@ class Destinations:
             self._monitor.note(f"wrote the figures to {self._folder}")
         return report
 
-    def _draw(self, report: BaseReport, models: Models) -> tuple[str, dict[Path, bytes]]:
+    def _draw(self, report: BaseReport, models: Models) -> tuple[str, dict[str, bytes]]:
         """The page, if it is asked for, and the files for the folder."""
         # Imported here, since matplotlib takes longer to load than a plain report takes to make.
-        from uq_cli.report.figures.canvas import stamp, styled, to_bytes
-        from uq_cli.report.figures.gallery import Gallery
-        from uq_cli.report.figures.plot_data import PlotData
+        from uq_cli.report.figures.canvas import one_warning_for_missing_letters, styled, to_files
+        from uq_cli.report.figures.gallery import Gallery, PlotData
+        from uq_cli.report.figures.sections import sections_of
         from uq_cli.report.figures.windows import over_windows
         from uq_cli.report.render.page import to_page
 
-        whole = [result for result in report.table if not result.slice]
+        whole, summary = [r for r in report.table if not r.slice], report.summary(self._metrics)
         runs = [
             PlotData(name, estimator, model.sources, [r for r in whole if r.run == name])
             for name, (model, estimator) in models.items()
         ]
-        summary = report.summary(self._metrics)
-        if runs:
-            gallery = Gallery(summary, runs)
-            sections, notes = gallery.sections(self._samples), gallery.notes()
-        else:
-            sections, notes = over_windows(report.table), []
-        plots = [plot for _, _, plots in sections for plot in plots]
+        gallery = Gallery(summary, runs, self._samples) if runs else None
         formats = dict.fromkeys([*self._formats, "svg"] if self._has_page else self._formats)
-        stems = distinct_stems((_stem(plot.name) for plot in plots), "-")
-        images, files = [], dict[Path, bytes]()
-        with styled(), _one_warning_for_missing_letters(self._formats):
-            for done, (plot, stem) in enumerate(zip(plots, stems, strict=True), 1):
-                figure = plot.draw(plot.title)
-                if any(run.estimator.groups > 1 for run in plot.runs):
-                    stamp(figure, "group 0")
-                saved = {format: to_bytes(figure, format) for format in formats}
-                images.append((plot.title, saved.get("svg", b"")))
-                if self._folder is not None:
-                    files |= {self._folder / f"{stem}.{f}": saved[f] for f in self._formats}
-                self._monitor.progress("figures", done, len(plots))
+        stems, saved, shown = [], [], []
+        with styled(), one_warning_for_missing_letters(self._formats):
+            sections = sections_of(gallery) if gallery else over_windows(report.table)
+            for done, section in enumerate(sections, 1):
+                images = []
+                for plot in section.plots:
+                    stems.append(_stem(plot.name))
+                    saved.append(to_files(plot, formats))
+                    images.append((plot.title, saved[-1].get("svg", b"")))
+                shown += [(section.title, section.caption, images)] if images else []
+                self._monitor.progress("figures", done, len(sections))
+        files: dict[str, bytes] = {}
+        for stem, each in zip(distinct_stems(stems, "-"), saved, strict=True):
+            files |= {f"{stem}.{format}": each[format] for format in self._formats}
         if not self._has_page:
             return "", files
-        remaining = iter(images)
-        shown = [
-            (title, caption, [next(remaining) for _ in some]) for title, caption, some in sections
-        ]
-        mistakes = {run.name: run.mistakes(_MISTAKES) for run in runs}
-        return to_page(summary, shown, mistakes, notes), files
+        mistakes = {r.name: worst_mistakes(r.sets[0], r.sources[0], _MISTAKES) for r in runs}
+        return to_page(summary, shown, mistakes, gallery.notes() if gallery else []), files
 
 
 def _without_folders(text: str, paths: Sequence[Path]) -> str:
@@ -174,16 +166,3 @@ def _stem(parts: Sequence[str]) -> str:
     """A name that any file system accepts."""
     words = (re.sub(r"[^\w]+", "-", part)[:24].strip("-") for part in parts)
     return "-".join(filter(None, words))
-
-
-@contextmanager
-def _one_warning_for_missing_letters(formats: Sequence[str]) -> Iterator[None]:
-    """matplotlib warns once per letter. An SVG needs no warning: it uses the viewer's fonts."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "Glyph .* missing")
-        yield
-    others = [found for found in caught if not str(found.message).startswith("Glyph ")]
-    for found in others:
-        warnings.warn(found.message, found.category, stacklevel=1)
-    if len(others) < len(caught) and set(formats) - {"svg"}:
-        warn("the figures' font lacks some letters of your names. --plot-format svg shows them.")

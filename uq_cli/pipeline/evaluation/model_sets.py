@@ -194,6 +194,7 @@ class ModelSets:
     def score(self, columns: dict[str, Measure], bootstrap: Bootstrap) -> Estimator:
         if bootstrap.resamples and self.id.header.groups > 1:
             warn(f"{self.id.name}: --bootstrap is not used, since groups give every interval.")
+            bootstrap = dataclasses.replace(bootstrap, resamples=0)
         families = self.families
         fitted = self._tuning.temperature if self._tuning else None
         of_ood = {name: measure for name, measure in columns.items() if not measure.uses_label}

@@ -13,10 +13,11 @@ from uq_cli.pipeline.drawing import has_selective_labels
 from uq_cli.pipeline.scoring import ScoringPass
 from uq_cli.pipeline.slices import SampleSlices
 from uq_cli.pipeline.temperature_set import TemperatureSet
-from uq_cli.report.quality import mean_losses
+from uq_cli.report.quality import estimate_quality
 from uq_cli.report.results import CLASS_SLICE, DataSet, Tempering
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER, UqError, refuse
+from uq_cli.stats.inference import Bootstrap
 from uq_cli.stats.units import Units
 from uq_cli.store.files.scratch import Scratch, Spool
 from uq_cli.store.source.source import Source
@@ -25,8 +26,7 @@ from uq_cli.store.source.votes import is_most_voted, is_tied
 
 def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool) -> ScoredSet:
     source, header = scoring.source, scoring.header
-    labels = source.labels if labelled else None
-    votes = source.votes if labelled else None
+    labels, votes = (source.labels, source.votes) if labelled else (None, None)
     if votes is not None and header.costs:
         raise UqError(
             f"{source.name}: its labels are votes, but judging decisions by costs or a threshold "
@@ -40,8 +40,6 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
         )
     scratch = Scratch(budget.for_scores(source.memory))
     scores, outcome, predictions = (Spool(scratch, header.groups) for _ in range(3))
-    shared = Spool(scratch)  # The columns that are the same in every group.
-
     for block, scored in scoring.run(plan, signed=True, outcome=True):
         kept = wanted = scoring.kept(block)
         if scoring.reduce and kept is not None:
@@ -51,16 +49,8 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
         answers = {"prediction": scored.prediction}
         if votes is not None:
             answers["right"] = is_most_voted(votes[block.rows], scored.prediction)
+            answers["tied"] = is_tied(votes[block.rows])
         predictions.add(_only(kept, answers))
-        if block.group == 0:
-            columns = {} if labels is None else {"labels": labels[block.rows]}
-            if votes is not None:
-                columns["tied"] = is_tied(votes[block.rows])
-            if kept is not None:
-                columns["places"] = np.arange(block.rows.start, block.rows.stop)
-            shared.add(_only(kept, columns))
-            if source.ids is not None:
-                shared.add({"ids": source.ids[block.samples]})
 
     prediction = predictions["prediction"]
     if not prediction.size:
@@ -68,8 +58,7 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
             f"{source.name}: every row is padding, so there is nothing to evaluate. "
             "Check its mask and its labels."
         )
-    flat = {name: column[0] for name, column in shared.items()}
-    places, starts = flat.get("places"), None
+    places, starts = None if source.mask is None else np.flatnonzero(source.mask), None
     if scoring.reduce:
         starts = np.arange(0, header.rows, header.rows_per_sample)
         starts = starts if places is None else np.unique(np.searchsorted(places, starts))
@@ -80,12 +69,10 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
         data=replace(data, failed=int(np.sum(np.any(prediction == NO_ANSWER, axis=0)))),
         scores=scores,
         prediction=prediction,
-        labels=flat.get("labels"),
+        labels=labels if labels is None or places is None else labels[places],
         outcome=outcome,
         most_voted=predictions.get("right"),
-        tied=flat.get("tied"),
-        class_names=source.class_names,
-        ids=flat.get("ids"),
+        tied=None if votes is None else predictions["tied"][0],
         places=places,
         starts=starts,
         shared=_units(source, places),
@@ -108,30 +95,33 @@ def with_tempering(
     before = {}
     if scored.labels is not None:
         untempered = ScoringPass(source, {}, options)
-        before = mean_losses(score_set(scored.data, untempered, plan, labelled=True))
+        before = _mean_losses(score_set(scored.data, untempered, plan, labelled=True))
     each = tuple(np.ravel(tuning.temperature).tolist())
-    tempering = Tempering(tuning.source.name, tuning.rows, each, before, mean_losses(scored))
+    tempering = Tempering(tuning.source.name, tuning.rows, each, before, _mean_losses(scored))
     return replace(scored, data=replace(scored.data, tempering=tempering))
+
+
+def _mean_losses(scored: ScoredSet) -> dict[str, float]:
+    """NLL and ECE, as means over the groups. Empty without labelled rows."""
+    found = estimate_quality(scored, Bootstrap(), all_influences=False, is_slice=True)
+    losses = {name: found[name] for name in ("nll", "ece")}
+    return {n: sum(x.values) / len(x.values) for n, x in losses.items() if not isinstance(x, str)}
 
 
 def slice_rows(scored: ScoredSet, every: Iterable[SampleSlices]) -> dict[str, HostArray]:
     """Each slice's rows of `scored.prediction`, in ascending order."""
     found: dict[str, HostArray] = {}
     for slices in every:
-        rows = np.arange(scored.prediction.shape[1]) if scored.places is None else scored.places
-        codes = slices.codes[:][rows // scored.data.header.rows_per_sample]
+        codes = slices.codes[scored.in_file() // scored.data.header.rows_per_sample]
         found |= zip(slices.names, _rows_of(codes, len(slices.values)), strict=True)
     return found
 
 
 def class_rows(scored: ScoredSet, names: Sequence[str] | None) -> dict[str, HostArray]:
-    """As `slice_rows`, for each class that is a label. Of a multi-label set, where each is on."""
-    header, codes = scored.data.header, scored.class_labels
-    if codes is None or not header.classes:
+    """As `slice_rows`, for each class that is a label."""
+    if scored.labels is None or not scored.data.header.classes:
         return {}
-    if header.is_multilabel:
-        places = np.arange(len(codes)) if scored.places is None else scored.places
-        codes = np.where(codes == 1, places % header.rows_per_sample, -1)
+    codes = scored.as_classes(scored.labels)
     found = enumerate(_rows_of(codes, int(codes.max()) + 1))
     return {f"{CLASS_SLICE}{names[n] if names else n}": rows for n, rows in found if len(rows)}
 
@@ -139,9 +129,7 @@ def class_rows(scored: ScoredSet, names: Sequence[str] | None) -> dict[str, Host
 def _rows_of(codes: HostArray, number: int) -> list[HostArray]:
     """The rows that have each code from 0 up to `number`."""
     order = np.argsort(codes, kind="stable")
-    return (
-        np.split(order, np.searchsorted(codes[order], np.arange(number)))[1:] if number > 0 else []
-    )
+    return np.split(order, np.searchsorted(codes[order], np.arange(number)))[1:]
 
 
 def _only(kept: HostArray | None, columns: dict[str, HostArray]) -> dict[str, HostArray]:

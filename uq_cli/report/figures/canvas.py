@@ -2,17 +2,18 @@
 
 import io
 import math
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 
+from uq_cli.spec import warn
 from uq_cli.text import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then darker ones.
@@ -57,11 +58,37 @@ _UNDATED: dict[str, dict[str, None]] = {
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
+class Plot(NamedTuple):
+    name: tuple[str, ...]  # The parts of its file's name.
+    title: str
+    axes: Axes
+    is_group_0: bool = False  # It shows only the first of several groups.
+
+
+class Section(NamedTuple):
+    title: str
+    caption: str
+    plots: Iterable[Plot]  # Drawn as they are taken, to hold one at a time. There may be none.
+
+
 @contextmanager
 def styled() -> Iterator[None]:
     """Use uq's style and not the user's matplotlibrc, which might pass their names to TeX."""
     with matplotlib.style.context(["default", _STYLE]):
         yield
+
+
+@contextmanager
+def one_warning_for_missing_letters(formats: Iterable[str]) -> Iterator[None]:
+    """matplotlib warns once per letter. An SVG needs no warning: it uses the viewer's fonts."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph .* missing")
+        yield
+    others = [found for found in caught if not str(found.message).startswith("Glyph ")]
+    for found in others:
+        warnings.warn(found.message, found.category, stacklevel=1)
+    if len(others) < len(caught) and set(formats) - {"svg"}:
+        warn("the figures' font lacks some letters of your names. --plot-format svg shows them.")
 
 
 def literal(text: str, most: int = 32) -> str:
@@ -72,15 +99,11 @@ def literal(text: str, most: int = 32) -> str:
     return (f" {text}" if text.startswith("_") else text).replace("$", r"\$")
 
 
-def canvas(title: str, x: str = "", y: str = "", height: float = HEIGHT) -> tuple[Figure, Axes]:
+def canvas(title: str, x: str = "", y: str = "", height: float = HEIGHT) -> Axes:
     figure = Figure((WIDTH, height), layout="constrained")
     axes = figure.add_subplot(xlabel=literal(x, 52), ylabel=literal(y, 34))
     figure.suptitle(literal(title, 44), x=0.01, ha="left", size=10, weight="bold")
-    return figure, axes
-
-
-def stamp(figure: Figure, text: str) -> None:
-    figure.text(0.005, 0.01, text, size=7.5, color=GREY, va="bottom")
+    return axes
 
 
 def in_percent(*scales: Axis) -> None:
@@ -95,17 +118,21 @@ def power_of_ten(exponent: float, _: object = None) -> str:
     return f"10{f'{exponent:.0f}'.translate(_RAISED)}"
 
 
-def legend(axes: Axes, entries: Sequence[tuple[Artist, str]], place: Any) -> None:
-    handles, labels = zip(*entries, strict=True)
-    box = axes.legend(handles, labels, loc=place, handlelength=1.4, borderaxespad=0.3)
+def legend(axes: Axes, place: Any = "best", **entries: Any) -> None:
+    box = axes.legend(loc=place, handlelength=1.4, borderaxespad=0.3, **entries)
     box.set_in_layout(False)  # Long names may not squeeze the axes.
 
 
-def to_bytes(figure: Figure, format: str) -> bytes:
-    for axes in figure.axes:
-        for shading in axes.collections:
+def to_files(plot: Plot, formats: Iterable[str]) -> dict[str, bytes]:
+    """The figure in each format."""
+    figure, files = plot.axes.figure.figure, {}
+    if plot.is_group_0:
+        figure.text(0.005, 0.01, "group 0", size=7.5, color=GREY, va="bottom")
+    for format in formats:
+        for shading in plot.axes.collections:
             if isinstance(shading, ContourSet):  # As paths, a few would fill a page's 3 MB.
                 shading.set_rasterized(format == "svg")
-    file = io.BytesIO()
-    figure.savefig(file, format=format, metadata=_UNDATED.get(format))
-    return file.getvalue()
+        file = io.BytesIO()
+        figure.savefig(file, format=format, metadata=_UNDATED.get(format))
+        files[format] = file.getvalue()
+    return files

@@ -1,16 +1,15 @@
 """For two classes: precision against recall, and the cost against the threshold."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
+from scipy.special import expit, logit
 
-from uq_cli.backend import HostArray, special
-from uq_cli.report.decisions import by_class, decision_counts
-from uq_cli.report.figures.canvas import COLOURS, GREY, canvas, in_percent, legend, literal
+from uq_cli.backend import HostArray
+from uq_cli.report.decisions import by_class
+from uq_cli.report.figures.canvas import GREY, Plot, canvas, in_percent, legend
 from uq_cli.report.figures.curves import mean_curve
-from uq_cli.report.figures.plot_data import Plot, PlotData
+from uq_cli.report.figures.gallery import Curve, Gallery
 from uq_cli.spec import Costs
 from uq_cli.stats.costs import best_constant_cost
 from uq_cli.stats.ranking import Ranking, Sorted
@@ -19,40 +18,29 @@ _THRESHOLDS = 400
 _WIDEST = 16  # In log odds. Beyond that, probabilities are too near 0 or 1 to label.
 
 
-def decision_plots(runs: Sequence[PlotData]) -> list[Plot]:
+def thresholds(gallery: Gallery) -> Iterator[Plot]:
     """One curve for each run that has a ROC AUC: with groups, their mean."""
-    id = runs[0].estimator.id.data
-    drawn = [
-        (run, colour)
-        for run, colour in zip(runs, COLOURS, strict=False)
-        if any((r.set, r.metric) == (id.name, "roc_auc") and not r.reason for r in run.results)
-    ]
-    title = f"Finding {id.class_title(1)} in {id.name}"
-    plots = [Plot(("precision-recall",), title, partial(_plot_precision, runs=drawn))]
-    if costs := id.header.reported_costs:
-        draw = partial(_plot_cost, runs=drawn, costs=costs)
-        plots.append(Plot(("cost",), f"Cost against threshold on {id.name}", draw))
-    return plots if drawn else []
+    id = gallery.runs[0].sets[0].data
+    if curves := [each for each in gallery.models("model") if each.run.result("roc_auc")]:
+        yield _precision(f"Finding {id.class_title(1)} in {id.name}", curves)
+        if costs := id.header.reported_costs:
+            yield _cost(f"Cost against threshold on {id.name}", curves, costs)
 
 
-def _plot_precision(title: str, runs: Sequence[tuple[PlotData, str]]) -> Figure:
-    figure, axes = canvas(title, "recall", "precision")
-    entries = []
-    for run, colour in runs:
-        curves = [_precision_curve(Ranking.of(*sides)) for sides in _sides(run)]
-        [line] = axes.plot(*mean_curve(curves), color=colour)
-        area = run.caption("average_precision").replace("average precision", "area")
-        entries.append((line, f"{literal(run.name or 'model', 22)} ({area})"))
-        if (counts := _decided(run))[:, 1].any():
+def _precision(title: str, curves: Sequence[Curve]) -> Plot:
+    axes = canvas(title, "recall", "precision")
+    for curve in curves:
+        groups, counts = _decided(curve)
+        steps = [_precision_curve(Ranking.of(*sides)) for sides in groups]
+        curve.draw(axes, *mean_curve(steps), "average_precision")
+        if counts[:, 1].any():
             x, y = counts[1, 1] / counts[1].sum(), counts[1, 1] / counts[:, 1].sum()
-            axes.scatter(x, y, 55, colour, edgecolors="white", zorder=3, clip_on=False)
-    entries.append(
-        (axes.axhline(counts[1].sum() / counts.sum(), color=GREY, linestyle=":"), "guessing")
-    )
+            axes.scatter(x, y, 55, curve.colour, edgecolors="white", zorder=3, clip_on=False)
+    axes.axhline(counts[1].sum() / counts.sum(), color=GREY, linestyle=":", label="guessing")
     axes.set(xlim=(0, 1), ylim=(0, 1.01))
     in_percent(axes.xaxis, axes.yaxis)
-    legend(axes, entries, "best")
-    return figure
+    legend(axes)
+    return Plot(("precision-recall",), title, axes)
 
 
 def _precision_curve(ranking: Ranking) -> tuple[HostArray, HostArray]:
@@ -62,45 +50,43 @@ def _precision_curve(ranking: Ranking) -> tuple[HostArray, HostArray]:
     return np.repeat(recall, 2)[1:-1], np.repeat(hits / (hits + alarms), 2)
 
 
-def _plot_cost(title: str, runs: Sequence[tuple[PlotData, str]], costs: Costs) -> Figure:
-    figure, axes = canvas(title, "threshold on the probability of class 1", "cost per row")
-    table, functions, entries = np.array(costs.table), special(np), []
-    # The mean of the groups' costs is that of all their rows together.
-    by_run = (zip(*_sides(run), strict=True) for run, _ in runs)
-    sides = [[np.sort(np.hstack([g.scores for g in side])) for side in run] for run in by_run]
-    chosen = functions.logit(costs.threshold or 0.5)
-    ends = [each[end] for pair in sides for each in pair for end in (0, -1)] + [chosen]
+def _cost(title: str, curves: Sequence[Curve], costs: Costs) -> Plot:
+    axes = canvas(title, "threshold on the probability of class 1", "cost per row")
+    table, runs = np.array(costs.table), list(map(_decided, curves))
+    ends = [s.scores[end] for groups, _ in runs for pair in groups for s in pair for end in (0, -1)]
+    ends.append(logit(costs.threshold or 0.5))
     low, high = np.clip([min(ends) - 0.3, max(ends) + 0.3], -_WIDEST, _WIDEST)
     odds, highest = np.linspace(low, high, _THRESHOLDS), 0.0
-    for (run, colour), pair in zip(runs, sides, strict=True):
-        counts = _decided(run)
-        below = np.array([each.searchsorted(odds, "right") for each in pair])
+    for curve, (groups, counts) in zip(curves, runs, strict=True):
+        # The mean of the groups' costs is that of all their rows together.
+        below = np.sum([[s.scores.searchsorted(odds, "right") for s in g] for g in groups], axis=0)
         above = counts.sum(axis=1, keepdims=True) - below
         cost = (table[:, 0] @ below + table[:, 1] @ above) / counts.sum()
-        [line] = axes.plot(functions.expit(odds), cost, color=colour)
+        curve.draw(axes, expit(odds), cost, "cost")
         at_chosen = float(np.sum(table * counts) / counts.sum())
-        entries.append((line, f"{literal(run.name or 'model', 22)} ({run.caption('cost')})"))
         if costs.threshold:
-            axes.scatter(costs.threshold, at_chosen, 55, colour, edgecolors="white", zorder=3)
+            axes.scatter(costs.threshold, at_chosen, 55, curve.colour, edgecolors="white", zorder=3)
         highest = max(highest, at_chosen)
     constant = best_constant_cost(costs, np.repeat([0, 1], counts.sum(axis=1)))
-    entries.append((axes.axhline(constant, color=GREY, linestyle=":"), "best constant decision"))
+    axes.axhline(constant, color=GREY, linestyle=":", label="best constant decision")
+    axes.set(xscale="logit", xlim=expit([low, high]))
     # The dearer constant decision can cost many times more, which would flatten the rest.
-    axes.set(xscale="logit", xlim=functions.expit([low, high]))
     axes.set_ylim(0, 1.6 * max(constant, highest) or 1)
     tails = 10.0 ** -np.arange(1, 7, 1 + (high - low) // 14)
-    ticks = [t for t in (*tails, 0.5, *(1 - tails)) if low <= functions.logit(t) <= high]
+    ticks = [t for t in (*tails, 0.5, *(1 - tails)) if low <= logit(t) <= high]
     axes.set_xticks(ticks or [costs.threshold or 0.5])
     axes.xaxis.set_major_formatter(lambda share, _: f"{share:g}")
     axes.minorticks_off()
-    legend(axes, entries, "best")
-    return figure
+    legend(axes)
+    return Plot(("cost",), title, axes)
 
 
-def _decided(run: PlotData) -> HostArray:
-    groups = range(run.estimator.groups)
-    return np.asarray(sum(decision_counts(run.estimator.id, group) for group in groups))
-
-
-def _sides(run: PlotData) -> list[tuple[Sorted, Sorted]]:
-    return [by_class(run.estimator.id, group) for group in range(run.estimator.groups)]
+def _decided(curve: Curve) -> tuple[list[tuple[Sorted, Sorted]], HostArray]:
+    """Each group's `by_class`, and how many of all their rows have each class and decision."""
+    id, counts = curve.run.sets[0], np.zeros((2, 2), int)
+    groups = [by_class(id, group) for group in range(len(id.prediction))]
+    for sides, decisions in zip(
+        groups, id.prediction[:, id.as_classes(id.labels) >= 0], strict=True
+    ):
+        counts += [np.bincount(decisions[side.rows], minlength=2) for side in sides]
+    return groups, counts

@@ -60,7 +60,7 @@ def plot_simplex(
 
     if ax is None:
         with styled():
-            ax = canvas(title)[1]
+            ax = canvas(title)
     elif title:
         ax.set_title(literal(title, 44))
     shading = ax.contourf(x, y, np.clip(decades, -2, 2), _LEVELS, cmap="YlGnBu")

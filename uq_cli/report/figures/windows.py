@@ -1,16 +1,13 @@
 """The figures of `uq monitor`: each rate from window to window, over bands for the verdicts."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 from matplotlib.artist import Artist
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from uq_cli.report.figures.canvas import COLOURS, canvas, in_percent, literal
-from uq_cli.report.figures.gallery import Section
-from uq_cli.report.figures.plot_data import Plot
+from uq_cli.report.figures.canvas import COLOURS, Plot, Section, canvas, in_percent, literal
 from uq_cli.report.results import Result
 
 _BANDS = {"class_mix": COLOURS[4], "inputs": COLOURS[1], "worse": COLOURS[3]}
@@ -35,13 +32,13 @@ def over_windows(table: Sequence[Result]) -> list[Section]:
         if any(
             r.value is not None for m in metrics.keys() - {"max_risk"} for r in by_metric.get(m, ())
         ):
-            plots.append(Plot((name,), title, partial(_plot, lines=lines)))
+            plots.append(Plot((name,), title, _plot(title, lines)))
     caption = "Lines have 95% intervals. A shaded window's verdict is not steady."
     return [Section("From window to window", caption, plots)] if plots else []
 
 
-def _plot(title: str, lines: Mapping[str, Sequence[Result]]) -> Figure:
-    figure, axes = canvas(title)
+def _plot(title: str, lines: Mapping[str, Sequence[Result]]) -> Axes:
+    axes = canvas(title)
     windows = next(iter(lines.values()))
     places, entries = np.arange(len(windows)), dict[str, Artist]()
     for colour, (label, results) in zip((COLOURS[0], COLOURS[2]), lines.items(), strict=False):
@@ -63,5 +60,7 @@ def _plot(title: str, lines: Mapping[str, Sequence[Result]]) -> Figure:
     axes.set_xlim(-0.5, len(places) - 0.5)
     if windows[0].metric != "cost":
         in_percent(axes.yaxis)
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, columnspacing=1.0)
-    return figure
+    axes.figure.legend(
+        entries.values(), entries, loc="outside lower center", ncols=4, columnspacing=1.0
+    )
+    return axes

@@ -5,26 +5,16 @@ import hashlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
 
+from uq_cli.report.mistakes import Mistake
 from uq_cli.report.summary import Summary
 from uq_cli.text import printable
 
 _IMAGE_BYTES = 1_800_000  # Base64 adds a third, and the tables need room: a page stays under 3 MB.
 _MOST_ROWS = 500  # Of a table of slices, and of the list of gates.
-
-
-@dataclass(frozen=True)
-class Mistake:
-    row: int  # Its index in the file.
-    sample: str
-    label: str
-    prediction: str
-    confidence: float
-    chance: float  # The probability that the model gave to the label, or NaN for answers.
 
 
 def to_page(
