@@ -88,6 +88,31 @@ def test_eval_holds_each_measure_against_the_truth(data, plan, follow):
         assert report.true_risks[f"log_true_{part}"].value == pytest.approx(expected[part].mean())
 
 
+def test_a_gate_bounds_a_correlation_with_the_truth(data):
+    gates = ["spearman_bayes>=-0.5", "id/entropy/spearman_excess>=0.99"]
+    report = uq_cli.evaluate(data, {"far": data["logits"] / 3}, measure="msp", require=gates)
+    expected = by_hand(**data)
+    values = [spearmanr(expected["entropy"], expected[p]).statistic for p in ("bayes", "excess")]
+    assert [verdict.value for verdict in report.gates] == pytest.approx(values)
+    assert [verdict.passed for verdict in report.gates] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("gate", "has_votes", "phrase"),
+    [
+        ("spearman_bayes>=0.1", False, "whose labels are votes"),
+        ("far/spearman_bayes>=0.1", True, "only id has it"),
+        ("class=0/spearman_bayes>=0.1", True, "Name no slice"),
+        ("spearman_bayes>=-1", True, "cannot fail"),
+        ("spearman_bayes>=-2", True, "between -1 and 1"),
+    ],
+)
+def test_a_gate_on_the_truth_is_refused(data, gate, has_votes, phrase):
+    data["labels"] = data["labels"] if has_votes else data["labels"].argmax(axis=1)
+    with pytest.raises(UqError, match=phrase):
+        uq_cli.evaluate(data, {"far": data["logits"] / 3}, require=gate)
+
+
 @pytest.mark.slow
 def test_a_risk_is_held_against_its_own_rule(data):
     report, p = uq_cli.evaluate(data, rule="log,brier", bootstrap=40), by_hand(**data)["p"]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from uq_cli.engine.plan import available_cores
 from uq_cli.options import takes
 from uq_cli.pipeline.evaluation.destinations import Destinations, Paths
+from uq_cli.pipeline.evaluation.gate_targets import with_targets
 from uq_cli.pipeline.evaluation.model_sets import ModelSets
 from uq_cli.pipeline.evaluation.ood_sets import OodSets, ood_sets
 from uq_cli.pipeline.inputs import Outputs
@@ -47,13 +48,13 @@ def evaluate(
         for by in options.slicings:
             model.slice_by(by)
         columns = model.columns(model.selection)
-        resolved = [model.resolve(gate, columns) for gate in gates]
+        gates = [with_targets(gate, model, columns) for gate in gates]
         model.check_size(len(columns))
         extras = destinations.needs(model) | model.true_risks()
         estimator = model.score(columns | extras, resampling)
         threads = scoring.engine.threads or available_cores()
         report = build_report(estimator, list(columns), threads, model.id.memory, scoring.monitor)
-        verdicts = [v for gate, named in resolved for v in gate.judge(report.table, named)]
-        asked = [*model.selection.named, *(c for _, named in resolved for c in named.values())]
+        verdicts = [verdict for gate in gates for verdict in gate.judge(report.table)]
+        asked = [*model.selection.named, *(t.column for g in gates for t in g.targets if t.column)]
         report = replace(report, gates=tuple(verdicts), named=tuple(asked))
         return destinations.write(report, {"": (model, estimator)})

@@ -49,6 +49,11 @@ class BaseReport(ABC):
         """The results on the slices that --by made."""
         return tuple(result for result in self.table if result.slice)
 
+    @cached_property
+    def families(self) -> dict[str, tuple[str, ...]]:
+        """The OOD sets that each family is the mean of."""
+        return {result.set: result.sets for result in self.table if result.sets}
+
     @property
     def cautions(self) -> tuple[str, ...]:
         """The warnings, and what was allowed, for the formats that have one place for both."""
@@ -91,6 +96,12 @@ class BaseReport(ABC):
         found |= {"allowed": list(self.allowed)} if self.allowed else {}
         gates = [verdict.to_dict() for verdict in self.gates]
         return found | ({"passed": self.passed, "gates": gates} if gates else {})
+
+    def _results_fields(self, on_whole_sets: Sequence[Result]) -> dict[str, Any]:
+        families = {name: list(sets) for name, sets in self.families.items()}
+        found: dict[str, Any] = {"families": families} if families else {}
+        found["results"] = list(map(self._to_json, on_whole_sets))
+        return found | ({"slices": self.slices} if self.slices else {})
 
     @cached_property
     def _is_grouped(self) -> bool:

@@ -26,14 +26,9 @@ from uq_cli.report.summary import (
     SummaryTable,
     apart_from_families,
     difference_cell,
-    failed_notes,
     families_legend,
-    families_of,
     interval_method,
     pivot,
-    temperature_notes,
-    value_cell,
-    with_macro_f1,
 )
 from uq_cli.spec import Signature, UqError
 from uq_cli.stats.metrics import METRICS, SHIFT, choose_metrics
@@ -107,7 +102,6 @@ class Comparison(BaseReport):
         return {run.name: run.signature for run in self.runs}
 
     def _json_fields(self) -> dict[str, Any]:
-        families = {name: list(sets) for name, sets in families_of(self.results).items()}
         return {
             "baseline": self.runs[0].name,
             "runs": [
@@ -119,15 +113,12 @@ class Comparison(BaseReport):
                 }
                 for run in self.runs
             ],
-            **({"families": families} if families else {}),
-            "results": list(map(self._to_json, self.results)),
-            **({"slices": self.slices} if self.slices else {}),
+            **self._results_fields(self.results),
         } | ({"margin": self.margin} if self.gates else {})
 
     def summary(self, metric: Names = None) -> Summary:
         """One row per run and pair of measures, and further tables of the differences."""
-        base, families = self.runs[0], families_of(self.results)
-        tables = self._tables(choose_metrics(metric, tuple(METRICS)), families)
+        base, tables = self.runs[0], self._tables(choose_metrics(metric, tuple(METRICS)))
         main = tables[0]
         groups = sorted({run.id.header.groups for run in self.runs})
         methods = dict.fromkeys(interval_method(number, self.bootstrap) for number in groups)
@@ -135,7 +126,7 @@ class Comparison(BaseReport):
         if groups == [1] and decision_metrics(base.id.header):
             methods, exact = {"each by its own method": None}, ""
         spread = "; ± is the deviation over groups" if groups[-1] > 1 else ""
-        legend = [f"Shares are in percent{spread}.", *families_legend(families)]
+        legend = [f"Shares are in percent{spread}.", *families_legend(self.families)]
         if any(column.metric is METRICS[SHIFT] for column in main.columns):
             legend.append("shift is the mean score on that set minus the mean on the ID set.")
         if any(", " in score for score in main.subnames):
@@ -144,8 +135,8 @@ class Comparison(BaseReport):
             constant = self.result(base.name, "constant_cost").text()
             legend.append("cost is per row, and is tested in place of accuracy.")
             legend.append(f"The best constant decision costs {constant}.")
-        notes = [n for run in self.runs for n in failed_notes([run.id, *run.ood], run.name)]
-        notes += [n for run in self.runs for n in temperature_notes(run.id, run.name)]
+        notes = [n for r in self.runs for data in (r.id, *r.ood) for n in data.failed_notes(r.name)]
+        notes += [n for run in self.runs for n in run.id.temperature_notes(run.name)]
         findings = [_finding(self, run.name) for run in self.runs[1:]]
         headline = _headline(self, findings)
         shown = {result.slice for result in self.slices}
@@ -171,30 +162,26 @@ class Comparison(BaseReport):
             margin=self.margin if self.gates else None,
         )
 
-    def _tables(
-        self, chosen: list[str], families: Mapping[str, Sequence[str]]
-    ) -> list[SummaryTable]:
-        base = self.runs[0]
+    def _tables(self, chosen: list[str]) -> list[SummaryTable]:
+        base, families = self.runs[0], self.families
         usual = _BRIEF if families else _USUAL  # AUROC alone keeps a paper's table narrow.
         metrics: dict[str, Sequence[str]] = {t: chosen or shown for t, shown in usual.items()}
         leading = tuple(m for m in decision_metrics(base.id.header) if m not in _LEFT_OUT)
-        metrics[PREDICTION] = chosen or leading + with_macro_f1(usual[PREDICTION], base.id)
+        metrics[PREDICTION] = chosen or leading + base.id.with_macro_f1(usual[PREDICTION])
         if self.result(base.name, "accuracy").reason == NO_LABELS:
             metrics[PREDICTION] = chosen
         pairs = [(r.name, pair) for r in self.runs for pair in r.measures or [MeasurePair("", "")]]
         names, whole = [name for name, _ in pairs], [self._row(*each) for each in pairs]
         scores = [", ".join(dict.fromkeys(r.measure for r in row if r.measure)) for row in whole]
         rows, each_set = apart_from_families(whole, families)
-        main = SummaryTable(
-            "run", names, "score", scores, pivot(rows, metrics, value_cell), any(scores)
-        )
+        columns = pivot(rows, metrics, has_best=True)
+        main = SummaryTable("run", names, "score", scores, columns, needs_subnames=any(scores))
         tables = [main]
-        if columns := pivot(each_set, {OOD: metrics[OOD]}, value_cell):
+        if columns := pivot(each_set, metrics, has_best=True):
             tables.append(replace(main, columns=columns, title="Each set", is_detail=True))
         tested = tuple(metric for metric in leading if metric in ("cost", "roc_auc"))
-        if columns := pivot(
-            rows, {SHIFTED: chosen or tested + with_macro_f1(_SHIFTED, base.id)}, value_cell
-        ):
+        under_shift = chosen or tested + base.id.with_macro_f1(_SHIFTED)
+        if columns := pivot(rows, {SHIFTED: under_shift}, has_best=True):
             tables.append(replace(main, columns=columns, title="Under shift"))
 
         others = slice(max(1, len(base.measures)), None)

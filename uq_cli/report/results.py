@@ -9,7 +9,7 @@ from uq_cli.spec import Header
 from uq_cli.stats.inference import Estimate
 from uq_cli.stats.metrics import METRICS, Metric
 from uq_cli.stats.significance import ALPHA
-from uq_cli.text import canonical, json_number
+from uq_cli.text import canonical, count, json_number
 
 # The tasks: detecting mistakes, detecting an OOD set, and predicting (accuracy, nll, brier, ece).
 MISCLASSIFICATION, OOD, PREDICTION = "misclassification", "ood", "prediction"
@@ -65,6 +65,10 @@ class Result(Topic, Estimate):
             self.metric in (overall, "roc_auc") or (self.task, self.metric) == (OOD, "auroc")
         )
 
+    @property
+    def is_like_best(self) -> bool:
+        return self.p_vs_best is not None and self.p_vs_best > ALPHA and not self.needs_groups
+
     def title(self) -> str:
         """What people are shown for its task and set."""
         titles = {MISCLASSIFICATION: MISTAKES, OOD: ood_title(self.set), TRUTH: "rank correlation"}
@@ -79,6 +83,12 @@ class Result(Topic, Estimate):
             return "null"
         text = METRICS[self.metric].text
         return text(self.value) + ("" if self.std is None else f" ± {text(self.std)}")
+
+    def in_words(self, with_interval: bool) -> str:
+        """As in 'accuracy 96.17% [95.77, 96.54]'."""
+        about = self.about
+        interval = about.interval(self.low, self.high) if with_interval else ""
+        return f"{about.title} {self.text()}{'%' * about.in_percent} {interval}".rstrip()
 
     def tone(self) -> str:
         """Whether a test or a gate finds it better ("good") or worse ("bad") than the baseline."""
@@ -153,6 +163,27 @@ class DataSet:
     def class_title(self, number: int) -> str:
         name = self.class_names[number] if self.class_names else str(number)
         return f"class {number}" + ("" if name == str(number) else f" ({name})")
+
+    def with_macro_f1(self, metrics: tuple[str, ...]) -> tuple[str, ...]:
+        """After accuracy, the first. Per label, that is high even if the answer is always no."""
+        return (metrics[0], "macro_f1", *metrics[1:]) if self.header.is_multilabel else metrics
+
+    def temperature_notes(self, run: str = "") -> list[str]:
+        if not (fit := self.tempering):
+            return []
+        low, high = (f"{value:.4g}" for value in (min(fit.values), max(fit.values)))
+        changes = []
+        for name, metric in ((name, METRICS[name]) for name in fit.before):
+            before, after = metric.text(fit.before[name]), metric.text(fit.after[name])
+            changes.append(f"{metric.title} {before} to {after}{'%' * metric.in_percent}")
+        whose, found = f"{run}: " if run else "", low if low == high else f"{low} to {high}"
+        took = f", took {' and '.join(changes)}" if changes else ""
+        return [f"{whose}T = {found}, from {fit.source}{took}."]
+
+    def failed_notes(self, run: str = "") -> list[str]:
+        where = count(self.failed, "row") + (f" of {run}" if run else "") + f" on {self.name}"
+        effect = "wrong for accuracy, and left out of the metrics that need a score"
+        return [f"No answer in {where}: {effect}."] if self.failed else []
 
     def to_dict(self) -> dict[str, Any]:
         header = self.header

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from uq_cli.report.results import CLASS_SLICE, PREDICTION, Result
+from uq_cli.report.results import CLASS_SLICE, MISCLASSIFICATION, OOD, PREDICTION, Result
 from uq_cli.report.summary import (
     Cell,
     SummaryColumn,
@@ -19,15 +20,15 @@ _SHOWN = ("cost", "accuracy", "roc_auc", "precision", "recall", "ece")  # Those 
 
 
 def slice_tables(
-    results: Iterable[Result], measures: Mapping[str, str], tasks: Sequence[Result]
+    results: Iterable[Result], auroc: Result | None, names: Mapping[str, str]
 ) -> list[SummaryTable]:
-    """With the AUROC of `measures` (each by its name to show) on the sets of `tasks`."""
-    sets, tables = {task.set for task in tasks}, []
-    wanted = (r for r in results if not r.measure or (r.measure in measures and r.set in sets))
-    for by, slices in _by_column(wanted).items():
+    """With the AUROC of the measure and task of `auroc`. `names` has the measure's name to show."""
+    tables, wanted = [], (auroc.measure, auroc.set) if auroc else None
+    results = (r for r in results if not r.measure or (r.measure, r.set) == wanted)
+    for by, slices in _by_column(results).items():
         metrics: dict[str, Sequence[str]] = {PREDICTION: CLASS_METRICS}
         if f"{by}=" != CLASS_SLICE:
-            metrics = {PREDICTION: _SHOWN} | {task.task: ("auroc",) for task in tasks}
+            metrics = {PREDICTION: _SHOWN, OOD: ("auroc",), MISCLASSIFICATION: ("auroc",)}
         # Metrics of the predictions come first, and the first column with values sets the order.
         rows = [sorted(row, key=lambda result: bool(result.measure)) for row in slices]
         columns = [
@@ -38,7 +39,7 @@ def slice_tables(
         better = columns[0].metric.better
         values = [math.inf if c.value is None else better * c.value for c in columns[0].cells]
         columns = [
-            replace(c, task=f"{c.task}, by {measures[m]}") if (m := c.results[0].measure) else c
+            replace(c, task=f"{c.task}, by {names[m]}") if (m := c.results[0].measure) else c
             for c in columns
         ]
         tables.append(_table(by, columns, values, f"By {by}, the worst first"))
@@ -46,13 +47,10 @@ def slice_tables(
 
 
 def worst_slice(table: SummaryTable) -> str:
-    column = table.columns[0]
-    worst = column.results[0]
+    worst = table.columns[0].results[0]
     if len(table.names) < 2 or worst.measure:
         return ""
-    unit = "%" if column.metric.in_percent else ""
-    found = f"{column.metric.title} {worst.text()}{unit} {column.cells[0].interval}".rstrip()
-    return f"Worst slice: {worst.slice}, {found}"
+    return f"Worst slice: {worst.slice}, {worst.in_words(with_interval=True)}"
 
 
 def slice_change_tables(results: Iterable[Result], base: str) -> list[SummaryTable]:
@@ -68,8 +66,8 @@ def slice_change_tables(results: Iterable[Result], base: str) -> list[SummaryTab
                 continue  # Such as the baseline's model with another score.
             columns = [
                 SummaryColumn("difference", metric, changes, after),
-                SummaryColumn(base, metric, [value_cell(r, False) for r in before], before),
-                SummaryColumn(run, metric, [value_cell(r, False) for r in after], after),
+                SummaryColumn(base, metric, list(map(value_cell, before)), before),
+                SummaryColumn(run, metric, list(map(value_cell, after)), after),
             ]
             order = [(cell.tone != "bad", metric.better * (cell.value or 0)) for cell in changes]
             tables.append(_table(by, columns, order, f"{run} by {by}, the worst first"))
@@ -85,21 +83,15 @@ def _by_column(results: Iterable[Result]) -> dict[str, list[list[Result]]]:
     return {by: list(slices.values()) for by, slices in found.items()}
 
 
-def _cell(result: Result, _is_best: bool) -> Cell:
-    cell = value_cell(result, False)
+def _cell(result: Result) -> Cell:
+    cell = value_cell(result)
     is_rate = result.is_tested and result.std is None and cell.interval
     return replace(cell, brief=f" {cell.interval}") if is_rate else cell
 
 
-def _table(
-    by: str, columns: list[SummaryColumn], keys: list[float] | list[tuple[bool, float]], title: str
-) -> SummaryTable:
+def _table(by: str, columns: list[SummaryColumn], keys: Sequence[Any], title: str) -> SummaryTable:
     """With its rows in the order of their keys."""
-    order = sorted(range(len(keys)), key=lambda row: keys[row])
-    columns = [
-        replace(c, cells=[c.cells[n] for n in order], results=[c.results[n] for n in order])
-        for c in columns
-    ]
     names = [result.slice.partition("=")[2] for result in columns[0].results]
     sizes = [f"{result.rows:,}" for result in columns[0].results]
-    return SummaryTable(by, names, "rows", sizes, columns, True, title, is_long=True)
+    table = SummaryTable(by, names, "rows", sizes, columns, True, title, is_long=True)
+    return table.only(sorted(range(len(keys)), key=lambda row: keys[row]))

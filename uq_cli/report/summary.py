@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from uq_cli.report.results import DataSet, Result, Verdict
+from uq_cli.report.results import Result, Verdict
 from uq_cli.spec import Signature
-from uq_cli.stats.metrics import METRICS, Metric
+from uq_cli.stats.metrics import Metric
 from uq_cli.text import count, listed
 
 # Files of separate seeds look just like members, so a report's first line says how they were taken.
@@ -44,10 +44,14 @@ class SummaryTable:
     is_detail: bool = False  # It adds to a paper's main table, so LaTeX leaves it out.
     leading: Sequence[int] | None = None  # The rows that text shows beside the grids, if not all.
 
-    def for_text(self) -> "SummaryTable":
-        return self.shortened() if self.leading is None else self._only(self.leading)
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for column in self.columns for cell in column.cells]
 
-    def _only(self, rows: Sequence[int]) -> "SummaryTable":
+    def for_text(self) -> "SummaryTable":
+        return self.shortened() if self.leading is None else self.only(self.leading)
+
+    def only(self, rows: Sequence[int]) -> "SummaryTable":
         columns = [
             replace(c, cells=[c.cells[n] for n in rows], results=[c.results[n] for n in rows])
             for c in self.columns
@@ -59,7 +63,7 @@ class SummaryTable:
         if not self.is_long or len(self.names) <= longest:
             return self
         title = f"{self.title} ({short} of {len(self.names):,})"
-        return replace(self._only(range(short)), title=title)
+        return replace(self.only(range(short)), title=title)
 
     def null_notes(self) -> list[str]:
         """Why cells are null, and in which rows unless it is all of them."""
@@ -135,14 +139,38 @@ class Summary:
         return f"Gates: {passed} passed, {len(self.gates) - passed} failed" if self.gates else ""
 
 
+def value_cell(result: Result) -> Cell:
+    return Cell(result.text(), result.value, result.about.interval(result.low, result.high))
+
+
+def brief_cell(result: Result) -> Cell:
+    """With how far its interval reaches, and the mark of its test against the best."""
+    value, low, high, brief = result.value, result.low, result.high, ""
+    if result.std is None and value is not None and low is not None and high is not None:
+        brief = f"±{result.about.text(max(value - low, high - value))}"
+    mark = "*" if result.is_like_best else "?" if result.needs_groups else ""
+    return replace(value_cell(result), brief=brief, mark=mark)
+
+
+def difference_cell(result: Result) -> Cell:
+    change = result.difference
+    if not change or change.value is None:
+        return Cell("null")
+    interval = result.about.interval(change.low, change.high, "+")
+    text = result.about.text(change.value, "+")
+    return Cell(text, change.value, interval, f" {interval}".rstrip(), tone=result.tone())
+
+
 def pivot(
     rows: Sequence[Iterable[Result]],
     metrics: Mapping[str, Sequence[str]],
-    cell: Callable[[Result, bool], Cell],
+    cell: Callable[[Result], Cell] = value_cell,
+    *,
+    has_best: bool = False,
 ) -> list[SummaryColumn]:
     """One column per set and metric, from the results that belong to each row of a table.
 
-    `metrics` lists those to show for each task. `cell` is told if a result is its column's best.
+    `metrics` lists those to show for each task. With `has_best`, a column's best cell stands out.
     """
     indexed = [{(r.task, r.set, r.metric): r for r in row} for row in rows]
     columns = []
@@ -150,44 +178,26 @@ def pivot(
         for metric in metrics.get(task, ()):
             if (task, set, metric) in indexed[0]:
                 results = [row[task, set, metric] for row in indexed]
-                best = _best_values(metric, results)
-                cells = [cell(r, r.value in best) for r in results]
-                columns.append(SummaryColumn(results[0].title(), results[0].about, cells, results))
+                about, cells = results[0].about, list(map(cell, results))
+                cells = _with_best(cells, about) if has_best else cells
+                columns.append(SummaryColumn(results[0].title(), about, cells, results))
     return columns
 
 
-def _best_values(metric: str, results: Iterable[Result]) -> set[float]:
-    """Those shown with the best one's digits. Empty if all are, or if no direction is better."""
-    values, about = {r.value for r in results if r.value is not None}, METRICS[metric]
-    if not (about.better and values):
-        return set()
-    best = about.text(max(values, key=lambda value: about.better * value))
-    found = {value for value in values if about.text(value) == best}
-    return set() if found == values else found
-
-
-def value_cell(result: Result, is_best: bool) -> Cell:
-    interval = METRICS[result.metric].interval(result.low, result.high)
-    return Cell(result.text(), result.value, interval, tone="good" if is_best else "")
-
-
-def difference_cell(result: Result, _is_best: bool = False) -> Cell:
-    change = result.difference
-    if not change or change.value is None:
-        return Cell("null")
-    interval = METRICS[result.metric].interval(change.low, change.high, "+")
-    text = METRICS[result.metric].text(change.value, "+")
-    return Cell(text, change.value, interval, f" {interval}".rstrip(), tone=result.tone())
+def _with_best(cells: list[Cell], metric: Metric) -> list[Cell]:
+    """All that are shown with the best one's digits, unless that is every one."""
+    texts = {cell.value: metric.text(cell.value) for cell in cells if cell.value is not None}
+    if not metric.better or len(set(texts.values())) < 2:
+        return cells
+    best = texts[max(texts, key=lambda value: metric.better * value)]
+    values = {value for value, text in texts.items() if text == best}
+    return [replace(cell, tone="good") if cell.value in values else cell for cell in cells]
 
 
 def interval_method(groups: int, resamples: int) -> str:
     if groups > 1:
         return "over rows and groups"
     return f"DeLong, or {count(resamples, 'resample')}" if resamples else "DeLong"
-
-
-def families_of(results: Iterable[Result]) -> dict[str, tuple[str, ...]]:
-    return {result.set: result.sets for result in results if result.sets}
 
 
 def apart_from_families(
@@ -207,33 +217,3 @@ def families_legend(families: Mapping[str, Sequence[str]]) -> list[str]:
         for name, sets in families.items()
     ]
     return [f"{'; '.join(parts)}."] if parts else []
-
-
-def with_macro_f1(metrics: tuple[str, ...], data: DataSet) -> tuple[str, ...]:
-    """After accuracy, which is first. Per label, that is high even if the answer is always no."""
-    return (metrics[0], "macro_f1", *metrics[1:]) if data.header.is_multilabel else metrics
-
-
-def temperature_notes(data: DataSet, run: str = "") -> list[str]:
-    if not (fit := data.tempering):
-        return []
-    low, high = (f"{value:.4g}" for value in (min(fit.values), max(fit.values)))
-    changes = [
-        f"{metric.title} {metric.text(before)} to {metric.text(fit.after[name])}"
-        + "%" * metric.in_percent
-        for name, before in fit.before.items()
-        for metric in [METRICS[name]]
-    ]
-    whose, found = f"{run}: " if run else "", low if low == high else f"{low} to {high}"
-    took = f", took {' and '.join(changes)}" if changes else ""
-    return [f"{whose}T = {found}, from {fit.source}{took}."]
-
-
-def failed_notes(sets: Iterable[DataSet], run: str = "") -> list[str]:
-    of = f" of {run}" if run else ""
-    return [
-        f"No answer in {count(data.failed, 'row')}{of} on {data.name}: wrong for accuracy, and "
-        "left out of the metrics that need a score."
-        for data in sets
-        if data.failed
-    ]

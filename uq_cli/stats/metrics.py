@@ -14,6 +14,7 @@ CLASS_METRICS = ("recall", "precision", "f1")
 CURVE_METRICS = ("roc_auc", "average_precision")  # How well a model of two classes ranks its rows.
 BINARY_METRICS = (*CURVE_METRICS, "precision", "recall", "f1")  # Of class 1.
 COST_METRICS = ("cost", "constant_cost")  # Per row: the model's, and the best constant decision's.
+MODEL_METRICS = QUALITY_METRICS + MACRO_METRICS + BINARY_METRICS + COST_METRICS  # Of no measure.
 SPEARMAN = "spearman"  # The rank correlation of Bayes and Excess risk.
 TRUTH_METRICS = ("spearman_bayes", "spearman_excess")  # Rank correlations with the true risks.
 MEAN = "mean"  # Of a true risk.

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from uq_cli.backend import HostArray
-from uq_cli.measures.registry import Measure, find_measure
+from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
 from uq_cli.options import DEFAULT_MEMORY, Options
 from uq_cli.pipeline.evaluation.ood_sets import OodSet
@@ -19,15 +19,14 @@ from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.slices import SampleSlices, slices_of
 from uq_cli.pipeline.temperature_set import open_temperature_set
 from uq_cli.report.estimator import Estimator
-from uq_cli.report.gates import Gate
 from uq_cli.report.results import MISTAKES, DataSet
-from uq_cli.spec import SAVED, UqError, warn
+from uq_cli.spec import UqError, warn
 from uq_cli.stats.inference import Bootstrap
 from uq_cli.stats.metrics import RANKING_METRICS, SELECTIVE_METRICS
 from uq_cli.store.checks.sets import check_sets
 from uq_cli.store.source.source import Source
 from uq_cli.store.source.views import side
-from uq_cli.text import Names, canonical, count, made_distinct
+from uq_cli.text import Names, count, made_distinct
 
 _RESULT_BYTES = 500  # Measured, with a report's other work on top.
 
@@ -153,43 +152,6 @@ class ModelSets:
                 f"{results:,} results, more than --memory holds. Select fewer measures, as with "
                 f"--measure entropy, or give --memory {results * _RESULT_BYTES // 10**6 + 1}MB."
             )
-
-    def resolve(self, gate: Gate, columns: dict[str, Measure]) -> tuple[Gate, dict[str, str]]:
-        """The gate with its targets, and the column's name for each of their measures.
-
-        A measure that `columns` lacks is added to it, and a missing slicing to `self.slices`.
-        """
-        (id, *ood), kind, families = self.names, self.id.header.traits, self.families
-        scores = [prefix + name for name in self.id.saved_scores for prefix in ("", SAVED)]
-        sets = [*self.names, *families, MISTAKES]
-        if by := gate.by(sets, scores):
-            try:
-                slices = self.slices.get(by) or self.slice_by(by)
-            except UqError as error:
-                raise gate.refusal(str(error)) from None
-            gate = gate.on_slice(sets, slices.column, slices.values)
-        if gate.scope in sets and (gate.scope in scores or find_measure(canonical(gate.scope))):
-            raise UqError(
-                f"--require '{gate.text}' could mean the set '{gate.scope}' or the measure of that "
-                f"name. Name both, as in '{gate.scope}/{kind.ood_score}/{gate.metric}'."
-            )
-        defaults = dict.fromkeys(ood, kind.ood_score)
-        if self.labelled[0]:
-            defaults[id] = kind.mistake_score
-        shifted = {name for name, has in zip(ood, self.labelled[1:], strict=True) if has}
-        shifted |= {family for family, members in families.items() if shifted.issuperset(members)}
-        gate, named = gate.with_targets(id, self.id.header, defaults, families, shifted), {}
-        for measure in (measure for _, measure in gate.targets if measure):
-            try:
-                found = self.columns_named(measure)
-            except UqError as error:
-                hint = f" The sets are {', '.join(self.names)}." if gate.scope == measure else ""
-                raise gate.refusal(f"{error}{hint}") from None
-            if list(found) != [measure]:
-                raise gate.refusal("it needs one measure. Give --require once for each.")
-            named[measure] = next((n for n, c in columns.items() if c == found[measure]), measure)
-            columns[named[measure]] = found[measure]
-        return gate, named
 
     def score(self, columns: dict[str, Measure], bootstrap: Bootstrap) -> Estimator:
         if bootstrap.resamples and self.id.header.groups > 1:

@@ -130,6 +130,10 @@ def _tabular(table: SummaryTable) -> list[str]:
         text += rf"\,{{\scriptsize {brief}}}" if brief else ""
         return text + rf"\rlap{{$^{cell.mark}$}}" if cell.mark else text
 
+    body = [
+        row(*(_latex(names[n]) for _, names in left), *(cell(c.cells[n]) for c in table.columns))
+        for n in range(len(table.names))
+    ]
     return [
         rf"\begin{{tabular}}{{{'l' * len(left)}{'r' * len(metrics)}}}",
         r"\toprule",
@@ -137,12 +141,7 @@ def _tabular(table: SummaryTable) -> list[str]:
         " ".join(rules),
         row(*(_latex(heading.capitalize()) for heading, _ in left), *metrics),
         r"\midrule",
-        *(
-            row(
-                *(_latex(names[n]) for _, names in left), *(cell(c.cells[n]) for c in table.columns)
-            )
-            for n in range(len(table.names))
-        ),
+        *body,
         r"\bottomrule",
         r"\end{tabular}",
     ]

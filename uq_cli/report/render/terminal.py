@@ -1,7 +1,7 @@
 """A summary as tables for the terminal."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -15,15 +15,20 @@ _GRID_WIDTH = 38  # Two fit in 80 columns.
 _STYLES = {"good": "bold green", "bad": "bold red", "": ""}
 
 
+# Lines of equal width: two of heading, then one per row. rich's Table cannot span a heading.
+Lines = list[Text]
+
+
 def print_summary(console: Console, summary: Summary) -> None:
-    console.print(Text(printable(summary.model)))
-    for finding in summary.findings:
-        console.print(Text(printable(finding), style="bold"))
-    if summary.gates:
-        passed = all(verdict.passed for verdict in summary.gates)
-        console.print(Text(summary.gate_count, style=_STYLES["good" if passed else "bad"]))
-    for warning in summary.warnings:
-        console.print(Text(f"Warning: {printable(warning)}", style="yellow"))
+    def say(lines: Iterable[str], style: str, soft_wrap: bool = False) -> None:
+        for line in lines:
+            console.print(Text(printable(line), style), soft_wrap=soft_wrap)
+
+    passed = all(verdict.passed for verdict in summary.gates)
+    say([summary.model], "")
+    say(summary.findings, "bold")
+    say([summary.gate_count] if summary.gates else [], _STYLES["good" if passed else "bad"])
+    say((f"Warning: {warning}" for warning in summary.warnings), "yellow")
     for number, part in enumerate(summary.text_parts()):
         if not isinstance(part, SummaryTable):
             _print_grids(console, part)
@@ -32,13 +37,9 @@ def print_summary(console: Console, summary: Summary) -> None:
             console.print(Text(f"\n{printable(part.title)}", style="bold"), end="")
         # With its grids, the usual report just fits a screen of 24 lines.
         _print_table(console, part, is_spaced=bool(number or part.title or not summary.grids))
-    notes = [*summary.short_legend, *summary.notes]
-    if not summary.grids:
-        notes = ["", *summary.footnotes(brief=True)]
-    for note in notes:
-        console.print(Text(printable(note), style="dim"))
-    for signature in summary.signatures:
-        console.print(Text(printable(signature), style="dim"), soft_wrap=True)
+    short = [*summary.short_legend, *summary.notes]
+    say(short if summary.grids else ["", *summary.footnotes(brief=True)], "dim")
+    say(summary.signatures, "dim", soft_wrap=True)
 
 
 def _print_table(console: Console, table: SummaryTable, *, is_spaced: bool) -> None:
@@ -55,7 +56,7 @@ def _print_table(console: Console, table: SummaryTable, *, is_spaced: bool) -> N
         fixed.append(subnames)
     while tasks:
         blocks = next(_pack(tasks, room))
-        lines = [Text(" " * _GAP).join(cells) for cells in zip(*fixed, *blocks, strict=True)]
+        lines = _beside([*fixed, *blocks])
         tasks = tasks[len(blocks) :]
         if len(set(table.names)) == len(table.names):  # Unique names need no subnames below.
             fixed, room = fixed[:1], room + _width(fixed[1:])
@@ -68,12 +69,11 @@ def _print_grids(console: Console, grids: Sequence[RiskGrid]) -> None:
     """A rule's tasks stand side by side, as far as they fit."""
     for _, of_rule in itertools.groupby(grids, key=lambda grid: grid.rule):
         for blocks in _pack(list(map(_grid_block, of_rule)), console.width + _GAP):
-            lines = [Text(" " * _GAP).join(cells) for cells in zip(*blocks, strict=True)]
-            console.print(Text("\n").join([Text(), *lines]), overflow="fold")
+            console.print(Text("\n").join([Text(), *_beside(blocks)]), overflow="fold")
 
 
-# Lines of equal width: two of heading, then one per row. rich's Table cannot span a heading.
-Lines = list[Text]
+def _beside(blocks: list[Lines]) -> Lines:
+    return [Text(" " * _GAP).join(cells) for cells in zip(*blocks, strict=True)]
 
 
 def _width(blocks: list[Lines]) -> int:
@@ -108,7 +108,7 @@ def _task_blocks(columns: list[SummaryColumn], room: int) -> Iterator[Lines]:
         cells.append(_right(lines, max(line.cell_len for line in lines)))
     title = printable(columns[0].task)
     for together in _pack(cells, room - 1):
-        rows = [Text(" " * _GAP).join(row) for row in zip(*together, strict=True)]
+        rows = _beside(together)
         width = max(rows[0].cell_len, min(cell_len(title), room - _GAP - 1))
         heading = Text(title, style="bold cyan")
         heading.truncate(width, overflow="ellipsis")
