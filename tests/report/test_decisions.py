@@ -321,7 +321,7 @@ def binormal(rng, units, copies, gap):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("units", "copies", "gap"), [(200, 1, 1.2), (1000, 1, 1.2), (300, 5, 3)])
+@pytest.mark.parametrize(("units", "copies", "gap"), [(100, 1, 0.5), (200, 1, 1.2), (1000, 1, 1.2), (300, 5, 3)])
 def test_the_intervals_cover(rng, units, copies, gap):
     labels, odds = binormal(rng, 300_000, 1, gap)
     truth = expected(labels, expit(odds)) | {"roc_auc": ndtr(gap / 2**0.5)}
@@ -337,8 +337,7 @@ def test_the_intervals_cover(rng, units, copies, gap):
                 held[name] += found.low <= truth[name] <= found.high
     shares = {name: float(held[name] / tried[name]) for name in tried}
     print(units, copies, gap, shares)
-    assert shares.pop("average_precision") >= (0.93 if units > 200 else 0.89)
-    assert len(shares) == 5
+    assert len(shares) == 6
     assert min(shares.values()) >= 0.93
 
 

@@ -244,9 +244,12 @@ def _over_rows(metric: str, value: float, seen: Observed) -> tuple[float, float]
     error = _norm(seen.influence)
     if metric == "cost":
         return MeanCost(value, error, seen.step).bounds(ALPHA / 2)
+    if metric == "average_precision":
+        # On few positives it reads too high, so it reaches as low as a rate among them would.
+        low, high = _with_unseen_mistake(value, error, seen.mistakes, 1)
+        return min(low, exact_interval(value * seen.mistakes, seen.mistakes)[0]), high
     if seen.mistakes:
-        unseen = 1 if metric == "average_precision" else _UNSEEN  # On few rows it reads too high.
-        return _with_unseen_mistake(value, error, seen.mistakes, unseen)
+        return _with_unseen_mistake(value, error, seen.mistakes, _UNSEEN)
     if not error:
         return None
     if metric not in ("auroc", *BINARY_METRICS):
