@@ -321,7 +321,9 @@ def binormal(rng, units, copies, gap):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("units", "copies", "gap"), [(100, 1, 0.5), (200, 1, 1.2), (1000, 1, 1.2), (300, 5, 3)])
+@pytest.mark.parametrize(
+    ("units", "copies", "gap"), [(100, 1, 0.5), (200, 1, 1.2), (1000, 1, 1.2), (300, 5, 3)]
+)
 def test_the_intervals_cover(rng, units, copies, gap):
     labels, odds = binormal(rng, 300_000, 1, gap)
     truth = expected(labels, expit(odds)) | {"roc_auc": ndtr(gap / 2**0.5)}

@@ -4,8 +4,9 @@ from contextlib import ExitStack
 
 from uq_cli.options import takes
 from uq_cli.pipeline.evaluation.destinations import Destinations, Paths
+from uq_cli.pipeline.evaluation.given_runs import Folders, parse_runs
 from uq_cli.pipeline.evaluation.ood_sets import OodSets
-from uq_cli.pipeline.evaluation.runs import Folders, choose_measures, open_runs, parse_runs
+from uq_cli.pipeline.evaluation.runs import choose_measures, open_runs
 from uq_cli.pipeline.evaluation.scored_sets import class_rows
 from uq_cli.pipeline.inputs import Outputs
 from uq_cli.report.build_comparison import build_comparison

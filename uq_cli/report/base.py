@@ -84,9 +84,9 @@ class BaseReport(ABC):
             encoder = json.JSONEncoder(indent=1, allow_nan=False, default=self._to_json)
             words = chain(encoder.iterencode(self._document()), "\n")
             return iter(lambda: "".join(islice(words, _WORDS_AT_ONCE)), "")
-        return (
-            self._csv_lines() if format == "csv" else iter([render(self.summary(metric), format)])
-        )
+        if format == "csv":
+            return self._csv_lines()
+        return iter([render(self.summary(metric), format)])
 
     def _document(self) -> dict[str, Any]:
         """As `to_dict`, but `slices` holds results that are not yet converted."""
@@ -118,10 +118,9 @@ class BaseReport(ABC):
         yield ",".join(names) + "\n"
         for number, result in enumerate(self.table):
             change = result.difference or Estimate(None)
-            more = {"signature": signatures[result.run], "warnings": "" if number else warnings}
-            row = {name: getattr(result, name, None) for name in names} | more
-            row |= {"difference": change.value}
-            row |= {"difference_low": change.low, "difference_high": change.high}
+            row = vars(result) | {"difference_low": change.low, "difference_high": change.high}
+            row |= {"difference": change.value, "signature": signatures[result.run]}
+            row["warnings"] = "" if number else warnings
             yield ",".join(_csv_field(row[name]) for name in names) + "\n"
 
     def __repr__(self) -> str:

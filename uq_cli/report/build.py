@@ -14,7 +14,7 @@ from uq_cli.report.evaluation import Report
 from uq_cli.report.results import Result
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.report.slices import slice_detection, slice_quality
-from uq_cli.spec import Monitor, doubts_so_far
+from uq_cli.spec import Monitor
 from uq_cli.stats.inference import estimate, estimate_difference
 from uq_cli.stats.metrics import SHIFT
 
@@ -94,8 +94,6 @@ def build_report(
         constant=constant,
         bootstrap=run.bootstrap.resamples,
         seed=run.bootstrap.seed,
-        warnings=tuple(doubts_so_far().warnings),
-        allowed=tuple(doubts_so_far().allowed),
     )
 
 

@@ -8,10 +8,10 @@ from uq_cli.backend import HostArray
 from uq_cli.report.build import to_results
 from uq_cli.report.comparison import ComparedRun, Comparison, MeasurePair
 from uq_cli.report.estimator import Estimates, Estimator
-from uq_cli.report.regressions import SliceTest, compare_slices, judge_regressions, judge_slices
+from uq_cli.report.regressions import compare_slices, judge_regressions, judge_slices
 from uq_cli.report.results import OOD, PREDICTION, Result
-from uq_cli.report.slices import class_recalls, slice_detection, slice_gains, slice_quality
-from uq_cli.spec import Monitor, doubts_so_far
+from uq_cli.report.slices import class_recalls, slice_detection, slice_quality
+from uq_cli.spec import Monitor
 from uq_cli.stats.inference import Estimate, difference
 from uq_cli.stats.significance import ALPHA, Difference, holm_verdicts
 
@@ -24,7 +24,8 @@ def build_comparison(
     """`classes` has the rows of each class. All are tested, and those that differ are shown."""
     base, *_ = estimators = [run for run, _ in runs.values()]
     # Slices have a correction of their own, so that they do not weaken the tests of whole sets.
-    by_run = _slice_tests(runs, {**classes, **base.slices}, margin)
+    id_sets = {name: run.id for name, (run, _) in runs.items()}
+    by_run = compare_slices(id_sets, {**classes, **base.slices}, margin)
     differing = {n for found in by_run.values() for n, ps in found.items() if min(ps) <= ALPHA}
     shown = {n: rows for n, rows in classes.items() if n in differing and n not in base.slices}
     table, tests = _paired_results(runs, shown, monitor)
@@ -54,19 +55,7 @@ def build_comparison(
         gates=tuple(gates) if gated else (),
         bootstrap=max(run.bootstrap.resamples for run in estimators),
         seed=base.bootstrap.seed,
-        warnings=tuple(doubts_so_far().warnings),
-        allowed=tuple(doubts_so_far().allowed),
     )
-
-
-def _slice_tests(
-    runs: Runs, slices: Mapping[str, HostArray], margin: float
-) -> dict[str, dict[str, SliceTest]]:
-    """By run beyond the baseline, and then by slice."""
-    (_, (base, _)), *others = runs.items()
-    gains = {name: dict(slice_gains(run.id, base.id, slices, margin)) for name, (run, _) in others}
-    tests = iter(compare_slices([g for found in gains.values() for g in found.values()]))
-    return {run: {name: next(tests) for name in found} for run, found in gains.items()}
 
 
 def _rows(base: Estimator, result: Result) -> int:

@@ -129,9 +129,8 @@ class Report(BaseReport):
         if lead := model_summary.headline(id, quality):
             headline, details = lead, [headline.removesuffix("."), *details]
 
-        notes = id.temperature_notes() + [
-            n for data in (id, *self.ood) for n in data.failed_notes()
-        ]
+        notes = id.temperature_notes()
+        notes += (note for data in (id, *self.ood) for note in data.failed_notes())
         notes += model_summary.null_notes(quality)
         notes += dict.fromkeys(note for table in tables for note in table.null_notes())
         shown = (r for table in measures.tables[:1] for c in table.columns for r in c.results)
@@ -139,12 +138,11 @@ class Report(BaseReport):
             notes.append(f"Up to {count(skipped, 'resample')} had no such metric and were skipped.")
         notes += model_summary.truth_notes(self.true_risks) + measures.notes
 
-        method = interval_method(id.header.groups, self.bootstrap)
-        exact = "; exact for a slice's rates" if sliced and id.header.groups == 1 else ""
-        # A table of decisions has too many methods to name.
-        brief, full = ("", "") if decided else (f" ({method})", f" ({method}{exact})")
-        brief = f"± reaches the far end of the 95% interval{brief}."
-        full = f"In brackets: 95% intervals{full}."
+        brief, full = "± reaches the far end of the 95% interval", "In brackets: 95% intervals"
+        if not decided:  # That table has too many methods to name.
+            method = interval_method(id.header.groups, self.bootstrap)
+            exact = "; exact for a slice's rates" if sliced and id.header.groups == 1 else ""
+            brief, full = f"{brief} ({method})", f"{full} ({method}{exact})"
         alike = [f"{r.value:.2f} on {r.set}" for r in self.correlations if r.value is not None]
         aside = f"Rank correlation of Bayes and Excess risk: {listed(alike, 4, quote='')}."
         by_class = any(result.slice.startswith(CLASS_SLICE) for result in self.slices)
@@ -160,8 +158,8 @@ class Report(BaseReport):
             short_legend=self._short_legend(cells),
             asides=[aside] if alike else [],
             legend=self._legend(cells, measures.ranked_by, bool(decided)) if tables else [],
-            brief_legend=brief if any(cell.brief for cell in cells) else "",
-            full_legend=full if sliced or any(cell.interval for cell in cells) else "",
+            brief_legend=f"{brief}." if any(cell.brief for cell in cells) else "",
+            full_legend=f"{full}." if sliced or any(cell.interval for cell in cells) else "",
             notes=notes,
             warnings=self.cautions,
             runs=self._signatures(),
@@ -193,9 +191,5 @@ class Report(BaseReport):
         spread = "± covers the 95% interval" if groups == 1 else f"± is over {groups} groups"
         best = " * The best, or cannot be told from it." if "*" in marks else ""
         unsure = [_MARKS["?"]] if "?" in marks else []
-        return [
-            GRID_LEGEND,
-            f"In percent; {spread}.{best}",
-            *unsure,
-            *families_legend(self.families),
-        ]
+        families = families_legend(self.families)
+        return [GRID_LEGEND, f"In percent; {spread}.{best}", *unsure, *families]

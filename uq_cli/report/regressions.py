@@ -1,17 +1,18 @@
-"""The gates of `--fail-on-regression`."""
+"""The tests and gates of `--fail-on-regression`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple
 
+from uq_cli.backend import HostArray
 from uq_cli.report.results import CLASS_SLICE, Result, Verdict
-from uq_cli.stats.metrics import METRICS
+from uq_cli.report.scored_set import ScoredSet
+from uq_cli.stats.costs import row_costs
 from uq_cli.stats.significance import ALPHA, Difference, Gains, holm, tarone
 from uq_cli.text import count
 
 _ROUNDING = 1e-12  # 0.89 - 0.9 is below -0.01 in floats, but is a loss of just the margin.
-_NOISY = ("roc_auc", "cost")
 _COST_GATE = "no significant rise in cost"
 
 
@@ -39,34 +40,67 @@ def judge_regressions(
             verdicts.append(Verdict(gate, subject, False, value, message))
             continue
         passed, message = value >= -margin - _ROUNDING, _message(result, value, p)
-        if result.metric in _NOISY:
-            title = _COST_GATE if result.metric == "cost" else f"no significant {gate[3:]}"
-            passed = p > ALPHA or (passed and result.metric != "cost")
-            verdicts.append(Verdict(title, subject, passed, value, message))
-            continue
-        if unsure := not passed and p > ALPHA:
+        title, unsure = gate, False
+        if result.metric == "cost":
+            title, passed = _COST_GATE, p > ALPHA
+        elif result.metric == "roc_auc":
+            title, passed = f"no significant regression beyond {margin:g}", passed or p > ALPHA
+        elif unsure := not passed and p > ALPHA:
             message += ": past the margin, but not significantly"
             # The standard error falls with the root of the number of rows.
             quantile = NormalDist().inv_cdf(ALPHA / len(tested))
             if needed := rows * (quantile * test.error / (value + margin)) ** 2:
                 message += f". About {float(f'{needed:.2g}'):,.0f} rows would decide it"
-        verdicts.append(Verdict(gate, subject, passed, value, message, unsure))
+        verdicts.append(Verdict(title, subject, passed, value, message, unsure))
     return verdicts
 
 
 def _p_value(result: Result, test: Difference, margin: float) -> float:
     gain = replace(test, value=test.value * result.about.better)
-    return gain.p_below(0 if result.metric in _NOISY else -margin)
+    return gain.p_below(0 if result.metric in ("roc_auc", "cost") else -margin)
 
 
-def compare_slices(gains: Sequence[Gains]) -> list[SliceTest]:
-    """The test against the margin is approximate, so McNemar's exact one must find a loss too."""
-    exact = [each.p_values() for each in gains]
-    least = [p for _, _, p in exact]
-    either = [min(worse, better) for worse, better, _ in exact]
-    past = [max(p[0], each.p_past()) for p, each in zip(exact, gains, strict=True)]
-    differs = [min(1, 2 * p) for p in tarone(either, least)]
-    return list(map(SliceTest, differs, tarone(past, least)))
+def compare_slices(
+    runs: Mapping[str, ScoredSet], slices: Mapping[str, HostArray], margin: float
+) -> dict[str, dict[str, SliceTest]]:
+    """By run beyond the first, and then by slice.
+
+    The test against the margin is approximate, so McNemar's exact one must find a loss too.
+    """
+    (_, base), *others = runs.items()
+    gains = {name: dict(_gains(run, base, slices, margin)) for name, run in others}
+    either, past, least = [], [], []
+    for each in (each for of_run in gains.values() for each in of_run.values()):
+        worse, better, possible = each.p_values()
+        either.append(min(worse, better))
+        past.append(max(worse, each.p_past()))
+        least.append(possible)
+    tests = map(SliceTest, (min(1, 2 * p) for p in tarone(either, least)), tarone(past, least))
+    return {run: {name: next(tests) for name in of_run} for run, of_run in gains.items()}
+
+
+def _gains(
+    run: ScoredSet, base: ScoredSet, slices: Mapping[str, HostArray], margin: float
+) -> Iterator[tuple[str, Gains]]:
+    """For each slice that has labels: in right answers, or with costs in the cost that is saved.
+
+    Costs say how to trade the recalls of two classes, so those are then not tested.
+    """
+    if run.labels is None or base.labels is None:
+        return
+    header, labels = base.data.header, base.labels
+    ours, theirs = (each.is_right.mean(axis=0) for each in (run, base))
+    gained = saved = ours - theirs
+    if costs := header.reported_costs:
+        ours, theirs = (row_costs(costs, labels, s.prediction).mean(axis=0) for s in (run, base))
+        saved = (theirs - ours) / costs.dearest  # At most 1, as for a right answer.
+        saved = saved if base.tied is None else saved * ~base.tied
+    for name, rows in slices.items():
+        is_class = name.startswith(CLASS_SLICE)
+        if len(rows := rows[labels[rows] >= 0]) and not (is_class and costs and header.is_binary):
+            units, is_symmetric = base.units.only(rows), len(run.prediction) == len(base.prediction)
+            each, allowed = (saved, 0) if costs and not is_class else (gained, margin)
+            yield name, Gains(units.sums(each[rows]), units.sizes, allowed, is_symmetric)
 
 
 def judge_slices(
@@ -103,6 +137,6 @@ def unit_of(result: Result) -> str:
 
 
 def _message(result: Result, value: float, p: float) -> str:
-    points, side = METRICS[result.metric].text(abs(value)), "below" if value < 0 else "above"
+    points, side = result.about.text(abs(value)), "below" if value < 0 else "above"
     remark = "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
     return f"{result.subject()} is {points} {unit_of(result)} {side} the baseline ({remark})"

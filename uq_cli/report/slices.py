@@ -1,20 +1,16 @@
-"""The metrics of each slice of the ID set, and the test of one run's slices against another's."""
+"""The metrics of each slice of the ID set."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.report.estimator import Estimates, Estimator
 from uq_cli.report.results import CLASS_SLICE
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.stats.classes import ClassCounts
-from uq_cli.stats.costs import row_costs
 from uq_cli.stats.inference import ByMetric, Observed, over_groups
 from uq_cli.stats.metrics import BINARY_METRICS, CURVE_METRICS
-from uq_cli.stats.significance import Gains
 
 # Rates and means are exact facts about however few rows. ECE and rankings need this many.
 FEWEST_ROWS = 10
@@ -27,8 +23,7 @@ def slice_quality(run: Estimator) -> Iterator[Estimates]:
         return
     id = replace(run.id, scores={}, outcome=dict(run.id.outcome))
     classes = [name for name in run.slices if name.startswith(CLASS_SLICE)]  # In their order.
-    has_rates = classes and id.labels is not None
-    rates = dict(zip(classes, _class_rates(id, len(classes)), strict=True)) if has_rates else {}
+    rates = _class_rates(id, classes) if classes and id.labels is not None else {}
     for name, rows in run.slices.items():
         found = run.quality(id.only(rows), is_slice=True)
         metrics = found.metrics
@@ -50,11 +45,11 @@ def class_recalls(run: Estimator, classes: Mapping[str, HostArray]) -> Iterator[
         yield replace(found, metrics=metrics, slice=name, rows=len(rows))
 
 
-def _class_rates(id: ScoredSet, classes: int) -> Iterator[ByMetric]:
+def _class_rates(id: ScoredSet, classes: Sequence[str]) -> dict[str, ByMetric]:
     """The precision and F1 of each class."""
     labels = id.as_classes(id.labels)
     known = labels >= 0
-    counts = [ClassCounts(labels[known], group[known], classes) for group in id.prediction]
+    counts = [ClassCounts(labels[known], group[known], len(classes)) for group in id.prediction]
 
     def rates(number: int, counted: ClassCounts, prediction: HostArray) -> ByMetric:
         hits, predicted = int(counted.hits[number]), int(counted.predicted[number])
@@ -71,8 +66,10 @@ def _class_rates(id: ScoredSet, classes: int) -> Iterator[ByMetric]:
             found["f1"] = Observed([2 * hits / both], trials=trials[1])
         return found
 
-    for number in range(classes):
-        yield over_groups(map(partial(rates, number), counts, id.prediction))
+    return {
+        name: over_groups(map(partial(rates, number), counts, id.prediction))
+        for number, name in enumerate(classes)
+    }
 
 
 def slice_detection(
@@ -99,27 +96,3 @@ def slice_detection(
             if part.id.score_units.rows < FEWEST_ROWS:
                 metrics = dict.fromkeys(metrics, _TOO_FEW)
             yield replace(found, metrics=metrics, slice=name, rows=len(rows))
-
-
-def slice_gains(
-    run: ScoredSet, base: ScoredSet, slices: Mapping[str, HostArray], margin: float
-) -> Iterator[tuple[str, Gains]]:
-    """For each slice that has labels: in right answers, or with costs in the cost that is saved.
-
-    Costs say how to trade the recalls of two classes, so those are then not tested.
-    """
-    if run.labels is None or base.labels is None:
-        return
-    header, labels = base.data.header, base.labels
-    ours, theirs = (np.mean(each.is_right, axis=0) for each in (run, base))
-    gained = saved = ours - theirs
-    if costs := header.reported_costs:
-        ours, theirs = (row_costs(costs, labels, s.prediction).mean(axis=0) for s in (run, base))
-        saved = (theirs - ours) / costs.dearest  # At most 1, as for a right answer.
-        saved = saved if base.tied is None else saved * ~base.tied
-    for name, rows in slices.items():
-        is_class = name.startswith(CLASS_SLICE)
-        if len(rows := rows[labels[rows] >= 0]) and not (is_class and costs and header.is_binary):
-            units, is_symmetric = base.units.only(rows), len(run.prediction) == len(base.prediction)
-            each, allowed = (saved, 0) if costs and not is_class else (gained, margin)
-            yield name, Gains(units.sums(each[rows]), units.sizes, allowed, is_symmetric)

@@ -1,6 +1,6 @@
 """What a report says to a reader, before any format lays it out, and the pivot into its tables."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from uq_cli.report.results import Result, Verdict
@@ -47,9 +47,6 @@ class SummaryTable:
     @property
     def cells(self) -> list[Cell]:
         return [cell for column in self.columns for cell in column.cells]
-
-    def for_text(self) -> "SummaryTable":
-        return self.shortened() if self.leading is None else self.only(self.leading)
 
     def only(self, rows: Sequence[int]) -> "SummaryTable":
         columns = [
@@ -122,12 +119,12 @@ class Summary:
         intervals = self.brief_legend if brief else self.full_legend
         return [note for note in (*self.legend, intervals, *self.asides, *self.notes) if note]
 
-    def text_parts(self) -> list[SummaryTable | Sequence[RiskGrid]]:
-        """The tables as text shows them, with the grids after the first that they shorten."""
-        parts: list[SummaryTable | Sequence[RiskGrid]] = [t.for_text() for t in self.tables]
-        for place in [n for n, table in enumerate(self.tables) if table.leading is not None][:1]:
-            parts.insert(place + 1, self.grids)
-        return parts
+    def text_parts(self) -> Iterator[SummaryTable | Sequence[RiskGrid]]:
+        """The tables as text shows them, with the grids after the main one that they shorten."""
+        for table in self.tables:
+            yield table.shortened() if table.leading is None else table.only(table.leading)
+            if table.leading is not None and not table.is_detail:
+                yield self.grids
 
     @property
     def signatures(self) -> list[str]:

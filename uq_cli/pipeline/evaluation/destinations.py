@@ -19,7 +19,7 @@ from uq_cli.report.figures import FORMATS, has_simplex, needed_measures
 from uq_cli.report.mistakes import worst_mistakes
 from uq_cli.report.options import ReportOptions
 from uq_cli.report.render import SUFFIXES
-from uq_cli.spec import UqError, unknown, writing
+from uq_cli.spec import UqError, doubts_so_far, unknown, writing
 from uq_cli.store.write.atomic import check_output, replacing
 from uq_cli.store.write.earlier import check_replaceable
 from uq_cli.text import canonical, count, distinct_stems, split
@@ -84,9 +84,9 @@ class Destinations:
         return model.columns_named(names) if names else {}
 
     def write(self, report: AnyReport, models: Models) -> AnyReport:
-        """Gives the report as it was written: its warnings name no input by an absolute path."""
-        shown = (_without_folders(warning, self._inputs) for warning in report.warnings)
-        report = replace(report, warnings=tuple(shown))
+        """Gives the report as written: with the run's warnings, which name no absolute path."""
+        shown = (_without_folders(warning, self._inputs) for warning in doubts_so_far().warnings)
+        report = replace(report, warnings=tuple(shown), allowed=tuple(doubts_so_far().allowed))
         page, files = self._draw(report, models) if self._has_figures else ("", {})
         with ExitStack() as written:  # No file is renamed into place until all are written.
             if self._folder is not None:

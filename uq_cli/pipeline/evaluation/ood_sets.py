@@ -33,7 +33,7 @@ def ood_sets(ood: OodSets, shifted: OodSets, id: Outputs, options: ReadOptions) 
     """The sets of --ood and then those of --shifted. One that is in several families comes once."""
     found: list[OodSet] = []
     for given, labelled in ((ood, False), (shifted, True)):
-        for name, outputs in as_listed(given, options):
+        for name, outputs in _as_listed(given, options):
             sets = [OodSet(outputs, name)]
             if isinstance(outputs, str) and name is None:
                 sets = _parsed(outputs, id, options)
@@ -42,7 +42,7 @@ def ood_sets(ood: OodSets, shifted: OodSets, id: Outputs, options: ReadOptions) 
     return found
 
 
-def as_listed(ood: OodSets, options: ReadOptions) -> list[tuple[str | None, Outputs]]:
+def _as_listed(ood: OodSets, options: ReadOptions) -> list[tuple[str | None, Outputs]]:
     """Each set as it was given, with its name if it has one."""
     if isinstance(ood, Mapping):
         if not any(kind in ood for kind in OUTPUT_KINDS):

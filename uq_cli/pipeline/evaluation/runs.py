@@ -1,56 +1,26 @@
-"""The runs of a comparison: their files, their pairing, and the measures to compare."""
+"""Opens the runs of a comparison, pairs their sets, and chooses the measures to compare."""
 
-import glob
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import items
-from uq_cli.options import POSTERIORS, Options, PathLike, PosteriorOptions
+from uq_cli.options import Options, PosteriorOptions
+from uq_cli.pipeline.evaluation.given_runs import GivenRun
 from uq_cli.pipeline.evaluation.model_sets import ModelSets
-from uq_cli.pipeline.evaluation.ood_sets import OodSet, OodSets, as_listed, is_input, ood_sets
+from uq_cli.pipeline.evaluation.ood_sets import OodSet, OodSets, ood_sets
 from uq_cli.pipeline.inputs import Outputs, names_in
 from uq_cli.report.comparison import MeasurePair
 from uq_cli.spec import UqError, refuse, warn
-from uq_cli.store.files.locate import STDIN, exists, is_zarr, locate, root_folder
+from uq_cli.store.files.locate import STDIN, exists, locate, root_folder
 from uq_cli.store.source.agreement import check_agree, differences
 from uq_cli.store.source.source import Source
-from uq_cli.text import canonical, count, listed, made_distinct, natural_order, split
-
-Folders: TypeAlias = Sequence[PathLike] | Mapping[str, PathLike]
+from uq_cli.text import canonical, listed
 
 _ADVICE = "Paired tests need the same samples in the same order; export every run from one split."
-
-
-@dataclass(frozen=True)
-class GivenRun:
-    """One row of a comparison, from [NAME=]PATH[@[POSTERIOR:]SCORE]."""
-
-    folder: Path
-    file: str | None  # The ID set, if the path named that and not its folder.
-    scores: list[str]  # Empty, one for both tasks, or one for OOD data and one for mistakes.
-    posterior: str | None
-    seeds: tuple[Path, ...] = ()  # The folders that a glob matched. `folder` is the first.
-
-
-def parse_runs(dirs: Folders, id: Outputs, options: Options) -> dict[str, GivenRun]:
-    root = root_folder(options.read.dir)
-    if isinstance(dirs, Mapping):
-        parts = [(str(name), *_split(path, root)[1:]) for name, path in dirs.items()]
-    else:
-        typed = [dirs] if isinstance(dirs, str | os.PathLike) else dirs
-        parts = [_split(text, root) for text in typed]
-    if len(parts) < 2:
-        raise UqError(
-            f"found {count(len(parts), 'folder')} to compare. Give the baseline and at least one "
-            "more, or use `uq eval --dir DIR` for one."
-        )
-    runs = (_run(path, score, id, root) for _, path, score in parts)
-    return dict(zip(_names(parts), runs, strict=True))
 
 
 def open_runs(
@@ -64,21 +34,18 @@ def open_runs(
     gated: bool,
 ) -> dict[str, ModelSets]:
     """Each run's sets by the run's name, checked to hold the same samples as the first's."""
-    given = [outputs for sets in (ood, shifted) for _, outputs in as_listed(sets, options.read)]
-    first = next(iter(runs.values()))
-    for outputs in given if id is None else [id, *given]:
-        _check_name(outputs)
+    first, root = next(iter(runs.values())), root_folder(options.read.dir)
+    if id is not None:
+        _check_name(id)
     others = ood_sets(ood, shifted, first.file or id, replace(options.read, dir=first.folder))
+    for each in others:
+        _check_name(each.outputs)
     if others:
-        for each in others:
-            _check_name(each.outputs)
-        _check_folders_differ(
-            runs, "--ood", ", or keep its OOD rows in its file and use --ood-where"
-        )
+        advice = ", or keep its OOD rows in its file and use --ood-where"
+        _check_folders_differ(runs, "--ood", advice)
     if options.measure.temperature_from is not None:
         _check_name(options.measure.temperature_from)
         _check_folders_differ(runs, "--temperature-from")
-    root = root_folder(options.read.dir)
     labels = _shared_labels(options.read.labels, root)
     needing = [name for name, run in runs.items() if _needs_reference(run, options)]
     if options.measure.reference is not None and not needing:
@@ -159,8 +126,9 @@ def _over_seeds(
                     f"{folder}: '{name}' is several files, but each seed needs one file per set. "
                     "Join them with `uq convert`."
                 )
-        return [str(_under(folder, root) / name) for folder in run.seeds]
+        return [str(folder / name) for folder in folders]
 
+    folders = [each.relative_to(root) if each.is_relative_to(root) else each for each in run.seeds]
     reference, tuning = (
         in_each(each) if names_in(each) else each
         for each in (options.measure.reference, options.measure.temperature_from)
@@ -168,17 +136,6 @@ def _over_seeds(
     measure = replace(options.measure, reference=reference, temperature_from=tuning)
     options = replace(options, read=replace(options.read, dir=root, join="groups"), measure=measure)
     return in_each(id), [replace(each, outputs=in_each(each.outputs)) for each in others], options
-
-
-def _under(folder: Path, root: Path) -> Path:
-    return folder.relative_to(root) if folder.is_relative_to(root) else folder
-
-
-def _seed_folders(pattern: str, root: Path) -> tuple[Path, ...]:
-    """The folders that a glob matches. A log beside them is passed over."""
-    found = (root / name for name in glob.glob(os.path.expanduser(pattern), root_dir=root))
-    folders = (path for path in found if path.is_dir() and not is_zarr(path))
-    return tuple(sorted(folders, key=natural_order))
 
 
 def _needs_reference(run: GivenRun, options: Options) -> bool:
@@ -271,57 +228,3 @@ def _shared_labels(labels: object, root: Path) -> object:
         if any((root / file).is_file() for file in (text, text.rpartition(":")[0])):
             return str((root / text).absolute())
     return labels
-
-
-def _split(typed: PathLike, root: Path) -> tuple[str, str, str]:
-    """Split [NAME=]PATH[@SCORE]. A path may hold = or @, so the longest that exists is taken."""
-    text = os.fspath(typed)
-    starts = [0, *(at + 1 for at, letter in enumerate(text) if letter == "=")]
-    ends = [len(text), *(at for at, letter in enumerate(text) if letter == "@")]
-    spans = [(start, end) for start in starts for end in ends if start < end] or [(0, 0)]
-    spans.sort(key=lambda span: span[0] - span[1])
-    found = (span for span in spans if _is_run(text[span[0] : span[1]], root))
-    start, end = next(found, spans[-1])
-    return text[: max(0, start - 1)], text[start:end], text[end + 1 :]
-
-
-def _is_run(path: str, root: Path) -> bool:
-    if os.path.exists(root / Path(path).expanduser()) or _seed_folders(path, root):
-        return True
-    return "@" not in path.rpartition(":")[2] and is_input(path, root)
-
-
-def _names(parts: Sequence[tuple[str, str, str]]) -> list[str]:
-    """Each run's given name, or else its path and score."""
-    paths = {path: Path(path) for name, path, _ in parts if not name}
-    shown = {text: str(path) for text, path in paths.items()}
-    # A long path is shortened to its last part, if that tells the runs apart.
-    is_long = max(map(len, shown.values()), default=0) > 16
-    if is_long and len({path.name for path in paths.values()}) == len(paths):
-        shown = {text: path.name or str(path) for text, path in paths.items()}
-    # A report is shared, so an absolute path keeps only as much of its end as is needed.
-    for text, path in paths.items():
-        if path.is_absolute():
-            others = [other.parts for other in paths.values() if other != path]
-            ends = (path.parts[-size:] for size in range(1, len(path.parts)))
-            own = (end for end in ends if all(other[-len(end) :] != end for other in others))
-            shown[text] = "/".join(next(own, path.parts[1:]))
-    names = [name or shown[path] + (f"@{score}" if score else "") for name, path, score in parts]
-    return made_distinct(names)
-
-
-def _run(text: str, score: str, id: Outputs, root: Path) -> GivenRun:
-    first, _, rest = score.partition(":")
-    posterior = canonical(first) if canonical(first) in POSTERIORS else None
-    path, scores = root / Path(text).expanduser(), split((rest if posterior else score) or None)
-    if os.path.isdir(path) and id is not None and not is_zarr(path):
-        return GivenRun(path, None, scores, posterior)
-    if (seeds := _seed_folders(text, root)) and id is not None:
-        return GivenRun(seeds[0], None, scores, posterior, seeds if seeds[1:] else ())
-    if not is_input(text, root):
-        if seeds or os.path.isdir(path):
-            raise UqError(f"{path} is a folder. Name the ID set in it with --id, or give a file.")
-        what = "file" if id is None else "folder"
-        raise UqError(f"{path}: no such {what}. Give files, or folders that hold one file per set.")
-    folder = next(parent for parent in path.parents if parent.is_dir())  # A glob may span several.
-    return GivenRun(folder, str(path.relative_to(folder)), scores, posterior)
