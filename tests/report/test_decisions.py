@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy.special import expit, ndtr
-from scipy.stats import binomtest
+from scipy.stats import beta, binomtest
 from sklearn import metrics
 
 import uq_cli
@@ -311,6 +311,15 @@ def test_the_figures(uq):
     page = Path("page.html").read_text("utf-8")
     assert "Cost against threshold" in page
     assert "<td>0</td><td>1</td><td>10.000%</td>" in page  # The confidence is the decision's.
+
+
+def test_one_lucky_positive_does_not_lift_the_interval_of_average_precision():
+    """Of four positives in 400 rows, one ranks first, and the others no better than by chance."""
+    labels, chance = np.isin(np.arange(400), [0, 150, 250, 350]), np.linspace(0.9, 0.1, 400)
+    found = uq_cli.evaluate(outputs(labels.astype(int), chance)).quality["average_precision"]
+    value = metrics.average_precision_score(labels, chance)
+    assert found.low == approx(beta.ppf(0.025, 4 * value, 4 * (1 - value) + 1))
+    assert found.low < labels.mean()  # Guessing is not ruled out.
 
 
 def binormal(rng, units, copies, gap):
