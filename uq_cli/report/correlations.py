@@ -45,10 +45,10 @@ def against_truth(run: Estimator, measures: Sequence[str]) -> Iterator[Estimates
         own = run.measures[measure].rule
         rule = own.name if own and own.name in rules else rules[0]
         names = measure, f"{rule}_true_bayes", f"{rule}_true_excess"
-        groups = zip(*(run.id.scores[name][:, run.id.judged[0]] for name in names), strict=True)
+        groups = zip(*(run.id.scores[name][:, run.id.scores_known] for name in names), strict=True)
         yield estimates(measure, over_groups(_with_truth(run, *group) for group in groups))
     for name in truths:
-        risks = run.id.scores[name][:, run.id.judged[0]]
+        risks = run.id.scores[name][:, run.id.scores_known]
         with np.errstate(all="ignore"):
             means = [float(np.sum(x / len(x))) if len(x) else math.nan for x in risks]
         yield estimates(name, _defined(MEAN, means, "it is undefined"))

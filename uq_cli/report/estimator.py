@@ -56,7 +56,7 @@ class Estimator:
     @lazy
     def labelled_units(self) -> Units:
         """Those of the ID set's scores that have a label."""
-        return self.id.score_units.only(self.id.judged[0])
+        return self.id.score_units.only(self.id.scores_known)
 
     def definition(self, measure: str) -> str:
         return "" if self.measures[measure].is_saved else self.measures[measure].name

@@ -104,20 +104,22 @@ class ScoredSet:
         return column if self.tied is None else np.where(self.tied, -1, column)
 
     @lazy
-    def judged(self) -> tuple[HostArray, HostArray]:
-        """Which rows of `scores` have a label, and for each group which of those are right.
+    def scores_known(self) -> HostArray:
+        """As `known`, for the rows of `scores`."""
+        return self._per_score(self.known)
 
-        A sequence is right if all its tokens are.
-        """
-        known, wrong = self.known, self.known & ~self.is_right
-        if self.starts is not None:
-            known, wrong = (np.logical_or.reduceat(x, self.starts, axis=-1) for x in (known, wrong))
-        return known, ~wrong[:, known]
+    @lazy
+    def _scores_wrong(self) -> HostArray:
+        """Among those that are known. A sequence is wrong if any of its tokens is."""
+        return self._per_score(self.known & ~self.is_right)[:, self.scores_known]
+
+    def _per_score(self, flags: HostArray) -> HostArray:
+        return flags if self.starts is None else np.logical_or.reduceat(flags, self.starts, axis=-1)
 
     def right_and_wrong(self, scores: Sorted, group: int) -> tuple[Sorted, Sorted]:
         """The scores of the correct rows and of the mistakes, numbered among the labelled rows."""
-        known, right = self.judged[0], self.judged[1][group]
-        if len(right) < len(known):
+        known, wrong = self.scores_known, self._scores_wrong[group]
+        if len(wrong) < len(known):
             scores = scores.where(known)
             scores = Sorted(scores.scores, (np.cumsum(known) - 1)[scores.rows])
-        return scores.where(right), scores.where(~right)
+        return scores.where(~wrong), scores.where(wrong)
