@@ -23,7 +23,7 @@ from uq_cli.pipeline.slices import CLASS
 from uq_cli.report.monitoring import MonitorReport, judge, parse_gate, results_of
 from uq_cli.report.options import MONITORING, ReportOptions
 from uq_cli.report.results import DataSet
-from uq_cli.spec import UqError, doubts_so_far
+from uq_cli.spec import UqError
 from uq_cli.store.source.source import Source
 
 
@@ -85,8 +85,6 @@ def monitor(
             alarm=alarm,
             blemishes={what: n for what, n in {**log.blemishes, **left_out}.items() if n},
             last_window=last_window(slices, by),
-            warnings=tuple(doubts_so_far().warnings),
-            allowed=tuple(doubts_so_far().allowed),
         )
         report = judge(report, gates, fail_on_shift)
         return destinations.write(report, {})
