@@ -385,7 +385,7 @@ def takes(
 
 def _checks(names: Any) -> tuple[str, ...]:
     known = {canonical(check): check for check in CHECKS}
-    for name in (given := split(names or ())):
+    for name in (given := split(names)):
         if canonical(name) not in known:
             raise unknown("check", name, CHECKS)
     return tuple(known[canonical(name)] for name in given)

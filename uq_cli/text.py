@@ -50,8 +50,10 @@ def natural_order(name: object) -> list[str]:
 
 def split(names: Names) -> list[str]:
     """The names in an option that may be repeated or comma-separated."""
-    items = [names] if isinstance(names, str) else names or []
-    return [name.strip() for item in items for name in item.split(",")]
+    if names is None:
+        return []
+    items = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+    return [name.strip() for item in items for name in str(item).split(",")]
 
 
 def listed(names: Sequence[object], most: int = 12, quote: str = "'") -> str:

@@ -447,8 +447,7 @@ def test_evaluation_follows_the_batch_size(uq, images, copied, watch):
 
 
 def test_help_describes_every_training_keyword():
-    own = {"kind", "out", "resume", "overwrite", "member", "data_dir"}
-    keywords = inspect.signature(uq_cli.fit).parameters.keys() - own
+    keywords = inspect.signature(uq_cli.fit).parameters.keys() - {"kind"}
     assert {"beta", "members", "device"} <= keywords
     assert [name for name in keywords if f"\n{name}: " not in uq_cli.fit.__doc__] == []
 
@@ -501,6 +500,30 @@ def test_bad_input_is_refused_before_training(uq, save, command, phrase):
     assert (result.stdout, result.stderr.count("\n")) == ("", 1)
     assert phrase in result.stderr
     assert not [path for path in Path().iterdir() if path.is_dir()]
+
+
+@pytest.mark.parametrize("value", [{"a": 1}, [1.5], object()], ids=["dict", "list", "object"])
+def test_an_argument_of_the_wrong_type_is_refused(trained, value):
+    for workflow, sound in (
+        (uq_cli.fit, {"kind": "edl", "data": (np.eye(30), np.arange(30) % 2), "epochs": 1}),
+        (uq_cli.predict, {"run": trained.path, "out": "more"}),
+    ):
+        for name in inspect.signature(workflow).parameters:
+            if (name, value) != ("prior", [1.5]):
+                with pytest.raises(uq_cli.UqError):
+                    workflow(**sound | {name: value})
+    assert not list(Path().iterdir())
+
+
+def test_numbers_and_paths_may_come_from_other_libraries(images):
+    options = {"epochs": np.int64(1), "lr": np.float32(0.5), "prior": [np.float32(2)] * 3}
+    uq_cli.fit("edl", data=Path(images), out=Path("run"), device=torch.device("cpu"), **options)
+    given = json.loads(Path("run/run.json").read_text())["options"]
+    assert (given["epochs"], given["lr"], given["prior"]) == (1, 0.5, [2, 2, 2])
+    with pytest.raises(uq_cli.UqError, match=r"epochs= is 2\.5\. Give a whole number"):
+        uq_cli.fit("edl", epochs=2.5)
+    with pytest.raises(uq_cli.UqError, match="for a single data set"):
+        uq_cli.predict("run", [], out="none.h5")
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ def test_each_row_meets_the_backbone_once_and_that_is_stored_once(rng, monkeypat
 
 
 def test_each_pretrained_member_keeps_its_own_backbone(rng, monkeypatch):
-    monkeypatch.setattr("uq_cli.train.frozen.IN_MEMORY", 100)  # Features go to the disk.
+    monkeypatch.setattr("uq_cli.train.run.IN_MEMORY", 100)  # Features go to the disk.
     options = {"data": clusters(rng), "epochs": 1, "keep": "features"}
     uq_cli.fit("ensemble", members=2, out="source", **options)
     uq_cli.fit("ensemble", members=3, pretrained="source", freeze=True, out="heads", **options)
@@ -96,6 +96,7 @@ def test_the_default_margin_follows_the_scale():
     record["settings"]["objective"]["margin"] = 0.5
     (run.path / "run.json").write_text(json.dumps(record))
     assert uq_cli.fit("edl", resume=True).path == run.path
+    assert uq_cli.fit("edl", resume=True, method="vi-edl", head="cosine").path == run.path
 
 
 def test_regression_targets_are_refused(rng):

@@ -1,9 +1,7 @@
 """`uq measures`."""
 
 import json
-from typing import Annotated
 
-import typer
 from rich.console import Console
 from rich.table import Table
 
@@ -15,10 +13,7 @@ _NEEDS = {"any": "", "members": "2+ members", "dirichlet": "Dirichlet", "referen
 
 
 @options.taking()
-def measures(
-    format: options.TableOrJson = "table",
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", hidden=True)] = False,
-) -> None:
+def measures(format: options.TableOrJson = "table") -> None:
     """List the measures and their aliases.
 
     Any of these names can follow --measure.
@@ -29,7 +24,7 @@ def measures(
     from uq_cli.api.catalogue import list_measures
     from uq_cli.measures.rules import RULES
 
-    with session(quiet):
+    with session(quiet=True):
         listed = list_measures()
         if choose("format", format, ("table", "json")) == "json":
             print(json.dumps(listed, indent=1))

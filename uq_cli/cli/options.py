@@ -8,15 +8,13 @@ from typing import Annotated, Any, TypeAlias, get_args
 
 import typer
 
-from uq_cli.options import COLUMNS, DECISIONS, LOGS, READING, SCORING, EngineOptions, fields_of
+from uq_cli.options import COLUMNS, DECISIONS, LOGS, READING, EngineOptions, fields_of
 from uq_cli.spec import Monitor
 
 Command: TypeAlias = Callable[..., None]
 Fields: TypeAlias = Mapping[str, dataclasses.Field[Any]]
 
 PLUGIN_HELP = "The policy's plug-in measure, if it has one. uq imports it only if you name it."
-DEVICE = {name: SCORING[name] for name in ("device", "threads")}
-ALLOW = {"allow": SCORING["allow"]}
 _PANELS = dict.fromkeys(READING, "Input") | dict.fromkeys(fields_of(EngineOptions), "Engine")
 # The order of `--help-all`. A command's own panels come after its first one.
 LAST_PANELS = ("Report", DECISIONS, "Measures", "Input", COLUMNS, LOGS, "Engine")
@@ -45,10 +43,6 @@ Files = Annotated[
         show_default=False,
     ),
 ]
-DataDir = Annotated[
-    str | None,
-    option("Data", "--data-dir", "DIR", "Look here for data sets before downloading them."),
-]
 Overwrite = Annotated[bool, switch("--overwrite", help="Replace what is there already.")]
 Quiet = Annotated[
     bool, switch("--quiet", "-q", help="No notes or progress. Warnings and errors stay.")
@@ -57,12 +51,13 @@ TableOrJson = Annotated[str, typer.Option("--format", metavar="FORMAT", help="ta
 
 
 def _on_every_command(
+    quiet: Quiet = False,
     config: Annotated[
         str | None, option("Options", "--config", "FILE", "Take options from this TOML file.")
     ] = None,
     help_all: Annotated[bool, switch("--help-all", help="Show every option.")] = False,
 ) -> None:
-    """`UqCommand` acts on these, and no workflow gets them."""
+    """No workflow gets these: they are for `session` and `UqCommand`."""
 
 
 def taking(*shared: Command | Fields) -> Callable[[Command], Command]:
@@ -121,12 +116,15 @@ def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     """The flag for a field. It defaults to None, so that the field's default applies."""
     about, name = field.metadata, field.name.replace("_", "-")
     parsed_as = about["parsed_as"]
-    has_opposite = parsed_as is bool and field.default is None
-    declared = option(
-        about["panel"] or _PANELS.get(field.name, "Measures"),
-        f"--{name}/--no-{name}" if has_opposite else f"--{name}",
-        about["metavar"],
-        about["help"],
+    flags = ["--out", "-o"] if name == "out" else [f"--{name}"]
+    if parsed_as is bool and field.default is None:
+        flags = [f"--{name}/--no-{name}"]
+    declared = typer.Option(
+        *flags,
+        metavar=about["metavar"],
+        help=about["help"],
+        rich_help_panel=about["panel"] or _PANELS.get(field.name, "Measures"),
+        show_default=False,
         autocompletion={"rule": _complete_rule, "measure": _complete_measure}.get(name),
     )
     return inspect.Parameter(

@@ -1,14 +1,11 @@
 """`uq train`."""
 
-from typing import Annotated
-
 import typer
 
 from uq_cli.cli import options
 from uq_cli.cli.command import UqCommand
 from uq_cli.cli.session import session
-from uq_cli.options import fields_of
-from uq_cli.train.options import EDL_ONLY, ENSEMBLE_ONLY, TrainOptions
+from uq_cli.train.options import EDL_ONLY, ENSEMBLE_ONLY, FITTING
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -22,27 +19,9 @@ app = typer.Typer(
     """,
 )
 
-Out = Annotated[
-    str | None,
-    typer.Option("--out", "-o", metavar="DIR", help="Default: a new numbered folder under runs/."),
-]
-Resume = Annotated[
-    bool, options.switch("--resume", help="Continue the run in --out, or the newest under runs/.")
-]
-Member = Annotated[
-    int | None,
-    options.option("Method", "--member", "I", "Train only member I, from 0: one job of an array."),
-]
 
-
-def _common(
-    data_dir: options.DataDir = None,
-    out: Out = None,
-    resume: Resume = False,
-    overwrite: options.Overwrite = False,
-    quiet: options.Quiet = False,
-) -> None:
-    """Its parameters are the flags of both commands that do not change the result."""
+def _without(names: tuple[str, ...]) -> options.Fields:
+    return {name: field for name, field in FITTING.items() if name not in names}
 
 
 def _train(kind: str, context: typer.Context) -> None:
@@ -53,9 +32,7 @@ def _train(kind: str, context: typer.Context) -> None:
 
 
 @app.command(cls=UqCommand)
-@options.taking(
-    fields_of(TrainOptions, without=ENSEMBLE_ONLY), _common, options.DEVICE, options.ALLOW
-)
+@options.taking(_without((*ENSEMBLE_ONLY, "member")))
 def edl(context: typer.Context) -> None:
     """Train an evidential network, by VI-EDL or another --method.
 
@@ -69,8 +46,8 @@ def edl(context: typer.Context) -> None:
 
 
 @app.command(cls=UqCommand)
-@options.taking(fields_of(TrainOptions, without=EDL_ONLY), _common, options.DEVICE, options.ALLOW)
-def ensemble(context: typer.Context, member: Member = None) -> None:
+@options.taking(_without(EDL_ONLY))
+def ensemble(context: typer.Context) -> None:
     """Train a deep ensemble.
 
     The last line printed is the `uq eval` command to run next.

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from uq_cli.engine.plan import choose_gpu
-from uq_cli.options import SCORING, EngineOptions, Options
+from uq_cli.options import EngineOptions
 from uq_cli.spec import Monitor, UqError
 from uq_cli.text import distinct_stems
 from uq_cli.train.checkpoint import is_out_of_memory
@@ -23,13 +23,12 @@ from uq_cli.train.options import TrainOptions, given_options
 from uq_cli.train.settings import HUB, Recipe, Settings
 from uq_cli.train.user_code import UserCode
 
-SHARED = {name: SCORING[name] for name in ("device", "threads", "allow")}
 _DIGITS_OOD = ("photos", "noise:5")
 
 
 @dataclass(frozen=True)
 class CallOptions:
-    training: dict[str, Any]  # Only those that were given: a resumed run supplies the others.
+    given: dict[str, Any]  # Only those that the caller set: a resumed run supplies the others.
     arrays: ArraySets
     code: UserCode
     engine: EngineOptions
@@ -37,14 +36,21 @@ class CallOptions:
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> "CallOptions":
-        shared = Options.of({name: keywords.get(name) for name in (*SHARED, "monitor")})
         arrays, named = ArraySets(), dict(keywords)
-        if keywords.get("data") is not None:
-            named["data"] = arrays.add(keywords["data"], "data")
-        if keywords.get("ood") is not None:
-            named["ood"] = arrays.add_all(keywords["ood"], "ood")
-        given, code = given_options(named), UserCode.load(keywords)
-        return CallOptions(given, arrays, code, shared.engine, shared.monitor)
+        named.pop("allow", None)  # `takes` acts on it.
+        if (monitor := named.pop("monitor", None)) is None:
+            monitor = Monitor()
+        if not (hasattr(monitor, "note") and hasattr(monitor, "progress")):
+            raise UqError(f"monitor= is of type {type(monitor).__name__}. Give a uq_cli.Monitor.")
+        if named.get("data") is not None:
+            named["data"] = arrays.add(named["data"], "data")
+        if named.get("ood") is not None:
+            named["ood"] = arrays.add_all(named["ood"], "ood")
+        if named.get("device") is not None:
+            named["device"] = str(named["device"])  # It may be a torch.device.
+        given = given_options(named)
+        engine = EngineOptions(given.pop("device", "auto"), given.pop("threads", None))
+        return CallOptions(given, arrays, UserCode.load(keywords), engine, monitor)
 
 
 @contextmanager

@@ -21,15 +21,15 @@ def write_diagnostics(run: TrainingRun, data: TrainingData) -> None:
         return
     runs = []
     for number in range(run.settings.runs):
-        train, test = (run.batches(run.inputs(each, number, 0)) for each in (data.train, data.test))
+        train, test = (run.inputs(each, number, 0) for each in (data.train, data.test))
         network = run.trained(number, 0)
         assert isinstance(network.method, Evidential)
-        with torch.no_grad():
-            figures = _figures(network, network.method, train, test)
+        figures = _figures(network, network.method, train, test)
         runs.append({name: x if math.isfinite(x) else None for name, x in figures.items()})
     run.folder.write_diagnostics(data.train.count, runs)
 
 
+@torch.no_grad()
 def _figures(
     network: Network, method: Evidential, train: Batches, test: Batches
 ) -> dict[str, float]:

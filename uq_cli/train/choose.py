@@ -1,39 +1,31 @@
 """Combines the user's options with the defaults of the data set and the method."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from uq_cli.nn.cosine_head import default_margin
 from uq_cli.spec import UqError, unknown
-from uq_cli.text import canonical
 from uq_cli.train.data.catalogue import NAMED
 from uq_cli.train.data.names import SetName
 from uq_cli.train.data.prepare import TrainingData
 from uq_cli.train.folder import Folder
 from uq_cli.train.hub import HubModel
 from uq_cli.train.methods import METHODS, Method
-from uq_cli.train.methods.evidence import HEADS
+from uq_cli.train.methods.evidence import COLLAPSE_LIMIT, HEADS, ViEdl
 from uq_cli.train.methods.natpn import FLOWS
 from uq_cli.train.methods.softmax import LOSSES
-from uq_cli.train.methods.vi_edl import COLLAPSE_LIMIT, ViEdl
 from uq_cli.train.options import EDL_ONLY, ENSEMBLE_ONLY, TrainOptions
-from uq_cli.train.settings import (
-    ENSEMBLE,
-    HUB,
-    DataChoice,
-    Objective,
-    Recipe,
-    Settings,
-)
-from uq_cli.train.user_code import CODE_OPTIONS, UserCode, is_user_code
+from uq_cli.train.settings import ENSEMBLE, HUB, DataChoice, Objective, Recipe, Settings
+from uq_cli.train.user_code import CODE_OPTIONS, UserCode
 from uq_cli.values import check_prior
 
-_KINDS = (ENSEMBLE, "edl")
+KINDS = (ENSEMBLE, "edl")
 _COSINE_ONLY = ("scale", "margin")
 _CONSTANTS = ("head", "beta", "prior", "warmup", "fisher", "flow")  # Those that a method can use.
+_RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "weight_decay", "dropout", "pretrained", "freeze")
 _SMALL_MLP = Recipe("mlp", batch_size=64)
 # On digits, VI-EDL's vacuity fails on photos for some seeds with the MLP or with fewer steps.
 _TINY_IMAGES = Recipe("cnn", batch_size=32)
@@ -61,33 +53,27 @@ def method_class(name: str, code: UserCode) -> type[Method]:
     return method
 
 
-def choose_method(kind: str, options: TrainOptions, given: Collection[str], code: UserCode) -> str:
-    """The method's name. Unknown names, and `given` options that it does not use, are refused."""
-    if kind not in _KINDS:
-        raise unknown("kind of model", kind, _KINDS)
-    evidential = [name for name in METHODS if name != ENSEMBLE]
-    choices = {"loss": LOSSES, "head": HEADS, "method": evidential, "flow": FLOWS, "recipe": _KINDS}
+def choose_options(kind: str, given: Mapping[str, Any], code: UserCode) -> TrainOptions:
+    """With the method and the members of this kind. Options that it does not use are refused."""
+    options, is_ensemble = TrainOptions(**given), kind == ENSEMBLE
+    evidential = sorted(METHODS.keys() - {ENSEMBLE})
+    choices = {"loss": LOSSES, "head": HEADS, "method": evidential, "flow": FLOWS, "recipe": KINDS}
     for name, known in choices.items():
-        value = getattr(options, name)
-        if name in given and name not in code.objects and _hyphenated(value) not in known:
+        if name in given and name not in code.objects and getattr(options, name) not in known:
             more = ", or give package.module:name" if name in CODE_OPTIONS else ""
-            raise unknown(name, value, known, f"Choose from {', '.join(known)}{more}.")
-    if kind == ENSEMBLE and "method" in given:
+            raise unknown(name, given[name], known, f"Choose from {', '.join(known)}{more}.")
+    if is_ensemble and "method" in given:
         raise UqError("--method has no meaning for ensemble. Leave it out.")
-    method = ENSEMBLE if kind == ENSEMBLE else _hyphenated(options.method)
-    defaults = method_class(method, code).defaults
-    usable = {*defaults, "members" if kind == ENSEMBLE else "method"}
-    if _hyphenated(options.head or str(defaults.get("head"))) == "cosine":
+    options = replace(options, method=ENSEMBLE) if is_ensemble else replace(options, members=1)
+    defaults = method_class(options.method, code).defaults
+    usable = {*defaults, "members" if is_ensemble else "method"}
+    if (options.head or defaults.get("head")) == "cosine":
         usable.update(_COSINE_ONLY)
     for name in (*ENSEMBLE_ONLY, *EDL_ONLY):
         if name in given and name not in usable:
-            what = "a linear head" if name in _COSINE_ONLY and "head" in usable else method
+            what = "a linear head" if name in _COSINE_ONLY and "head" in usable else options.method
             raise UqError(f"--{name} has no meaning for {what}. Leave it out.")
-    return method
-
-
-def _hyphenated(name: str) -> str:
-    return name if is_user_code(name) else canonical(name).replace("_", "-")
+    return options
 
 
 def _given(options: TrainOptions, names: Iterable[str]) -> dict[str, Any]:
@@ -101,7 +87,6 @@ def choose_data(name: SetName, options: TrainOptions) -> DataChoice:
 
 
 def choose_settings(
-    method: str,
     name: SetName,
     oods: list[SetName],
     data: TrainingData,
@@ -111,7 +96,7 @@ def choose_settings(
     earlier: Recipe | None,
 ) -> Settings:
     """`earlier` is the recipe of the run that this job joins."""
-    spec, rows = data.input_spec, data.train.count
+    method, spec, rows = options.method, data.input_spec, data.train.count
     # A run of uq 0.2.0 goes on as it began, with a copy of the backbone in each network.
     apart = options.freeze and not (earlier and earlier.freeze and not earlier.backbones)
     recipe = choose_recipe(method, name.family, spec.shape, replace(options, freeze=apart), rows)
@@ -130,15 +115,15 @@ def choose_settings(
         method, name.family, len(spec.class_names), recipe.epochs, options, code
     )
     choice, ood = choose_data(name, options), tuple(map(str, oods))
-    members = options.members if method == ENSEMBLE else 1
-    return Settings(choice, objective, recipe, spec, ood, members, options.runs, options.seed)
+    sizes = options.members, options.runs
+    return Settings(choice, objective, recipe, spec, ood, *sizes, options.seed)
 
 
 def _distinct_backbones(recipe: Recipe) -> tuple[int, int]:
     """Over how many runs and members the frozen backbones differ."""
     if not recipe.pretrained:
         return 1, 1
-    source, _ = Folder(Path(recipe.pretrained)).read_record()
+    source = Folder(Path(recipe.pretrained)).read_record().settings
     return source.recipe.backbones or (source.runs, source.members)
 
 
@@ -146,7 +131,7 @@ def choose_recipe(
     method: str, family: str, shape: tuple[int, ...], options: TrainOptions, rows: int
 ) -> Recipe:
     """`family` is the data set's name, or empty for the user's own."""
-    as_ensemble = _hyphenated(options.recipe or method) == ENSEMBLE
+    as_ensemble = (options.recipe or method) == ENSEMBLE
     if len(shape) == 1:
         recipe = _SMALL_MLP
     elif math.prod(shape) <= 64:
@@ -164,16 +149,12 @@ def choose_recipe(
     else:
         recipe = _RISK_PAPER
     model = options.model or recipe.model
-    if not (is_user_code(model) or model.startswith(HUB)):
-        model = canonical(model).replace("_", "")
     if options.freeze or model == _HEAD_ONLY.model:
         # Smaller batches give a small set enough steps.
         recipe = replace(_HEAD_ONLY, batch_size=min(max(rows // 32, 8), _HEAD_ONLY.batch_size))
     elif model.startswith(HUB):
         recipe = replace(_FINE_TUNING, augment=recipe.augment)
-    given = _given(options, ("epochs", "batch_size", "pretrained", "freeze"))
-    given |= {n: float(x) for n, x in _given(options, ("lr", "weight_decay", "dropout")).items()}
-    return replace(recipe, model=model, **given)
+    return replace(recipe, model=model, **_given(options, _RECIPE_OPTIONS))
 
 
 def choose_objective(
@@ -186,9 +167,6 @@ def choose_objective(
     if issubclass(chosen, ViEdl) and values["beta"] * classes > COLLAPSE_LIMIT:
         values["beta"] = 1 / classes
     values |= _given(options, chosen.defaults)
-    values |= {
-        name: _hyphenated(values[name]) for name in ("head", "loss", "flow") if name in values
-    }
     if values.get("head") == "cosine":
         values |= {"margin": default_margin(options.scale)} | _given(options, _COSINE_ONLY)
     values |= {n: float(values[n]) for n in ("beta", "fisher", *_COSINE_ONLY) if n in values}

@@ -5,8 +5,8 @@ import torch
 
 from uq_cli.spec import KINDS, warn
 from uq_cli.train.data.samples import Samples
+from uq_cli.train.methods.evidence import COLLAPSE_LIMIT
 from uq_cli.train.methods.method import class_weights, kind_of
-from uq_cli.train.methods.vi_edl import COLLAPSE_LIMIT
 from uq_cli.train.run import TrainingRun
 from uq_cli.train.settings import ENSEMBLE
 
@@ -26,7 +26,7 @@ def warn_if_collapsed(run: TrainingRun, train: Samples) -> None:
     for number in range(runs):
         network, is_empty = run.trained(number, 0), []
         prior = torch.tensor(objective.prior or 1.0, device=run.device)
-        for _, inputs in run.batches(run.inputs(train, number, 0).take(rows)).in_order():
+        for _, inputs in run.inputs(train, number, 0, rows).in_order():
             with torch.no_grad():
                 outputs = network(inputs)
             if not KINDS[kind := str(kind_of(outputs))].is_dirichlet:

@@ -73,7 +73,7 @@ class Exporter:
         run, runs = self.run, self.run.settings.runs
         done, total = 0, runs * len(self.members) * self._passes * samples.count
         for group, (number, member) in itertools.product(range(runs), enumerate(self.members)):
-            inputs_of_network = run.inputs(samples, group, member)
+            batches = run.inputs(samples, group, member)
             network = run.trained(group, member)
             if self.mc_samples:
                 network.enable_dropout()
@@ -81,7 +81,7 @@ class Exporter:
                 seed_torch(derive_seed(self.seed, group, member, draw), run.device)
                 indices = {"g": group, "m": number * self._passes + draw}
                 place = tuple(indices[axis] for axis in self._sizes)
-                for rows, inputs in run.batches(inputs_of_network).in_order():
+                for rows, inputs in batches.in_order():
                     with torch.no_grad():
                         features = network.features(inputs)
                         outputs = network.outputs(features)

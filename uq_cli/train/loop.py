@@ -27,6 +27,9 @@ class Epoch:
     accuracy: float
     val_accuracy: float | None
 
+    def __str__(self) -> str:
+        return f"loss {self.loss:.4f}, accuracy {self.accuracy:.1%}"
+
 
 def seed_torch(seed: int, device: torch.device) -> None:
     """Work on the CPU seeds only the CPU, since `torch.manual_seed` also reseeds every GPU."""

@@ -114,7 +114,7 @@ class Network(nn.Module):
 
     def loss(self, outputs: Outputs, labels: Tensor, epoch: int) -> Tensor:
         """One value per sample."""
-        if user_loss := self._code.objects.get("loss"):
+        if (user_loss := self._code.objects.get("loss")) is not None:
             with self._code.running("loss"):
                 return _per_sample(user_loss(outputs["logits"], labels), len(labels))
         with self._code.running("method"):

@@ -1,39 +1,34 @@
-"""Trains a run's networks one after another, with a checkpoint after each epoch."""
+"""A run's networks, and the rows that each one takes."""
 
 import dataclasses
-import itertools
-import math
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import cached_property, partial
-from pathlib import Path
+from collections.abc import Iterator
+from functools import cache, lru_cache
 
 import torch
 
-from uq_cli.spec import Monitor, UqError, warn
-from uq_cli.store.write.atomic import replacing
-from uq_cli.text import count
+from uq_cli.backend import HostArray, to_host
+from uq_cli.spec import Monitor
+from uq_cli.store.files.scratch import Scratch
 from uq_cli.train import checkpoint
-from uq_cli.train.backbones import WITH_LAYERS
 from uq_cli.train.batches import Batches
-from uq_cli.train.choose import method_class
-from uq_cli.train.data.names import SetName
-from uq_cli.train.data.prepare import TrainingData
+from uq_cli.train.data.conform import IN_MEMORY
 from uq_cli.train.data.samples import Samples
-from uq_cli.train.folder import Folder, derive_seed
-from uq_cli.train.frozen import FrozenBackbones
-from uq_cli.train.loop import Epoch, Trainer, make_optimizer, seed_torch
+from uq_cli.train.folder import Folder, derive_seed, pretrained_backbone
+from uq_cli.train.loop import seed_torch
 from uq_cli.train.network import Network
-from uq_cli.train.settings import ENSEMBLE, Settings
+from uq_cli.train.settings import Settings
 from uq_cli.train.user_code import UserCode
 
 _EVAL_BATCH = 256  # Rows per batch outside training, unless a smaller --batch-size is given.
 _HUB_BATCH = 16  # The same for a model from the hub, whose images are large.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class TrainingRun:
-    """A run, and the device on which this process works on it."""
+    """A run, and the device on which this process works on it.
+
+    With --freeze its networks are heads alone. Each backbone is stored once and sees each row once.
+    """
 
     folder: Folder
     settings: Settings
@@ -42,125 +37,62 @@ class TrainingRun:
     batch_size: int | None  # --batch-size, if it was given.
     code: UserCode
 
-    def batches(self, samples: Samples) -> Batches:
-        most = _HUB_BATCH if self.settings.recipe.revision and samples.shape[1:] else _EVAL_BATCH
-        return Batches(samples, self.device, min(self.batch_size or most, _EVAL_BATCH))
+    def __post_init__(self) -> None:
+        self._frozen = lru_cache(1)(self._load_frozen)
+        self._features = cache(self._compute_features)
+        self._scratch = Scratch(IN_MEMORY)
 
-    def inputs(self, samples: Samples, run: int, member: int) -> Samples:
-        """The rows as that network takes them: with --freeze, their features."""
-        return self._frozen.features(samples, run, member) if self._frozen else samples
-
-    @cached_property
-    def _frozen(self) -> FrozenBackbones | None:
-        if not self.settings.recipe.backbones:
-            return None
-        return FrozenBackbones(
-            self.folder, self.settings, self.device, self.monitor, self.code, self.batches
-        )
-
-    def _untrained(self, run: int, member: int) -> Network:
-        features = self._frozen.network(run, member).width if self._frozen else None
-        seed_torch(derive_seed(self.settings.seed, run, member), self.device)
-        return Network(self.settings, self.device, self.code, features)
+    def untrained(self, run: int, member: int) -> Network:
+        recipe = self.settings.recipe
+        if not recipe.backbones:
+            return self._new(run, member)
+        return self._new(run, member, self._frozen(*recipe.backbone_of(run, member)).width)
 
     def trained(self, run: int, member: int) -> Network:
         """A finished network, ready to predict."""
         # A backbone may draw what its weights do not hold, so it is made as it was for training.
-        network = self._untrained(run, member)
+        network = self.untrained(run, member)
         checkpoint.load(self.folder.weights(run, member), network)
         return network.eval()
 
-    def train(self, data: TrainingData, members: Sequence[int]) -> None:
-        """Train these members' networks, except those that are finished."""
-        settings = self.settings
-        self._announce(data)
-        wanted = list(itertools.product(range(settings.runs), members))
-        if self._frozen:
-            for pair in wanted:
-                self._frozen.store(*pair)
-        unfinished = [pair for pair in wanted if not self.folder.weights(*pair).exists()]
-        for done, (run, member) in enumerate(unfinished):
-            train = self.batches(self.inputs(data.train, run, member))
-            val = self.batches(self.inputs(data.val, run, member)) if data.val else None
-            seed, network = derive_seed(settings.seed, run, member), self._untrained(run, member)
-            optimizer = make_optimizer(network, settings.recipe)
-            trainer = Trainer(network, optimizer, settings.recipe, train, val, data.partners, seed)
-            self._fit(trainer, run, member, done, len(unfinished))
-            del train, val, trainer  # Or the device would hold the rows twice.
-        with suppress(OSError):  # Other jobs may still have checkpoints there.
-            if len(self.folder.finished_members(settings)) == settings.members:
-                self.folder.checkpoint(0, 0).parent.rmdir()
+    def inputs(
+        self, samples: Samples, run: int, member: int, rows: HostArray | None = None
+    ) -> Batches:
+        """The set, or its `rows`, as that network takes it: with --freeze, as features."""
+        if self.settings.recipe.backbones:
+            samples = self._features(samples, *self.settings.recipe.backbone_of(run, member))
+        return self._batches(samples if rows is None else samples.take(rows))
 
-    def write_curves(self, members: Sequence[int]) -> None:
-        lines = ["run,member,epoch,loss,accuracy,val_accuracy"]
-        for run, member in itertools.product(range(self.settings.runs), members):
-            curve = checkpoint.read_curve(self.folder.weights(run, member))
-            for number, epoch in enumerate(curve, 1):
-                fields = (run, member, number, *dataclasses.astuple(epoch))
-                lines.append(",".join("" if field is None else repr(field) for field in fields))
-        with replacing(self.folder.curves) as temporary:
-            temporary.write_text("\n".join(lines) + "\n")
+    def store_frozen(self, run: int, member: int) -> None:
+        """Save this network's frozen backbone, unless the run or the hub has it already."""
+        path, recipe = self.folder.backbone(self.settings, run, member), self.settings.recipe
+        if recipe.backbones and path and not path.exists():
+            network = self._new(*recipe.backbone_of(run, member))
+            checkpoint.load_backbone(pretrained_backbone(recipe, run, member), network)
+            checkpoint.save_backbone(path, network)
 
-    def _announce(self, data: TrainingData) -> None:
-        settings, note = self.settings, self.monitor.note
-        recipe, objective, method = settings.recipe, settings.objective, settings.objective.method
-        classes, val_rows = len(data.input_spec.class_names), data.val.count if data.val else 0
-        note(
-            f"{SetName(settings.data.name).stem}: {data.train.count:,} training, {val_rows:,} "
-            f"validation and {data.test.count:,} test rows, {count(classes, 'class')}"
-        )
-        what = count(settings.members, "member") if method == ENSEMBLE else method
-        beta = "" if objective.beta is None else f", beta {objective.beta:g}"
-        note(
-            f"{what}{beta}: {recipe.model}, {count(recipe.epochs, 'epoch')} of batch "
-            f"{recipe.batch_size}, {recipe.optimizer} at {recipe.lr:g}, on {self.device}"
-        )
-        with self.code.running("method"):
-            if advice := method_class(method, self.code).advice(objective, classes):
-                note(advice)
-        if recipe.freeze and not recipe.pretrained and recipe.model in WITH_LAYERS:
-            warn("--freeze keeps this backbone at its random start. Add --pretrained RUN.")
+    def _new(self, run: int, member: int, features: int | None = None) -> Network:
+        seed_torch(derive_seed(self.settings.seed, run, member), self.device)
+        return Network(self.settings, self.device, self.code, features)
 
-    def _fit(self, trainer: Trainer, run: int, member: int, done: int, total: int) -> None:
-        """Train one network. For the progress bar, `done` of `total` networks came before it."""
-        settings, recipe, network = self.settings, trainer.recipe, trainer.network
-        names = [f"run {run}"] if settings.runs > 1 else []
-        names += [f"member {member}"] if settings.members > 1 else []
-        name = ", ".join(names) or settings.objective.method
-        saved, size = self.folder.checkpoint(run, member), trainer.train.count
-        curve: list[Epoch] = []
-        if saved.exists():
-            checkpoint.load(saved, network, trainer.optimizer)
-            curve = checkpoint.read_curve(saved)
-            self.monitor.note(f"{name}: resuming after epoch {len(curve)}")
-        elif recipe.pretrained and not self._frozen:
-            source = Folder(Path(recipe.pretrained))
-            checkpoint.load_backbone(source.matching_backbone(run, member), network)
+    def _batches(self, samples: Samples) -> Batches:
+        most = _HUB_BATCH if self.settings.recipe.revision and samples.shape[1:] else _EVAL_BATCH
+        return Batches(samples, self.device, min(self.batch_size or most, _EVAL_BATCH))
 
-        def report(epoch: int, rows: int, so_far: Epoch, *, is_finite: bool = True) -> None:
-            if not (is_finite and math.isfinite(so_far.loss)):
-                kept = f"{saved} keeps epoch {epoch - 1}" if curve else "No epoch was finished"
-                raise UqError(
-                    f"{name}: the loss or the weights turned NaN or infinite in epoch {epoch}. "
-                    f"{kept}. Start again with a lower --lr than {recipe.lr:g}."
-                )
-            detail = f"{name}, epoch {epoch}/{recipe.epochs}: {_describe(so_far)}"
-            rows += (done * recipe.epochs + epoch - 1) * size
-            self.monitor.progress("training", rows, total * recipe.epochs * size, detail)
+    def _load_frozen(self, run: int, member: int) -> Network:
+        """A network that has this frozen backbone. Its head means nothing."""
+        network = self._new(run, member).eval()
+        checkpoint.load_backbone(self.folder.backbone(self.settings, run, member), network)
+        return network
 
-        for epoch in range(len(curve) + 1, recipe.epochs + 1):
-            result = trainer.run_epoch(epoch, partial(report, epoch))
-            is_finite = all(bool(t.isfinite().all()) for t in network.parameters())
-            report(epoch, size, result, is_finite=is_finite)
-            curve.append(result)
-            checkpoint.save(saved, network, curve, trainer.optimizer)
-        trainer.finish()
-        checkpoint.save(self.folder.weights(run, member), network, curve)
-        saved.unlink()
-        val = curve[-1].val_accuracy
-        held_out = "" if val is None else f", on validation rows {val:.1%}"
-        self.monitor.note(f"{name}: {_describe(curve[-1])}{held_out}")
+    def _compute_features(self, samples: Samples, run: int, member: int) -> Samples:
+        @torch.no_grad()
+        def pieces(network: Network) -> Iterator[HostArray]:
+            for rows, inputs in self._batches(samples).in_order():
+                yield to_host(network.features(inputs)).ravel()
+                self.monitor.progress("features", int(rows[-1]) + 1, samples.count)
 
-
-def _describe(epoch: Epoch) -> str:
-    return f"loss {epoch.loss:.4f}, accuracy {epoch.accuracy:.1%}"
+        array = self._scratch.column(pieces(self._frozen(run, member))).reshape(samples.count, -1)
+        # An array that cannot be written is mapped from a file, and is streamed.
+        in_memory = array if array.flags.writeable else None
+        return dataclasses.replace(samples, read=array.__getitem__, array=in_memory)

@@ -1,7 +1,7 @@
 """Everything that decides what a training run learns."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import msgspec
 
@@ -87,3 +87,10 @@ class Settings(msgspec.Struct, frozen=True, rename={"input_spec": "intake"}):
     members: int
     runs: int
     seed: int
+
+    def by_name(self) -> dict[str, Any]:
+        """Every setting, whichever part holds it."""
+        found = msgspec.structs.asdict(self)
+        for part in ("data", "objective", "recipe", "input_spec"):
+            found |= asdict(found.pop(part))
+        return {"data": found.pop("name"), **found}

@@ -13,7 +13,7 @@ from uq_cli.backend import HostArray
 _BYTES_AT_A_TIME = 1 << 24
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Samples:
     """Images are (rows, channels, height, width), in uint8 or floats. Features are (rows, size)."""
 

@@ -1,4 +1,4 @@
-"""The training methods: every module here that defines `METHOD` adds one."""
+"""The training methods: every module here that defines `METHODS` adds those."""
 
 import importlib
 import pkgutil
@@ -10,5 +10,5 @@ __all__ = ["METHODS", "Evidential", "Method"]
 
 _modules = [importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)]
 METHODS: dict[str, type[Method]] = {
-    m.METHOD.name: m.METHOD for m in _modules if hasattr(m, "METHOD")
+    method.name: method for module in _modules for method in getattr(module, "METHODS", ())
 }

@@ -39,4 +39,4 @@ class FEdl(Method):
         return f_edl_loss(outputs["alpha"], outputs["q"], outputs["tau"], labels)
 
 
-METHOD = FEdl
+METHODS = [FEdl]

@@ -73,4 +73,4 @@ class NatPn(Method):
             schedule.step()
 
 
-METHOD = NatPn
+METHODS = [NatPn]

@@ -36,4 +36,4 @@ class Softmax(Method):
         return LOSSES[str(self.objective.loss)](outputs["logits"], labels)
 
 
-METHOD = Softmax
+METHODS = [Softmax]
