@@ -51,7 +51,8 @@ def load(path: Path, network: Network, optimizer: torch.optim.Optimizer | None =
         network.load_state_dict({k: v for k, v in tensors.items() if not k.startswith(_OPTIMIZER)})
         if optimizer is None:
             return
-        saved, parameters = optimizer.state_dict(), optimizer.param_groups[0]["params"]
+        saved = optimizer.state_dict()
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
         for key in (key for key in tensors if key.startswith(_OPTIMIZER)):
             _, number, name = key.split("/")
             value, parameter = tensors[key], parameters[int(number)]

@@ -1,5 +1,6 @@
 """Trains one network, an epoch at a time."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -41,9 +42,12 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 def make_optimizer(network: Network, recipe: Recipe) -> Optimizer:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    # The groups keep the parameters' order, by which a checkpoint numbers them.
+    grouped = itertools.groupby(parameters, network.method.rate_factor)
+    groups = [{"params": list(group), "factor": factor} for factor, group in grouped]
     if recipe.optimizer == "sgd":
-        return SGD(parameters, recipe.lr, 0.9, weight_decay=recipe.weight_decay, fused=True)
-    return Adam(parameters, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+        return SGD(groups, recipe.lr, 0.9, weight_decay=recipe.weight_decay, fused=True)
+    return Adam(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
 
 
 def learning_rate(recipe: Recipe, epoch: int, share: float) -> float:
@@ -79,7 +83,8 @@ class Trainer:
         losses, hits, seen, reported = [], [], 0, time.monotonic()
         for rows, inputs in self.train.shuffled(recipe.batch_size):
             seen += len(rows)
-            self.optimizer.param_groups[0]["lr"] = learning_rate(recipe, epoch, seen / len(labels))
+            for group in self.optimizer.param_groups:
+                group["lr"] = group["factor"] * learning_rate(recipe, epoch, seen / len(labels))
             truth = labels.index_select(0, rows)
             outputs = network(augment(inputs, recipe.augment) if recipe.augment else inputs)
             loss = network.loss(outputs, truth, epoch)

@@ -10,6 +10,7 @@ from uq_cli.train.methods.method import Method, Outputs
 from uq_cli.train.settings import Objective
 
 HEADS = ("cosine", "linear")
+_LARGE_SCALE = 20  # Up to here the scale need not move far.
 COLLAPSE_LIMIT = 10  # Evidence collapses when beta times the number of classes exceeds this.
 
 
@@ -37,6 +38,15 @@ class Evidential(Method):
 
     def predict(self, outputs: Outputs) -> Tensor:
         return self.alpha(outputs).argmax(1)
+
+    def rate_factor(self, parameter: Tensor) -> float:
+        """A large scale takes steps in proportion to its start.
+
+        Steps of the learning rate would leave it where it began. The KL term would then lower the
+        evidence through the cosines, and push whole classes to where softplus has no gradient.
+        """
+        start = self.objective.scale or 0.0
+        return start if start > _LARGE_SCALE and parameter is self.head.scale else 1.0
 
     def beta(self, epoch: int) -> float:
         """The KL term's weight in this epoch: beta * min(1, epoch / warmup)."""

@@ -38,6 +38,10 @@ class Method(nn.Module):
         """One value per sample. Epochs count from 1."""
         raise NotImplementedError
 
+    def rate_factor(self, parameter: Tensor) -> float:
+        """What the learning rate is multiplied by, for one of the network's parameters."""
+        return 1.0
+
     def finish(self, features: Iterable[Tensor]) -> None:
         """Anything left to fit after the last epoch, given batches of the training features."""
 
