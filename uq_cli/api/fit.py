@@ -84,7 +84,7 @@ def fit(kind: str, *, options: CallOptions) -> Run:
         raise UqError(f"--member is {job.member}, but the members are numbered 0 to {members[-1]}.")
 
     with ExitStack() as resources:
-        loader = Loader.of(job.data_dir, resources, monitor, options.arrays)
+        loader = Loader(job.data_dir, resources, monitor, options.arrays)
         name, oods = parse_data(chosen, loader.data_dir)
         device = resources.enter_context(torch_session(options.engine, name))
         hub = open_hub_model(chosen.model, earlier, monitor)

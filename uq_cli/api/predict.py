@@ -52,7 +52,7 @@ def predict(run: PathLike, data: Any = None, *, options: CallOptions) -> list[Pa
         )
     with ExitStack() as resources:
         trained = settings.data.name
-        loader = Loader.of(chosen.data_dir, resources, monitor, ArraySets(trained))
+        loader = Loader(chosen.data_dir, resources, monitor, ArraySets(trained))
         texts = (
             _default_sets(folder, settings)
             if data is None

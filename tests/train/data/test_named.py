@@ -24,6 +24,7 @@ from uq_cli.spec import Doubts, collecting
 from uq_cli.train.data import catalogue
 from uq_cli.train.data.download import cache_folder
 from uq_cli.train.data.names import parse_sets
+from uq_cli.train.data.remotes import REMOTES
 from uq_cli.train.settings import DataChoice
 
 IMAGES = np.random.default_rng(0).integers(256, size=(10, 32, 32, 3), dtype=np.uint8)
@@ -71,11 +72,11 @@ def serve(monkeypatch):
 
     def publish(name, *contents):
         remotes = []
-        for remote, content in zip(catalogue.REMOTES[name], contents, strict=True):
+        for remote, content in zip(REMOTES[name], contents, strict=True):
             (folder / name).mkdir(exist_ok=True)
             (folder / name / remote.name).write_bytes(content)
             remotes.append(dataclasses.replace(remote, md5=hashlib.md5(content).hexdigest()))
-        monkeypatch.setitem(catalogue.REMOTES, name, remotes)
+        monkeypatch.setitem(REMOTES, name, remotes)
         return requests
 
     yield publish
@@ -354,7 +355,7 @@ def test_a_download_that_was_killed_at_its_end_is_used(serve, loader):
 @pytest.mark.parametrize(("name", "pack"), [("cifar10", tar), ("tinyimagenet", zipped)])
 def test_an_archive_past_the_limit_is_refused(monkeypatch, loader, name, pack):
     monkeypatch.setattr("uq_cli.train.data.download._MOST_UNPACKED", 10)
-    Path("data", catalogue.REMOTES[name][0].name).write_bytes(pack({"a": bytes(6), "b": bytes(6)}))
+    Path("data", REMOTES[name][0].name).write_bytes(pack({"a": bytes(6), "b": bytes(6)}))
     with pytest.raises(UqError, match="unpacks to over"):
         split(loader, name)
 
@@ -376,7 +377,7 @@ def test_an_archive_past_the_limit_is_refused(monkeypatch, loader, name, pack):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_archives(loader, name, content, message):
-    for remote in catalogue.REMOTES[name]:
+    for remote in REMOTES[name]:
         Path("data", remote.name).write_bytes(content)
     with pytest.raises(UqError, match=message):
         split(loader, name)

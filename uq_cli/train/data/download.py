@@ -10,31 +10,19 @@ import urllib.request
 import zipfile
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import filelock
 import platformdirs
 
 from uq_cli.spec import VERSION, Monitor, UqError, refuse, writing
+from uq_cli.train.data.remotes import REMOTES, Remote
 
 _TIMEOUT = 30  # Seconds of silence.
 _SYSTEM_DATA = Path("/usr/share/datasets")
 _MOST_UNPACKED = 1 << 35  # Bytes: ten times the largest of the named sets.
 _ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
-
-
-@dataclass(frozen=True)
-class Remote:
-    """A file that can be downloaded."""
-
-    url: str
-    md5: str
-    unzipped_md5: str | None = None  # Recognises a file that was compressed again.
-
-    @property
-    def name(self) -> str:
-        return self.url.rpartition("/")[2].partition("?")[0]
 
 
 def cache_folder() -> Path:
@@ -45,35 +33,34 @@ class DatasetFiles:
     """One named data set's files."""
 
     def __init__(self, name: str, data_dir: Path | None, monitor: Monitor) -> None:
-        self._name, self._monitor = name, monitor
+        self.name, self._monitor = name, monitor
         self._cache = cache_folder() / name
         self._places = [_SYSTEM_DATA / name]
         if data_dir is not None:
             # torchvision keeps Fashion-MNIST in FashionMNIST/raw.
-            named = [
-                p
-                for p in sorted(data_dir.iterdir())
-                if plain_spelling(p.name) == plain_spelling(name)
-            ]
+            plain = plain_spelling(name)
+            named = sorted(p for p in data_dir.iterdir() if plain_spelling(p.name) == plain)
             self._places[:0] = [*named, *(path / "raw" for path in named), data_dir]
 
     def find(self, name: str) -> list[Path]:
         return [place / name for place in self._places if (place / name).exists()]
 
-    def file(self, remote: Remote, namesake: Remote | None = None) -> Path:
-        """`namesake` is another data set's file of the same name, which is passed over."""
-        found = self.find(remote.name)
+    def file(self, name: str) -> Path:
+        """Another data set's file of the same name is passed over."""
+        (remote,) = (each for each in REMOTES[self.name] if each.name == name)
+        namesakes = {each for each in chain(*REMOTES.values()) if each.name == name} - {remote}
+        found = self.find(name)
         if official := next((path for path in found if _is_official(path, remote)), None):
             return official
         for path in found:
-            if not (namesake and _is_official(path, namesake)):
+            if not any(_is_official(path, other) for other in namesakes):
                 refuse(
                     "checksum",
                     f"{path}: its checksum is not that of {remote.url}, so it is damaged or holds "
                     "other data. Move it away, and uq will download the official file.",
                 )
                 return path
-        path = self._cache / remote.name
+        path = self._cache / name
         if not path.exists():
             self._download(remote, path)
         elif not _is_official(path, remote):
@@ -83,13 +70,14 @@ class DatasetFiles:
             )
         return path
 
-    def folder(self, remote: Remote, top: str) -> Path:
-        """The folder `top` of an archive, which the user may have unpacked already."""
+    def folder(self, top: str) -> Path:
+        """The folder `top` of the set's archive, which the user may have unpacked already."""
         if found := self.find(top):
             return found[0]
+        remote = REMOTES[self.name][0]
         unpacked = self._cache / f"unpacked-{remote.md5}"
         if self.find(remote.name) or not unpacked.is_dir():
-            archive = self.file(remote)
+            archive = self.file(remote.name)
             unpacked = self._cache / f"unpacked-{_md5(archive)}"
             if not unpacked.is_dir():
                 self._monitor.note(f"unpacking {archive}")
@@ -99,7 +87,7 @@ class DatasetFiles:
     def _download(self, remote: Remote, path: Path) -> None:
         urls, failures = [remote.url], []
         if mirror := os.environ.get("UQ_MIRROR", "").rstrip("/"):
-            urls = [f"{mirror}/{self._name}/{remote.name}", f"{mirror}/{remote.name}"]
+            urls = [f"{mirror}/{self.name}/{remote.name}", f"{mirror}/{remote.name}"]
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
         with writing(path), filelock.FileLock(f"{path}.lock"):
@@ -114,7 +102,7 @@ class DatasetFiles:
                     part.replace(path)
         if not path.exists():
             raise UqError(
-                f"{self._name}: {'; '.join(failures)}. Try again, or fetch {remote.url} yourself "
+                f"{self.name}: {'; '.join(failures)}. Try again, or fetch {remote.url} yourself "
                 f"and put it at {path} or in a folder that you give as --data-dir."
             )
 

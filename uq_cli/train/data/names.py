@@ -100,8 +100,10 @@ def _levels(text: str, level: str | None) -> list[int]:
     return levels if level is None else [int(level)]
 
 
-def parse_classes(text: str, names: tuple[str, ...]) -> list[int]:
-    """Classes and ranges of them, such as 0-5,8 or cat,dog."""
+def parse_classes(text: str | None, names: tuple[str, ...]) -> list[int]:
+    """Classes and ranges of them, such as 0-5,8 or cat,dog. Without text, every class."""
+    if not text:
+        return list(range(len(names)))
     chosen: set[int] = set()
     for item in map(str.strip, text.split(",")):
         ends = [item] if item in names else item.split("-")

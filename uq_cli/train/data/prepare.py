@@ -11,13 +11,14 @@ from uq_cli.backend import HostArray
 from uq_cli.options import PathLike
 from uq_cli.spec import Monitor, UqError
 from uq_cli.train.data.arrays import array_splits, file_splits
-from uq_cli.train.data.catalogue import NAMED, LoadRequest
+from uq_cli.train.data.catalogue import NAMED
 from uq_cli.train.data.conform import conform, input_spec_of, load, split_by_class
 from uq_cli.train.data.download import DatasetFiles
 from uq_cli.train.data.images import Size, folder_splits
 from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_classes, parse_pairs
 from uq_cli.train.data.partition import check_classes, partition
+from uq_cli.train.data.readers import LoadRequest
 from uq_cli.train.data.samples import Samples, Splits
 from uq_cli.train.data.shifts import shifted
 from uq_cli.train.settings import DataChoice, InputSpec
@@ -34,21 +35,18 @@ class TrainingData:
     input_spec: InputSpec
 
 
-@dataclass(frozen=True)
 class Loader:
-    data_dir: Path | None
-    resources: ExitStack
-    monitor: Monitor
-    arrays: ArraySets = dataclasses.field(default_factory=ArraySets)
-
-    @staticmethod
-    def of(
-        data_dir: PathLike | None, resources: ExitStack, monitor: Monitor, arrays: ArraySets
-    ) -> "Loader":
-        folder = None if data_dir is None else Path(data_dir).expanduser()
-        if folder and not folder.is_dir():
+    def __init__(
+        self,
+        data_dir: PathLike | None,
+        resources: ExitStack,
+        monitor: Monitor,
+        arrays: ArraySets | None = None,
+    ) -> None:
+        self.data_dir = None if data_dir is None else Path(data_dir).expanduser()
+        if self.data_dir and not self.data_dir.is_dir():
             raise UqError(f"{data_dir}: no such folder. Check --data-dir.")
-        return Loader(folder, resources, monitor, arrays)
+        self.resources, self.monitor, self.arrays = resources, monitor, arrays or ArraySets()
 
     def splits(self, name: SetName, size: Size | None) -> Splits:
         if name.family:
@@ -72,11 +70,7 @@ class Loader:
         if size and len(shape) != 3:
             raise UqError(f"{name.base}: it holds feature vectors. Leave out --image-size.")
         shape = (shape[0], *size) if size else shape
-        kept = (
-            parse_classes(choice.classes, all_names)
-            if choice.classes
-            else list(range(len(all_names)))
-        )
+        kept = parse_classes(choice.classes, all_names)
         names = tuple(all_names[number] for number in kept)
         if len(names) < 2:
             raise UqError(f"{name.base}: there is only one class to learn. Give two or more.")
