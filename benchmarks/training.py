@@ -19,10 +19,12 @@ from timing import fastest, processor
 from torch.nn import functional
 
 import uq_cli
-from uq_cli.train.batches import Batches
+from uq_cli.train.data.prepare import TrainingData
 from uq_cli.train.data.samples import Samples, numbered
+from uq_cli.train.folder import Folder
 from uq_cli.train.loop import Trainer, make_optimizer
 from uq_cli.train.network import Network
+from uq_cli.train.run import TrainingRun
 from uq_cli.train.settings import DataChoice, InputSpec, Objective, Recipe, Settings
 from uq_cli.train.user_code import UserCode
 
@@ -99,7 +101,7 @@ def frozen(scratch: Path) -> None:
     print(f"five members / one = {seconds[5] / seconds[1]:.2f}, where the goal is 1.3 or less")
 
 
-def step(_: Path) -> None:
+def step(scratch: Path) -> None:
     """An epoch of uq's loop against a bare one: same layers, layout, optimiser and batches."""
     cases = [
         ("mlp", (1, 8, 8), 64, 12_800),
@@ -122,12 +124,14 @@ def step(_: Path) -> None:
         settings = Settings(
             DataChoice(""), Objective("ensemble", "log"), recipe, input_spec, (), 1, 1, 0
         )
-        batches = Batches(Samples(images.__getitem__, rows, labels, array=images), device, size)
-        ours, theirs = (Network(settings, device, UserCode()) for _ in range(2))
-        trainer = Trainer(ours, make_optimizer(ours, recipe), recipe, batches, None, None, 0)
+        samples = Samples(images.__getitem__, rows, labels, array=images)
+        run = TrainingRun(Folder(scratch), settings, device, uq_cli.Monitor(), size, UserCode())
+        data = TrainingData(samples, None, samples, None, None, None, input_spec)
+        trainer, theirs = Trainer(run, data, (0, 0), 0, 1), run.untrained(0, 0)
         x = (torch.tensor(images, device=device) / 255 - 0.5) / 0.3
-        bare = partial(bare_epoch, theirs, make_optimizer(theirs, recipe), x, batches.labels, size)
-        seconds = fastest({"uq": partial(trainer.run_epoch, 1, lambda *_: None), "bare": bare}, 15)
+        y = torch.tensor(labels, device=device)
+        bare = partial(bare_epoch, theirs, make_optimizer(theirs, recipe), x, y, size)
+        seconds = fastest({"uq": partial(trainer.run_epoch, 1), "bare": bare}, 15)
         ratio, epoch = seconds["uq"] / seconds["bare"], seconds["uq"]
         print(f"{model} on {device}: uq / bare = {ratio:.2f} ({epoch:.2f} s for {rows:,} rows)")
 

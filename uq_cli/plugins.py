@@ -13,9 +13,8 @@ from typing import Any
 
 from uq_cli.spec import UqError
 
-_FROM_FILE: dict[
-    str, str
-] = {}  # Each value that `--config` gave the running command, and its file.
+# Each value that `--config` gave the running command, and its file.
+_FROM_FILE: dict[str, str] = {}
 
 
 def is_plugin(name: str) -> bool:

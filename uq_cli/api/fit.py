@@ -16,7 +16,6 @@ from uq_cli.pipeline.training import (
 from uq_cli.spec import UqError, warn
 from uq_cli.store.write.atomic import check_output
 from uq_cli.text import listed
-from uq_cli.train.bound import write_diagnostics
 from uq_cli.train.choose import KINDS, choose_data, choose_options, choose_settings
 from uq_cli.train.claim import (
     check_pretrained,
@@ -26,10 +25,10 @@ from uq_cli.train.claim import (
     resumed_options,
     start_run,
 )
-from uq_cli.train.collapse import warn_if_collapsed
 from uq_cli.train.data.prepare import Loader
+from uq_cli.train.diagnostics import warn_if_collapsed, write_diagnostics
 from uq_cli.train.export import Exporter
-from uq_cli.train.fitting import train_members, write_curves
+from uq_cli.train.loop import train_members
 from uq_cli.train.network import Network
 from uq_cli.train.options import FITTING, TRAINING, FolderOptions
 from uq_cli.train.run import TrainingRun
@@ -114,10 +113,11 @@ def fit(kind: str, *, options: CallOptions) -> Run:
         # Each job of an array writes the outputs of all the members that are finished by then.
         with folder.lock():
             finished = folder.finished_members(settings)
+            exporter = Exporter(run, finished, keep)
             for stem, samples in sets.by_stem.items():
-                Exporter(run, finished, keep).save(folder.outputs(stem), stem, samples)
+                exporter.save(folder.outputs(stem), stem, samples)
             write_diagnostics(run, data)
-            write_curves(run, finished)
+            exporter.save_curves()
             outdated = [
                 p.name for p, held in folder.saved_outputs().items() if held < len(finished)
             ]

@@ -15,7 +15,7 @@ from uq_cli.pipeline.training import CallOptions, check_keepable, torch_session
 from uq_cli.spec import KINDS, UqError, writing
 from uq_cli.store.write.atomic import check_output
 from uq_cli.text import count, distinct_stems
-from uq_cli.train.data.in_memory import ArraySets
+from uq_cli.train.data.arrays import ArraySets
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader
 from uq_cli.train.data.samples import Samples

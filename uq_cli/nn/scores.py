@@ -1,16 +1,16 @@
 """Any measure as a function of a tensor, with its gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from uq_cli.backend import Backend
 from uq_cli.costs import read_costs
 from uq_cli.measures.compute import Job
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
-from uq_cli.nn.gamma import DifferentiableGamma
 from uq_cli.nn.mps import needs_float64
 from uq_cli.options import Options, choose
 from uq_cli.spec import KINDS, Costs, Header, UqError
@@ -18,6 +18,7 @@ from uq_cli.values import check_prior
 
 _NAME = "uq_cli.nn.measure"
 _KINDS = [name for name, kind in KINDS.items() if len(kind.arrays) == 1]
+_STEP = 1e-4  # Of the scale on which the function changes. The slope then has about eight digits.
 
 
 @needs_float64
@@ -65,6 +66,29 @@ def measure(
             f"{_NAME}: '{name}' is not uq's own formula of the outputs. Use uq_cli.score."
         )
     job = Job(header, {name: chosen}, temperature)
-    with DifferentiableGamma():
+    with _DifferentiableGamma():
         (scores,) = job.formulas(Backend(str(values.device)), values, None).scores.values()
     return torch.as_tensor(scores).to(logits.dtype)
+
+
+class _DifferentiableGamma(TorchFunctionMode):
+    """Inside it, `gammaincc(a, x)` has a gradient for `a` too, by a central difference.
+
+    torch lacks it, and a Dirichlet's zero-one risks need it.
+    """
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        if function is torch.special.gammaincc and arguments[0].requires_grad:
+            return _with_slope(*arguments)
+        return function(*arguments, **keywords or {})
+
+
+def _with_slope(a: Tensor, x: Tensor) -> Tensor:
+    gammaincc, fixed = torch.special.gammaincc, a.detach()
+    with torch.no_grad():
+        step = _STEP * torch.minimum(fixed, fixed.sqrt())
+        slope = (gammaincc(fixed + step, x) - gammaincc(fixed - step, x)) / (2 * step)
+    value: Tensor = gammaincc(fixed, x) + slope * (a - fixed)
+    return value

@@ -14,7 +14,7 @@ from uq_cli.options import EngineOptions
 from uq_cli.spec import Monitor, UqError
 from uq_cli.text import distinct_stems
 from uq_cli.train.checkpoint import is_out_of_memory
-from uq_cli.train.data.in_memory import ArraySets
+from uq_cli.train.data.arrays import ArraySets
 from uq_cli.train.data.names import SetName, parse_sets
 from uq_cli.train.data.prepare import Loader, TrainingData
 from uq_cli.train.data.samples import Samples
@@ -36,20 +36,18 @@ class CallOptions:
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> "CallOptions":
-        arrays, named = ArraySets(), dict(keywords)
+        named = {name: value for name, value in keywords.items() if value is not None}
         named.pop("allow", None)  # `takes` acts on it.
-        if (monitor := named.pop("monitor", None)) is None:
-            monitor = Monitor()
+        arrays, monitor = ArraySets(), named.pop("monitor", Monitor())
         if not (hasattr(monitor, "note") and hasattr(monitor, "progress")):
             raise UqError(f"monitor= is of type {type(monitor).__name__}. Give a uq_cli.Monitor.")
-        if named.get("data") is not None:
+        if "data" in named:
             named["data"] = arrays.add(named["data"], "data")
-        if named.get("ood") is not None:
+        if "ood" in named:
             named["ood"] = arrays.add_all(named["ood"], "ood")
-        if named.get("device") is not None:
-            named["device"] = str(named["device"])  # It may be a torch.device.
+        device = named.pop("device", "auto")  # It may be a torch.device.
         given = given_options(named)
-        engine = EngineOptions(given.pop("device", "auto"), given.pop("threads", None))
+        engine = EngineOptions(device, given.pop("threads", None))
         return CallOptions(given, arrays, UserCode.load(keywords), engine, monitor)
 
 

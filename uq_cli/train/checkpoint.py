@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -13,11 +14,22 @@ import torch
 
 from uq_cli.spec import FILE_FORMAT, UqError
 from uq_cli.store.write.atomic import replacing
-from uq_cli.train.loop import Epoch
 from uq_cli.train.network import Network
 
 _OPTIMIZER, _BACKBONE = "optimizer/", "backbone."
 _READ_ERRORS = (OSError, KeyError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError)
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One point of a learning curve. `loss` and `accuracy` are on the augmented training rows."""
+
+    loss: float
+    accuracy: float
+    val_accuracy: float | None
+
+    def __str__(self) -> str:
+        return f"loss {self.loss:.4f}, accuracy {self.accuracy:.1%}"
 
 
 def save(

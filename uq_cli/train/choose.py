@@ -115,8 +115,8 @@ def choose_settings(
         method, name.family, len(spec.class_names), recipe.epochs, options, code
     )
     choice, ood = choose_data(name, options), tuple(map(str, oods))
-    sizes = options.members, options.runs
-    return Settings(choice, objective, recipe, spec, ood, *sizes, options.seed)
+    members, runs = options.members, options.runs
+    return Settings(choice, objective, recipe, spec, ood, members, runs, options.seed)
 
 
 def _distinct_backbones(recipe: Recipe) -> tuple[int, int]:

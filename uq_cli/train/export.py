@@ -1,9 +1,9 @@
-"""Applies a run's finished networks to a data set, and saves their outputs."""
+"""Applies a run's finished networks to a data set, and saves their outputs and curves."""
 
 import itertools
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import msgspec
@@ -12,10 +12,10 @@ import torch
 
 from uq_cli.backend import HostArray, to_host
 from uq_cli.spec import VERSION
+from uq_cli.store.write.atomic import replacing
 from uq_cli.store.write.outputs import Piece, write_outputs
+from uq_cli.train import checkpoint
 from uq_cli.train.data.samples import Samples
-from uq_cli.train.folder import derive_seed
-from uq_cli.train.loop import seed_torch
 from uq_cli.train.run import TrainingRun
 from uq_cli.train.settings import ENSEMBLE
 
@@ -56,6 +56,16 @@ class Exporter:
         shape = (*self._sizes.values(), samples.count)
         write_outputs(path, shape, self._pieces(name, samples), present, attributes)
 
+    def save_curves(self) -> None:
+        lines = ["run,member,epoch,loss,accuracy,val_accuracy"]
+        for place in itertools.product(range(self.run.settings.runs), self.members):
+            curve = checkpoint.read_curve(self.run.folder.weights(*place))
+            for number, epoch in enumerate(curve, 1):
+                fields = (*place, number, *astuple(epoch))
+                lines.append(",".join("" if field is None else repr(field) for field in fields))
+        with replacing(self.run.folder.curves) as temporary:
+            temporary.write_text("\n".join(lines) + "\n")
+
     @property
     def _passes(self) -> int:
         return self.mc_samples or 1
@@ -69,6 +79,7 @@ class Exporter:
             sizes["m"] = len(self.members) * self._passes
         return sizes
 
+    @torch.no_grad()
     def _pieces(self, name: str, samples: Samples) -> Iterator[Piece]:
         run, runs = self.run, self.run.settings.runs
         done, total = 0, runs * len(self.members) * self._passes * samples.count
@@ -78,13 +89,12 @@ class Exporter:
             if self.mc_samples:
                 network.enable_dropout()
             for draw in range(self._passes):
-                seed_torch(derive_seed(self.seed, group, member, draw), run.device)
+                run.seed(self.seed, group, member, draw)
                 indices = {"g": group, "m": number * self._passes + draw}
                 place = tuple(indices[axis] for axis in self._sizes)
                 for rows, inputs in batches.in_order():
-                    with torch.no_grad():
-                        features = network.features(inputs)
-                        outputs = network.outputs(features)
+                    features = network.features(inputs)
+                    outputs = network.outputs(features)
                     if "features" in self.keep:
                         outputs = {**outputs, "features": features}
                     yield place, int(rows[0]), {k: to_host(v.detach()) for k, v in outputs.items()}

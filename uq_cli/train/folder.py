@@ -1,8 +1,8 @@
 """A run's folder: its files, its records and its locks."""
 
 import json
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -81,23 +81,18 @@ class Folder:
         runs, members = range(settings.runs), range(settings.members)
         return [m for m in members if all(self.weights(r, m).exists() for r in runs)]
 
-    @contextmanager
-    def lock(self, member: int | None = None) -> Iterator[None]:
+    def lock(self, member: int | None = None) -> AbstractContextManager[object]:
         """Lock the files that jobs share, waiting if need be; or lock one member, if it is free."""
         name = "run" if member is None else f"member{member}"
         lock = filelock.FileLock(self.path / ".locks" / name, timeout=-1 if member is None else 0)
         with writing(self.path):
             (self.path / ".locks").mkdir(parents=True, exist_ok=True)
             try:
-                lock.acquire()
+                return lock.acquire()
             except filelock.Timeout:
                 raise UqError(
                     f"{self.path}: another process is training member {member}. Wait for it."
                 ) from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def write_record(self, settings: Settings, given: dict[str, Any]) -> None:
         runs, members = range(settings.runs), range(settings.members)

@@ -1,43 +1,66 @@
-"""Trains one network, an epoch at a time."""
+"""Trains a run's networks one after another, with a checkpoint after each epoch."""
 
 import itertools
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, Optimizer
 
-from uq_cli.backend import HostArray
+from uq_cli.spec import UqError, warn
+from uq_cli.text import count
+from uq_cli.train import checkpoint
 from uq_cli.train.augment import augment
-from uq_cli.train.batches import Batches
-from uq_cli.train.folder import derive_seed
+from uq_cli.train.backbones import WITH_LAYERS
+from uq_cli.train.checkpoint import Epoch
+from uq_cli.train.choose import method_class
+from uq_cli.train.data.names import SetName
+from uq_cli.train.data.prepare import TrainingData
+from uq_cli.train.folder import derive_seed, pretrained_backbone
 from uq_cli.train.network import Network
-from uq_cli.train.settings import Recipe
+from uq_cli.train.run import TrainingRun
+from uq_cli.train.settings import ENSEMBLE, Recipe
 
 _REPORT_EVERY = 0.5  # Seconds. Each report has to wait for the GPU.
 
 
-@dataclass(frozen=True)
-class Epoch:
-    """One point of a learning curve. `loss` and `accuracy` are on the augmented training rows."""
+def train_members(run: TrainingRun, data: TrainingData, members: Sequence[int]) -> None:
+    """Train these members' networks, except those that are finished."""
+    settings, folder = run.settings, run.folder
+    _announce(run, data)
+    places = list(itertools.product(range(settings.runs), members))
+    for place in places:
+        run.store_frozen(*place)
+    unfinished = [place for place in places if not folder.weights(*place).exists()]
+    for done, place in enumerate(unfinished):
+        Trainer(run, data, place, done, len(unfinished)).fit()
+    with suppress(OSError):  # Other jobs may still have checkpoints there.
+        if len(folder.finished_members(settings)) == settings.members:
+            folder.checkpoint(0, 0).parent.rmdir()
 
-    loss: float
-    accuracy: float
-    val_accuracy: float | None
 
-    def __str__(self) -> str:
-        return f"loss {self.loss:.4f}, accuracy {self.accuracy:.1%}"
-
-
-def seed_torch(seed: int, device: torch.device) -> None:
-    """Work on the CPU seeds only the CPU, since `torch.manual_seed` also reseeds every GPU."""
-    if device.type == "cpu":
-        torch.default_generator.manual_seed(seed)
-    else:
-        torch.manual_seed(seed)
+def _announce(run: TrainingRun, data: TrainingData) -> None:
+    settings, note = run.settings, run.monitor.note
+    recipe, objective, method = settings.recipe, settings.objective, settings.objective.method
+    classes, val_rows = len(data.input_spec.class_names), data.val.count if data.val else 0
+    note(
+        f"{SetName(settings.data.name).stem}: {data.train.count:,} training, {val_rows:,} "
+        f"validation and {data.test.count:,} test rows, {count(classes, 'class')}"
+    )
+    what = count(settings.members, "member") if method == ENSEMBLE else method
+    beta = "" if objective.beta is None else f", beta {objective.beta:g}"
+    note(
+        f"{what}{beta}: {recipe.model}, {count(recipe.epochs, 'epoch')} of batch "
+        f"{recipe.batch_size}, {recipe.optimizer} at {recipe.lr:g}, on {run.device}"
+    )
+    with run.code.running("method"):
+        if advice := method_class(method, run.code).advice(objective, classes):
+            note(advice)
+    if recipe.freeze and not recipe.pretrained and recipe.model in WITH_LAYERS:
+        warn("--freeze keeps this backbone at its random start. Add --pretrained RUN.")
 
 
 def make_optimizer(network: Network, recipe: Recipe) -> Optimizer:
@@ -61,54 +84,94 @@ def learning_rate(recipe: Recipe, epoch: int, share: float) -> float:
     return recipe.lr
 
 
-@dataclass(frozen=True)
 class Trainer:
-    network: Network
-    optimizer: Optimizer
-    recipe: Recipe
-    train: Batches
-    val: Batches | None
-    partners: HostArray | None  # Label noise: each class's partner, or itself.
-    seed: int
+    """`place` is the network's run and member. `done` of the `total` to train came before it."""
 
-    def run_epoch(self, epoch: int, report: Callable[[int, Epoch], None]) -> Epoch:
-        """Every draw follows from `seed` and `epoch`, so a checkpoint needs no generator state."""
-        seed_torch(derive_seed(self.seed, epoch), self.train.device)
-        network, recipe, labels = self.network.train(), self.recipe, self.train.labels
+    def __init__(
+        self, run: TrainingRun, data: TrainingData, place: tuple[int, int], done: int, total: int
+    ) -> None:
+        settings = run.settings
+        self._run, self._place, self._recipe = run, place, settings.recipe
+        self._done, self._total, self._partners = done, total, data.partners
+        self._seed = derive_seed(settings.seed, *place)
+        self._checkpoint = run.folder.checkpoint(*place)
+        names = [f"run {place[0]}"] if settings.runs > 1 else []
+        names += [f"member {place[1]}"] if settings.members > 1 else []
+        self._name = ", ".join(names) or settings.objective.method
+        self._train = run.inputs(data.train, *place)
+        self._val = run.inputs(data.val, *place) if data.val else None
+        self._network = run.untrained(*place)
+        self._optimizer = make_optimizer(self._network, self._recipe)
+
+    def fit(self) -> None:
+        run, network, recipe, saved = self._run, self._network, self._recipe, self._checkpoint
+        curve: list[Epoch] = []
+        if saved.exists():
+            checkpoint.load(saved, network, self._optimizer)
+            curve = checkpoint.read_curve(saved)
+            run.monitor.note(f"{self._name}: resuming after epoch {len(curve)}")
+        elif not recipe.backbones:
+            checkpoint.load_backbone(pretrained_backbone(recipe, *self._place), network)
+        for epoch in range(len(curve) + 1, recipe.epochs + 1):
+            curve.append(self.run_epoch(epoch))
+            is_finite = all(bool(t.isfinite().all()) for t in network.parameters())
+            self._report(epoch, self._train.count, curve[-1], is_finite=is_finite)
+            checkpoint.save(saved, network, curve, self._optimizer)
+        run.seed(self._seed, 0)
+        network.eval().finish(inputs for _, inputs in self._train.in_order())
+        checkpoint.save(run.folder.weights(*self._place), network, curve)
+        saved.unlink()
+        accuracy = curve[-1].val_accuracy
+        on_val = "" if accuracy is None else f", on validation rows {accuracy:.1%}"
+        run.monitor.note(f"{self._name}: {curve[-1]}{on_val}")
+
+    def run_epoch(self, epoch: int) -> Epoch:
+        """Each draw follows from the seed and `epoch`, so a checkpoint needs no generator state."""
+        self._run.seed(self._seed, epoch)
+        network, recipe, labels = self._network.train(), self._recipe, self._train.labels
         assert labels is not None
-        if self.partners is not None:
+        if self._partners is not None:
             swapped = torch.rand(len(labels), device=labels.device) < 0.5
-            labels = torch.where(swapped, labels.new_tensor(self.partners)[labels], labels)
+            labels = torch.where(swapped, labels.new_tensor(self._partners)[labels], labels)
 
         losses, hits, seen, reported = [], [], 0, time.monotonic()
-        for rows, inputs in self.train.shuffled(recipe.batch_size):
+        for rows, inputs in self._train.shuffled(recipe.batch_size):
             seen += len(rows)
-            for group in self.optimizer.param_groups:
+            for group in self._optimizer.param_groups:
                 group["lr"] = group["factor"] * learning_rate(recipe, epoch, seen / len(labels))
             truth = labels.index_select(0, rows)
             outputs = network(augment(inputs, recipe.augment) if recipe.augment else inputs)
             loss = network.loss(outputs, truth, epoch)
-            self.optimizer.zero_grad()
+            self._optimizer.zero_grad()
             network.backward(loss)
-            self.optimizer.step()
+            self._optimizer.step()
             with torch.no_grad():
                 losses.append(loss.detach())
                 hits.append(network.predict(outputs) == truth)
             if time.monotonic() - reported > _REPORT_EVERY:
                 losses, hits, reported = [torch.cat(losses)], [torch.cat(hits)], time.monotonic()
-                report(seen, Epoch(_mean(losses), _mean(hits), None))
+                self._report(epoch, seen, Epoch(_mean(losses), _mean(hits), None))
         return Epoch(_mean(losses), _mean(hits), self._val_accuracy())
 
-    def finish(self) -> None:
-        seed_torch(derive_seed(self.seed, 0), self.train.device)
-        self.network.eval().finish(inputs for _, inputs in self.train.in_order())
+    def _report(self, epoch: int, rows: int, so_far: Epoch, *, is_finite: bool = True) -> None:
+        recipe, size = self._recipe, self._train.count
+        if not (is_finite and math.isfinite(so_far.loss)):
+            kept = f"{self._checkpoint} keeps epoch {epoch - 1}"
+            raise UqError(
+                f"{self._name}: the loss or the weights turned NaN or infinite in epoch {epoch}. "
+                f"{kept if epoch > 1 else 'No epoch was finished'}. "
+                f"Start again with a lower --lr than {recipe.lr:g}."
+            )
+        detail = f"{self._name}, epoch {epoch}/{recipe.epochs}: {so_far}"
+        rows += (self._done * recipe.epochs + epoch - 1) * size
+        self._run.monitor.progress("training", rows, self._total * recipe.epochs * size, detail)
 
     def _val_accuracy(self) -> float | None:
-        if self.val is None or self.val.labels is None:
+        if self._val is None or self._val.labels is None:
             return None
-        network, labels = self.network.eval(), self.val.labels
+        network, labels = self._network.eval(), self._val.labels
         with torch.no_grad():
-            hits = [network.predict(network(x)) == labels[i] for i, x in self.val.in_order()]
+            hits = [network.predict(network(x)) == labels[i] for i, x in self._val.in_order()]
         return _mean(hits)
 
 

@@ -180,8 +180,7 @@ def given_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
     `data` and `ood` must be names by now.
     """
-    given = {name: value for name, value in keywords.items() if value is not None}
-    given |= {name: name_of(given[name]) for name in CODE_OPTIONS if name in given}
+    given = {name: name_of(v) if name in CODE_OPTIONS else v for name, v in keywords.items()}
     if "keep" in given:
         given["keep"] = [choose("array to keep", key, _KEEPABLE) for key in split(given["keep"])]
     given = {name: _converted(name, value) for name, value in given.items()}

@@ -14,7 +14,6 @@ from uq_cli.train.batches import Batches
 from uq_cli.train.data.conform import IN_MEMORY
 from uq_cli.train.data.samples import Samples
 from uq_cli.train.folder import Folder, derive_seed, pretrained_backbone
-from uq_cli.train.loop import seed_torch
 from uq_cli.train.network import Network
 from uq_cli.train.settings import Settings
 from uq_cli.train.user_code import UserCode
@@ -41,6 +40,11 @@ class TrainingRun:
         self._frozen = lru_cache(1)(self._load_frozen)
         self._features = cache(self._compute_features)
         self._scratch = Scratch(IN_MEMORY)
+
+    def seed(self, *numbers: int) -> None:
+        """Work on the CPU seeds only the CPU, since `torch.manual_seed` also reseeds every GPU."""
+        generator = torch.default_generator if self.device.type == "cpu" else torch
+        generator.manual_seed(derive_seed(*numbers))
 
     def untrained(self, run: int, member: int) -> Network:
         recipe = self.settings.recipe
@@ -72,7 +76,7 @@ class TrainingRun:
             checkpoint.save_backbone(path, network)
 
     def _new(self, run: int, member: int, features: int | None = None) -> Network:
-        seed_torch(derive_seed(self.settings.seed, run, member), self.device)
+        self.seed(self.settings.seed, run, member)
         return Network(self.settings, self.device, self.code, features)
 
     def _batches(self, samples: Samples) -> Batches:

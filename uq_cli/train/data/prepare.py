@@ -10,12 +10,11 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.options import PathLike
 from uq_cli.spec import Monitor, UqError
-from uq_cli.train.data.arrays import array_splits, file_splits
+from uq_cli.train.data.arrays import ArraySets, file_splits
 from uq_cli.train.data.catalogue import NAMED
 from uq_cli.train.data.conform import conform, input_spec_of, load, split_by_class
 from uq_cli.train.data.download import DatasetFiles
 from uq_cli.train.data.images import Size, folder_splits
-from uq_cli.train.data.in_memory import ArraySets
 from uq_cli.train.data.names import SetName, parse_classes, parse_pairs
 from uq_cli.train.data.partition import check_classes, partition
 from uq_cli.train.data.readers import LoadRequest
@@ -54,7 +53,7 @@ class Loader:
             request = LoadRequest(files, size, self.resources, name.corruption, name.severity)
             return NAMED[name.base].splits(request)
         if name.is_in_memory:
-            return array_splits(self.arrays.open(name.base))
+            return self.arrays.splits(name.base)
         path = Path(name.base)
         if path.is_dir():
             return folder_splits(path, size)
@@ -98,7 +97,8 @@ class Loader:
         trained = SetName(choice.name)
         is_same = (name.family or name.base) == (trained.family or trained.base)
         splits = self.splits(name, (spec.shape[1], spec.shape[2]) if spec.shape[1:] else None)
-        if is_same and not (split == "test" and split in splits):
+        is_stored_test = split == "test" and "test" in splits
+        if is_same and not is_stored_test:  # Cut the rows as for training.
             samples = partition(name.base, splits, choice.val_size).get(split)
         else:
             wanted = ("test", "val", "all", "train") if split == "test" else (split,)
