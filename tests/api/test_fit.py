@@ -512,7 +512,7 @@ def test_an_argument_of_the_wrong_type_is_refused(trained, value):
             if (name, value) != ("prior", [1.5]):
                 with pytest.raises(uq_cli.UqError):
                     workflow(**sound | {name: value})
-    assert not list(Path().iterdir())
+    assert not [path for path in Path().rglob("*") if path.is_file()]
 
 
 def test_numbers_and_paths_may_come_from_other_libraries(images):

@@ -16,6 +16,7 @@ from sklearn.datasets import load_diabetes
 from torch import nn
 
 import uq_cli
+from uq_cli.train.loop import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has collapsed")
 SIDE, MEAN, STD = 16, [0.4, 0.5, 0.6], [0.2, 0.25, 0.5]
@@ -97,6 +98,23 @@ def test_the_default_margin_follows_the_scale():
     (run.path / "run.json").write_text(json.dumps(record))
     assert uq_cli.fit("edl", resume=True).path == run.path
     assert uq_cli.fit("edl", resume=True, method="vi-edl", head="cosine").path == run.path
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::uq_cli.spec.UqWarning")
+def test_a_large_scale_loses_no_class_and_resumes(monkeypatch):
+    options = {"scale": 100, "beta": 0.5, "ood": [], "model": "mlp", "epochs": 15, "threads": 1}
+    uq_cli.fit("edl", out="whole", **options)
+    evidence, labels = (stored("whole/digits.h5", key) for key in ("evidence", "labels"))
+    assert min((evidence[labels == k].argmax(1) == k).mean() for k in range(10)) > 0.8
+
+    run_epoch = Trainer.run_epoch
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "run_epoch", lambda t, n: run_epoch(t, n) if n < 3 else sys.exit())
+        with pytest.raises(SystemExit):
+            uq_cli.fit("edl", out="stopped", **options)
+    uq_cli.fit("edl", out="stopped", resume=True, threads=1)
+    assert_array_equal(stored("stopped/digits.h5", "evidence"), evidence)
 
 
 def test_regression_targets_are_refused(rng):

@@ -64,10 +64,11 @@ def _announce(run: TrainingRun, data: TrainingData) -> None:
 
 
 def make_optimizer(network: Network, recipe: Recipe) -> Optimizer:
+    """Each group has the `factor` by which its rate differs from the schedule's."""
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     # The groups keep the parameters' order, by which a checkpoint numbers them.
-    grouped = itertools.groupby(parameters, network.method.rate_factor)
-    groups = [{"params": list(group), "factor": factor} for factor, group in grouped]
+    grouped = itertools.groupby(parameters, lambda each: network.method.own_rate(each) or recipe.lr)
+    groups = [{"params": list(group), "factor": rate / recipe.lr} for rate, group in grouped]
     if recipe.optimizer == "sgd":
         return SGD(groups, recipe.lr, 0.9, weight_decay=recipe.weight_decay, fused=True)
     return Adam(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)

@@ -39,14 +39,14 @@ class Evidential(Method):
     def predict(self, outputs: Outputs) -> Tensor:
         return self.alpha(outputs).argmax(1)
 
-    def rate_factor(self, parameter: Tensor) -> float:
-        """A large scale takes steps in proportion to its start.
+    def own_rate(self, parameter: Tensor) -> float | None:
+        """A large scale learns in steps of 1% of its start.
 
-        Steps of the learning rate would leave it where it began. The KL term would then lower the
-        evidence through the cosines, and push whole classes to where softplus has no gradient.
+        Steps of --lr would leave it where it began. The KL term would then lower the evidence
+        through the cosines, and push whole classes to where softplus has no gradient.
         """
         start = self.objective.scale or 0.0
-        return start if start > _LARGE_SCALE and parameter is self.head.scale else 1.0
+        return start / 100 if start > _LARGE_SCALE and parameter is self.head.scale else None
 
     def beta(self, epoch: int) -> float:
         """The KL term's weight in this epoch: beta * min(1, epoch / warmup)."""

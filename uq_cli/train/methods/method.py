@@ -38,9 +38,9 @@ class Method(nn.Module):
         """One value per sample. Epochs count from 1."""
         raise NotImplementedError
 
-    def rate_factor(self, parameter: Tensor) -> float:
-        """What the learning rate is multiplied by, for one of the network's parameters."""
-        return 1.0
+    def own_rate(self, parameter: Tensor) -> float | None:
+        """The learning rate of one of the network's parameters, if it is not --lr."""
+        return None
 
     def finish(self, features: Iterable[Tensor]) -> None:
         """Anything left to fit after the last epoch, given batches of the training features."""
