@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from uq_cli.measures.beliefs import DirichletForms as DirichletForms
     from uq_cli.measures.beliefs import Rule as Rule
     from uq_cli.measures.point import Point as Point
+    from uq_cli.policy.certify import NotCertified as NotCertified
     from uq_cli.policy.decide import Decision as Decision
-    from uq_cli.policy.fit import NotCertified as NotCertified
     from uq_cli.policy.record import Policy as Policy
     from uq_cli.report.comparison import Comparison as Comparison
     from uq_cli.report.evaluation import Report as Report
@@ -40,7 +40,7 @@ _MODULES = {
     "Decision": "policy.decide",
     "DirichletForms": "measures.beliefs",
     "MonitorReport": "report.monitoring",
-    "NotCertified": "policy.fit",
+    "NotCertified": "policy.certify",
     "Point": "measures.point",
     "Policy": "policy.record",
     "Report": "report.evaluation",

@@ -15,10 +15,9 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import uq_cli
-from uq_cli.policy.choose import rank
+from uq_cli.pipeline.policies.choice import rank
 from uq_cli.policy.fields import Calibration, Model
-from uq_cli.policy.fit import ScoredRows, fit_thresholds
-from uq_cli.policy.fit_slices import Slicing, fit_slices
+from uq_cli.policy.fit import ScoredRows, Slicing, fit_thresholds
 from uq_cli.policy.goals import Goals
 from uq_cli.policy.parts import CHOICE, OOD, RISK, TEMPERATURE, split_rows
 from uq_cli.stats.temperature import Batch, best_temperature
@@ -72,7 +71,7 @@ class Population:
         policy = uq_cli.Policy(temperature, None, None, None, None, calibration, model)
         if goals.by:
             values, numbers = ("012", None) if goals.by == "class" else ("0123", self.shop[kinds])
-            return fit_slices(policy, goals, parts, scored, Slicing(goals.by, values, numbers))
+            return fit_thresholds(policy, goals, parts, scored, Slicing(goals.by, values, numbers))
         return fit_thresholds(policy, goals, parts, scored)
 
     def policies(self, rng, rows, runs=RUNS, **goals):

@@ -283,7 +283,8 @@ def test_the_rows_that_trained_the_model_are_no_reference(rng, save):
     with pytest.raises(uq_cli.UqError, match=r"trained the model.* training-rows"):
         uq_cli.monitor(log, save("a.h5", **val, split="train"))
     report = uq_cli.monitor(log, save("b.h5", **val, split="val"))
-    assert report.reference_accuracy == np.mean(val["logits"].argmax(1) == val["labels"])
+    accuracy = np.mean(val["logits"].argmax(1) == val["labels"])
+    assert report.to_dict()["reference"]["accuracy"] == accuracy
 
 
 def test_ids_that_repeat_far_apart_in_a_long_log(rng):

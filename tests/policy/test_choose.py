@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import uq_cli
-from uq_cli.policy.choose import rank
+from uq_cli.pipeline.policies.choice import rank
 from uq_cli.policy.goals import Goals
 from uq_cli.policy.parts import CHOICE, split_rows
 

@@ -275,7 +275,7 @@ def test_the_monitor_calls_the_failed_feed_worse_although_accuracy_rose(uq):
 def test_the_monitor_finds_a_fall_in_recall_at_a_threshold_and_gates_on_it(rng):
     reference, (labels, chance) = outputs(*calibrated(rng)), calibrated(rng)
     report = uq_cli.monitor(outputs(labels, chance / 4), reference, threshold=0.1)
-    assert report.value("accuracy") > report.reference_accuracy
+    assert report.value("accuracy") > report.to_dict()["reference"]["accuracy"]
     assert (report.windows[0].verdict, report.windows[0].worse) == ("worse", ("recall",))
     gates = ["recall>=0.5", "positive_rate<=0.1"]
     report = uq_cli.monitor(outputs(labels, chance), reference, threshold=0.1, require=gates)

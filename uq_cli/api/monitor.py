@@ -9,8 +9,10 @@ from uq_cli.options import takes
 from uq_cli.pipeline.evaluation.destinations import Destinations, Paths
 from uq_cli.pipeline.inputs import Inputs, Outputs
 from uq_cli.pipeline.monitoring.drift import DriftTest, check_reference
+from uq_cli.pipeline.monitoring.outcomes import Outcomes
 from uq_cli.pipeline.monitoring.promise import follow_policy
-from uq_cli.pipeline.monitoring.windows import last_window, windows_of
+from uq_cli.pipeline.monitoring.windows import last_window, windows_of, with_fair_labels
+from uq_cli.pipeline.policies.decisions import DecisionRows
 from uq_cli.pipeline.policies.following import (
     PolicyLike,
     as_fitted,
@@ -71,16 +73,18 @@ def monitor(
         group = group_for(fitted, log, group) if fitted else choose_group(log, group)
         slices, left_out = windows_of(log, by, seed)
         drift = DriftTest(log, known, group, shared, seed, fitted.temperature if fitted else 1.0)
-        windows, alarm = drift.windows(slices), None
+        log = with_fair_labels(log, group, slices)
+        outcomes, alarm = Outcomes(log, slices), None
         if fitted:
-            windows, alarm = follow_policy(fitted, log, group, shared, slices, windows, bool(by))
+            alarm = follow_policy(DecisionRows(fitted, log, group, shared), outcomes, bool(by))
+        windows = drift.windows(outcomes)
         report = MonitorReport(
             table=tuple(results_of(_named(log).name, windows, alarm)),
             data=_named(log),
             signature=drift.log.signature,
             reference=_named(known),
             reference_signature=drift.reference.signature,
-            reference_figures=drift.reference_figures,
+            reference_figures=drift.usual.figures(0),
             windows=tuple(windows),
             alarm=alarm,
             blemishes={what: n for what, n in {**log.blemishes, **left_out}.items() if n},

@@ -40,7 +40,7 @@ def calibrate(
       uq calibrate cifar10.h5 --accept-id 0.95 --coverage 0.99 -o policy.json
     """
     from uq_cli.api.calibrate import calibrate
-    from uq_cli.policy.fit import NotCertified
+    from uq_cli.policy.certify import NotCertified
     from uq_cli.policy.state import state_path
     from uq_cli.policy.wording import describe
 

@@ -8,20 +8,17 @@ import numpy as np
 from uq_cli.backend import Backend, HostArray, widened
 from uq_cli.measures.compute import Job, to_compute
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
+from uq_cli.pipeline.ood_rows import labels_of, ood_rows
 from uq_cli.pipeline.scoring import read_saved
-from uq_cli.stats.selection import are_selective
+from uq_cli.pipeline.slices import MOST_SLICES
+from uq_cli.stats.shift import selective_windows
+from uq_cli.store.files.file import pieces
 from uq_cli.store.source.source import Source
 
 _BLOCK = 1 << 18  # Values scored at a time.
 _ROWS_AT_ONCE = 1 << 20
-_MOST_COMPARED = 20_000  # Labelled rows, and as many unlabelled. More would change no verdict.
-
-
-def ood_rows(source: Source, rows: HostArray) -> HostArray:
-    """Which of these rows --ood-where matches."""
-    if source.is_ood is None:
-        return np.zeros(len(rows), bool)
-    return np.asarray(source.is_ood[rows // source.header.rows_per_sample])
+# About so many labelled rows, and as many others, per window and in all. More change no verdict.
+_MOST_COMPARED, _MOST_COMPARED_IN_ALL = 20_000, 1 << 18
 
 
 def draw_rows(
@@ -39,38 +36,88 @@ def draw_rows(
     return np.concatenate(found)
 
 
+def repeats(
+    source: Source, rng: np.random.Generator, windows: HostArray | None = None
+) -> HostArray:
+    """Marks all samples but a random one of each id in each window. -1 is no window.
+
+    A sample's draw depends only on its position, so a log that grows keeps its earlier choices.
+    """
+    if (units := source.units) is None:
+        return np.zeros(source.header.samples, bool)
+    windows = np.zeros(len(units), np.int8) if windows is None else windows
+    found: HostArray = (np.bincount(units) > 1)[units] & (windows >= 0)
+    shared = np.flatnonzero(found)
+    shared = shared[rng.random(len(units), np.float32)[shared].argsort()]
+    _, first = np.unique(units[shared] * MOST_SLICES + windows[shared], return_index=True)
+    found[shared[first]] = False
+    return found
+
+
 def one_per_id(source: Source, rng: np.random.Generator, rows: HostArray) -> HostArray:
     """Of the rows whose samples share an id, a random one."""
     if source.units is None:
         return rows
-    rows = rng.permutation(rows)
-    _, first = np.unique(source.units[rows // source.header.rows_per_sample], return_index=True)
-    return np.sort(rows[first])
+    samples, among = rows // source.header.rows_per_sample, np.full(len(source.units), -1, np.int8)
+    among[samples] = 0
+    return np.asarray(rows[~repeats(source, rng, among)[samples]])
+
+
+def rows_by_window(codes: HostArray) -> dict[int, HostArray]:
+    """The places at which each code occurs, but for the negative ones."""
+    order = np.argsort(codes, kind="stable")
+    each = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    return {int(codes[rows[0]]): rows for rows in each if len(rows) and codes[rows[0]] >= 0}
+
+
+def doubt_of(source: Source) -> Measure:
+    """1 minus the top probability, or the first score of answers."""
+    name = source.header.default_score
+    return saved_score(name) if name else MEASURES[ALIASES["msp"]]
 
 
 def has_selective_labels(source: Source, group: int) -> bool:
     """Whether the model is surer, or less sure, of the rows with a label than of those without."""
-    header, labels, unlabelled = source.header, source.labels, source.columns.get("unlabelled")
-    # Tokens, pixels and the labels of a multi-label model have no such column.
-    may_lack = header.inner and source.reading.options.ignore_label is None
-    if labels is None or (unlabelled is None and not may_lack):
-        return False
+    return bool(with_selective_labels(source, group, np.zeros(source.header.samples, np.int8)))
 
-    def could_have_label(rows: HostArray) -> HostArray:
-        usable = ~ood_rows(source, rows)
+
+def with_selective_labels(source: Source, group: int, windows: HostArray) -> list[int]:
+    """The windows that `has_selective_labels`. `windows` has each sample's, or -1."""
+    labels, unlabelled = source.labels, source.columns.get("unlabelled")
+    width = source.header.rows_per_sample
+    # Tokens, pixels and the labels of a multi-label model have no such column.
+    may_lack = source.header.inner and source.reading.options.ignore_label is None
+    if labels is None or (unlabelled is None and not may_lack):
+        return []
+
+    def could_be_judged(rows: HostArray) -> HostArray:
+        usable: HostArray = windows[rows // width] >= 0
         if source.failed is not None:
             usable &= ~source.failed[rows]
-        return usable if unlabelled is None else usable & (unlabelled[rows] | (labels[rows] >= 0))
+        if unlabelled is not None:
+            usable &= unlabelled[rows] | (labels[rows] >= 0) | ood_rows(source, rows)
+        return usable
 
-    rng = np.random.default_rng(0)
-    rows = one_per_id(source, rng, draw_rows(source, rng, could_have_label))
-    sides = [rows[labels[rows] >= 0], rows[labels[rows] < 0]]
-    if not all(map(len, sides)):
-        return False
-    rows = np.sort(np.concatenate([rng.permutation(side)[:_MOST_COMPARED] for side in sides]))
-    measure = saved_score(name) if (name := header.default_score) else MEASURES[ALIASES["msp"]]
-    _, scores = score_some(source, group, rows, 1.0, {"doubt": measure})
-    return are_selective(scores["doubt"], labels[rows] >= 0)
+    def sides_of(rows: HostArray) -> HostArray:
+        """Each window has two: its rows that are not judged, and those that are."""
+        return np.asarray(2 * windows[rows // width].astype(int) + labels_of(source, rows)[1])
+
+    rng, size = np.random.default_rng(0), int(windows.max()) + 1
+    rows, counts = (
+        one_per_id(source, rng, draw_rows(source, rng, could_be_judged)),
+        np.zeros(2 * size),
+    )
+    for some in pieces(rows):
+        counts += np.bincount(sides_of(some), minlength=2 * size)
+    has_both = counts.reshape(size, 2).all(axis=1)
+    if not has_both.any():
+        return []
+    most = min(_MOST_COMPARED, _MOST_COMPARED_IN_ALL // size)
+    rates = has_both.repeat(2) * most / np.maximum(counts, 1)
+    rows = np.concatenate([p[rng.random(len(p)) < rates[sides_of(p)]] for p in pieces(rows)])
+    _, scores = score_some(source, group, rows, 1.0, {"doubt": doubt_of(source)})
+    codes, is_judged = np.divmod(sides_of(rows), 2)
+    return selective_windows(scores["doubt"], is_judged == 1, rows_by_window(codes), rng)
 
 
 def score_some(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -92,18 +93,26 @@ def _by_rows(source: Source, text: str) -> SampleSlices:
     return SampleSlices("rows", values, _new_column(source, parts), recurs=False)
 
 
-def _by_values(source: Source, name: str, parts: Iterator[HostArray], recurs: bool) -> SampleSlices:
-    rows, seen = source.header.samples, dict[str, int]()
-    advice = "Slice by a column with fewer values; for times, add :hour, :day, :week or :month."
+def numbered(
+    source: Source, parts: Iterator[HostArray], most: float = np.inf
+) -> tuple[list[str], HostArray]:
+    """The distinct values, and each sample's place among them. Past `most` values it stops."""
+    seen = dict[str, int]()
 
-    def in_order_seen(piece: HostArray) -> HostArray:
+    def codes(piece: HostArray) -> HostArray:
         found, places = np.unique(piece, return_inverse=True)
-        codes = [seen.setdefault(spelt(value), len(seen)) for value in found]
-        _check_number(source, name, len(seen), advice)
-        return np.array(codes)[places]
+        return np.array([seen.setdefault(spelt(value), len(seen)) for value in found])[places]
 
-    unsorted = _new_column(source, map(in_order_seen, parts))
-    values = sorted(seen, key=natural_order)
+    column = _new_column(source, map(codes, takewhile(lambda _: len(seen) <= most, parts)))
+    return list(seen), column
+
+
+def _by_values(source: Source, name: str, parts: Iterator[HostArray], recurs: bool) -> SampleSlices:
+    rows, (seen, unsorted) = source.header.samples, numbered(source, parts, MOST_SLICES)
+    advice = "Slice by a column with fewer values; for times, add :hour, :day, :week or :month."
+    _check_number(source, name, len(seen), advice)
+    order = sorted(range(len(seen)), key=lambda place: natural_order(seen[place]))
+    values = [seen[place] for place in order]
     if not any(values):
         raise UqError(f"{source.name}: '{name}' is empty in every row. Give --by another column.")
     if recurs and rows >= _LEAST_ROWS and len(values) > rows / 2:
@@ -111,10 +120,8 @@ def _by_values(source: Source, name: str, parts: Iterator[HostArray], recurs: bo
             f"{source.name}: '{name}' has {count(len(values), 'value')} in "
             f"{count(rows, 'row')}, too few rows per slice to judge. {advice}"
         )
-    ranks = np.argsort([seen[value] for value in values])
-    return SampleSlices(
-        name, values, _new_column(source, map(ranks.take, pieces(unsorted))), recurs
-    )
+    codes = _new_column(source, map(np.argsort(order).take, pieces(unsorted)))
+    return SampleSlices(name, values, codes, recurs)
 
 
 def _periods(times: HostArray, unit: str) -> HostArray:

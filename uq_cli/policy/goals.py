@@ -13,9 +13,9 @@ from uq_cli.text import split
 
 AUTO = "auto"
 SET_METHODS = ("lac", "aps")
-_DEFAULT_DELTA = 0.05
+DEFAULT_DELTA = 0.05  # For --max-risk and --min-recall, which always hold with confidence.
 _LEAST_RATE = 1e-12
-_EXAMPLES = {"max_risk": 0.02, "accept_id": 0.95, "coverage": 0.9, "delta": _DEFAULT_DELTA}
+_EXAMPLES = {"max_risk": 0.02, "accept_id": 0.95, "coverage": 0.9, "delta": DEFAULT_DELTA}
 _EXAMPLES |= {"budget": 0.1, "min_recall": 0.8}
 _goal = partial(flag, panel="Goals (one or more)")
 _method = partial(flag, panel="Method")
@@ -102,24 +102,9 @@ class Goals:
         return bool(self.max_risk or self.budget or self.accept_id)
 
     @property
-    def accept_share(self) -> float:
-        """1 - `budget`, in decimal, since a rank is rounded up from it."""
-        return float(1 - Decimal(str(self.budget)))
-
-    @property
     def each_delta(self) -> float | None:
         """`delta` divided among the promises, so that they all hold together."""
         return None if self.delta is None else self.delta / self.promises
-
-    @property
-    def risk_delta(self) -> float:
-        """For --max-risk and --min-recall, which always hold with confidence."""
-        return self.each_delta or _DEFAULT_DELTA
-
-    @property
-    def sets_delta(self) -> float | None:
-        """The delta per set threshold: accepted and abstained rows have one each."""
-        return self.each_delta and self.each_delta / (1 + self.abstains)
 
 
 CALIBRATE_OPTIONS = fields_of(Goals) | CALIBRATING

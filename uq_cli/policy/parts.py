@@ -1,9 +1,12 @@
 """Shares the calibration rows among a policy's parts, so that no part sees another's rows."""
 
+from decimal import Decimal
+from typing import NamedTuple
+
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.policy.goals import AUTO, Goals
+from uq_cli.policy.goals import AUTO, DEFAULT_DELTA, Goals
 from uq_cli.spec import UqError
 from uq_cli.stats import thresholds
 from uq_cli.text import count
@@ -24,24 +27,51 @@ _TEMPERATURE_ROWS = 20
 _CHOICE_ROWS = 20
 
 
+class Promise(NamedTuple):
+    part: str
+    rate: float  # The most risk, or else the share of rows that must pass the threshold.
+    delta: float | None  # For one threshold. None if the promise holds on average.
+
+    @property
+    def least_rows(self) -> int:
+        if self.part == RISK and self.delta:
+            return thresholds.risk_rows(self.rate, self.delta)
+        return thresholds.conformal_rows(self.rate, self.delta)
+
+    def shared_among(self, cells: list[HostArray]) -> "Promise":
+        """For each cell of rows, with its share of `delta`. Those that are too small get none.
+
+        This looks only at the sizes, and given those, each cell's rows are still independent draws.
+        """
+        sizes, sharing, shared = np.array([len(cell) for cell in cells]), 1, self
+        while self.delta and np.sum(sizes >= shared.least_rows) > sharing:
+            sharing += 1
+            shared = self._replace(delta=self.delta / sharing)
+        return shared
+
+
+def promises_of(goals: Goals) -> dict[str, Promise]:
+    delta = goals.each_delta
+    asked = {
+        RECALL: (goals.min_recall, delta or DEFAULT_DELTA),
+        OOD: (goals.accept_id, delta),
+        RISK: (goals.max_risk, delta or DEFAULT_DELTA),
+        # In decimal, since a rank is rounded up from it.
+        BUDGET: (goals.budget and float(1 - Decimal(str(goals.budget))), delta),
+        # Accepted and abstained rows have a threshold each.
+        SETS: (goals.coverage, delta and delta / (1 + goals.abstains)),
+    }
+    return {part: Promise(part, rate, each) for part, (rate, each) in asked.items() if rate}
+
+
 def least_rows(goals: Goals) -> dict[str, int]:
-    """The parts that these goals ask for, each with the fewest rows that can fit it."""
-    least = {}
+    """The parts that these goals ask for, in order, each with the fewest rows that can fit it."""
+    least = {part: promise.least_rows for part, promise in promises_of(goals).items()}
     if goals.fit_temperature:
         least[TEMPERATURE] = _TEMPERATURE_ROWS if goals.promises else 1
-    if goals.min_recall is not None:
-        least[RECALL] = thresholds.conformal_rows(goals.min_recall, goals.risk_delta)
     if goals.measure == AUTO:
         least[CHOICE] = _CHOICE_ROWS
-    if goals.accept_id is not None:
-        least[OOD] = thresholds.conformal_rows(goals.accept_id, goals.each_delta)
-    if goals.max_risk is not None:
-        least[RISK] = thresholds.risk_rows(goals.max_risk, goals.risk_delta)
-    if goals.budget is not None:
-        least[BUDGET] = thresholds.conformal_rows(goals.accept_share, goals.each_delta)
-    if goals.coverage is not None:
-        least[SETS] = thresholds.conformal_rows(goals.coverage, goals.sets_delta)
-    return least
+    return {part: least[part] for part in _WEIGHTS if part in least}
 
 
 def check_rows(goals: Goals, source: str, rows: int, noun: str) -> None:

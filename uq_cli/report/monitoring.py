@@ -25,7 +25,7 @@ _NEEDS = {
     "accuracy": "--labels",
     "risk": "--policy and --labels",
 }
-_WITH_LABELS = ("labelled", "cost", "recall", "accuracy", "risk")
+WITH_LABELS = ("labelled", "cost", "recall", "accuracy", "risk")
 _MOST_IN_ORDER = 15  # A table of more windows starts with the last.
 _NO_GUARANTEE = (
     "estimate: the accuracy, guessed from confidence alone. It has no guarantee, and its interval "
@@ -146,16 +146,12 @@ class MonitorReport(BaseReport):
     last_window: LastWindow
 
     @property
-    def reference_accuracy(self) -> float:
-        return self.reference_figures["accuracy"].value or 0.0
-
-    @property
     def cautions(self) -> tuple[str, ...]:
         return (*super().cautions, *self._blemish_notes())
 
     def latest(self, metric: str = "verdict") -> tuple[Window, ...]:
         """The windows in which a gate on `metric` is tested."""
-        counted = "labelled" if metric in _WITH_LABELS else "rows"
+        counted = "labelled" if metric in WITH_LABELS else "rows"
         if self.last_window is LastWindow.ONE_OF_MANY:
             judged = tuple(w for w in self.windows if metric in COUNTS or w.has_enough(counted))
             return judged or self.windows
@@ -238,7 +234,7 @@ class MonitorReport(BaseReport):
         columns = []
         for name in self.windows[0].figures:
             results = [result for result in self.table if result.metric == name][order]
-            task = "with labels" if name in _WITH_LABELS else "all rows"
+            task = "with labels" if name in WITH_LABELS else "all rows"
             columns.append(
                 SummaryColumn(task, WINDOW_METRICS[name], list(map(_cell, results)), results)
             )

@@ -4,7 +4,7 @@ Scores here are higher where the model is less sure.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -150,22 +150,24 @@ def has_risen(cost: MeanCost, before: MeanCost, costs: Costs) -> bool:
 
 
 def selective_windows(
-    windows: Sequence[tuple[HostArray, HostArray]], rng: np.random.Generator
+    scores: HostArray,
+    labelled: HostArray,
+    windows: Mapping[int, HostArray],
+    rng: np.random.Generator,
 ) -> list[int]:
-    """Those whose labelled rows differ in score from their unlabelled ones. Each gives both.
+    """Those whose labelled rows differ in score from their unlabelled ones. Each lists its rows.
 
     Windows with few labels show that only together, so their ranks are also pooled.
     """
-    ranks, marks, tests = [], [], len(windows) + 1
-    for labelled, unlabelled in windows:
-        scores = np.concatenate([labelled, unlabelled])
-        order = np.lexsort((rng.random(len(scores)), scores))
-        ranks.append((np.arange(len(scores)) + rng.random(len(scores))) / len(scores))
-        marks.append(order < len(labelled))
-    found = [n for n in range(len(windows)) if are_selective(ranks[n], marks[n], tests)]
-    if not found and windows[1:] and are_selective(np.hstack(ranks), np.hstack(marks), 2):
-        return list(range(len(windows)))
-    return found
+    tests = len(windows) + 1 if len(windows) > 1 else 1
+    found = [n for n, rows in windows.items() if are_selective(scores[rows], labelled[rows], tests)]
+    if found or tests == 1:
+        return found
+    ranks = np.empty(len(scores))
+    for rows in windows.values():
+        rising = rows[np.lexsort((rng.random(len(rows)), scores[rows]))]
+        ranks[rising] = (np.arange(len(rows)) + rng.random(len(rows))) / len(rows)
+    return list(windows) if are_selective(ranks, labelled, 2) else []
 
 
 def class_weights(probs: HostArray, usual: HostArray) -> HostArray:

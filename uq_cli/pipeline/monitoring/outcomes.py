@@ -5,73 +5,86 @@ from collections import defaultdict
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.pipeline.monitoring.windows import rate
-from uq_cli.spec import Costs
+from uq_cli.pipeline.ood_rows import labels_of
+from uq_cli.pipeline.slices import SampleSlices
+from uq_cli.report.monitoring import WITH_LABELS
 from uq_cli.stats.costs import MeanCost, row_costs
-from uq_cli.stats.inference import Estimate
+from uq_cli.stats.inference import Estimate, exact_interval
+from uq_cli.stats.metrics import WINDOW_METRICS
 from uq_cli.stats.shift import has_fallen, has_risen
 from uq_cli.stats.significance import ALPHA
+from uq_cli.store.source.source import Source
+
+_IF_UNDEFINED = {
+    "positive_rate": "no rows",
+    "accepted": "no rows",
+    "recall": "no row is labelled as class 1",
+    "accuracy": "no labels",
+    "risk": "no accepted row has a label",
+}
 
 
 class Outcomes:
     """Sums by window. The reference is one window."""
 
-    def __init__(self, windows: int, is_binary: bool, costs: Costs | None) -> None:
-        self._windows, self._is_binary, self._costs = windows, is_binary, costs
-        self._sums: dict[str, HostArray] = defaultdict(lambda: np.zeros(windows))
+    def __init__(self, source: Source, windows: SampleSlices) -> None:
+        self._source, self.windows, self._costs = source, windows, source.header.reported_costs
+        # A file of labels may have no rows yet.
+        self.has_labels = source.labels is not None or source.reading.options.labels is not None
+        # For each metric: the sum of its values, and the number of rows that have one.
+        self.sums: dict[str, HostArray] = defaultdict(lambda: np.zeros((2, len(windows.values))))
 
-    def add(
-        self, codes: HostArray, predicted: HostArray, labels: HostArray, known: HostArray
-    ) -> None:
-        """A row that is `known` but has no class as its label is OOD, and so is wrong."""
-        right = known & (labels == predicted)
-        columns = {"rows": np.ones(len(codes)), "labelled": known, "right": right}
-        if self._is_binary:
-            columns |= {"flagged": predicted == 1, "positives": known & (labels == 1)}
-            columns["found"] = right & (labels == 1)
+    def add(self, metric: str, rows: slice, values: HostArray, among: HostArray | bool) -> None:
+        codes = self.windows.codes[rows]
+        inside, size = among & (codes >= 0), len(self.windows.values)
+        self.sums[metric] += [np.bincount(codes[inside], w, size) for w in (values[inside], None)]
+
+    def add_predictions(self, rows: slice, predicted: HostArray, is_binary: bool) -> None:
+        labels, judged = labels_of(self._source, np.arange(rows.start, rows.stop))
+        self.add("accuracy", rows, predicted == labels, judged)
+        if is_binary:
+            self.add("positive_rate", rows, predicted == 1, True)
+            self.add("recall", rows, predicted == 1, labels == 1)
         if self._costs:
-            cost = row_costs(self._costs, labels, predicted) * known
-            columns |= {"cost": cost, "squares": cost**2}
-        inside = codes >= 0
-        for name, values in columns.items():
-            self._sums[name] += np.bincount(codes[inside], values[inside], self._windows)
+            costs = row_costs(self._costs, labels, predicted)
+            self.add("cost", rows, costs, judged)
+            self.add("squared cost", rows, costs**2, judged)
 
-    def figures(self, window: int, *, has_labels: bool) -> dict[str, Estimate]:
+    def figures(self, window: int) -> dict[str, Estimate]:
         """In the order of `WINDOW_METRICS`."""
-        found, labelled = {}, self._counts(window)["accuracy"][1]
-        if self._is_binary:
-            flagged, rows = (int(self._sums[name][window]) for name in ("flagged", "rows"))
-            found["positive_rate"] = rate(flagged, rows, "no rows")
-        if not has_labels:
-            return found
-        found["labelled"] = Estimate(labelled)
+        labelled = self._counts("accuracy", window)[1]
+        found = {"labelled": Estimate(labelled)}
+        for metric in _IF_UNDEFINED.keys() & self.sums.keys():
+            hits, rows = self._counts(metric, window)
+            if rows:
+                found[metric] = Estimate(hits / rows, None, *exact_interval(hits, rows))
+            else:
+                why = "no labels" if metric == "recall" and not labelled else _IF_UNDEFINED[metric]
+                found[metric] = Estimate(None, reason=why)
         if cost := self._cost(window):
             found["cost"] = Estimate(cost.value, None, *cost.bounds(ALPHA / 2))
         elif self._costs:
             found["cost"] = Estimate(None, reason="no labels")
-        why = "no row is labelled as class 1" if labelled else "no labels"
-        return found | {name: rate(*counts, why) for name, counts in self._counts(window).items()}
+        shown = found.keys() if self.has_labels else found.keys() - WITH_LABELS
+        return {metric: found[metric] for metric in WINDOW_METRICS if metric in shown}
 
     def worse_than(self, reference: "Outcomes", window: int) -> tuple[str, ...]:
         """The metrics in which the window is significantly worse. A cost stands for accuracy."""
-        before, now = reference._counts(0), self._counts(window)
-        found = [name for name in now if has_fallen(*now[name], *before[name])]
-        if not self._costs:
-            return tuple(found)
-        cost, usual = self._cost(window), reference._cost(0)
-        is_dearer = cost is not None and usual is not None and has_risen(cost, usual, self._costs)
-        return ("cost",) * is_dearer + ("recall",) * ("recall" in found)
+        found, cost, usual = [], self._cost(window), reference._cost(0)
+        if self._costs and cost and usual and has_risen(cost, usual, self._costs):
+            found.append("cost")
+        for rate in ["recall"] if self._costs else ["recall", "accuracy"]:
+            if has_fallen(*self._counts(rate, window), *reference._counts(rate, 0)):
+                found.append(rate)
+        return tuple(found)
 
-    def _counts(self, window: int) -> dict[str, tuple[int, int]]:
-        """Each rate's hits, and the rows that they are among."""
-        names = {"recall": ("found", "positives")} if self._is_binary else {}
-        return {
-            metric: (int(self._sums[hits][window]), int(self._sums[rows][window]))
-            for metric, (hits, rows) in (names | {"accuracy": ("right", "labelled")}).items()
-        }
+    def _counts(self, metric: str, window: int) -> tuple[int, int]:
+        """A rate's hits, and the rows that they are among."""
+        hits, rows = self.sums[metric][:, window] if metric in self.sums else (0, 0)
+        return int(hits), int(rows)
 
     def _cost(self, window: int) -> MeanCost | None:
-        if not (self._costs and (rows := float(self._sums["labelled"][window]))):
+        if not (self._costs and (rows := self._counts("cost", window)[1])):
             return None
-        mean, square = (float(self._sums[name][window]) / rows for name in ("cost", "squares"))
+        mean, square = (float(self.sums[n][0, window]) / rows for n in ("cost", "squared cost"))
         return MeanCost(mean, (max(square - mean**2, 0) / rows) ** 0.5, self._costs.dearest / rows)

@@ -1,17 +1,17 @@
-"""Cuts a log into windows, and counts the rows of each."""
+"""Cuts a log into windows, and sees that the labels of each are a fair sample of it."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from uq_cli.backend import HostArray
-from uq_cli.pipeline.slices import MOST_SLICES, SampleSlices, slices_of
+from uq_cli.pipeline.drawing import repeats, with_selective_labels
+from uq_cli.pipeline.ood_rows import with_ood_sample
+from uq_cli.pipeline.slices import SampleSlices, slices_of
 from uq_cli.report.monitoring import LastWindow
-from uq_cli.stats.inference import Estimate, exact_interval
-from uq_cli.store.files.file import pieces
-from uq_cli.store.source.source import Block, Source
+from uq_cli.spec import refuse
+from uq_cli.store.source.source import Source
+from uq_cli.text import listed
 
 
 def windows_of(log: Source, by: str | None, seed: int) -> tuple[SampleSlices, dict[str, int]]:
@@ -22,9 +22,9 @@ def windows_of(log: Source, by: str | None, seed: int) -> tuple[SampleSlices, di
         values, codes = values[1:], codes - 1
         left_out["rows with no time"] = int(np.count_nonzero(codes < 0))
     if log.units is not None:
-        repeats = further_rows(log.units, seed, codes) & (codes >= 0)
-        codes = np.where(repeats, -1, codes)
-        left_out["further rows of an id in one window"] = int(np.count_nonzero(repeats))
+        further = repeats(log, np.random.default_rng(seed), codes)
+        codes = np.where(further, -1, codes)
+        left_out["further rows of an id in one window"] = int(np.count_nonzero(further))
     return replace(slices, values=values, codes=codes), left_out
 
 
@@ -38,50 +38,17 @@ def last_window(slices: SampleSlices, by: str | None) -> LastWindow:
     return LastWindow.ONE_OF_MANY
 
 
-def further_rows(units: HostArray, seed: int, windows: HostArray | None = None) -> HostArray:
-    """All rows but a random one of each unit in each window, since those are not independent.
-
-    A row's draw depends only on its position, so a log that grows keeps its earlier choices.
-    """
-    is_shared, highest = np.zeros(len(units), bool), -1
-    for piece in pieces(units):  # Units are numbered as they appear, so a new one is the highest.
-        before = np.maximum.accumulate(np.append(highest, piece))
-        is_shared[piece[piece <= before[:-1]]], highest = True, before[-1]
-    found = np.concatenate([is_shared[piece] for piece in pieces(units)])
-    rows = np.flatnonzero(found)
-    rows = rows[np.random.default_rng(seed).random(len(units), np.float32)[rows].argsort()]
-    keys = units[rows] if windows is None else units[rows] * (MOST_SLICES + 1) + windows[rows]
-    found[rows[np.unique(keys, return_index=True)[1]]] = False
-    return found
-
-
-def labels_of(source: Source, block: Block) -> HostArray:
-    rows = block.rows
-    return np.full(rows.stop - rows.start, -1) if source.labels is None else source.labels[rows]
-
-
-def judged_rows(source: Source, block: Block, predicted: HostArray) -> tuple[HostArray, HostArray]:
-    """Which rows have a label, and which are right. A row that is marked as OOD is wrong."""
-    labels = labels_of(source, block)
-    known, right = labels >= 0, (labels >= 0) & (labels == predicted)
-    if source.is_ood is not None and source.labels is not None:
-        known |= source.is_ood[block.samples]
-    return known, right
-
-
-def rows_by_window(codes: HostArray) -> Iterator[tuple[int, HostArray]]:
-    """Each window's code with its rows."""
-    order = np.argsort(codes, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-        if codes[rows[0]] >= 0:
-            yield int(codes[rows[0]]), rows
-
-
-def tally(codes: HostArray, events: HostArray, size: int) -> HostArray:
-    return np.bincount(codes[events & (codes >= 0)], minlength=size)
-
-
-def rate(hits: int, rows: int, if_none: str) -> Estimate:
-    if not rows:
-        return Estimate(None, reason=if_none)
-    return Estimate(float(hits / rows), None, *exact_interval(int(hits), int(rows)))
+def with_fair_labels(source: Source, group: int, windows: SampleSlices) -> Source:
+    """Refuse labels that are no fair sample of their window. A whole window may have none."""
+    source, names = with_ood_sample(source, windows.codes), windows.values
+    if found := with_selective_labels(source, group, windows.codes):
+        where = f" in {listed([names[n] for n in found], 3)}" if len(names) > 1 else ""
+        advice = "Label a random sample, as `uq score --random 200` draws one."
+        if len(names) == 1 and not source.reading.is_secondary:
+            advice += " If the newest rows have no labels yet, cut the log, as with --by time:day."
+        refuse(
+            "selective-labels",
+            f"{source.name}: its labelled and unlabelled rows differ in confidence{where}, so "
+            f"rates on the labelled ones would mislead. {advice}",
+        )
+    return source

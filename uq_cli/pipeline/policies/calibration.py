@@ -12,22 +12,18 @@ from uq_cli.measures.registry import Measure, restored, saved_score
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import Reference
-from uq_cli.pipeline.drawing import (
-    draw_rows,
-    has_selective_labels,
-    one_per_id,
-    ood_rows,
-    score_some,
-)
+from uq_cli.pipeline.drawing import draw_rows, has_selective_labels, one_per_id, repeats, score_some
+from uq_cli.pipeline.ood_rows import SAMPLED, labels_of, ood_rows, with_ood_sample
 from uq_cli.pipeline.policies.choice import choose_score, hint_at_auto
+from uq_cli.pipeline.policies.columns import signature_with_columns
 from uq_cli.pipeline.policies.following import choose_group, model_of
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
-from uq_cli.pipeline.slices import CLASS, slices_of
+from uq_cli.pipeline.slices import CLASS, SampleSlices, slices_of
 from uq_cli.pipeline.temperature import check_held_out, fit_temperature, lowest_temperature
 from uq_cli.policy import state
+from uq_cli.policy.certify import NotCertified, fit_recall
 from uq_cli.policy.fields import Calibration, RecallFit
-from uq_cli.policy.fit import NotCertified, ScoredRows, fit_recall, fit_thresholds
-from uq_cli.policy.fit_slices import Slicing, fit_slices
+from uq_cli.policy.fit import ScoredRows, Slicing, fit_thresholds
 from uq_cli.policy.goals import AUTO, Goals
 from uq_cli.policy.parts import (
     BUDGET,
@@ -61,14 +57,18 @@ def fit_policy(
         source = _at_threshold(source, 0.5)
         check_positive(source, RECALL)
     scores = _named_scores(source, goals, reference)
+    slices = _slices(source, goals.by) if goals.by else None
+    codes = slices.codes if slices and not slices.by_class else None
+    if _needing_labels(goals):
+        source = with_ood_sample(source, codes)
     rows = _usable_rows(source, group, goals, rng, monitor)
-    is_ood = ood_rows(source, rows)
-    slicing = _slicing(source, goals.by, rows) if goals.by else None
+    is_ood, samples = ood_rows(source, rows), rows // header.rows_per_sample
+    numbers = None if codes is None else codes[samples]
+    slicing = Slicing(slices.column, slices.values, numbers) if slices else None
     parts = without_ood(goals, source.name, split_rows(goals, len(rows), rng), is_ood)
     temperature, losses = options.measure.temperature, None
     if goals.fit_temperature:
-        samples = rows[parts[TEMPERATURE]] // header.rows_per_sample
-        temperature, losses = fit_temperature(source, group, samples, monitor)
+        temperature, losses = fit_temperature(source, group, samples[parts[TEMPERATURE]], monitor)
         if losses is None:
             raise NotCertified(
                 f"{source.name}: no temperature between {lowest_temperature(header):g} and "
@@ -92,7 +92,7 @@ def fit_policy(
 
     calibration = Calibration(
         source.name,
-        str(scoring.signature),
+        signature_with_columns(scoring.signature, source, counts_ood=bool(is_ood.any())),
         header.samples,
         int(goals.seed),
         rows=len(rows),
@@ -102,10 +102,7 @@ def fit_policy(
     )
     model = model_of(source, group, options.read, temperature)
     policy = Policy(temperature, losses, None, None, None, calibration, model, recall=recall)
-    if slicing:
-        policy = fit_slices(policy, goals, parts, scored, slicing)
-    else:
-        policy = fit_thresholds(policy, goals, parts, scored)
+    policy = fit_thresholds(policy, goals, parts, scored, slicing)
     policy, doubts = _with_supplied(policy, columns, group), doubts_so_far()
     return dataclasses.replace(
         policy, warnings=tuple(doubts.warnings), allowed=tuple(doubts.allowed)
@@ -223,15 +220,14 @@ def _find_score(
     return canonical(asked) if measure.is_plain else measure.name, measure
 
 
-def _slicing(source: Source, by: str, rows: HostArray) -> Slicing:
+def _slices(source: Source, by: str) -> SampleSlices:
     slices = slices_of(source, by)
     if not slices.recurs or (by != CLASS and source.metadata(by).dtype.kind == "M"):
         raise UqError(
             f"{source.name}: --by {by} gives slices that new rows will never fall into. Slice by "
             "class, or by a column whose values recur."
         )
-    numbers = None if slices.by_class else slices.codes[:][rows // source.header.rows_per_sample]
-    return Slicing(slices.column, slices.values, numbers)
+    return slices
 
 
 def _with_supplied(policy: Policy, columns: Mapping[str, Measure], group: int) -> Policy:
@@ -247,19 +243,22 @@ def _with_supplied(policy: Policy, columns: Mapping[str, Measure], group: int) -
     return dataclasses.replace(policy, supplied=supplied, state=digest, by_name=by_name)
 
 
+def _needing_labels(goals: Goals) -> list[str]:
+    return [part for part in least_rows(goals) if part not in (OOD, BUDGET)]
+
+
 def _usable_rows(
     source: Source, group: int, goals: Goals, rng: np.random.Generator, monitor: Monitor
 ) -> HostArray:
     """One random row per sample or repeated id, since the rows of one are not independent."""
-    need_labels = [part for part in least_rows(goals) if part not in (OOD, BUDGET)]
-    labels = source.labels if need_labels else None
+    need_labels = _needing_labels(goals)
 
     def is_usable(rows: HostArray) -> HostArray:
-        known = np.ones(len(rows), bool) if labels is None else labels[rows] >= 0
-        return np.where(ood_rows(source, rows), goals.max_risk is not None, known)
+        usable = labels_of(source, rows)[1] if need_labels else np.ones(len(rows), bool)
+        return usable if goals.max_risk else usable & ~ood_rows(source, rows)
 
     rows = draw_rows(source, rng, is_usable)
-    if need_labels and (labels is None or not (labels[rows] >= 0).any()):
+    if need_labels and not (labels_of(source, rows)[0] >= 0).any():
         raise UqError(
             source.labels_advice
             or f"{source.name}: it has no labels, which {need_labels[0]} needs. Save them as "
@@ -276,16 +275,24 @@ def _usable_rows(
         matched = f"{count(ood, 'sample')} that --ood-where matches"
         if goals.max_risk is None:
             monitor.note(f"{source.name}: left out {matched}")
-            left_out -= ood
+        elif SAMPLED in source.columns:
+            monitor.note(
+                f"{source.name}: of {matched}, it takes as large a share as the others have "
+                "labels, and each of those that is accepted counts as wrong"
+            )
         else:
             monitor.note(f"{source.name}: of {matched}, each that is accepted counts as wrong")
-    if left_out and labels is not None:
+        left_out -= ood - int(ood_rows(source, rows).sum())
+    if left_out and need_labels:
         monitor.note(f"{source.name}: left out {count(left_out, 'sample')} without a label")
     noun = "sample" if source.header.inner else "row"
     if goals.promises and source.units is not None:
+        if goals.max_risk and SAMPLED in source.columns:
+            # Drawn before the labels are looked at, so that OOD ids keep their share.
+            rows = rows[~repeats(source, rng)[rows // source.header.rows_per_sample]]
         rows, noun = one_per_id(source, rng, rows), "distinct id"
         monitor.note(f"{source.name}: ids repeat, so each id gives one row, drawn at random")
-    check_rows(goals, source.name, len(rows), noun if labels is None else f"labelled {noun}")
+    check_rows(goals, source.name, len(rows), f"labelled {noun}" if need_labels else noun)
     return rows
 
 
@@ -297,10 +304,9 @@ def _score_rows(
     goals: Goals,
     options: Options,
 ) -> ScoredRows:
-    source = scoring.source
+    labels, _ = labels_of(scoring.source, rows)
     values = {name: np.empty(len(rows)) for name in scoring.columns}
-    prediction, labels = np.empty(len(rows), np.int32), np.full(len(rows), -1, np.int32)
-    label_scores = np.zeros(len(rows))
+    prediction, label_scores = np.empty(len(rows), np.int32), np.zeros(len(rows))
     set_score = SetScore(goals.set_method, int(goals.seed), drops_masked=True)
     for block, scored in scoring.run(plan_for([scoring], options), signed=True, group=group):
         span = slice(*np.searchsorted(rows, [block.rows.start, block.rows.stop]))
@@ -308,8 +314,6 @@ def _score_rows(
         prediction[span] = scored.prediction[here]
         for name, column in scored.scores.items():
             values[name][span] = column[here]
-        if source.labels is not None:
-            labels[span] = source.labels[block.rows][here]
         if goals.coverage is not None:
             for some, scores in set_score.pieces(scoring.job, block.values[here]):
                 known = np.maximum(labels[span][some], 0)  # An OOD row's score is not used.

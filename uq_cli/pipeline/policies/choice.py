@@ -1,4 +1,6 @@
-"""Compares the scores that a risk check could use, on some labelled rows of a source."""
+"""Which of several scores best ranks mistakes, for `--measure auto` and the hint to use it."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -6,14 +8,55 @@ from uq_cli.backend import HostArray
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.pipeline.drawing import score_some
 from uq_cli.pipeline.raw_logits import usable_on
-from uq_cli.policy.choose import CANDIDATES, MistakeRanking, rank
 from uq_cli.spec import SAVED, Monitor
+from uq_cli.stats.ranking import Ranking, Sorted
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
 
+# The measures that are tried if the outputs have them. A tie goes to the earlier.
+_CANDIDATES = (
+    "expected_cost",
+    "msp",
+    "margin",
+    "entropy",
+    "pnorm_logit",
+    "max_logit",
+    "energy",
+    "gen",
+    "expected_entropy",
+    "mutual_information",
+    "vacuity",
+)
+# A score is clearly better if its AUROC is higher by this much, and by this many standard errors.
+_LEAST_GAIN = 0.01
+_LEAST_ERRORS = 3
 _MOST_ROWS = 50_000  # More would not change the choice.
 # The hint at --measure auto looks at no more rows or values than these.
 _HINT_ROWS, _HINT_VALUES = 5_000, 2_000_000
+
+
+class MistakeRanking:
+    """A NaN score ranks highest, since no threshold accepts it."""
+
+    def __init__(self, scores: HostArray, wrong: HostArray) -> None:
+        ordered = Sorted.of(np.where(np.isnan(scores), np.inf, scores).astype(np.float64))
+        self._right, self._wrong = ordered.where(~wrong), ordered.where(wrong)
+        self._ranking = Ranking.of(self._right, self._wrong)
+        self.auroc = self._ranking.auroc()
+
+    def clearly_beats(self, other: "MistakeRanking") -> bool:
+        """By DeLong's paired test."""
+        ours, theirs = (r._ranking.influence(r._right.rows, r._wrong.rows) for r in (self, other))
+        error = float(np.linalg.norm(ours - theirs))
+        return self.auroc - other.auroc > max(_LEAST_GAIN, _LEAST_ERRORS * error)
+
+
+def rank(scores: Mapping[str, HostArray], wrong: HostArray) -> dict[str, MistakeRanking]:
+    """The scores, best first. It is empty without two right rows and two wrong ones."""
+    if not 2 <= np.count_nonzero(wrong) <= len(wrong) - 2:
+        return {}
+    rankings = {name: MistakeRanking(values, wrong) for name, values in scores.items()}
+    return dict(sorted(rankings.items(), key=lambda item: -item[1].auroc))
 
 
 def choose_score(
@@ -46,7 +89,7 @@ def hint_at_auto(
 
 def _candidates(source: Source) -> dict[str, Measure]:
     header = source.header
-    measures = {name: MEASURES[ALIASES.get(name, name)] for name in CANDIDATES}
+    measures = {name: MEASURES[ALIASES.get(name, name)] for name in _CANDIDATES}
     usable = {
         name: measure
         for name, measure in measures.items()

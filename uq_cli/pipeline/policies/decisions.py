@@ -13,8 +13,9 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.measures.compute import ChunkScores, confidence_of
 from uq_cli.options import Options, PathLike
-from uq_cli.pipeline.drawing import has_selective_labels, ood_rows
+from uq_cli.pipeline.drawing import has_selective_labels
 from uq_cli.pipeline.inputs import Inputs, Outputs, names_in
+from uq_cli.pipeline.ood_rows import labels_of, ood_rows, with_ood_sample
 from uq_cli.pipeline.policies.following import (
     PolicyLike,
     as_fitted,
@@ -30,7 +31,7 @@ from uq_cli.policy.record import Policy
 from uq_cli.policy.sets import SetScore
 from uq_cli.policy.tally import Tally
 from uq_cli.spec import PADDING, Signature, UqError, doubts_so_far, warn
-from uq_cli.store.files.file import PIECE, Stored
+from uq_cli.store.files.file import PIECE
 from uq_cli.store.files.locate import STDIN, STDIN_TWICE
 from uq_cli.store.source.source import Block, Source
 from uq_cli.store.write.rows import Chunk
@@ -63,7 +64,7 @@ class DecisionRows:
         self.header = dataclasses.replace(source.header, groups=1, grouped=False)
         self.tally = Tally(source.name, policy, self.header, by_id=False)  # See `chunks`.
         self._names = names_of(source) if names else None
-        self._slice_column = self._find_slice_column()
+        self._sample_slices = self._find_slices()
         columns = {name: measure_for(policy, name, source) for name in policy.score_names}
         if policy.temperature_fit:
             columns["confidence"] = confidence_of(source.header)
@@ -91,14 +92,15 @@ class DecisionRows:
 
     def chunks(self, form: SetForm) -> Iterator[Chunk]:
         """The tally is complete, and warnings are given, after the last chunk."""
-        source, labels, units = self.source, self._fair_labels, self.source.units
+        source, units = self._with_fair_labels, self.source.units
         sizes = np.bincount(() if units is None else units)
         self.tally = Tally(source.name, self.policy, self.header, by_id=units is not None)
         for block, scored, decision in self.blocks():
+            rows = np.arange(block.rows.start, block.rows.stop)
             self.tally.add(
                 decision,
-                None if labels is None else labels[block.rows],
-                ood_rows(source, np.arange(block.rows.start, block.rows.stop)),
+                *labels_of(source, rows),
+                ood_rows(source, rows),
                 self._slice_numbers(block, scored.prediction),
                 1 if units is None else 1 / sizes[units[block.samples]],
             )
@@ -118,18 +120,19 @@ class DecisionRows:
             )
 
     @cached_property
-    def _fair_labels(self) -> HostArray | None:
-        """The labels, unless rates on the rows that have one would mislead."""
-        if _SELECTIVE in doubts_so_far().allow or not has_selective_labels(
-            self.source, self._group
-        ):
-            return self.source.labels
+    def _with_fair_labels(self) -> Source:
+        """The source, but without labels if rates on the rows that have one would mislead."""
+        slices = self._sample_slices
+        source = with_ood_sample(self.source, None if slices is None else slices + 1)
+        if _SELECTIVE in doubts_so_far().allow or not has_selective_labels(source, self._group):
+            return source
         warn(
             f"{self.source.name}: its labelled and unlabelled rows differ in confidence, so the "
             "rates that need labels are left out, and no promise is tested. Label all rows, or a "
             f"random part. For the rates of the labelled rows alone, give --allow {_SELECTIVE}."
         )
-        return None
+        columns = {name: column for name, column in source.columns.items() if name != "labels"}
+        return dataclasses.replace(source, columns=columns)
 
     def with_sets_as(self, form: SetForm, columns: Chunk) -> Chunk:
         if form == "mask" or "set" not in columns:
@@ -147,7 +150,8 @@ class DecisionRows:
             flat = np.array([" ".join(map(str, members)) for members in sets], object)
         return columns | {"set": flat.reshape(masks.shape[:-1])}
 
-    def _find_slice_column(self) -> Stored | None:
+    def _find_slices(self) -> HostArray | None:
+        """Each sample's slice number, if the policy's slices are a column's."""
         slices, source = self.policy.slices, self.source
         if slices and slices.by_class and not source.header.classes:
             raise UqError(
@@ -157,16 +161,16 @@ class DecisionRows:
         if not slices or slices.by_class:
             return None
         try:
-            return source.metadata(slices.column)
+            column = source.metadata(slices.column)
         except UqError as error:
             raise UqError(f"{error} The policy has thresholds per '{slices.column}'.") from error
+        return source.reading.scratch.mapped(slices.numbers_of, column)
 
     def _slice_numbers(self, block: Block, prediction: HostArray) -> HostArray | None:
         if not (slices := self.policy.slices):
             return None
-        if self._slice_column is not None:
-            numbers = slices.numbers_of(self._slice_column[block.samples])
-            return numbers.repeat(self.header.rows_per_sample)
+        if self._sample_slices is not None:
+            return self._sample_slices[block.samples].repeat(self.header.rows_per_sample)
         numbers = np.maximum(prediction, -1)
         if not self.header.is_answers:
             return np.asarray(numbers)

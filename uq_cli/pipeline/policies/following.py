@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from uq_cli.measures.registry import Measure
 from uq_cli.options import Options, PathLike, ReadOptions
 from uq_cli.pipeline.inputs import Inputs, Outputs
+from uq_cli.pipeline.policies.columns import check_same_columns
 from uq_cli.pipeline.raw_logits import check_raw_logits
 from uq_cli.policy.document import from_document, read_json
 from uq_cli.policy.fields import Model
@@ -70,6 +71,7 @@ def open_for(
         growing=growing,
     )
     _check_same_model(policy, source, options)
+    check_same_columns(policy, source)
     return source
 
 

@@ -1,0 +1,89 @@
+"""The rows that --ood-where matches. They count as mistakes, with the weight of a labelled row."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uq_cli.backend import HostArray
+from uq_cli.pipeline.slices import numbered
+from uq_cli.spec import refuse
+from uq_cli.store.files.file import pieces
+from uq_cli.store.source.source import Source, shown
+
+SAMPLED = "sampled_ood"  # The column of the OOD samples that count, where not all do.
+
+
+def ood_rows(source: Source, rows: HostArray) -> HostArray:
+    return _marked(source, source.is_ood, rows)
+
+
+def labels_of(source: Source, rows: HostArray) -> tuple[HostArray, HostArray]:
+    """The labels of these rows, and which rows are judged. An OOD row has none, and so is wrong."""
+    if source.labels is None:
+        return np.full(len(rows), -1), np.zeros(len(rows), bool)
+    labels, counted = source.labels[rows], source.columns.get(SAMPLED, source.is_ood)
+    return labels, (labels >= 0) | _marked(source, counted, rows)
+
+
+def _marked(source: Source, marks: HostArray | None, rows: HostArray) -> HostArray:
+    if marks is None:
+        return np.zeros(len(rows), bool)
+    return np.asarray(marks[rows // source.header.rows_per_sample])
+
+
+def with_ood_sample(source: Source, slices: HostArray | None = None) -> Source:
+    """If only some of the other samples have labels, as large a share of the OOD ones counts.
+
+    Each OOD sample is paired with a random other one of its slice, and is taken to be labelled if
+    and when that one is. So the judged rows are a fair sample, as every test of them assumes.
+    `slices` has each sample's slice, or -1 if it is left out.
+    """
+    is_ood, samples = source.is_ood, source.header.samples
+    if is_ood is None or source.labels is None:
+        return source
+    slices = np.zeros(samples, np.int8) if slices is None else slices
+    has_label = np.asarray((source.labels >= 0).reshape(samples, -1).any(axis=1))
+    lacks_label = ~has_label & ~is_ood & (slices >= 0)
+    if source.mask is not None:
+        lacks_label &= source.mask.reshape(samples, -1).any(axis=1)
+    if lacks_label.any():
+        lacks_label &= _are_known_not_ood(source, has_label, lacks_label)
+    if not lacks_label.any():
+        return source
+
+    ood = np.flatnonzero(is_ood & (slices >= 0))
+    others = np.flatnonzero((has_label & (slices >= 0)) | lacks_label)
+    others = others[np.argsort(slices[others], kind="stable")]
+    start, stop = (slices[others].searchsorted(slices[ood], side) for side in ("left", "right"))
+    is_alone = start == stop  # A slice of OOD samples alone draws from all slices.
+    start[is_alone], stop[is_alone] = 0, len(others)
+    draws = np.random.default_rng(0).random(len(ood))
+    partners = others[start + (draws * (stop - start)).astype(int)]
+    columns = {SAMPLED: np.zeros(samples, bool)}
+    columns[SAMPLED][ood] = has_label[partners]
+    if (order := source.columns.get("label_order")) is not None:
+        columns["label_order"] = order.copy()
+        columns["label_order"][ood] = order[partners]
+    return replace(source, columns={**source.columns, **columns})
+
+
+def _are_known_not_ood(source: Source, has_label: HostArray, lacks_label: HostArray) -> HostArray:
+    """Per unlabelled sample. Where the marks came with the labels, nobody has looked at those."""
+    (name, _), labels = source.reading.options.ood_where or ("", ""), source.coded.get("labels")
+    if (labels and name == shown(labels.key)) or (column := source.find_metadata(name)) is None:
+        return np.array(False)
+    values, cells = numbered(source, pieces(column))
+    usual = np.bincount(cells[lacks_label]).argmax()
+    if has_label.any() and usual not in cells[has_label]:  # Such as an empty cell, or "pending".
+        return np.asarray(cells != usual)
+    if values[usual]:
+        return np.array(True)
+    if (order := source.columns.get("label_order")) is not None:
+        # A mark on a sample that the file of labels lacks cannot have come from that file.
+        return np.array((order[source.is_ood] < 0).any())
+    refuse(
+        "selective-labels",
+        f"{source.name}: '{name}' is empty both with a label and without, so it is not clear "
+        "whether the unlabelled rows may be OOD too. Fill it in wherever that is known.",
+    )
+    return np.array(False)

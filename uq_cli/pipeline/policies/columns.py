@@ -1,0 +1,55 @@
+"""The columns that options named for `calibrate`, which later commands must not pass over."""
+
+from urllib.parse import quote, unquote
+
+from uq_cli.policy.record import Policy
+from uq_cli.spec import OUTPUT_KINDS, Signature, UqError
+from uq_cli.store.source.source import Source, shown
+
+_FOR_DECISIONS = ("key", "prediction")
+_OPTIONS = (*_FOR_DECISIONS, "labels", "correct", "ids", "ood_where")  # These are for the rates.
+
+
+def signature_with_columns(signature: Signature, source: Source, counts_ood: bool) -> str:
+    """With a field such as key:p_new for each option that named a column."""
+    columns = _columns(source)
+    named = [option for option in columns if _is_given(source, option)]
+    changes_nothing = {
+        "key": columns.get("key") in OUTPUT_KINDS,
+        "ids": source.units is None,
+        "ood_where": not counts_ood
+        or columns.get("ood_where") in (columns.get("labels"), "label", "labels"),
+    }
+    fields = [f"{o}:{quote(columns[o])}" for o in named if not changes_nothing.get(o)]
+    return "|".join([str(signature), *fields])
+
+
+def check_same_columns(policy: Policy, source: Source) -> None:
+    """Refuse a file that has such a column, if uq's own guess reads it in another way."""
+    fitted = dict(field.partition(":")[::2] for field in policy.calibration.signature.split("|"))
+    found, held = _columns(source), set(map(shown, source.parts[0].file.arrays))
+    for option in _FOR_DECISIONS if source.labels is None else _OPTIONS:
+        if option not in fitted or _is_given(source, option):
+            continue
+        column, flag = unquote(fitted[option]), f"--{option.replace('_', '-')}"
+        if column != found.get(option) and held.issuperset(column.split("..")):
+            instead = f"takes '{found[option]}'" if option in found else "passes over it"
+            raise UqError(
+                f"{source.name}: the policy was fitted with {flag} for '{column}', which this has "
+                f"too. Without that option uq {instead}, so give it again."
+            )
+
+
+def _columns(source: Source) -> dict[str, str]:
+    """What is read for each option, whether or not that was given."""
+    layout, condition = source.parts[0].layout, source.reading.options.ood_where
+    found = {role: shown(layout.roles[role]) for role in layout.roles if role in _OPTIONS}
+    if outputs := sorted(layout.outputs):  # Classes are matched by name, in any order.
+        found["key"] = f"{outputs[0]}..{outputs[-1]}" if outputs[1:] else outputs[0]
+    return found | ({"ood_where": condition[0]} if condition else {})
+
+
+def _is_given(source: Source, option: str) -> bool:
+    if option == "key":  # It may also come as FILE:KEY.
+        return source.parts[0].layout.why.get("outputs") == "--key"
+    return getattr(source.reading.options, option) is not None
