@@ -99,7 +99,10 @@ def test_marks_that_came_with_the_labels_all_count(traffic, policy, form):
 
 
 def test_a_column_that_is_empty_but_for_its_marks_could_be_either(traffic, policy):
-    log, _, _ = traffic(1000)
+    log, wrong, _ = traffic(4000)
     log["origin"][log["origin"] == "app"] = ""
     with pytest.raises(uq_cli.UqError, match="'origin' is empty both with a label and without"):
         uq_cli.apply(policy, log, **WEB)
+    labels = log.pop("labels")  # Apart from the labels, it is known for every row.
+    found = uq_cli.apply(policy, log, labels=labels, **WEB)
+    assert found.reached.error == pytest.approx(wrong.mean(), abs=0.04)

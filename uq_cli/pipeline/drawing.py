@@ -103,10 +103,8 @@ def with_selective_labels(source: Source, group: int, windows: HostArray) -> lis
         return np.asarray(2 * windows[rows // width].astype(int) + labels_of(source, rows)[1])
 
     rng, size = np.random.default_rng(0), int(windows.max()) + 1
-    rows, counts = (
-        one_per_id(source, rng, draw_rows(source, rng, could_be_judged)),
-        np.zeros(2 * size),
-    )
+    rows = one_per_id(source, rng, draw_rows(source, rng, could_be_judged))
+    counts = np.zeros(2 * size)
     for some in pieces(rows):
         counts += np.bincount(sides_of(some), minlength=2 * size)
     has_both = counts.reshape(size, 2).all(axis=1)

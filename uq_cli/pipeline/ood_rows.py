@@ -8,6 +8,7 @@ from uq_cli.backend import HostArray
 from uq_cli.pipeline.slices import numbered
 from uq_cli.spec import refuse
 from uq_cli.store.files.file import pieces
+from uq_cli.store.layout.roles import named
 from uq_cli.store.source.source import Source, shown
 
 SAMPLED = "sampled_ood"  # The column of the OOD samples that count, where not all do.
@@ -78,9 +79,8 @@ def _are_known_not_ood(source: Source, has_label: HostArray, lacks_label: HostAr
         return np.asarray(cells != usual)
     if values[usual]:
         return np.array(True)
-    if (order := source.columns.get("label_order")) is not None:
-        # A mark on a sample that the file of labels lacks cannot have come from that file.
-        return np.array((order[source.is_ood] < 0).any())
+    if not source.reading.has_labels:  # They are from another file, and the marks from either.
+        return np.array(named(source.parts[0].file, name) is not None)
     refuse(
         "selective-labels",
         f"{source.name}: '{name}' is empty both with a label and without, so it is not clear "

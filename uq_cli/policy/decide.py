@@ -36,7 +36,7 @@ class Decider:
         slices: HostArray | None,
         class_scores: Iterable[tuple[slice, HostArray]],
     ) -> Decision:
-        """`slices` has each row's slice number, and `class_scores` is as `SetScore.pieces` gives.
+        """`slices` has each row's slice number, and `class_scores` is as `per_class` gives.
 
         Padding is not accepted, and has no reason and an empty set.
         """

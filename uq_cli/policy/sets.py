@@ -1,7 +1,7 @@
 """The score of every class in every row. A prediction set holds the classes that score lowest."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,16 +30,6 @@ class SetScore:
         seed = policy.calibration.seed if sets.randomised else None
         return SetScore(sets.method, seed, sets.drops_masked)
 
-    def pieces(self, job: Job, values: HostArray) -> Iterator[tuple[slice, HostArray]]:
-        """The scores, (rows, classes), for a few rows at a time. `job` says what `values` are."""
-        header = job.header
-        step = max(1, _CHUNK // (header.members * header.classes))
-        for start in range(0, len(values), step):
-            rows = slice(start, start + step)
-            piece = Job(header, {"sets": self.measure(values[rows])}, job.temperature)
-            scores = piece.run(Backend(), values[rows]).scores["sets"]
-            yield rows, scores.reshape(-1, header.classes)
-
     def measure(self, values: HostArray) -> Measure:
         """A measure for a job on exactly these values. It gives one score per class of each row."""
         return Measure(self.method, "", partial(self._compute, values))
@@ -54,6 +44,18 @@ class SetScore:
         if self.drops_masked and mean.has_zeros:
             scores = np.where(mean.gaps[:, 0] == -np.inf, np.nan, scores)
         return np.asarray(scores)
+
+
+def per_class(
+    job: Job, values: HostArray, measure_of: Callable[[HostArray], Measure]
+) -> Iterator[tuple[slice, HostArray]]:
+    """A measure with a value per class, for a few rows at a time. `job` says what `values` are."""
+    header = job.header
+    step = max(1, _CHUNK // (header.members * header.classes))
+    for start in range(0, len(values), step):
+        rows = slice(start, start + step)
+        piece = Job(header, {"": measure_of(values[rows])}, job.temperature)
+        yield rows, piece.run(Backend(), values[rows]).scores[""].reshape(-1, header.classes)
 
 
 def _likelier_mass(probs: HostArray) -> HostArray:

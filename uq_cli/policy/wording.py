@@ -86,49 +86,35 @@ def rules(policy: PolicyFields) -> list[str]:
 
 
 def promises(policy: PolicyFields) -> list[str]:
-    lines, deltas, in_checks, in_sets = [], [], "", ""
+    in_checks, in_sets = "", ""
     if (slices := policy.slices) and slices.by_class:
         in_checks, in_sets = " in every certified predicted class", " in every true class"
     elif slices:
         in_checks, in_sets = f" in every certified {slices.column}", f" in every {slices.column}"
+    made: list[tuple[float | None, str]] = []  # Each promise's delta and words.
     if risk := policy.risk:
         accepted = "rows that pass both checks" if policy.ood else "accepted rows"
-        lines.append(
-            f"{_confidence(risk.delta)}, at most {percent(risk.max_risk)} of {accepted} are "
-            f"wrong{in_checks}."
-        )
-        if policy.calibration.ood_rows:
-            lines[-1] += " An accepted OOD row counts as wrong."
-        deltas.append(risk.delta)
+        also = ". An accepted OOD row counts as wrong" if policy.calibration.ood_rows else ""
+        words = f"at most {percent(risk.max_risk)} of {accepted} are wrong{in_checks}{also}"
+        made.append((risk.delta, words))
     if budget := policy.budget:
-        lines.append(
-            f"{_confidence(budget.delta)}, at most {percent(budget.budget)} of rows go to "
-            f"review{in_checks}."
-        )
-        deltas.append(budget.delta or math.nan)
+        words = f"at most {percent(budget.budget)} of rows go to review{in_checks}"
+        made.append((budget.delta, words))
     if recall := policy.recall:
         each = ", whether accepted or not" if policy.abstains else ""
-        lines.append(
-            f"{_confidence(recall.delta)}, at least {percent(recall.min_recall)} of class 1 is "
-            f"decided as 1{each}."
-        )
-        deltas.append(recall.delta)
+        words = f"at least {percent(recall.min_recall)} of class 1 is decided as 1{each}"
+        made.append((recall.delta, words))
     if ood := policy.ood:
         passes = "pass the OOD check" if risk or budget else "are accepted"
-        lines.append(
-            f"{_confidence(ood.delta)}, at least {percent(ood.accept_id)} of in-distribution rows "
-            f"{passes}{in_checks}."
-        )
-        deltas.append(ood.delta or math.nan)
+        words = f"at least {percent(ood.accept_id)} of in-distribution rows {passes}{in_checks}"
+        made.append((ood.delta, words))
     if sets := policy.sets:
         each = ", of accepted and of abstained rows alike" if policy.abstains else ""
-        lines.append(
-            f"{_confidence(sets.delta)}, the set holds the true class for at least "
-            f"{percent(sets.coverage)} of rows{in_sets}{each}."
-        )
-        deltas.append(sets.delta or math.nan)
-    if len(deltas) > 1 and sum(deltas) < 1:
-        lines.append(f"{_confidence(sum(deltas))}, all of these hold together.")
+        words = f"the set holds the true class for at least {percent(sets.coverage)} of rows"
+        made.append((sets.delta, f"{words}{in_sets}{each}"))
+    if len(made) > 1 and (together := sum(delta or math.inf for delta, _ in made)) < 1:
+        made.append((together, "all of these hold together"))
+    lines = [f"{_confidence(delta)}, {words}." for delta, words in made]
     if lines and policy.model.labels:
         lines.append("A row here is one label of a new sample, drawn at random.")
     elif lines and policy.model.inner_axes:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uq_cli.backend import Backend, HostArray
+from uq_cli.backend import HostArray
 from uq_cli.budget import for_scores
 from uq_cli.measures.registry import Measure
 from uq_cli.options import Options
@@ -15,6 +15,7 @@ from uq_cli.pipeline.monitoring.windows import windows_of, with_fair_labels
 from uq_cli.pipeline.ood_rows import labels_of
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.pipeline.temperature import check_held_out, fit_temperature
+from uq_cli.policy.sets import per_class
 from uq_cli.report.monitoring import Window
 from uq_cli.spec import UqError, refuse
 from uq_cli.stats import shift
@@ -28,7 +29,6 @@ from uq_cli.text import count
 
 # A window's class shares are estimated from a random sample of about so many probabilities.
 _SAMPLED_VALUES, _LEAST_SAMPLED_ROWS = 1 << 20, 2000
-_VALUES_AT_ONCE = 1 << 16
 _CLASSES_NAMED = 3
 _SCORE = "score"
 _TOO_FEW = Estimate(None, reason=f"fewer than {LEAST_ROWS} rows")
@@ -163,16 +163,11 @@ class DriftTest:
         self, scoring: ScoringPass, block: Block, wanted: HostArray
     ) -> Iterator[tuple[HostArray, HostArray]]:
         """The `wanted` rows, a few at a time, with their mean predictions. Answers have none."""
-        header, rows = scoring.header, np.flatnonzero(wanted)
-        if header.is_answers:
+        if scoring.header.is_answers:
             return
-        job = replace(scoring.job, measures={_PROBS.name: _PROBS})
-        step = max(1, _VALUES_AT_ONCE // (header.members * header.classes))
-        for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            probs = job.run(Backend(), block.values[some]).scores[_PROBS.name]
-            padding = [(0, 0), (0, self._classes - header.classes)]
-            yield some, np.pad(probs.reshape(len(some), -1), padding)
+        rows, padding = np.flatnonzero(wanted), self._classes - scoring.header.classes
+        for some, probs in per_class(scoring.job, block.values[rows], lambda _: _PROBS):
+            yield rows[some], np.pad(probs, [(0, 0), (0, padding)])
 
     def _judge(
         self, name: str, spool: Spool, worse: tuple[str, ...], rng: np.random.Generator

@@ -38,7 +38,7 @@ from uq_cli.policy.parts import (
     without_ood,
 )
 from uq_cli.policy.record import Policy
-from uq_cli.policy.sets import SetScore
+from uq_cli.policy.sets import SetScore, per_class
 from uq_cli.spec import SAVED, Costs, Monitor, UqError, doubts_so_far, refuse
 from uq_cli.stats.temperature import HIGHEST
 from uq_cli.store.source.deciding import check_positive
@@ -315,7 +315,7 @@ def _score_rows(
         for name, column in scored.scores.items():
             values[name][span] = column[here]
         if goals.coverage is not None:
-            for some, scores in set_score.pieces(scoring.job, block.values[here]):
+            for some, scores in per_class(scoring.job, block.values[here], set_score.measure):
                 known = np.maximum(labels[span][some], 0)  # An OOD row's score is not used.
                 label_scores[span][some] = scores[np.arange(len(scores)), known]
     return ScoredRows(measures, values, prediction, labels, label_scores)

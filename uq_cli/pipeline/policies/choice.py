@@ -7,6 +7,7 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.measures.registry import ALIASES, MEASURES, Measure, saved_score
 from uq_cli.pipeline.drawing import score_some
+from uq_cli.pipeline.ood_rows import labels_of
 from uq_cli.pipeline.raw_logits import usable_on
 from uq_cli.spec import SAVED, Monitor
 from uq_cli.stats.ranking import Ranking, Sorted
@@ -100,15 +101,10 @@ def _candidates(source: Source) -> dict[str, Measure]:
 
 
 def _rank(
-    source: Source,
-    group: int,
-    rows: HostArray,
-    temperature: float,
-    columns: dict[str, Measure],
+    source: Source, group: int, rows: HostArray, temperature: float, columns: dict[str, Measure]
 ) -> dict[str, MistakeRanking]:
-    assert source.labels is not None
     rows = rows if source.failed is None else rows[~source.failed[rows]]
     if not len(rows):
         return {}
     prediction, scores = score_some(source, group, rows, temperature, columns)
-    return rank(scores, prediction != source.labels[rows])
+    return rank(scores, prediction != labels_of(source, rows)[0])

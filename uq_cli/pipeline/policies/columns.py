@@ -7,28 +7,27 @@ from uq_cli.spec import OUTPUT_KINDS, Signature, UqError
 from uq_cli.store.source.source import Source, shown
 
 _FOR_DECISIONS = ("key", "prediction")
-_OPTIONS = (*_FOR_DECISIONS, "labels", "correct", "ids", "ood_where")  # These are for the rates.
+_FOR_RATES = ("labels", "correct", "ids", "ood_where")  # These matter only beside labels.
 
 
 def signature_with_columns(signature: Signature, source: Source, counts_ood: bool) -> str:
-    """With a field such as key:p_new for each option that named a column."""
+    """With a field such as key:p_new for each option that named a column, and had an effect."""
     columns = _columns(source)
-    named = [option for option in columns if _is_given(source, option)]
-    changes_nothing = {
+    is_in_labels = columns.get("ood_where") in (columns.get("labels"), "label", "labels")
+    is_needless = {
         "key": columns.get("key") in OUTPUT_KINDS,
         "ids": source.units is None,
-        "ood_where": not counts_ood
-        or columns.get("ood_where") in (columns.get("labels"), "label", "labels"),
+        "ood_where": is_in_labels or not counts_ood,
     }
-    fields = [f"{o}:{quote(columns[o])}" for o in named if not changes_nothing.get(o)]
-    return "|".join([str(signature), *fields])
+    named = [each for each in columns if _is_given(source, each) and not is_needless.get(each)]
+    return "|".join([str(signature), *(f"{each}:{quote(columns[each])}" for each in named)])
 
 
 def check_same_columns(policy: Policy, source: Source) -> None:
     """Refuse a file that has such a column, if uq's own guess reads it in another way."""
     fitted = dict(field.partition(":")[::2] for field in policy.calibration.signature.split("|"))
     found, held = _columns(source), set(map(shown, source.parts[0].file.arrays))
-    for option in _FOR_DECISIONS if source.labels is None else _OPTIONS:
+    for option in _FOR_DECISIONS + (() if source.labels is None else _FOR_RATES):
         if option not in fitted or _is_given(source, option):
             continue
         column, flag = unquote(fitted[option]), f"--{option.replace('_', '-')}"
@@ -43,7 +42,7 @@ def check_same_columns(policy: Policy, source: Source) -> None:
 def _columns(source: Source) -> dict[str, str]:
     """What is read for each option, whether or not that was given."""
     layout, condition = source.parts[0].layout, source.reading.options.ood_where
-    found = {role: shown(layout.roles[role]) for role in layout.roles if role in _OPTIONS}
+    found = {r: shown(key) for r, key in layout.roles.items() if r in _FOR_DECISIONS + _FOR_RATES}
     if outputs := sorted(layout.outputs):  # Classes are matched by name, in any order.
         found["key"] = f"{outputs[0]}..{outputs[-1]}" if outputs[1:] else outputs[0]
     return found | ({"ood_where": condition[0]} if condition else {})

@@ -28,7 +28,7 @@ from uq_cli.pipeline.score_rows import check_earlier_rows, leading_columns, name
 from uq_cli.pipeline.scoring import ScoringPass, plan_for
 from uq_cli.policy.decide import Decider, Decision
 from uq_cli.policy.record import Policy
-from uq_cli.policy.sets import SetScore
+from uq_cli.policy.sets import SetScore, per_class
 from uq_cli.policy.tally import Tally
 from uq_cli.spec import PADDING, Signature, UqError, doubts_so_far, warn
 from uq_cli.store.files.file import PIECE
@@ -87,8 +87,8 @@ class DecisionRows:
         job, set_score = self._scoring.job, SetScore.of(self.policy)
         for block, scored in self._scoring.run(self._plan, signed=self._signed, group=self._group):
             slices = self._slice_numbers(block, scored.prediction)
-            per_class = set_score.pieces(job, block.values) if set_score else ()
-            yield block, scored, self._decide(scored.prediction, scored.scores, slices, per_class)
+            of_classes = per_class(job, block.values, set_score.measure) if set_score else ()
+            yield block, scored, self._decide(scored.prediction, scored.scores, slices, of_classes)
 
     def chunks(self, form: SetForm) -> Iterator[Chunk]:
         """The tally is complete, and warnings are given, after the last chunk."""
