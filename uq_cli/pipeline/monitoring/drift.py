@@ -101,8 +101,9 @@ class DriftTest:
         for block, scores, predicted in self._rows(self.reference, self.usual):
             here = judged[block.rows]
             parts.append((scores[here], predicted[here]))
-            for _, probs in self._probs(self.reference, block, here & (predicted < self._classes)):
-                total += probs.sum(axis=0)
+            if not header.is_answers:
+                answered = here & (predicted < self._classes)
+                total += self._probs(self.reference, block, answered).sum(axis=0)
         scores, self._predicted = map(np.concatenate, zip(*parts, strict=True))
         self._labels, self._mean_prediction = labels[judged], total / max(total.sum(), 1)
         self._counts = np.bincount(self._predicted, minlength=self._classes + 1)
@@ -121,9 +122,10 @@ class DriftTest:
             here = codes[block.rows]
             for code, inside in rows_by_window(here).items():
                 spools[code].add({_SCORE: scores[inside], "predicted": predicted[inside]})
-            drawn = (rng.random(len(here)) < rates[here]) & (predicted < self._classes)
-            for some, probs in self._probs(self.log, block, drawn):
-                for code, inside in rows_by_window(here[some]).items():
+            if not self.log.header.is_answers:
+                drawn = (rng.random(len(here)) < rates[here]) & (predicted < self._classes)
+                probs = self._probs(self.log, block, drawn)
+                for code, inside in rows_by_window(here[drawn]).items():
                     spools[code].add({"probs": probs[inside]})
         self._check_apart([spool for spool in spools if _length(spool) >= LEAST_ROWS])
         windows = []
@@ -159,15 +161,12 @@ class DriftTest:
             outcomes.add_predictions(block.rows, predicted, is_binary=self._classes == 2)
             yield block, scores, predicted.astype(np.int32)
 
-    def _probs(
-        self, scoring: ScoringPass, block: Block, wanted: HostArray
-    ) -> Iterator[tuple[HostArray, HostArray]]:
-        """The `wanted` rows, a few at a time, with their mean predictions. Answers have none."""
-        if scoring.header.is_answers:
-            return
-        rows, padding = np.flatnonzero(wanted), self._classes - scoring.header.classes
-        for some, probs in per_class(scoring.job, block.values[rows], lambda _: _PROBS):
-            yield rows[some], np.pad(probs, [(0, 0), (0, padding)])
+    def _probs(self, scoring: ScoringPass, block: Block, wanted: HostArray) -> HostArray:
+        """The mean predictions of the `wanted` rows."""
+        probs = np.zeros((np.count_nonzero(wanted), self._classes))
+        for rows, piece in per_class(scoring.job, block.values[wanted], lambda _: _PROBS):
+            probs[rows, : scoring.header.classes] = piece
+        return probs
 
     def _judge(
         self, name: str, spool: Spool, worse: tuple[str, ...], rng: np.random.Generator
