@@ -61,3 +61,15 @@ def test_the_other_columns(table, named):
     # A file with none of those columns, or without labels for the rates, needs no option.
     uq_cli.apply(policy, answers[["confidence", "prediction", "label"]])
     uq_cli.apply(policy, answers[["confidence", "prediction", "patient", "origin"]])
+
+
+@pytest.mark.parametrize(("option", "first"), [("first_label", 1), ("ignore_label", 0)])
+def test_what_the_labels_mean(draw, option, first):
+    logits, labels = draw(600, 5, scale=8).values()
+    policy = uq_cli.calibrate(logits, labels=labels + first, max_risk=0.3, **{option: first})
+    few = [*np.flatnonzero(labels == 0)[:3], *np.flatnonzero(labels == 2)[:4]]
+    new = {"logits": logits[few], "labels": labels[few] + first}
+    with pytest.raises(uq_cli.UqError, match=f"--{option.replace('_', '-')} {first}, which"):
+        uq_cli.apply(policy, new)
+    wrong = (logits.argmax(1) != labels)[few if first else few[3:]]
+    assert uq_cli.apply(policy, new, **{option: first}).reached.error == wrong.mean()

@@ -1,4 +1,4 @@
-"""The columns that options named for `calibrate`, which later commands must not pass over."""
+"""The options by which `calibrate` read its columns, which later commands must not pass over."""
 
 from urllib.parse import quote, unquote
 
@@ -8,6 +8,7 @@ from uq_cli.store.source.source import Source, shown
 
 _FOR_DECISIONS = ("key", "prediction")
 _FOR_RATES = ("labels", "correct", "ids", "ood_where")  # These matter only beside labels.
+_ON_LABELS = ("first_label", "ignore_label")
 
 
 def signature_with_columns(signature: Signature, source: Source, counts_ood: bool) -> str:
@@ -20,7 +21,10 @@ def signature_with_columns(signature: Signature, source: Source, counts_ood: boo
         "ood_where": is_in_labels or not counts_ood,
     }
     named = [each for each in columns if _is_given(source, each) and not is_needless.get(each)]
-    return "|".join([str(signature), *(f"{each}:{quote(columns[each])}" for each in named)])
+    fields = [f"{each}:{quote(columns[each])}" for each in named]
+    options = vars(source.reading.options)
+    fields += [f"{each}:{options[each]}" for each in _ON_LABELS if _is_given(source, each)]
+    return "|".join([str(signature), *fields])
 
 
 def check_same_columns(policy: Policy, source: Source) -> None:
@@ -36,6 +40,20 @@ def check_same_columns(policy: Policy, source: Source) -> None:
             raise UqError(
                 f"{source.name}: the policy was fitted with {flag} for '{column}', which this has "
                 f"too. Without that option uq {instead}, so give it again."
+            )
+    if (labels := source.labels) is None or not (saved := source.coded.get("labels")):
+        return
+    counts_from_1 = fitted.get("first_label") == "1" and 0 not in labels
+    ignored = fitted.get("ignore_label", "-1")  # A negative mark needs no option.
+    would_change = {
+        "first_label": counts_from_1 and str(labels.max()) in saved.texts,
+        "ignore_label": ignored in saved.texts and int(ignored) >= 0,
+    }
+    for option in _ON_LABELS:
+        if would_change[option] and not _is_given(source, option):
+            raise UqError(
+                f"{source.name}: the policy was fitted with --{option.replace('_', '-')} "
+                f"{fitted[option]}, which changes what these labels mean. Give that option again."
             )
 
 
