@@ -549,3 +549,10 @@ def test_a_checkpoint_resumes_on_cuda(cuda):
     uq_cli.fit("edl", resume=True, device=cuda)
     found, expected = (stored(run / "digits.h5", "evidence") for run in (Path("runs/1"), original))
     assert_allclose(found, expected, rtol=0.1)
+
+
+@pytest.mark.slow
+def test_a_model_that_only_memorised_is_warned_of(rng):
+    noise = rng.normal(size=(150, 200)), rng.integers(0, 5, 150)
+    with pytest.warns(uq_cli.UqWarning, match="far worse on the validation rows"):
+        uq_cli.fit("ensemble", data=noise, members=1, epochs=30)

@@ -319,3 +319,13 @@ def test_an_id_counts_once_in_each_window(rng):
 def test_a_reference_must_be_labelled_and_of_the_same_model(rng, change, message):
     with pytest.raises(uq_cli.UqError, match=message):
         uq_cli.monitor(model(rng, 100), change(model(rng, 100)))
+
+
+def test_a_column_of_labels_that_only_the_reference_has(rng):
+    reference, log = model(rng, 1000), model(rng, 500)
+    truth = reference.pop("labels")
+    report = uq_cli.monitor({"logits": log["logits"]}, reference | {"gold": truth}, labels="gold")
+    accuracy = np.mean(reference["logits"].argmax(1) == truth)
+    assert report.reference_figures["accuracy"].value == pytest.approx(accuracy)
+    with pytest.raises(uq_cli.UqError, match="Name their column with --labels"):
+        uq_cli.monitor({"logits": log["logits"]}, reference | {"gold": truth}, labels="glod")

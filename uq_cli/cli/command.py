@@ -35,10 +35,13 @@ class UqCommand(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         common = f"{COMMON[str(self.name)]} {_EVERYWHERE}".split()
         options: list[Any] = [p for p in self.params if p.param_type_name == "option"]
-        for option in () if ctx.meta.get("help_all") else options:
-            option.hidden = option.name not in common
-            if option.rich_help_panel in LAST_PANELS:  # Too few are left to need these headings.
-                option.rich_help_panel = None
+        if not ctx.meta.get("help_all"):
+            for option in options:
+                option.hidden = option.name not in common
+                if option.rich_help_panel in LAST_PANELS:  # Too few are left to need headings.
+                    option.rich_help_panel = None
+        help_option: Any = self.get_help_option(ctx)
+        help_option.metavar = ""  # Or else it asks for a <bool>.
         super().format_help(ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """What `eval`, `compare` and `monitor` share: their options, their output and their exit code."""
 
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -80,5 +81,7 @@ def report(context: typer.Context, workflow: Callable[..., "BaseReport"]) -> Non
     # Outside the session, so that a closed pipe cannot turn a failure into exit code 0.
     for verdict in record.gates:
         if not verdict.passed:
-            monitor.say("failed", "bold red", f"{verdict.gate}: {verdict.message}")
+            # In quotes, since "failed: no shift" would say the opposite.
+            gate = verdict.gate if re.search("[<>]=", verdict.gate) else f"'{verdict.gate}'"
+            monitor.say("failed", "bold red", f"{gate}: {verdict.message}")
     raise typer.Exit(0 if record.passed else 1)

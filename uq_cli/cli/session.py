@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _BAR_DELAY = 0.5  # Seconds of work before a progress bar appears.
-_LOG_EVERY = 30  # Seconds between lines of running figures, where there is no terminal.
+_LOG_EVERY = 30  # Seconds between lines of progress, where there is no terminal.
 
 
 class Stderr(Monitor):
@@ -63,9 +63,9 @@ class Stderr(Monitor):
             self._bar = self._new_bar()
             self._bar.add_task(text, completed=done, total=total, left=time_left)
             self._bar.start()
-        elif detail and not self.shows_progress and now - self._logged > _LOG_EVERY:
+        elif not self.shows_progress and now - self._logged > _LOG_EVERY:
             self._logged = now
-            self.note(f"{detail}; {done / total:.0%} done, {time_left}")
+            self.note(f"{text}; {done / total:.0%} done, {time_left}")
 
     def _new_bar(self) -> "Progress":
         from rich import progress

@@ -61,6 +61,14 @@ class Sorted:
         return np.union1d(starts, stops + 1)
 
 
+@np.errstate(all="ignore")
+def to_twelve_digits(scores: HostArray) -> HostArray:
+    """Decimal digits, so that no score such as 0.3 lies where rounding could go either way."""
+    scale = 10 ** (11 - np.floor(np.log10(np.abs(scores))))
+    rounded = np.rint(scores * scale) / scale
+    return np.where(np.isfinite(rounded), rounded, scores)
+
+
 def spearman(a: HostArray, b: HostArray) -> float:
     """The rank correlation, or NaN if either has a NaN or only one value."""
     if np.isnan(a).any() or np.isnan(b).any():

@@ -25,6 +25,7 @@ from uq_cli.train.run import TrainingRun
 from uq_cli.train.settings import ENSEMBLE, Recipe
 
 _REPORT_EVERY = 0.5  # Seconds. Each report has to wait for the GPU.
+_MOST_OVERFITTED = 0.5  # The gap between training and validation accuracy.
 
 
 def train_members(run: TrainingRun, data: TrainingData, members: Sequence[int]) -> None:
@@ -125,6 +126,11 @@ class Trainer:
         accuracy = curve[-1].val_accuracy
         on_val = "" if accuracy is None else f", on validation rows {accuracy:.1%}"
         run.monitor.note(f"{self._name}: {curve[-1]}{on_val}")
+        if accuracy is not None and curve[-1].accuracy - accuracy > _MOST_OVERFITTED:
+            warn(
+                "the model is far worse on the validation rows than on those that it learnt. Give "
+                "it more data, or for images a pretrained backbone: --model hf:NAME --freeze."
+            )
 
     def run_epoch(self, epoch: int) -> Epoch:
         """Each draw follows from the seed and `epoch`, so a checkpoint needs no generator state."""

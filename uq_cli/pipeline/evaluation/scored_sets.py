@@ -18,6 +18,7 @@ from uq_cli.report.results import CLASS_SLICE, DataSet, Tempering
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER, UqError, refuse
 from uq_cli.stats.inference import Bootstrap
+from uq_cli.stats.ranking import to_twelve_digits
 from uq_cli.stats.units import Units
 from uq_cli.store.files.scratch import Scratch, Spool
 from uq_cli.store.source.source import Source
@@ -44,7 +45,7 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
         kept = wanted = scoring.kept(block)
         if scoring.reduce and kept is not None:
             wanted = np.asarray(kept.reshape(-1, header.rows_per_sample).any(axis=1))
-        scores.add(_only(wanted, scored.scores))
+        scores.add(_only(wanted, _with_ties(scoring, scored.scores)))
         outcome.add(_only(kept, scored.outcome))
         answers = {"prediction": scored.prediction}
         if votes is not None:
@@ -130,6 +131,13 @@ def _rows_of(codes: HostArray, number: int) -> list[HostArray]:
     """The rows that have each code from 0 up to `number`."""
     order = np.argsort(codes, kind="stable")
     return np.split(order, np.searchsorted(codes[order], np.arange(number)))[1:]
+
+
+def _with_ties(scoring: ScoringPass, scores: dict[str, HostArray]) -> dict[str, HostArray]:
+    """Votes and rounded probabilities give equal scores, which arithmetic would set apart."""
+    if scoring.header.kind not in ("probs", "log_probs"):
+        return scores
+    return {n: c if scoring.columns[n].is_saved else to_twelve_digits(c) for n, c in scores.items()}
 
 
 def _only(kept: HostArray | None, columns: dict[str, HostArray]) -> dict[str, HostArray]:

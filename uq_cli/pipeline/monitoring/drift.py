@@ -54,8 +54,8 @@ def check_reference(log: Source, reference: Source) -> None:
     if labelled < LEAST_ROWS:
         raise UqError(
             f"{reference.name}: the reference has {count(labelled, 'labelled row')}, and needs "
-            f"{LEAST_ROWS} or more. Save its labels beside its outputs, as `uq convert FILE "
-            "--labels LABELS -o reference.h5` does; --labels here is for the log."
+            f"{LEAST_ROWS} or more. Name their column with --labels, or save them beside its "
+            "outputs, as `uq convert FILE --labels LABELS -o reference.h5` does."
         )
     check_held_out(reference)
 

@@ -194,6 +194,8 @@ def with_usual_roles(index: Index, layout: Layout, reading: Reading) -> Layout:
             "Give their labels with --labels, or leave them out with --kind answers."
         )
 
+    may_lack_labels = reading.is_secondary or reading.is_growing
+
     def add(role: str, words: Sequence[str] = ()) -> Layout:
         found = None if role in layout.roles else index.find(role, near, taken_keys(layout), words)
         return with_role(layout, role, found)
@@ -205,7 +207,7 @@ def with_usual_roles(index: Index, layout: Layout, reading: Reading) -> Layout:
         except UqError:  # Several arrays could be the labels, which an OOD set can do without.
             if reading.labels_are_classes(layout):
                 raise
-    elif reading.has_labels and "labels" not in layout.roles and not reading.is_secondary:
+    elif reading.has_labels and "labels" not in layout.roles and not may_lack_labels:
         raise UqError(
             f"{file.name}: no file, array or column is named '{reading.labels_key}'; "
             f"{file.contents()}. Name the labels with --labels KEY, FILE or FILE:KEY."
