@@ -5,7 +5,9 @@ gives the other rules. Some terms are differences of moments, so each rule check
 enough digits were left. Where not, it writes NaN, and the formulas redo that sample.
 
 As in `Point`, a prediction is weights whose largest is 1, and `rest` is the sum of the others.
-`exp` and `log` have loops of their own, which run a fifth faster than one loop that does it all.
+
+The processor overlaps only so many steps of a loop, so a long chain of operations sets its speed.
+That is why `exp` and `log` never share a loop, and why each member is read a round before its use.
 """
 
 import math
@@ -32,12 +34,14 @@ from uq_cli.engine.fused.lanes import (
 from uq_cli.engine.fused.mean import LEAST_REST, Mean, impurity_of, norm_of, trust_if, write_outcome
 from uq_cli.engine.fused.terms import BRIER, LOG, MEAN, NEG_LOG, SPHERICAL, ZERO_ONE
 
+_MASKED = -1e40  # Below any gap of float32 logits.
+
 
 class Work(NamedTuple):
     """Scratch space: six rows by class, and three by member."""
 
     steps: int  # Of a loop over the classes.
-    logs: Row  # Of the weights.
+    ahead: Row  # The logits of the member that comes next.
     weights: Row  # Of one prediction at a time.
     probs: Row  # E p
     gaps: Row  # E (z - max z) / T
@@ -59,6 +63,14 @@ class Moments(NamedTuple):
     error: Lanes  # 1 - max p
 
 
+class Extremes(NamedTuple):
+    """Of the rows `probs` and `gaps`."""
+
+    confidence: Lanes
+    highest_gap: Lanes
+    masked: Lanes  # How many classes have a mean gap that is huge or -inf.
+
+
 class Scatter(NamedTuple):
     """Means over the members of how far each is from the mean."""
 
@@ -74,38 +86,39 @@ def _moments(
     wide: bool | None,
     logits: HostArray,
     first: int,
+    peak: Lanes,
     inverse_t: float,
     work: Work,
     norms: bool | None,
-) -> Moments:
+) -> tuple[Moments, Extremes, Lanes]:
+    """`peak` is the largest of `work.ahead`. The last result is that for the next call.
+
+    A member's probabilities are added in the next member's round, once their total is known.
+    """
     members, steps, share = logits.shape[1], work.steps, 1 / logits.shape[1]
-    logs, weights, probs, gaps = work.logs, work.weights, work.probs, work.gaps
-    peaks = log_totals = entropy = impurity = shortness = error = spread(0)
-    for k in range(steps):
-        probs[k] = gaps[k] = spread(0)
+    ahead, weights, probs, gaps = work.ahead, work.weights, work.probs, work.gaps
+    peaks = log_totals = entropy = impurity = shortness = error = inverse = spread(0)
     for m in range(members):
-        peak = spread(-math.inf)
-        for k in range(steps):
-            logs[k] = z = lanes.gather(wide, logits, first, m, k)
-            peak = larger(z, peak)
-        peak = most(wide, peak)
-        for k in range(steps):
-            logs[k] = gap = (logs[k] - peak) * inverse_t
-            gaps[k] += gap * share
-        for k in range(steps):
-            weights[k] = exp(logs[k])
+        next_first, next_m = (first, m + 1) if m + 1 < members else (first + lanes.WIDTH, 0)
+        next_peak = spread(-math.inf)
         whole = rest = squares = moment = spread(0)
         for k in range(steps):
-            gap, weight = logs[k], weights[k]
+            gap = (ahead[k] - peak) * inverse_t
+            ahead[k] = z = lanes.gather(wide, logits, next_first, next_m, k)
+            next_peak = larger(z, next_peak)
+            if m == 0:
+                probs[k], gaps[k] = spread(0), gap * share
+            else:
+                probs[k] += weights[k] * (inverse * share)
+                gaps[k] += gap * share
+            weights[k] = weight = exp(gap)
             lesser = where(gap < 0, weight, 0)
             whole, rest = whole + weight, rest + lesser
             squares += lesser * lesser
-            moment -= weight * larger(gap, lanes.LOWEST_POWER)
+            moment -= weight * larger(lanes.LOWEST_POWER, gap)
         ties = lanes.rounded(total(wide, whole - rest)) - 1
         rest, squares = total(wide, rest) + ties, total(wide, squares) + ties
         inverse, log_total = 1 / (1 + rest), log1p(rest)
-        for k in range(steps):
-            probs[k] += weights[k] * (inverse * share)
         peaks += peak * share
         log_totals += log_total * share
         entropy += (log_total + total(wide, moment) * inverse) * share
@@ -116,33 +129,42 @@ def _moments(
             impurity += gini
             shortness += gini / (1 + length * inverse)
             work.peak[m], work.total[m], work.length[m] = peak, 1 + rest, length
-    return Moments(peaks, log_totals, entropy, impurity, shortness, error)
+        peak = most(wide, next_peak)
+    best, highest, masked = spread(0), spread(-math.inf), spread(0)
+    for k in range(steps):
+        probs[k] += weights[k] * (inverse * share)
+        best, highest = larger(probs[k], best), larger(gaps[k], highest)
+        masked += where(gaps[k] < _MASKED, 1, 0)
+    extremes = Extremes(most(wide, best), most(wide, highest), total(wide, masked))
+    return Moments(peaks, log_totals, entropy, impurity, shortness, error), extremes, peak
 
 
 @lanes.inline
-def _mean(wide: bool | None, probs: Row, steps: int, moments: Moments) -> Mean:
-    top = best = leaders = tail = squares = spread(0)
-    for k in range(steps):
-        best = larger(probs[k], best)
-    best = most(wide, best)
+def _mean(wide: bool | None, probs: Row, steps: int, moments: Moments, best: Lanes) -> Mean:
+    top = leaders = tail = squares = spread(0)
     for k in range(steps):
         leads = probs[k] > best * (1 - 1e-8)
         beaten = where(leads, 0, probs[k])
         top, leaders = top + where(leads, class_at(wide, k), 0), leaders + where(leads, 1, 0)
         tail, squares = tail + beaten, squares + beaten * beaten
-    clear = (total(wide, leaders) == 1) & (moments.error > LEAST_REST)
+    # The entropy is NaN if a logit is NaN or +inf, or all are -inf.
+    clear = (total(wide, leaders) == 1) & (moments.error > LEAST_REST) & (moments.entropy > 0)
     return Mean(total(wide, top), best, total(wide, tail), total(wide, squares), trust_if(clear))
 
 
 @lanes.inline
-def _trust_masks(wide: bool | None, logits: HostArray, first: int, work: Work) -> Lanes:
+def _trust_masks(
+    wide: bool | None, logits: HostArray, first: int, work: Work, masked: Lanes
+) -> Lanes:
     """0, or NaN unless every member rules out each class whose mean gap is huge or -inf."""
-    trust = spread(0)
+    trust, padding = spread(0), 0 if wide is None else -logits.shape[2] % lanes.WIDTH
+    if not lanes.any_of(masked > padding):
+        return trust
     for k in range(work.steps):
-        if lanes.any_of(work.gaps[k] < -1e40):
+        if lanes.any_of(work.gaps[k] < _MASKED):
             for m in range(logits.shape[1]):
                 z = lanes.gather(wide, logits, first, m, k)
-                trust += where((work.gaps[k] < -1e40) & (z > -math.inf), math.nan, 0)
+                trust += where((work.gaps[k] < _MASKED) & (z > -math.inf), math.nan, 0)
     return total(wide, trust)
 
 
@@ -153,24 +175,20 @@ def _log_rule(
     first: int,
     work: Work,
     moments: Moments,
+    extremes: Extremes,
     mean: Mean,
     temperature: float,
 ) -> tuple[Lanes, ...]:
-    highest, classes = spread(-math.inf), logits.shape[2]
-    for k in range(work.steps):
-        highest = larger(work.gaps[k], highest)
-    highest = most(wide, highest)
+    highest, classes = extremes.highest_gap, logits.shape[2]
     # The sums of p or c, the mean or the centre, times minus the gaps of p or c.
     pp = pc = cp = cc = rest = whole = spread(0)
     inverse = 1 / mean.confidence
     for k in range(work.steps):
         p = work.probs[k]
-        work.logs[k] = where(p == mean.confidence, 0, log(larger(p, 1e-150) * inverse))
+        work.weights[k] = where(p == mean.confidence, 0, log(larger(p, 1e-150) * inverse))
     for k in range(work.steps):
-        work.weights[k] = exp(work.gaps[k] - highest)
-    for k in range(work.steps):
-        p, p_gap = work.probs[k], work.logs[k]
-        c, c_gap = work.weights[k], larger(work.gaps[k] - highest, -1e41)
+        p, p_gap = work.probs[k], work.weights[k]
+        c, c_gap = exp(work.gaps[k] - highest), larger(work.gaps[k] - highest, 10 * _MASKED)
         lesser = where(c_gap < 0, c, 0)
         whole, rest = whole + c, rest + lesser
         pp, pc, cp, cc = pp - p * p_gap, pc - p * c_gap, cp - c * p_gap, cc - c * c_gap
@@ -186,7 +204,8 @@ def _log_rule(
     size = (c_total + pc + p_total + cp + moments.log_total - highest) * (4 + classes**0.5 / 2)
     apart = excess_12 + excess_23 + excess_31 > size * 1e-7
     in_range = (highest > -250) & (rest > LEAST_REST)
-    trust = mean.trust + trust_if(apart & in_range) + _trust_masks(wide, logits, first, work)
+    trust = mean.trust + trust_if(apart & in_range)
+    trust += _trust_masks(wide, logits, first, work, extremes.masked)
     return (
         moments.entropy + trust,
         bayes_2,
@@ -347,22 +366,29 @@ def fill(
     """
     _, members, classes = logits.shape
     steps = classes if wide is None else -(-classes // lanes.WIDTH)
-    logs, weights, probs, gaps = row(scratch, 0), row(scratch, 1), row(scratch, 2), row(scratch, 3)
+    ahead, weights, probs, gaps = row(scratch, 0), row(scratch, 1), row(scratch, 2), row(scratch, 3)
     by_member = row(scratch, 6), row(scratch, 7), row(scratch, 8)
-    work = Work(steps, logs, weights, probs, gaps, row(scratch, 4), row(scratch, 5), *by_member)
+    work = Work(steps, ahead, weights, probs, gaps, row(scratch, 4), row(scratch, 5), *by_member)
+    peak = spread(-math.inf)
+    for k in range(steps):
+        ahead[k] = z = lanes.gather(wide, logits, 0, 0, k)
+        peak = larger(z, peak)
+    peak, inverse_t = most(wide, peak), 1 / temperature
     for first in range(0, out.shape[1], lanes.WIDTH):
-        moments = _moments(wide, logits, first, 1 / temperature, work, with_other_rules)
-        mean = _mean(wide, work.probs, steps, moments)
+        moments, extremes, peak = _moments(
+            wide, logits, first, peak, inverse_t, work, with_other_rules
+        )
+        mean = _mean(wide, probs, steps, moments, extremes.confidence)
         write(out, MEAN, first, (mean.top + mean.trust, mean.tail))
         if with_outcome:
             write_outcome(wide, out, first, work.probs, steps, mean)
         if with_log_rule and members == 1:
             write(out, LOG, first, _log_rule_of_one(moments, mean, temperature))
         elif with_log_rule:
-            terms = _log_rule(wide, logits, first, work, moments, mean, temperature)
+            terms = _log_rule(wide, logits, first, work, moments, extremes, mean, temperature)
             write(out, LOG, first, terms)
         if with_other_rules is not None:
-            _other_rules(wide, logits, first, 1 / temperature, work, moments, mean, out)
+            _other_rules(wide, logits, first, inverse_t, work, moments, mean, out)
             if with_neg_log:
                 terms = _neg_log_rule(wide, work, members, classes, moments, mean)
                 write(out, NEG_LOG, first, terms)

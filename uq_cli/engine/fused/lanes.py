@@ -126,6 +126,7 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def larger(_: Any, a: Any, b: Any) -> Any:
+    """`b` if either is NaN."""
     return _instruction(_LANES, _larger, a, b)
 
 
@@ -183,10 +184,9 @@ def polynomial(coefficients: Iterable[float]) -> Any:
         )
 
     def emit(builder: Any, x: Any) -> Any:
-        # In groups of four terms, which need not wait for each other.
-        groups = [horner(builder, terms[n : n + 4], x) for n in range(0, len(terms), 4)]
-        square = times(builder, x, x)
-        return horner(builder, groups, times(builder, square, square))
+        # The even and the odd terms need not wait for each other.
+        halves = [horner(builder, terms[n::2], times(builder, x, x)) for n in (0, 1)]
+        return horner(builder, halves, x)
 
     def evaluate(_: Any, x: Any) -> Any:
         return _instruction(_LANES, emit, x)
@@ -270,12 +270,20 @@ def write(_: Any, table: Any, index: Any, first: Any, terms: Any) -> Any:
     return types.none(table, types.intp, types.intp, terms), generate
 
 
+def _prefetch(builder: Any, pointer: Any) -> None:
+    """Start to read into the second-level cache. The processor is slow to foresee short rows."""
+    arguments = [builder.bitcast(pointer, cgutils.voidptr_t), *map(ir.IntType(32), (0, 2, 1))]
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+    builder.call(function, arguments)
+
+
 @intrinsic
 def gather(_: Any, wide: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
     """values[first : first + WIDTH, j, k]. Past the end, the last row is repeated.
 
-    If `wide`, step k of the classes at values[first // WIDTH, j], which must be adjacent in memory.
-    Past the end they are -inf.
+    If `wide`, step k of the classes at values[first // WIDTH, j], which must be adjacent in memory,
+    and WIDTH or more. Past their end they are -inf.
     """
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
@@ -283,33 +291,32 @@ def gather(_: Any, wide: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
         rows, _, classes = cgutils.unpack_tuple(builder, array.shape)
         down, across, along = cgutils.unpack_tuple(builder, array.strides)
         member, size = cgutils.pointer_add(builder, array.data, builder.mul(j, across)), k.type
+        eight = ir.VectorType(member.type.pointee, WIDTH)
 
         def place(i: Any, k: Any) -> Any:
+            i = builder.select(builder.icmp_signed("<", i, rows), i, builder.sub(rows, size(1)))
             start = cgutils.pointer_add(builder, member, builder.mul(i, down))
             return cgutils.pointer_add(builder, start, builder.mul(k, along))
 
-        def eight(start: Any, count: Any) -> list[Any]:
-            last = builder.sub(count, size(1))
-            indices = (builder.add(start, size(lane)) for lane in range(WIDTH))
-            return [builder.select(builder.icmp_signed("<", i, last), i, last) for i in indices]
+        def load(start: Any) -> Any:
+            return builder.load(builder.bitcast(start, eight.as_pointer()), align=1)
 
         if wide == types.none:
-            vector = _pack(builder, [builder.load(place(i, k)) for i in eight(first, rows)])
+            samples = [builder.add(first, size(lane)) for lane in range(WIDTH)]
+            vector = _pack(builder, [builder.load(place(i, k)) for i in samples])
         else:
             i, k = builder.udiv(first, size(WIDTH)), builder.mul(k, size(WIDTH))
-            result = cgutils.alloca_once(builder, ir.VectorType(member.type.pointee, WIDTH))
-            left = builder.sub(classes, k)
-            with builder.if_else(builder.icmp_signed("<", left, size(WIDTH)), False) as (end, full):
+            _prefetch(builder, place(builder.add(i, size(1)), k))
+            last, result = builder.sub(classes, size(WIDTH)), cgutils.alloca_once(builder, eight)
+            with builder.if_else(builder.icmp_signed(">", k, last), False) as (end, full):
                 with full:
-                    whole = builder.bitcast(place(i, k), result.type)
-                    builder.store(builder.load(whole, align=1), result)
-                with end:
-                    some = _pack(builder, [builder.load(place(i, n)) for n in eight(k, classes)])
-                    lefts = _pack(builder, [left] * WIDTH)
-                    is_class = builder.icmp_signed("<", _BITS(_ORDER), lefts)
-                    builder.store(
-                        builder.select(is_class, some, some.type([-math.inf] * WIDTH)), result
-                    )
+                    builder.store(load(place(i, k)), result)
+                with end:  # Taken from a copy of the last eight classes that -inf follows.
+                    padded = cgutils.alloca_once(builder, eight, 2)
+                    builder.store(load(place(i, last)), padded)
+                    builder.store(eight([-math.inf] * WIDTH), builder.gep(padded, [size(1)]))
+                    copy = builder.bitcast(padded, member.type)
+                    builder.store(load(builder.gep(copy, [builder.sub(k, last)])), result)
             vector = builder.load(result)
         return vector if vector.type == _DOUBLES else builder.fpext(vector, _DOUBLES)
 
@@ -318,8 +325,8 @@ def gather(_: Any, wide: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
 
 # Below this `exp` gives 0, so that no product of two weights is a denormal, which is slow.
 LOWEST_POWER = -340.0
-_expm1_over_x = _shortened([1 / math.factorial(n) for n in range(1, 16)], -0.35, 0.35, 11)
-_atanh_series = _shortened([2 / n for n in range(1, 25, 2)], 0, 0.03, 8)
+_expm1_over_x = _shortened([1 / math.factorial(n) for n in range(1, 16)], -0.35, 0.35, 10)
+_atanh_series = _shortened([2 / n for n in range(1, 25, 2)], 0, 0.03, 7)
 
 
 @inline
@@ -330,48 +337,47 @@ def rounded(x: Lanes) -> Lanes:
 
 @inline
 def _power_of_two(x: Lanes) -> tuple[Lanes, Lanes]:
-    """2^n and a small r, so that exp(x) = 2^n (1 + r)."""
-    kept = larger(x, LOWEST_POWER)
+    """2^n and a small r, so that exp(x) = 2^n exp(r)."""
+    kept = larger(LOWEST_POWER, x)
     shifted = kept * (1 / math.log(2)) + (_INTEGER + _BIAS)
     small = kept - (shifted - (_INTEGER + _BIAS)) * math.log(2)
-    return where(x > LOWEST_POWER, _as_exponent(shifted), 0), _expm1_over_x(small) * small
+    return where(x > LOWEST_POWER, _as_exponent(shifted), 0), small
 
 
 @inline
 def exp(x: Lanes) -> Lanes:
     """For x up to 700. The error is that of rounding x, and about two units in the last place."""
-    scale, rest = _power_of_two(x)
-    return rest * scale + scale
+    scale, r = _power_of_two(x)
+    return _expm1_over_x(r) * (r * scale) + scale
 
 
 @inline
 def expm1(x: Lanes) -> Lanes:
-    scale, rest = _power_of_two(x)
-    return rest * scale + (scale - 1)
+    scale, r = _power_of_two(x)
+    return _expm1_over_x(r) * (r * scale) + (scale - 1)
 
 
 @inline
-def _exponent(x: Lanes) -> tuple[Lanes, Lanes]:
-    """The n for which x / 2^n is nearest to 1, and 1 / 2^n."""
-    n = _exponent_of(x * math.sqrt(2)) - (_INTEGER + _BIAS)
-    return n, _as_exponent((_INTEGER + _BIAS) - n)
+def _nearest_power(x: Lanes) -> tuple[Lanes, Lanes]:
+    """The n for which x / 2^n is nearest to 1, and 2^n."""
+    exponent = _exponent_of(x * math.sqrt(2))
+    return exponent - (_INTEGER + _BIAS), _as_exponent(exponent)
 
 
 @inline
-def _log_of_parts(n: Lanes, small: Lanes) -> Lanes:
-    """log(2^n (1 + small))."""
-    s = small / (small + 2)
-    return n * math.log(2) + s * _atanh_series(s * s)
+def _log_of_parts(n: Lanes, s: Lanes) -> Lanes:
+    """log(2^n (1 + s) / (1 - s)), for a small s."""
+    return s * _atanh_series(s * s) + n * math.log(2)
 
 
 @inline
 def log(x: Lanes) -> Lanes:
     """For x from 1e-300 to 1e300."""
-    n, scale = _exponent(x)
-    return _log_of_parts(n, x * scale - 1)
+    n, power = _nearest_power(x)
+    return _log_of_parts(n, (x - power) / (x + power))
 
 
 @inline
 def log1p(x: Lanes) -> Lanes:
-    n, scale = _exponent(1 + x)
-    return _log_of_parts(n, x * scale + (scale - 1))
+    n, power = _nearest_power(1 + x)
+    return _log_of_parts(n, (x + (1 - power)) / (x + (1 + power)))
