@@ -37,9 +37,9 @@ class Backend:
 
         return array_api_compat.torch
 
-    def put(self, values: Array) -> Array:
-        """`values` on this back end's device, in their own type."""
-        if self.torch_device is None or is_tensor(values):
+    def put(self, values: Array | None) -> Array:
+        """`values` on this back end's device, in their own type. None stays None."""
+        if self.torch_device is None or values is None or is_tensor(values):
             return values
         import torch
 
@@ -168,13 +168,16 @@ class lazy(Generic[T]):
 
 
 def shared(compute: F) -> F:
-    """Keep the results of `compute(owner, *arguments)` for as long as `owner` lives."""
+    """Keep the results of `compute(owner, *arguments)` for as long as `owner` lives.
+
+    Keywords must come in the order of the parameters.
+    """
 
     @functools.wraps(compute)
-    def remembered(owner: object, *arguments: object) -> object:
-        results, key = vars(owner).setdefault("_shared", {}), (compute, arguments)
-        if key not in results:
-            results[key] = compute(owner, *arguments)
+    def remembered(owner: object, *arguments: object, **keywords: object) -> object:
+        results = vars(owner).setdefault("_shared", {})
+        if (key := (compute, *arguments, *keywords.values())) not in results:
+            results[key] = compute(owner, *arguments, **keywords)
         return results[key]
 
     return cast(F, remembered)

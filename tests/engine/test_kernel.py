@@ -28,9 +28,9 @@ def redone(monkeypatch):
     """The number of rows in each call that the kernel left to the formulas."""
     calls, by_formulas = [], cpu.KernelRunner._by_formulas
 
-    def counted(runner, names, values, labels):
+    def counted(runner, names, values, *given):
         calls.append(len(values))
-        return by_formulas(runner, names, values, labels)
+        return by_formulas(runner, names, values, *given)
 
     monkeypatch.setattr(cpu.KernelRunner, "_by_formulas", counted)
     return calls

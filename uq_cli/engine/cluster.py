@@ -9,7 +9,7 @@ import time
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -21,7 +21,7 @@ from uq_cli.engine.plan import Plan, choose_gpu
 from uq_cli.engine.run import ChunkScorer
 from uq_cli.measures.compute import ChunkScores, Job
 from uq_cli.measures.registry import MEASURES
-from uq_cli.spec import VERSION, Costs, Header, Temperature, UqError, UqWarning
+from uq_cli.spec import VERSION, Header, UqError, UqWarning
 from uq_cli.store.source.source import Block, Source
 
 # A task is long enough to outweigh the scheduler's millisecond, and its scores take a few MB.
@@ -40,15 +40,14 @@ class _RemoteJob:
     reopen: Callable[[ExitStack], Source]
     identity: tuple[Header, int]
     measures: dict[str, str]  # Column -> name in the registry.
-    temperature: Temperature
-    costs: Costs | None
+    jobs: dict[int, Job]  # By group, and without their measures.
     plan: Plan
     outcome: bool
     signed: bool
 
 
 def run_on_cluster(
-    job: Job, plan: Plan, source: Source, *, outcome: bool, signed: bool
+    source: Source, jobs: Mapping[int, Job], plan: Plan, *, outcome: bool, signed: bool
 ) -> Generator[tuple[Block, ChunkScores]]:
     """As `run.run`, but the blocks come back without their values."""
     assert plan.scheduler is not None
@@ -57,18 +56,18 @@ def run_on_cluster(
             f"{source.name}: workers cannot each read a part of this. Save it as HDF5 on storage "
             "that they share (uq convert FILE -o FILE.h5), or leave out --scheduler."
         )
-    for column, measure in job.measures.items():
+    measures = next(iter(jobs.values())).measures
+    for column, measure in measures.items():
         if measure.is_plugin or measure.fitted:
             what = "a plug-in" if measure.is_plugin else "a fitted detector"
             raise UqError(
                 f"'{column}' is {what}, which a cluster's workers do not have. "
                 "Leave out --scheduler."
             )
-    names = {column: measure.name for column, measure in job.measures.items()}
-    remote = _RemoteJob(
-        uuid.uuid4().hex, source.reopen, _identity(source),
-        names, job.temperature, job.header.costs, plan, outcome, signed,
-    )  # fmt: skip
+    names = {column: measure.name for column, measure in measures.items()}
+    bare = {group: job.only(()) for group, job in jobs.items()}
+    token, identity = uuid.uuid4().hex, _identity(source)
+    remote = _RemoteJob(token, source.reopen, identity, names, bare, plan, outcome, signed)
     with _connection(plan.scheduler) as client:
         threads = _wait_for_workers(client, plan.scheduler)
         _check_versions(client)
@@ -167,7 +166,7 @@ def _oldest(
 
 def _identity(source: Source) -> tuple[Header, int]:
     """The header and the first row's hash, to notice that a worker has a different file."""
-    header = dataclasses.replace(source.header, costs=None)  # Workers are told the costs.
+    header = dataclasses.replace(source.header, costs=None)  # The jobs bring the costs.
     return header, int(fingerprints(widened(source.block(0, 0, 1).values))[0])
 
 
@@ -196,7 +195,7 @@ def _score(remote: _RemoteJob, group: int, start: int, stop: int) -> ChunkScores
     step, parts = _whole_strides(source, remote.plan.block_rows(source.header)), []
     for first in range(start, stop, step):
         block = source.block(group, first, min(first + step, stop))
-        parts += [scorer(block, row) for row in scorer.starts(block)]
+        parts += [task() for task in scorer.tasks(block)]
     return ChunkScores.join(parts)
 
 
@@ -215,10 +214,9 @@ def _open(remote: _RemoteJob) -> tuple[ExitStack, Source, ChunkScorer]:
         if _identity(source) != remote.identity:
             raise UqError(f"{source.name} holds other values there.")
         measures = {column: MEASURES[name] for column, name in remote.measures.items()}
-        header = dataclasses.replace(source.header, costs=remote.costs)
-        job = Job(header, measures, remote.temperature)
+        jobs = {g: dataclasses.replace(job, measures=measures) for g, job in remote.jobs.items()}
         plan = remote.plan
         if gpu := choose_gpu(plan.worker_device, math.inf):
             plan = Plan.for_gpu(gpu, get_worker().state.nthreads, fused=False)
-        scorer = ChunkScorer(job, plan, source, remote.outcome, remote.signed, group=None)
+        scorer = ChunkScorer(source, jobs, plan, remote.outcome, remote.signed)
         return resources.pop_all(), source, scorer

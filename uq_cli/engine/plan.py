@@ -69,10 +69,13 @@ class Plan:
         room = 1 << (_free_bytes(gpu) // (threads * _FORMULA_BYTES) // 2).bit_length()
         return Plan(Backend(gpu, resident), threads, min(room, _GPU_CHUNK), fused)
 
+    def uses_kernel(self, header: Header) -> bool:
+        return self.fused and not self.backend.torch_device and header.kind != MIXTURE
+
     def chunk_rows(self, header: Header) -> int:
         """How many rows a thread takes at a time."""
         rows = max(1, self.chunk_values // (header.members * header.classes))
-        if self.backend.torch_device or not self.fused:
+        if not self.uses_kernel(header):
             return rows
         rows = min(rows, 1 + self.chunk_values * _KERNEL_BYTES // _ROW_BYTES)
         return max(rows - rows % _KERNEL_ROWS, _KERNEL_ROWS)
@@ -118,6 +121,8 @@ def make_plan(
     on_cpu = Plan.for_cpu(threads, fused=kernel, memory=memory)
     if options.scheduler is not None:
         return replace(on_cpu, scheduler=options.scheduler, worker_device=device)
+    if device == "cpu":
+        return on_cpu
     if home and device in ("auto", "cuda"):
         device = home
     gpu = choose_gpu(device, sum(_cpu_seconds(job, kernel) for job in jobs) / threads)

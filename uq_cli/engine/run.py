@@ -1,8 +1,7 @@
 """Spreads chunks over threads while the next are read, and gives the results back in order."""
 
-import dataclasses
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
@@ -11,20 +10,20 @@ import numpy as np
 from uq_cli.backend import Array, HostArray, widened
 from uq_cli.digest import fingerprints
 from uq_cli.engine.plan import Plan
-from uq_cli.measures.compute import ChunkScores, Job
-from uq_cli.spec import MIXTURE, UqError
+from uq_cli.measures.compute import ChunkScores, Job, rows_of
+from uq_cli.spec import UqError
 from uq_cli.store.source.source import Block, Source
 
 _FEATURE_CHUNK = 1 << 18  # Features per chunk.
 
 
-def runner_for(job: Job, plan: Plan) -> Callable[[Array, HostArray | None], ChunkScores]:
-    """A function that scores the values of a chunk, with or without their labels."""
+def runner_for(job: Job, plan: Plan) -> Callable[..., ChunkScores]:
+    """A function that scores a chunk. It takes what `Job.run` does, but for the back end."""
     if plan.backend.torch_device:
-        from uq_cli.engine.gpu import Halving, TorchRunner
+        from uq_cli.engine.gpu import TorchRunner
 
-        return Halving(TorchRunner(job, plan), plan.backend, plan.chunk_rows(job.header))
-    if plan.fused and job.header.kind != MIXTURE:
+        return TorchRunner(job, plan)
+    if plan.uses_kernel(job.header):
         from uq_cli.engine.fused.cpu import KernelRunner
 
         return KernelRunner(job, Plan.for_cpu(1, fused=False).chunk_rows(job.header))
@@ -46,101 +45,80 @@ def read_features(source: Source, group: int, start: int, stop: int) -> HostArra
 
 
 class ChunkScorer:
-    """Checks and scores one chunk of a block. `run` explains the arguments."""
+    """Checks and scores the chunks of a source's blocks.
+
+    `jobs` has the job of each group that is to be scored. `outcome` adds the losses, and `signed`
+    each row's fingerprint.
+    """
 
     def __init__(
-        self, job: Job, plan: Plan, source: Source, outcome: bool, signed: bool, group: int | None
+        self, source: Source, jobs: Mapping[int, Job], plan: Plan, outcome: bool, signed: bool
     ) -> None:
-        plain = {name: m for name, m in job.measures.items() if m.is_plain}
-        others = {name: m for name, m in job.measures.items() if not m.is_plain}
-        self._job = dataclasses.replace(job, measures=plain)
-        groups = {job.temperature_of(g): g for g in range(job.header.groups)}
-        self._runners = {t: runner_for(self._job.for_group(g), plan) for t, g in groups.items()}
-        # The formulas compute what needs labels, features or a plug-in, whatever the runner.
-        self._others, self._backend = dataclasses.replace(job, measures=others), plan.backend
-        self._source, self._outcome, self._signed, self._group = source, outcome, signed, group
-        self.chunk_rows, self.block_rows = plan.chunk_rows(job.header), plan.block_rows(job.header)
-        self._has_voted_losses = outcome and source.votes is not None  # No kernel computes those.
-        self._run_others: Callable[..., ChunkScores] = partial(self._others.run, plan.backend)
-        if plan.backend.torch_device:
-            from uq_cli.engine.gpu import Halving
-
-            self._run_others = Halving(self._run_others, plan.backend, self.chunk_rows)
-        elif others or self._has_voted_losses:
-            self.chunk_rows = min(
-                self.chunk_rows, Plan.for_cpu(1, fused=False).chunk_rows(job.header)
-            )
-        self._uses_features = any(measure.uses_features for measure in others.values())
+        self._source, self._plan, self._signed, header = source, plan, signed, source.header
+        self._runners = {group: runner_for(job, plan) for group, job in jobs.items()}
+        measures = next(iter(jobs.values())).measures.values()
+        self._uses_labels = outcome or any(measure.uses_label for measure in measures)
+        self._uses_features = any(measure.uses_features for measure in measures)
+        self.chunk_rows, self.block_rows = plan.chunk_rows(header), plan.block_rows(header)
         if self._uses_features and (features := source.features):
             per_row = features.members * features.width
             most = max(1, max(_FEATURE_CHUNK, plan.chunk_values) // per_row)
             self.chunk_rows = min(self.chunk_rows, most)
             self.block_rows = min(self.block_rows, most)
 
-    def features(self, block: Block) -> HostArray | None:
-        """The block's features, if they are needed. Only the thread that reads may call this."""
-        if not self._uses_features:
-            return None
-        return read_features(self._source, block.group, block.samples.start, block.samples.stop)
+    def tasks(self, block: Block) -> list[Callable[[], ChunkScores]]:
+        """One per chunk, which any thread may run. Only the thread that reads may ask for them."""
+        source, samples, features = self._source, block.samples, None
+        if self._uses_features:
+            features = read_features(source, block.group, samples.start, samples.stop)
+        labels = votes = None
+        if self._uses_labels:
+            labels, votes = rows_of(block.rows, source.labels, source.votes)
+        tasks: list[Callable[[], ChunkScores]] = []
+        for start in range(0, len(block.values), self.chunk_rows):
+            rows = slice(start, start + self.chunk_rows)
+            chunk = rows_of(rows, block.values, labels, features, votes)
+            tasks.append(partial(self._score, block.group, block.rows.start + start, *chunk))
+        return tasks
 
-    def starts(self, block: Block) -> range:
-        return range(0, len(block.values), self.chunk_rows)
-
-    def __call__(self, block: Block, start: int, features: HostArray | None = None) -> ChunkScores:
-        stored = block.values[start : start + self.chunk_rows]
-        features = None if features is None else features[start : start + self.chunk_rows]
-        values, first = widened(stored), block.rows.start + start
-        self._source.check(values, block.group, first)
-        if self._group in (None, block.group):
-            given = stored if self._backend.torch_device else values
-            scored = self._score(given, features, block.group, first)
-        else:
+    def _score(
+        self, group: int, first: int, stored: Array, labels: Array, features: Array, votes: Array
+    ) -> ChunkScores:
+        values, runner = widened(stored), self._runners.get(group)
+        check = partial(self._source.check, values, group, first)
+        if runner is None:
+            check()
             scored = ChunkScores(np.empty(0, np.int64), {}, {})
+        elif self._plan.uses_kernel(self._source.header):
+            scored = runner(values, labels, features, votes, check)
+        else:
+            check()
+            scored = runner(stored, labels, features, votes)
         if not self._signed:
             return scored
         hashes = fingerprints(values)
         if features is not None:
             hashes ^= fingerprints(features)
-        return dataclasses.replace(scored, fingerprints=hashes)
-
-    def _score(
-        self, values: Array, features: HostArray | None, group: int, first: int
-    ) -> ChunkScores:
-        def labels(needed: bool) -> HostArray | None:
-            column = self._source.labels
-            return column[first : first + len(values)] if needed and column is not None else None
-
-        scored = self._runners[self._job.temperature_of(group)](values, labels(self._outcome))
-        if (others := self._others.measures) or self._has_voted_losses:
-            truth = labels(self._has_voted_losses or any(m.uses_label for m in others.values()))
-            votes = None if truth is None else self._source.votes
-            votes = None if votes is None else votes[first : first + len(values)]
-            more = self._run_others(values, truth, features, votes, group=group)
-            scored.scores.update(more.scores)
-            scored.outcome.update(more.outcome if self._has_voted_losses else {})
-        return scored
+        return scored._replace(fingerprints=hashes)
 
 
 def run(
-    job: Job, plan: Plan, source: Source, *, outcome: bool, signed: bool, group: int | None = None
+    source: Source, jobs: Mapping[int, Job], plan: Plan, *, outcome: bool, signed: bool
 ) -> Generator[tuple[Block, ChunkScores]]:
-    """Every block and its scores. `outcome` adds the losses, and `signed` each row's fingerprint.
+    """Every block and its scores. `ChunkScorer` explains the arguments.
 
-    With `group`, only that group is scored. A signature covers the whole input, so a signed run
-    still gives the other groups' blocks, with fingerprints and no scores.
+    A signature covers the whole input, so a signed run also gives the blocks of groups that have no
+    job, with fingerprints and no scores.
     """
-    scorer = ChunkScorer(job, plan, source, outcome, signed, group)
+    scorer, header = ChunkScorer(source, jobs, plan, outcome, signed), source.header
     # glibc returns each chunk's memory to the system, until a larger allocation has been freed.
     # Allocating and freeing this one saves four page faults in five.
     np.empty(31 << 20, np.uint8)
-    blocks = source.blocks(scorer.block_rows, resident=plan.backend.resident)
-    if group is not None and not signed:
-        blocks = (block for block in blocks if block.group == group)
-    if plan.threads == 1 or job.header.groups * job.header.rows <= scorer.chunk_rows:
+    every = source.blocks(scorer.block_rows, resident=plan.backend.resident)
+    blocks = (block for block in every if signed or block.group in jobs)
+    if plan.threads == 1 or header.groups * header.rows <= scorer.chunk_rows:
         for block in blocks:
-            features = scorer.features(block)
-            chunks = [scorer(block, start, features) for start in scorer.starts(block)]
-            yield block, ChunkScores.join(chunks)
+            yield block, ChunkScores.join([task() for task in scorer.tasks(block)])
         return
 
     waiting: deque[tuple[Block, list[Future[ChunkScores]]]] = deque()
@@ -152,9 +130,9 @@ def run(
     pool = ThreadPoolExecutor(plan.threads, thread_name_prefix="uq")
     try:
         for block in blocks:
-            starts, features = scorer.starts(block), scorer.features(block)
-            waiting.append((block, [pool.submit(scorer, block, i, features) for i in starts]))
-            if (len(waiting) - 1) * len(starts) > plan.threads:
+            futures = [pool.submit(task) for task in scorer.tasks(block)]
+            waiting.append((block, futures))
+            if (len(waiting) - 1) * len(futures) > plan.threads:
                 yield oldest()
         while waiting:
             yield oldest()

@@ -1,8 +1,8 @@
 """The work on one chunk. It depends on no other chunk, so any thread or device can do it."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,10 @@ from uq_cli.measures.beliefs.mixture import Mixture
 from uq_cli.measures.point import TemperedPoint
 from uq_cli.measures.registry import Measure, cost_risks
 from uq_cli.measures.rules import RULES, cost
-from uq_cli.spec import MIXTURE, Header, Temperature
+from uq_cli.spec import MIXTURE, Header
 
 
-@dataclass(frozen=True)
-class ChunkScores:
+class ChunkScores(NamedTuple):
     """The results for a chunk. Every array has one value per row."""
 
     prediction: Array
@@ -56,7 +55,8 @@ class Job:
 
     header: Header
     measures: Mapping[str, Measure]
-    temperature: Temperature
+    temperature: float
+    group: int = 0  # Which of its states a detector uses.
 
     @lazy
     def _with_costs(self) -> tuple[Mapping[str, Measure], cost.CostTable | None]:
@@ -67,51 +67,29 @@ class Job:
         found = {name: risks[m.name] if m.rule is cost.RULE else m for name, m in measures}
         return found, cost.table_of(costs)
 
-    def temperature_of(self, group: int) -> float:
-        return self.temperature[group] if isinstance(self.temperature, tuple) else self.temperature
+    def only(self, names: Iterable[str]) -> "Job":
+        return replace(self, measures={name: self.measures[name] for name in names})
 
-    def for_group(self, group: int) -> "Job":
-        """For the runners, which are not told a chunk's group."""
-        if not isinstance(self.temperature, tuple):
-            return self
-        temperature = self.temperature[group]
-        return replace(
-            self, header=self.header.at_temperature(temperature), temperature=temperature
-        )
-
-    def run(
-        self,
-        backend: Backend,
-        values: Array,
-        labels: HostArray | None = None,
-        features: Array | None = None,
-        votes: HostArray | None = None,
-        group: int = 0,
-    ) -> ChunkScores:
-        """Score `values`, shaped (rows, members, classes) and of any real type.
-
-        Some measures need `features`, shaped (rows, members or 1, width), and the rows' `group`.
-        """
-        classes, features, shares = (
-            None if a is None else backend.put(a) for a in (labels, features, votes)
-        )
-        scored = self.formulas(backend, backend.put(values), classes, features, group, shares)
-        return scored.fetch(backend)
+    def run(self, backend: Backend, values: Array, *given: HostArray | None) -> ChunkScores:
+        """`formulas`, from arrays on the host and back to it."""
+        return self.formulas(backend, *map(backend.put, (values, *given))).fetch(backend)
 
     def formulas(
         self,
         backend: Backend,
         values: Array,
-        labels: Array | None,
+        labels: Array | None = None,
         features: Array | None = None,
-        group: int = 0,
         votes: Array | None = None,
     ) -> ChunkScores:
-        """As `run`, but the values and the results are on the back end's device."""
+        """Score `values`, shaped (rows, members, classes), of any real type and on the device.
+
+        Some measures need `features`, shaped (rows, members or 1, width). `labels` add the outcome.
+        """
         # The formulas meet infinities on purpose, and compute both sides of each `where`.
         with np.errstate(all="ignore"):
-            belief = self._belief(backend, values, self.temperature_of(group))
-            belief.given = Given(backend, labels, features, group, votes)
+            belief = self._belief(backend, values)
+            belief.given = Given(backend, labels, features, self.group, votes)
             measures, table = self._with_costs
             # Adding zero turns -0.0 into 0.0.
             scores = {name: m.compute(belief).ravel() + 0.0 for name, m in measures.items()}
@@ -123,8 +101,8 @@ class Job:
             decided = table.decision(belief.mean) if table else belief.prediction()
             return ChunkScores(decided.ravel(), scores, losses)
 
-    def _belief(self, backend: Backend, stored: Array, temperature: float) -> Belief:
-        xp, kind = backend.xp, self.header.kind
+    def _belief(self, backend: Backend, stored: Array) -> Belief:
+        xp, kind, temperature = backend.xp, self.header.kind, self.temperature
         # Copied into C order, since memory layout sets the order of sums, and so their rounding.
         values = xp.empty(stored.shape, dtype=xp.float64, device=stored.device)
         values[...] = stored
@@ -137,6 +115,11 @@ class Job:
             prior = backend.put(np.array(self.header.prior, dtype=np.float64))
             raw = Dirichlet(xp, values, prior, is_alpha=kind == "alpha")
         return raw if temperature == 1 else raw.tempered(temperature)
+
+
+def rows_of(rows: slice | HostArray, *arrays: Array | None) -> list[Array]:
+    """Those rows of each array. None stays None."""
+    return [None if array is None else array[rows] for array in arrays]
 
 
 def to_compute(columns: Mapping[str, Measure]) -> dict[str, Measure]:
@@ -179,16 +162,3 @@ def _log_odds(belief: Belief, members: int) -> Array:
         return odds
     # Equal means, such as a forest's votes, must tie although they were summed in other orders.
     return xp.where(xp.abs(odds) < 1e3, xp.round(odds * 2.0**36) / 2.0**36, odds)
-
-
-def reduce(how: str, scores: Array, kept: Array) -> Array:
-    """One score per row of `scores`, from its tokens or pixels that are `kept`. NaN if none is."""
-    xp = namespace(scores)
-    counts = xp.sum(kept, axis=1)
-    if how == "max":
-        reduced = xp.max(xp.where(kept, scores, -math.inf), axis=1)
-    else:
-        # Divided first, since the sum of finite scores can overflow where their mean does not.
-        share = xp.clip(counts, 1, None)[:, None] if how == "mean" else 1
-        reduced = xp.sum(xp.where(kept, scores, 0.0) / share, axis=1)
-    return xp.where(counts > 0, reduced, math.nan)

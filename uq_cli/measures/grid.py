@@ -3,6 +3,7 @@
 Index `i` stands in for the truth and `j` for the forecast: 1 averages over the belief, 2 is its
 mean and 3 its central prediction. Four Excess risks are computed and the rest are their sums, so
 the cost is linear in the members, and risks that an identity makes equal are the same array.
+For a symmetric rule, whose centre is the mean, callers give 2 in place of 3.
 """
 
 import math
@@ -12,24 +13,11 @@ from uq_cli.measures.beliefs import Rule, Terms
 
 
 def bayes(terms: Terms, rule: Rule, i: int) -> Array:
-    return terms.bayes_risk(rule, _index(rule, i))
-
-
-def excess(terms: Terms, rule: Rule, i: int, j: int) -> Array:
-    return _excess(terms, rule, _index(rule, i), _index(rule, j))
-
-
-def total(terms: Terms, rule: Rule, i: int, j: int) -> Array:
-    # Total risk is linear in the truth, so averaging over the belief equals using its mean.
-    return _total(terms, rule, max(_index(rule, i), 2), _index(rule, j))
-
-
-def _index(rule: Rule, index: int) -> int:
-    return 2 if index == 3 and rule.symmetric else index
+    return terms.bayes_risk(rule, i)
 
 
 @shared
-def _excess(terms: Terms, rule: Rule, i: int, j: int) -> Array:
+def excess(terms: Terms, rule: Rule, i: int, j: int) -> Array:
     match i, j:
         case 1, 1 if (closed := terms.excess_between_draws(rule)) is not None:
             return closed
@@ -45,8 +33,10 @@ def _excess(terms: Terms, rule: Rule, i: int, j: int) -> Array:
 
 
 @shared
-def _total(terms: Terms, rule: Rule, i: int, j: int) -> Array:
+def total(terms: Terms, rule: Rule, i: int, j: int) -> Array:
     xp = terms.xp
+    if i == 1:  # Total risk is linear in the truth, so averaging over the belief gives the mean's.
+        return total(terms, rule, 2, j)
     if i == j:
         return bayes(terms, rule, i)
     risk = bayes(terms, rule, i) + excess(terms, rule, i, j)

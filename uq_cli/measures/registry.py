@@ -126,16 +126,17 @@ _TRUE_RISKS = {
 
 def risks_of(rule: Rule) -> Iterator[Measure]:
     risk = partial(Measure, rule=rule, undefined="there is no central prediction")
+    index = {1: 1, 2: 2, 3: 2 if rule.symmetric else 3}
     for i in rule.indices:
-        compute = partial(grid.bayes, rule=rule, i=i)
+        compute = partial(grid.bayes, rule=rule, i=index[i])
         yield risk(f"{rule.name}_bayes_{i}", f"aleatoric: {_STAND_INS[i]}", compute, of_mean=i == 2)
     for i, j in itertools.product(rule.indices, repeat=2):
         summary = f"epistemic: {_STAND_INS[i]} vs {_STAND_INS[j]}"
-        compute = partial(grid.excess, rule=rule, i=i, j=j)
+        compute = partial(grid.excess, rule=rule, i=index[i], j=index[j])
         yield risk(f"{rule.name}_excess_{i}{j}", summary, compute, of_mean=i == j == 2, pair=(i, j))
     for i, j in itertools.product(rule.indices, repeat=2):
         summary = f"total: {_STAND_INS[i]} vs {_STAND_INS[j]}"
-        compute = partial(grid.total, rule=rule, i=i, j=j)
+        compute = partial(grid.total, rule=rule, i=index[i], j=index[j])
         yield risk(f"{rule.name}_total_{i}{j}", summary, compute, of_mean=i != 3 and j == 2)
     risk = partial(
         Measure, needs="votes", rule=rule, undefined="the row has no label", of_mean=True

@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 
-from uq_cli.backend import Array, HostArray, namespace
+from uq_cli.backend import Array, HostArray, namespace, to_host
 from uq_cli.engine.cluster import run_on_cluster
 from uq_cli.engine.plan import History, Plan, make_plan
 from uq_cli.engine.run import run
-from uq_cli.measures.compute import ChunkScores, Job, reduce, to_compute
+from uq_cli.measures.compute import ChunkScores, Job, to_compute
 from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import check_features
@@ -73,8 +75,8 @@ class ScoringPass:
         for_policy: bool = False,
     ) -> None:
         temperature, self.reduce = tuned or options.measure.temperature, options.measure.reduce
-        self.source, self.header = source, source.header
-        if not isinstance(temperature, tuple):  # Or else the job does this for each group.
+        self.source, self.header, self._temperature = source, source.header, temperature
+        if not isinstance(temperature, tuple):  # Or else each group's job has its own.
             self.header = source.header.at_temperature(temperature)
         self.monitor = options.monitor
         is_as_saved = source.header.is_one_network and not for_policy
@@ -109,7 +111,12 @@ class ScoringPass:
                 fitted = measure.fitted
                 shape = (fitted.feature_members, fitted.width) if fitted else None
                 check_features(source, name, shape)
-        self.job = Job(self.header, to_compute(columns), temperature)
+        each = temperature if isinstance(temperature, tuple) else [temperature] * self.header.groups
+        self._jobs = {
+            group: Job(source.header.at_temperature(t), to_compute(columns), t, group)
+            for group, t in enumerate(each)
+        }
+        self.job = self._jobs[0]
         self._hash = hashlib.sha256()
         drawn = ", drawn from its Laplace posterior" if source.posterior else ""
         self.monitor.note(f"{source.name}: {self.header}{drawn}")
@@ -124,7 +131,7 @@ class ScoringPass:
     def signature(self) -> Signature:
         """Known once a signed run has ended."""
         data = self.source.digest(self._hash)
-        signature = Signature(self.header, data, self.job.temperature, self.reduce)
+        signature = Signature(self.header, data, self._temperature, self.reduce)
         signature = replace(signature, posterior=self.source.posterior)
         for measure in self.job.measures.values():
             if measure.fitted and measure.fitted.digest:
@@ -145,60 +152,69 @@ class ScoringPass:
         their scores are NaN. With `reduce` there is one score per sample.
         """
         source, header = self.source, self.header
-        not_finite = _NotFinite()
+        not_finite = _NotFinite(self.columns)
         if header.is_answers:
             results = _answers(source, outcome)
-        elif plan.scheduler is None:
-            results = run(self.job, plan, source, outcome=outcome, signed=signed, group=group)
         else:
-            results = run_on_cluster(self.job, plan, source, outcome=outcome, signed=signed)
+            jobs = self._jobs if group is None else {group: self._jobs[group]}
+            engine = run if plan.scheduler is None else run_on_cluster
+            results = engine(source, jobs, plan, outcome=outcome, signed=signed)
         with closing(results):
             for block, scored in results:
                 if scored.fingerprints is not None:
                     self._hash.update(scored.fingerprints.data)
                 if group not in (None, block.group):
                     continue
-                found = scored.scores | read_saved(source, self.columns, block)
-                scores = {name: found[name] for name in self.columns}
-                scored = self._finish(
-                    block, ChunkScores(scored.prediction, scores, scored.outcome), not_finite
-                )
+                scored = self._finish(block, scored, not_finite)
                 done = block.group * header.samples + block.samples.stop
                 self.monitor.progress(source.name, done, header.groups * header.samples)
                 yield block, scored
-        for what, names in not_finite.names.items():
-            which = listed(list(names), 4, quote="")
-            if what == "infinite":
-                advice = "They are kept: +inf ranks as the most uncertain, -inf as the least"
-            else:
-                reasons = sorted({self.columns[name].undefined for name in names})
-                advice = f"They are NaN: {'; '.join(reasons)}"
-            rows = count(not_finite.rows[what], "row")
-            self.monitor.note(f"{source.name}: {what} scores in {rows} ({which}). {advice}.")
+        for note in not_finite.notes():
+            self.monitor.note(f"{source.name}: {note}")
 
     def _finish(self, block: Block, scored: ChunkScores, not_finite: "_NotFinite") -> ChunkScores:
+        """Add the saved scores, mark the rows that have no outputs, and reduce."""
         prediction, losses = scored.prediction, scored.outcome
-        xp, device = namespace(prediction), prediction.device
-        scores = {name: xp.asarray(c, device=device) for name, c in scored.scores.items()}
+        xp, size = namespace(prediction), len(prediction)
+        placed = partial(xp.asarray, device=prediction.device)
+        saved = read_saved(self.source, self.columns, block)
+        found = scored.scores | {name: placed(values) for name, values in saved.items()}
+        # One row per column, so that each step below is one operation.
+        scores = xp.concat([placed(np.empty(0)), *(found[name] for name in self.columns)])
+        scores = scores.reshape(len(self.columns), size)
         kept, failed = self.kept(block), self.source.failed
-        keep = xp.asarray(np.ones(len(prediction), bool) if kept is None else kept, device=device)
+        keep = placed(np.ones(size, bool) if kept is None else kept)
         if self._tie_break is not None:
-            saved = xp.asarray(self._tie_break[block.rows].copy(), device=device)
-            prediction = xp.where(saved < 0, prediction, saved)
+            given = placed(self._tie_break[block.rows].copy())
+            prediction = xp.where(given < 0, prediction, given)
         if kept is not None:
             prediction = xp.where(keep, prediction, PADDING)
         if failed is not None:
-            answered = xp.asarray(~failed[block.rows], device=device)
+            answered = placed(~failed[block.rows])
             prediction, keep = xp.where(answered, prediction, NO_ANSWER), keep & answered
             losses = {name: xp.where(answered, c, math.nan) for name, c in losses.items()}
-        not_finite.add(scores, keep)
+        if not xp.all(xp.isfinite(scores)):
+            not_finite.add(to_host(scores[:, keep]))
         if kept is not None or failed is not None:
-            scores = {name: xp.where(keep, c, math.nan) for name, c in scores.items()}
-        if how := self.reduce:
+            scores = xp.where(keep, scores, math.nan)
+        if self.reduce:
             keep = keep.reshape(-1, self.header.rows_per_sample)
-            with np.errstate(all="ignore"):
-                scores = {n: reduce(how, c.reshape(keep.shape), keep) for n, c in scores.items()}
-        return ChunkScores(prediction, scores, losses)
+            scores = _reduce(self.reduce, scores.reshape(len(scores), *keep.shape), keep)
+        return ChunkScores(prediction, dict(zip(self.columns, scores, strict=True)), losses)
+
+
+@np.errstate(all="ignore")
+def _reduce(how: str, scores: Array, kept: Array) -> Array:
+    """One score per sample, from its tokens or pixels that are `kept`. NaN if none is."""
+    xp = namespace(scores)
+    counts = xp.sum(kept, axis=-1)
+    if how == "max":
+        reduced = xp.max(xp.where(kept, scores, -math.inf), axis=-1)
+    else:
+        # Divided first, since the sum of finite scores can overflow where their mean does not.
+        share = xp.clip(counts, 1, None)[:, None] if how == "mean" else 1
+        reduced = xp.sum(xp.where(kept, scores, 0.0) / share, axis=-1)
+    return xp.where(counts > 0, reduced, math.nan)
 
 
 def _answers(source: Source, outcome: bool) -> Generator[tuple[Block, ChunkScores]]:
@@ -216,16 +232,24 @@ def _answers(source: Source, outcome: bool) -> Generator[tuple[Block, ChunkScore
 class _NotFinite:
     """Which columns have scores that are not finite, and how many rows."""
 
-    def __init__(self) -> None:
-        self.rows: Counter[str] = Counter()
-        self.names: dict[str, dict[str, None]] = {}
+    def __init__(self, columns: Mapping[str, Measure]) -> None:
+        self._columns = columns
+        self._rows: Counter[str] = Counter()
+        self._names: dict[str, dict[str, Measure]] = {}
 
-    def add(self, scores: dict[str, Array], kept: Array) -> None:
-        xp = namespace(kept)
-        suspect = {
-            n: c[kept] for n, c in scores.items() if xp.count_nonzero(xp.isfinite(c)) < len(c)
-        }
-        for what, test in (("infinite", xp.isinf), ("undefined", xp.isnan)):
-            if found := {name: hits for name, c in suspect.items() if (hits := test(c)).any()}:
-                self.rows[what] += int(xp.any(xp.stack(list(found.values())), axis=0).sum())
-                self.names.setdefault(what, {}).update(dict.fromkeys(found))
+    def add(self, scores: HostArray) -> None:
+        """`scores` has a row per column."""
+        for what, hits in (("infinite", np.isinf(scores)), ("undefined", np.isnan(scores))):
+            if found := dict(compress(self._columns.items(), hits.sum(axis=1))):
+                self._rows[what] += int(hits.any(axis=0).sum())
+                self._names.setdefault(what, {}).update(found)
+
+    def notes(self) -> Iterator[str]:
+        for what, columns in self._names.items():
+            if what == "infinite":
+                advice = "They are kept: +inf ranks as the most uncertain, -inf as the least"
+            else:
+                reasons = sorted({measure.undefined for measure in columns.values()})
+                advice = f"They are NaN: {'; '.join(reasons)}"
+            rows, which = count(self._rows[what], "row"), listed(list(columns), 4, quote="")
+            yield f"{what} scores in {rows} ({which}). {advice}."

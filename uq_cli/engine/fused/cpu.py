@@ -1,8 +1,7 @@
 """Scores a chunk with the compiled kernels, and with the formulas where they cannot."""
 
-import dataclasses
-import threading
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,9 +9,9 @@ from uq_cli.backend import Array, Backend, HostArray
 from uq_cli.engine.fused import dirichlet, ensemble, integrals
 from uq_cli.engine.fused.compiling import call, table
 from uq_cli.engine.fused.lanes import WIDTH
-from uq_cli.engine.fused.terms import OUTCOME, PARTS, TERMS, part_for
+from uq_cli.engine.fused.terms import PARTS, TERMS, part_for
 from uq_cli.measures.beliefs import Rule, Terms
-from uq_cli.measures.compute import ChunkScores, Job
+from uq_cli.measures.compute import ChunkScores, Job, rows_of
 from uq_cli.spec import Header
 
 _WIDE_FROM = 256  # From so many classes, an ensemble's lanes hold classes instead of samples.
@@ -20,40 +19,49 @@ _SCRATCH_ROWS = 11  # The most that any kernel uses.
 
 
 class KernelRunner:
-    """Scores chunks. `formula_rows` is how many rows the formulas take at a time."""
+    """Scores chunks, as `Job.run` does. The formulas take `formula_rows` rows at a time."""
 
     def __init__(self, job: Job, formula_rows: int) -> None:
         self._job, self._formula_rows = job, formula_rows
-        self._parts = {name: part_for(m, job.header) for name, m in job.measures.items()}
-        self._scratch = threading.local()
+        parts = {name: part_for(measure, job.header) for name, measure in job.measures.items()}
+        self._parts = {name: part for name, part in parts.items() if part}
+        self._others = [name for name, part in parts.items() if not part]
 
-    def __call__(self, values: HostArray, labels: HostArray | None) -> ChunkScores:
-        if self._job.header.is_dirichlet and self._job.temperature != 1:  # Its kernel has none.
-            return self._by_formulas(list(self._parts), values, labels)
-        parts = {"mean", *filter(None, self._parts.values())}
-        parts |= set() if labels is None else {"outcome"}
+    def __call__(
+        self,
+        values: HostArray,
+        labels: HostArray | None = None,
+        features: HostArray | None = None,
+        votes: HostArray | None = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> ChunkScores:
+        """`check` refuses bad values. Logits are spared that pass if each row gets a prediction."""
+        job, header = self._job, self._job.header
+        if header.kind != "logits":
+            check()
+        if header.is_dirichlet and job.temperature != 1:  # Its kernel has none.
+            return self._by_formulas(list(job.measures), values, labels, features, votes)
+        is_special = header.costs or header.is_binary or votes is not None  # As to its outcome.
+        parts = {"mean", *self._parts.values()}
+        if labels is not None and not is_special:
+            parts.add("outcome")
         rows = self._fill(values, labels, parts)
-        unsure = {part: np.isnan(rows[PARTS[part][0]]) for part in parts}
-        terms = _KernelTerms(rows, self._job.header)
-        scores = {
-            name: measure.compute(terms) if measure.rule else rows[measure.name]
-            for name, measure in self._job.measures.items()
-            if self._parts[name]
-        }
-        outcome = {} if labels is None else {name: rows[name] for name in PARTS["outcome"]}
-        fused = ChunkScores(rows["prediction"], scores, outcome)
-        if unsure := {part: marks for part, marks in unsure.items() if marks.any()}:
-            self._redo(fused, unsure, values, labels)
-        prediction, costs = fused.prediction.astype(np.int64), self._job.header.costs
-        if costs and outcome:
-            outcome["top_class"] = prediction
-        if self._job.header.is_binary and outcome:
-            outcome["log_odds"] = self._by_formulas([], values, labels).outcome["log_odds"]
-        if (others := [name for name, part in self._parts.items() if not part]) or costs:
-            exact = self._by_formulas(others, values, None)
-            scores |= exact.scores
-            prediction = exact.prediction if costs else prediction  # The kernels know no costs.
-        return ChunkScores(prediction, scores, outcome)
+        unsure = {part: marks for part in parts if (marks := np.isnan(rows[PARTS[part][0]])).any()}
+        if "mean" in unsure and header.kind == "logits":
+            check()
+
+        terms, prediction = _KernelTerms(rows, header), rows["prediction"]
+        scores = {}
+        for name in self._parts:
+            measure = job.measures[name]
+            scores[name] = measure.compute(terms) if measure.rule else rows[measure.name]
+        outcome = {name: rows[name] for name in PARTS["outcome"]} if "outcome" in parts else {}
+        self._redo(ChunkScores(prediction, scores, outcome), unsure, values, labels)
+        if self._others or header.costs or (is_special and labels is not None):
+            exact = self._by_formulas(self._others, values, labels, features, votes)
+            scores, outcome = scores | exact.scores, outcome or exact.outcome
+            prediction = exact.prediction if header.costs else prediction
+        return ChunkScores(prediction.astype(np.int64), scores, outcome)
 
     def _fill(
         self, values: HostArray, labels: HostArray | None, parts: set[str]
@@ -65,29 +73,26 @@ class KernelRunner:
         wide = (classes >= _WIDE_FROM and not header.is_dirichlet) or None
         if not values.flags.aligned or (wide and values.strides[2] != values.itemsize):
             values = values.copy()
-        copies = WIDTH if wide else 1  # Of each sample's results.
-        if not hasattr(self._scratch, "table"):
-            self._scratch.table = table(_SCRATCH_ROWS, max(classes // copies + 1, members) * WIDTH)
-        scratch, out = self._scratch.table, table(len(TERMS), rows * copies)
-        if labels is not None:
-            out[OUTCOME] = 0
-            out[OUTCOME, : rows * copies] = labels.clip(0).repeat(copies)
-        log_rule, neg_log, outcome = "log" in parts, "neg_log" in parts, labels is not None
+        scratch = table(_SCRATCH_ROWS, max(classes if wide else classes * WIDTH, members * WIDTH))
+        out = np.empty((len(TERMS), rows + WIDTH))
+        truth = np.empty(0) if labels is None or "outcome" not in parts else labels.clip(0)
+        truth = truth.astype(np.float64).reshape(-1, 1, 1)
+        log_rule, neg_log = "log" in parts, "neg_log" in parts
         if header.is_dirichlet:
             prior = np.array(header.prior)
             offset = 0 * prior if header.kind == "alpha" else prior
             given = (values, np.array([offset, offset - offset.max()]))
-            wanted = (log_rule or neg_log, neg_log or None, outcome)
-            call(dirichlet.fill, *given, float(prior.sum()), *wanted, scratch, out)
+            rules = (log_rule or neg_log, neg_log or None)
+            call(dirichlet.fill, *given, truth, float(prior.sum()), *rules, scratch, out)
             if "zero_one" in parts:
                 call(integrals.zero_one_rule, *given, scratch, out)
             if "spherical" in parts:
                 call(integrals.spherical_rule, *given, integrals.spherical_table(), scratch, out)
         else:
             others = bool(parts & {"brier", "spherical", "zero_one", "neg_log"}) or None
-            rules, temperature = (log_rule, others, neg_log), float(self._job.temperature_of(0))
-            call(ensemble.fill, wide, values, temperature, *rules, outcome, scratch, out)
-        return dict(zip(TERMS, out[:, ::WIDTH].copy() if wide else out[:, :rows], strict=True))
+            outputs = (values, truth, float(self._job.temperature))
+            call(ensemble.fill, wide, *outputs, log_rule, others, neg_log, scratch, out)
+        return dict(zip(TERMS, out[:, :rows], strict=True))
 
     def _redo(
         self,
@@ -103,24 +108,20 @@ class KernelRunner:
         for parts in parts_by_rows.values():
             rows = np.flatnonzero(unsure[parts[0]])
             names = [name for name, part in self._parts.items() if part in parts]
-            exact = self._by_formulas(names, values[rows], None if labels is None else labels[rows])
-            if "mean" in parts:  # With costs, the formulas' prediction is a decision.
-                fused.prediction[rows] = exact.outcome.get("top_class", exact.prediction)
+            exact = self._by_formulas(names, *rows_of(rows, values, labels))
+            if "mean" in parts:
+                fused.prediction[rows] = exact.prediction
             for name in names:
                 fused.scores[name][rows] = exact.scores[name]
             for name in PARTS["outcome"] if "outcome" in parts else ():
                 fused.outcome[name][rows] = exact.outcome[name]
 
     def _by_formulas(
-        self, names: list[str], values: HostArray, labels: HostArray | None
+        self, names: list[str], values: HostArray, *given: HostArray | None
     ) -> ChunkScores:
-        measures = {name: self._job.measures[name] for name in names}
-        job = dataclasses.replace(self._job, measures=measures)
-        step = self._formula_rows
+        job, step = self._job.only(names), self._formula_rows
         pieces = [slice(start, start + step) for start in range(0, len(values), step)]
-        return ChunkScores.join(
-            [job.run(Backend(), values[p], None if labels is None else labels[p]) for p in pieces]
-        )
+        return ChunkScores.join([job.run(Backend(), *rows_of(p, values, *given)) for p in pieces])
 
 
 class _KernelTerms(Terms):
@@ -128,7 +129,7 @@ class _KernelTerms(Terms):
 
     def __init__(self, rows: dict[str, HostArray], header: Header) -> None:
         self._rows, self._is_dirichlet = rows, header.is_dirichlet
-        self._one_member = header.members == 1 and not header.is_dirichlet
+        self._one_member = header.is_one_network
 
     def bayes_risk(self, rule: Rule, i: int) -> Array:
         return self._rows[f"{rule.name}_bayes_{2 if self._one_member else i}"]

@@ -161,14 +161,14 @@ def _neg_log_rule(
 def fill(
     values: HostArray,
     offsets: HostArray,
+    labels: HostArray,
     prior: float,
     with_log_rule: bool,
     with_neg_log: bool | None,
-    with_outcome: bool,
     scratch: HostArray,
     out: HostArray,
 ) -> None:
-    """Write the parts of `terms.py` that need no integral. Row OUTCOME brings the labels.
+    """Write the parts of `terms.py` that need no integral. `labels` may be empty.
 
     `prior` is the priors' sum. `with_neg_log` needs `with_log_rule`, and None is not compiled.
     """
@@ -182,8 +182,8 @@ def fill(
         variance = impurity / (strength + 1)
         write(out, BRIER, first, (variance * strength + mean.trust, impurity, variance))
         write(out, SPHERICAL + 1, first, (impurity / (1 + norm_of(mean)),))
-        if with_outcome:
-            write_outcome(None, out, first, probs, classes, mean)
+        if len(labels):
+            write_outcome(None, out, first, labels, probs, classes, mean)
         if with_log_rule:
             write(out, LOG, first, _log_rule(belief, biases, gaps))
         if with_neg_log is not None:

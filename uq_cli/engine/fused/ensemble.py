@@ -96,10 +96,11 @@ def _moments(
     A member's probabilities are added in the next member's round, once their total is known.
     """
     members, steps, share = logits.shape[1], work.steps, 1 / logits.shape[1]
+    samples = lanes.WIDTH if wide is None else 1
     ahead, weights, probs, gaps = work.ahead, work.weights, work.probs, work.gaps
     peaks = log_totals = entropy = impurity = shortness = error = inverse = spread(0)
     for m in range(members):
-        next_first, next_m = (first, m + 1) if m + 1 < members else (first + lanes.WIDTH, 0)
+        next_first, next_m = (first, m + 1) if m + 1 < members else (first + samples, 0)
         next_peak = spread(-math.inf)
         whole = rest = squares = moment = spread(0)
         for k in range(steps):
@@ -352,16 +353,17 @@ def _other_rules(
 def fill(
     wide: bool | None,
     logits: HostArray,
+    labels: HostArray,
     temperature: float,
     with_log_rule: bool,
     with_other_rules: bool | None,
     with_neg_log: bool,
-    with_outcome: bool,
     scratch: HostArray,
     out: HostArray,
 ) -> None:
-    """Write the parts of `terms.py`, in one column per lane. Row OUTCOME brings the labels.
+    """Write the parts of `terms.py`, in a column per sample. `labels` may be empty.
 
+    `out` needs WIDTH spare columns, since lanes are written whole even if they hold one sample.
     If `with_other_rules` is None, numba does not compile them, nor `neg_log`.
     """
     _, members, classes = logits.shape
@@ -374,14 +376,14 @@ def fill(
         ahead[k] = z = lanes.gather(wide, logits, 0, 0, k)
         peak = larger(z, peak)
     peak, inverse_t = most(wide, peak), 1 / temperature
-    for first in range(0, out.shape[1], lanes.WIDTH):
+    for first in range(0, len(logits), lanes.WIDTH if wide is None else 1):
         moments, extremes, peak = _moments(
             wide, logits, first, peak, inverse_t, work, with_other_rules
         )
         mean = _mean(wide, probs, steps, moments, extremes.confidence)
         write(out, MEAN, first, (mean.top + mean.trust, mean.tail))
-        if with_outcome:
-            write_outcome(wide, out, first, work.probs, steps, mean)
+        if len(labels):
+            write_outcome(wide, out, first, labels, probs, steps, mean)
         if with_log_rule and members == 1:
             write(out, LOG, first, _log_rule_of_one(moments, mean, temperature))
         elif with_log_rule:

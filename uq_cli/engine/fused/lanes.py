@@ -259,12 +259,11 @@ def write(_: Any, table: Any, index: Any, first: Any, terms: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         whole = values[1].type
-        column = builder.udiv(values[2], whole(WIDTH))
         for n, term in enumerate(cgutils.unpack_tuple(builder, values[3])):
-            start = _row_pointer(
-                context, builder, table, values[0], builder.add(values[1], whole(n))
-            )
-            builder.store(term, builder.gep(start, [column]))
+            number = builder.add(values[1], whole(n))
+            start = _row_pointer(context, builder, table, values[0], number)
+            place = cgutils.pointer_add(builder, start, builder.mul(values[2], whole(8)))
+            builder.store(term, place, align=8)
         return context.get_dummy_value()
 
     return types.none(table, types.intp, types.intp, terms), generate
@@ -282,8 +281,8 @@ def _prefetch(builder: Any, pointer: Any) -> None:
 def gather(_: Any, wide: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
     """values[first : first + WIDTH, j, k]. Past the end, the last row is repeated.
 
-    If `wide`, step k of the classes at values[first // WIDTH, j], which must be adjacent in memory,
-    and WIDTH or more. Past their end they are -inf.
+    If `wide`, step k of the classes at values[first, j], which must be adjacent in memory, and
+    WIDTH or more. Past their end they are -inf.
     """
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
@@ -302,18 +301,20 @@ def gather(_: Any, wide: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
             return builder.load(builder.bitcast(start, eight.as_pointer()), align=1)
 
         if wide == types.none:
+            later = builder.add(builder.add(first, size(WIDTH)), builder.urem(k, size(WIDTH)))
+            _prefetch(builder, place(later, k))
             samples = [builder.add(first, size(lane)) for lane in range(WIDTH)]
             vector = _pack(builder, [builder.load(place(i, k)) for i in samples])
         else:
-            i, k = builder.udiv(first, size(WIDTH)), builder.mul(k, size(WIDTH))
-            _prefetch(builder, place(builder.add(i, size(1)), k))
+            k = builder.mul(k, size(WIDTH))
+            _prefetch(builder, place(builder.add(first, size(1)), k))
             last, result = builder.sub(classes, size(WIDTH)), cgutils.alloca_once(builder, eight)
             with builder.if_else(builder.icmp_signed(">", k, last), False) as (end, full):
                 with full:
-                    builder.store(load(place(i, k)), result)
+                    builder.store(load(place(first, k)), result)
                 with end:  # Taken from a copy of the last eight classes that -inf follows.
                     padded = cgutils.alloca_once(builder, eight, 2)
-                    builder.store(load(place(i, last)), padded)
+                    builder.store(load(place(first, last)), padded)
                     builder.store(eight([-math.inf] * WIDTH), builder.gep(padded, [size(1)]))
                     copy = builder.bitcast(padded, member.type)
                     builder.store(load(builder.gep(copy, [builder.sub(k, last)])), result)

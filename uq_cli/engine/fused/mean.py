@@ -11,7 +11,6 @@ from uq_cli.engine.fused.lanes import (
     class_at,
     larger,
     log1p,
-    row,
     spread,
     total,
     where,
@@ -48,10 +47,16 @@ def norm_of(mean: Mean) -> Lanes:
 
 @lanes.inline
 def write_outcome(
-    wide: bool | None, out: HostArray, first: int, probs: Row, steps: int, mean: Mean
+    wide: bool | None,
+    out: HostArray,
+    first: int,
+    labels: HostArray,
+    probs: Row,
+    steps: int,
+    mean: Mean,
 ) -> None:
-    """Replace the labels in row OUTCOME with the confidence, log loss and Brier score."""
-    label = row(out, OUTCOME)[first // lanes.WIDTH]
+    """The confidence, log loss and Brier score. `labels` are shaped (rows, 1, 1)."""
+    label = lanes.gather(None, labels, first, 0, 0) if wide is None else spread(labels[first, 0, 0])
     given = others = squares = spread(0)
     for k in range(steps):
         other = where(label == class_at(wide, k), 0, probs[k])

@@ -100,7 +100,11 @@ class Fitted:
 
 
 def _placed(backend: Backend, values: HostArray) -> Array:
-    """For torch in float64, since it can be set to multiply float32 with fewer bits than it has."""
-    if backend.torch_device and values.dtype == np.float32:
-        values = values.astype(np.float64)
-    return backend.put(values)
+    """For torch in float64, since it can be set to multiply float32 with fewer bits than it has.
+
+    Unlike `put`, this waits for the copy, which other threads will read on streams of their own.
+    """
+    if backend.torch_device is None:
+        return values
+    values = values.astype(np.float64 if values.dtype == np.float32 else values.dtype)
+    return backend.xp.asarray(values, device=backend.torch_device)
