@@ -56,13 +56,13 @@ class Measure:
         """Whether it is a built-in formula of the outputs alone, and so can be compiled."""
         return not (self.uses_label or self.fitted or self.is_plugin or self.is_saved)
 
-    @property
+    @lazy
     def needs_raw_logits(self) -> bool:
         """Whether it changes if a row's logits are shifted, as log_softmax shifts them."""
         names = ("energy_of_mean", "mean_energy", "max_logit", "vim")
         return self.name in names or "logits" in self.inputs
 
-    @property
+    @lazy
     def uses_features(self) -> bool:
         return "features" in self.inputs or bool(self.fitted and self.fitted.width)
 

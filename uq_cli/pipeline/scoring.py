@@ -7,11 +7,10 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 
-from uq_cli.backend import Array, HostArray, namespace, to_host
+from uq_cli.backend import Array, HostArray, namespace
 from uq_cli.engine.cluster import run_on_cluster
 from uq_cli.engine.plan import History, Plan, make_plan
 from uq_cli.engine.run import run
@@ -177,11 +176,8 @@ class ScoringPass:
         prediction, losses = scored.prediction, scored.outcome
         xp, size = namespace(prediction), len(prediction)
         placed = partial(xp.asarray, device=prediction.device)
-        saved = read_saved(self.source, self.columns, block)
-        found = scored.scores | {name: placed(values) for name, values in saved.items()}
-        # One row per column, so that each step below is one operation.
-        scores = xp.concat([placed(np.empty(0)), *(found[name] for name in self.columns)])
-        scores = scores.reshape(len(self.columns), size)
+        found = scored.scores | read_saved(self.source, self.columns, block)
+        scores = {name: placed(found[name]) for name in self.columns}
         kept, failed = self.kept(block), self.source.failed
         keep = placed(np.ones(size, bool) if kept is None else kept)
         if self._tie_break is not None:
@@ -193,14 +189,13 @@ class ScoringPass:
             answered = placed(~failed[block.rows])
             prediction, keep = xp.where(answered, prediction, NO_ANSWER), keep & answered
             losses = {name: xp.where(answered, c, math.nan) for name, c in losses.items()}
-        if not xp.all(xp.isfinite(scores)):
-            not_finite.add(to_host(scores[:, keep]))
+        not_finite.add(scores, keep)
         if kept is not None or failed is not None:
-            scores = xp.where(keep, scores, math.nan)
-        if self.reduce:
+            scores = {name: xp.where(keep, c, math.nan) for name, c in scores.items()}
+        if how := self.reduce:
             keep = keep.reshape(-1, self.header.rows_per_sample)
-            scores = _reduce(self.reduce, scores.reshape(len(scores), *keep.shape), keep)
-        return ChunkScores(prediction, dict(zip(self.columns, scores, strict=True)), losses)
+            scores = {name: _reduce(how, c.reshape(keep.shape), keep) for name, c in scores.items()}
+        return ChunkScores(prediction, scores, losses)
 
 
 @np.errstate(all="ignore")
@@ -237,12 +232,15 @@ class _NotFinite:
         self._rows: Counter[str] = Counter()
         self._names: dict[str, dict[str, Measure]] = {}
 
-    def add(self, scores: HostArray) -> None:
-        """`scores` has a row per column."""
-        for what, hits in (("infinite", np.isinf(scores)), ("undefined", np.isnan(scores))):
-            if found := dict(compress(self._columns.items(), hits.sum(axis=1))):
-                self._rows[what] += int(hits.any(axis=0).sum())
-                self._names.setdefault(what, {}).update(found)
+    def add(self, scores: dict[str, Array], kept: Array) -> None:
+        xp = namespace(kept)
+        suspect = {
+            n: c[kept] for n, c in scores.items() if xp.count_nonzero(xp.isfinite(c)) < len(c)
+        }
+        for what, test in (("infinite", xp.isinf), ("undefined", xp.isnan)):
+            if found := {name: hits for name, c in suspect.items() if (hits := test(c)).any()}:
+                self._rows[what] += int(xp.any(xp.stack(list(found.values())), axis=0).sum())
+                self._names.setdefault(what, {}).update({n: self._columns[n] for n in found})
 
     def notes(self) -> Iterator[str]:
         for what, columns in self._names.items():
