@@ -38,8 +38,13 @@ _MASKED = -1e40  # Below any gap of float32 logits.
 
 
 class Work(NamedTuple):
-    """Scratch space: six rows by class, and three by member."""
+    """What is scored, and scratch space: six rows by class, and three by member."""
 
+    logits: HostArray
+    members: int
+    classes: int
+    temperature: float
+    inverse_t: float
     steps: int  # Of a loop over the classes.
     ahead: Row  # The logits of the member that comes next.
     weights: Row  # Of one prediction at a time.
@@ -53,7 +58,7 @@ class Work(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Means over the members."""
+    """Means over the members, and then what the rows `probs` and `gaps` hold."""
 
     peak: Lanes
     log_total: Lanes
@@ -61,14 +66,9 @@ class Moments(NamedTuple):
     impurity: Lanes
     shortness: Lanes  # 1 - norm(p)
     error: Lanes  # 1 - max p
-
-
-class Extremes(NamedTuple):
-    """Of the rows `probs` and `gaps`."""
-
-    confidence: Lanes
+    confidence: Lanes  # The largest of `probs`.
     highest_gap: Lanes
-    masked: Lanes  # How many classes have a mean gap that is huge or -inf.
+    masked: Lanes  # How many gaps are huge or -inf.
 
 
 class Scatter(NamedTuple):
@@ -83,19 +83,13 @@ class Scatter(NamedTuple):
 
 @lanes.inline
 def _moments(
-    wide: bool | None,
-    logits: HostArray,
-    first: int,
-    peak: Lanes,
-    inverse_t: float,
-    work: Work,
-    norms: bool | None,
-) -> tuple[Moments, Extremes, Lanes]:
-    """`peak` is the largest of `work.ahead`. The last result is that for the next call.
+    wide: bool | None, work: Work, first: int, peak: Lanes, norms: bool | None
+) -> tuple[Moments, Lanes]:
+    """`peak` is the largest of `work.ahead`. The second result is that for the next call.
 
     A member's probabilities are added in the next member's round, once their total is known.
     """
-    members, steps, share = logits.shape[1], work.steps, 1 / logits.shape[1]
+    members, steps, share = work.members, work.steps, 1 / work.members
     samples = lanes.WIDTH if wide is None else 1
     ahead, weights, probs, gaps = work.ahead, work.weights, work.probs, work.gaps
     peaks = log_totals = entropy = impurity = shortness = error = inverse = spread(0)
@@ -104,8 +98,8 @@ def _moments(
         next_peak = spread(-math.inf)
         whole = rest = squares = moment = spread(0)
         for k in range(steps):
-            gap = (ahead[k] - peak) * inverse_t
-            ahead[k] = z = lanes.gather(wide, logits, next_first, next_m, k)
+            gap = (ahead[k] - peak) * work.inverse_t
+            ahead[k] = z = lanes.gather(wide, work.logits, next_first, next_m, k)
             next_peak = larger(z, next_peak)
             if m == 0:
                 probs[k], gaps[k] = spread(0), gap * share
@@ -136,14 +130,15 @@ def _moments(
         probs[k] += weights[k] * (inverse * share)
         best, highest = larger(probs[k], best), larger(gaps[k], highest)
         masked += where(gaps[k] < _MASKED, 1, 0)
-    extremes = Extremes(most(wide, best), most(wide, highest), total(wide, masked))
-    return Moments(peaks, log_totals, entropy, impurity, shortness, error), extremes, peak
+    of_rows = most(wide, best), most(wide, highest), total(wide, masked)
+    return Moments(peaks, log_totals, entropy, impurity, shortness, error, *of_rows), peak
 
 
 @lanes.inline
-def _mean(wide: bool | None, probs: Row, steps: int, moments: Moments, best: Lanes) -> Mean:
+def _mean(wide: bool | None, work: Work, moments: Moments) -> Mean:
+    probs, best = work.probs, moments.confidence
     top = leaders = tail = squares = spread(0)
-    for k in range(steps):
+    for k in range(work.steps):
         leads = probs[k] > best * (1 - 1e-8)
         beaten = where(leads, 0, probs[k])
         top, leaders = top + where(leads, class_at(wide, k), 0), leaders + where(leads, 1, 0)
@@ -154,33 +149,24 @@ def _mean(wide: bool | None, probs: Row, steps: int, moments: Moments, best: Lan
 
 
 @lanes.inline
-def _trust_masks(
-    wide: bool | None, logits: HostArray, first: int, work: Work, masked: Lanes
-) -> Lanes:
+def _trust_masks(wide: bool | None, work: Work, first: int, masked: Lanes) -> Lanes:
     """0, or NaN unless every member rules out each class whose mean gap is huge or -inf."""
-    trust, padding = spread(0), 0 if wide is None else -logits.shape[2] % lanes.WIDTH
+    trust, padding = spread(0), 0 if wide is None else -work.classes % lanes.WIDTH
     if not lanes.any_of(masked > padding):
         return trust
     for k in range(work.steps):
         if lanes.any_of(work.gaps[k] < _MASKED):
-            for m in range(logits.shape[1]):
-                z = lanes.gather(wide, logits, first, m, k)
+            for m in range(work.members):
+                z = lanes.gather(wide, work.logits, first, m, k)
                 trust += where((work.gaps[k] < _MASKED) & (z > -math.inf), math.nan, 0)
     return total(wide, trust)
 
 
 @lanes.inline
 def _log_rule(
-    wide: bool | None,
-    logits: HostArray,
-    first: int,
-    work: Work,
-    moments: Moments,
-    extremes: Extremes,
-    mean: Mean,
-    temperature: float,
+    wide: bool | None, work: Work, first: int, moments: Moments, mean: Mean
 ) -> tuple[Lanes, ...]:
-    highest, classes = extremes.highest_gap, logits.shape[2]
+    highest, classes, temperature = moments.highest_gap, work.classes, work.temperature
     # The sums of p or c, the mean or the centre, times minus the gaps of p or c.
     pp = pc = cp = cc = rest = whole = spread(0)
     inverse = 1 / mean.confidence
@@ -206,7 +192,7 @@ def _log_rule(
     apart = excess_12 + excess_23 + excess_31 > size * 1e-7
     in_range = (highest > -250) & (rest > LEAST_REST)
     trust = mean.trust + trust_if(apart & in_range)
-    trust += _trust_masks(wide, logits, first, work, extremes.masked)
+    trust += _trust_masks(wide, work, first, moments.masked)
     return (
         moments.entropy + trust,
         bayes_2,
@@ -221,11 +207,9 @@ def _log_rule(
 
 
 @lanes.inline
-def _scatter(
-    wide: bool | None, logits: HostArray, first: int, inverse_t: float, work: Work, mean: Mean
-) -> Scatter:
+def _scatter(wide: bool | None, work: Work, first: int, mean: Mean) -> Scatter:
     """The top class's differences come from the others', where subtraction would lose them."""
-    members, steps = logits.shape[1], work.steps
+    members, steps = work.members, work.steps
     share, to_unit = 1 / members, 1 / norm_of(mean)
     variance = chords = weighted = member_regret = mean_regret = top_drift = spread(0)
     for k in range(steps):
@@ -235,8 +219,8 @@ def _scatter(
         moved = squared = chord = stretch = top_weight = chosen = spread(0)
         vote = spread(math.inf)
         for k in range(steps - 1, -1, -1):  # Downwards, so that a tie goes to the lowest.
-            z = lanes.gather(wide, logits, first, m, k)
-            work.weights[k] = exp((z - peak) * inverse_t)
+            z = lanes.gather(wide, work.logits, first, m, k)
+            work.weights[k] = exp((z - peak) * work.inverse_t)
             vote = where(z == peak, class_at(wide, k), vote)
         vote = 0 - most(wide, 0 - vote)
         for k in range(steps):
@@ -265,16 +249,10 @@ def _scatter(
 
 @lanes.inline
 def _spherical_rule(
-    wide: bool | None,
-    work: Work,
-    classes: int,
-    least: Lanes,
-    moments: Moments,
-    mean: Mean,
-    scatter: Scatter,
+    wide: bool | None, work: Work, least: Lanes, moments: Moments, mean: Mean, scatter: Scatter
 ) -> tuple[Lanes, ...]:
     """unit(centre) is E unit(p) + lift, and E D(centre, p) is the lift itself."""
-    norm = norm_of(mean)
+    norm, classes = norm_of(mean), work.classes
     drift = squared = chord = spread(0)
     for k in range(work.steps):
         drift, squared = drift + work.drift[k], squared + work.drift[k] * work.drift[k]
@@ -299,9 +277,8 @@ def _spherical_rule(
 
 
 @lanes.inline
-def _neg_log_rule(
-    wide: bool | None, work: Work, members: int, classes: int, moments: Moments, mean: Mean
-) -> tuple[Lanes, ...]:
+def _neg_log_rule(wide: bool | None, work: Work, moments: Moments, mean: Mean) -> tuple[Lanes, ...]:
+    members, classes = work.members, work.classes
     bayes_1 = bayes_2 = spread(0)
     for k in range(work.steps):
         is_class, p = class_at(wide, k) < classes, work.probs[k]
@@ -329,23 +306,14 @@ def _log_rule_of_one(moments: Moments, mean: Mean, temperature: float) -> tuple[
 
 @lanes.inline
 def _other_rules(
-    wide: bool | None,
-    logits: HostArray,
-    first: int,
-    inverse_t: float,
-    work: Work,
-    moments: Moments,
-    mean: Mean,
-    out: HostArray,
+    wide: bool | None, work: Work, first: int, moments: Moments, mean: Mean, out: HostArray
 ) -> None:
-    _, members, classes = logits.shape
-    scatter = _scatter(wide, logits, first, inverse_t, work, mean)
+    scatter = _scatter(wide, work, first, mean)
     # Squared distances below this are mostly rounding.
-    least = mean.tail * mean.tail * 1e-10 if members > 1 else spread(-1)
+    least = mean.tail * mean.tail * 1e-10 if work.members > 1 else spread(-1)
     bayes_1 = moments.impurity + mean.trust + trust_if(scatter.variance > least)
     write(out, BRIER, first, (bayes_1, impurity_of(mean), scatter.variance))
-    spherical = _spherical_rule(wide, work, classes, least, moments, mean, scatter)
-    write(out, SPHERICAL, first, spherical)
+    write(out, SPHERICAL, first, _spherical_rule(wide, work, least, moments, mean, scatter))
     bayes_1 = where(scatter.member_regret == 0, mean.tail, moments.error) + mean.trust
     write(out, ZERO_ONE, first, (bayes_1, scatter.member_regret, scatter.mean_regret))
 
@@ -368,29 +336,27 @@ def fill(
     """
     _, members, classes = logits.shape
     steps = classes if wide is None else -(-classes // lanes.WIDTH)
-    ahead, weights, probs, gaps = row(scratch, 0), row(scratch, 1), row(scratch, 2), row(scratch, 3)
-    by_member = row(scratch, 6), row(scratch, 7), row(scratch, 8)
-    work = Work(steps, ahead, weights, probs, gaps, row(scratch, 4), row(scratch, 5), *by_member)
+    for_log_rule = row(scratch, 0), row(scratch, 1), row(scratch, 2), row(scratch, 3)
+    for_others = row(scratch, 4), row(scratch, 5), row(scratch, 6), row(scratch, 7), row(scratch, 8)
+    work = Work(
+        logits, members, classes, temperature, 1 / temperature, steps, *for_log_rule, *for_others
+    )
     peak = spread(-math.inf)
     for k in range(steps):
-        ahead[k] = z = lanes.gather(wide, logits, 0, 0, k)
+        work.ahead[k] = z = lanes.gather(wide, logits, 0, 0, k)
         peak = larger(z, peak)
-    peak, inverse_t = most(wide, peak), 1 / temperature
+    peak = most(wide, peak)
     for first in range(0, len(logits), lanes.WIDTH if wide is None else 1):
-        moments, extremes, peak = _moments(
-            wide, logits, first, peak, inverse_t, work, with_other_rules
-        )
-        mean = _mean(wide, probs, steps, moments, extremes.confidence)
+        moments, peak = _moments(wide, work, first, peak, with_other_rules)
+        mean = _mean(wide, work, moments)
         write(out, MEAN, first, (mean.top + mean.trust, mean.tail))
         if len(labels):
-            write_outcome(wide, out, first, labels, probs, steps, mean)
+            write_outcome(wide, out, first, labels, work.probs, steps, mean)
         if with_log_rule and members == 1:
             write(out, LOG, first, _log_rule_of_one(moments, mean, temperature))
         elif with_log_rule:
-            terms = _log_rule(wide, logits, first, work, moments, extremes, mean, temperature)
-            write(out, LOG, first, terms)
+            write(out, LOG, first, _log_rule(wide, work, first, moments, mean))
         if with_other_rules is not None:
-            _other_rules(wide, logits, first, inverse_t, work, moments, mean, out)
+            _other_rules(wide, work, first, moments, mean, out)
             if with_neg_log:
-                terms = _neg_log_rule(wide, work, members, classes, moments, mean)
-                write(out, NEG_LOG, first, terms)
+                write(out, NEG_LOG, first, _neg_log_rule(wide, work, moments, mean))

@@ -18,7 +18,8 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDTH = 8
 
@@ -26,11 +27,9 @@ WIDTH = 8
 Lanes: TypeAlias = Any
 Row: TypeAlias = Any  # A pointer to several `Lanes`.
 
-_DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
-_BITS = ir.VectorType(ir.IntType(64), WIDTH)
-_ORDER = list(range(WIDTH))
-_INDICES = ir.VectorType(ir.IntType(32), WIDTH)
-_FLAGS = ir.VectorType(ir.IntType(1), WIDTH)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_DOUBLES, _BITS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(_INT64, WIDTH)
+_INDICES, _FLAGS = ir.VectorType(_INT32, WIDTH), ir.VectorType(ir.IntType(1), WIDTH)
 
 
 class _Vector(types.Type):  # type: ignore[misc]
@@ -53,29 +52,52 @@ inline: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
 )
 
 
+def _instruction(gives: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a function that emits LLVM code into one that kernels call, without its `builder`."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        class Template(AbstractTemplate):  # type: ignore[misc]
+            key = emit
+
+            def generic(self, kinds: Any, _: Any) -> Any:
+                return gives(*kinds)
+
+        @lower_builtin(emit, types.VarArg(types.Any))
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            arguments = []
+            for kind, value in zip(signature.args, values, strict=True):
+                if isinstance(kind, types.Array):
+                    value = context.make_array(kind)(context, builder, value)
+                arguments.append(None if kind == types.none else value)
+            return emit(builder, *arguments)
+
+        infer_global(emit, types.Function(Template))
+        return emit
+
+    return define
+
+
 def _pack(builder: Any, values: list[Any]) -> Any:
     vector = ir.VectorType(values[0].type, WIDTH)(ir.Undefined)
     for lane, value in enumerate(values):
-        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
+        vector = builder.insert_element(vector, value, _INT32(lane))
     return vector
 
 
-def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+@_instruction(_LANES)
+def spread(builder: Any, x: Any) -> Any:
     """A plain number stands for itself in every lane."""
-    return [
-        value
-        if isinstance(kind, _Vector)
-        else _pack(builder, [context.cast(builder, value, kind, types.float64)] * WIDTH)
-        for kind, value in zip(kinds, values, strict=True)
-    ]
+    if isinstance(x.type, ir.IntType):
+        x = builder.sitofp(x, ir.DoubleType())
+    return x if isinstance(x.type, ir.VectorType) else _pack(builder, [x] * WIDTH)
 
 
-def _define(functions: list[Any], takes: _Vector, gives: _Vector, emit: Callable[..., Any]) -> None:
+def _operator(functions: list[Any], takes: _Vector, gives: _Vector, emit: Any) -> None:
     def typer(a: Any, b: Any) -> _Vector | None:
         return gives if takes in (a, b) else None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, *_operands(context, builder, signature.args, values))
+        return emit(builder, *(spread(builder, value) for value in values))
 
     for function in functions:
         type_callable(function)(lambda _: typer)
@@ -92,85 +114,66 @@ def _comparison(sign: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.fcmp_ordered(sign, a, b)
 
 
-_define([operator.add, operator.iadd], _LANES, _LANES, _arithmetic("fadd"))
-_define([operator.sub, operator.isub], _LANES, _LANES, _arithmetic("fsub"))
-_define([operator.mul], _LANES, _LANES, _arithmetic("fmul"))
-_define([operator.truediv], _LANES, _LANES, _arithmetic("fdiv"))
-_define([operator.lt], _LANES, _MASK, _comparison("<"))
-_define([operator.gt], _LANES, _MASK, _comparison(">"))
-_define([operator.eq], _LANES, _MASK, _comparison("=="))
-_define([operator.and_], _MASK, _MASK, ir.IRBuilder.and_)
-_define([operator.or_], _MASK, _MASK, ir.IRBuilder.or_)
+_operator([operator.add, operator.iadd], _LANES, _LANES, _arithmetic("fadd"))
+_operator([operator.sub, operator.isub], _LANES, _LANES, _arithmetic("fsub"))
+_operator([operator.mul], _LANES, _LANES, _arithmetic("fmul"))
+_operator([operator.truediv], _LANES, _LANES, _arithmetic("fdiv"))
+_operator([operator.lt], _LANES, _MASK, _comparison("<"))
+_operator([operator.gt], _LANES, _MASK, _comparison(">"))
+_operator([operator.eq], _LANES, _MASK, _comparison("=="))
+_operator([operator.and_], _MASK, _MASK, ir.IRBuilder.and_)
+_operator([operator.or_], _MASK, _MASK, ir.IRBuilder.or_)
 
 
-def _instruction(gives: Any, emit: Callable[..., Any], *kinds: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, *_operands(context, builder, signature.args, values))
-
-    return gives(*kinds), generate
+@_instruction(_LANES)
+def where(builder: Any, mask: Any, a: Any, b: Any) -> Any:
+    return builder.select(mask, spread(builder, a), spread(builder, b))
 
 
-@intrinsic
-def spread(_: Any, number: Any) -> Any:
-    return _instruction(_LANES, lambda builder, x: x, number)
-
-
-@intrinsic
-def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
-    return _instruction(_LANES, ir.IRBuilder.select, mask, a, b)
-
-
-def _larger(builder: Any, a: Any, b: Any) -> Any:
+@_instruction(_LANES)
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    """`b` if either is NaN."""
+    a, b = spread(builder, a), spread(builder, b)
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-@intrinsic
-def larger(_: Any, a: Any, b: Any) -> Any:
-    """`b` if either is NaN."""
-    return _instruction(_LANES, _larger, a, b)
+@_instruction(types.boolean)
+def any_of(builder: Any, mask: Any) -> Any:
+    return cgutils.is_true(builder, builder.bitcast(mask, ir.IntType(WIDTH)))
 
 
-@intrinsic
-def any_of(_: Any, mask: Any) -> Any:
-    def emit(builder: Any, mask: Any) -> Any:
-        return cgutils.is_true(builder, builder.bitcast(mask, ir.IntType(WIDTH)))
-
-    return _instruction(types.boolean, emit, mask)
+@_instruction(types.float64)
+def pick(builder: Any, x: Any, lane: Any) -> Any:
+    return builder.extract_element(x, lane)
 
 
-@intrinsic
-def pick(_: Any, x: Any, lane: Any) -> Any:
-    return types.float64(x, lane), lambda _, builder, __, values: builder.extract_element(*values)
+@_instruction(_LANES)
+def sqrt(builder: Any, x: Any) -> Any:
+    kind, name = ir.FunctionType(_DOUBLES, [_DOUBLES]), f"llvm.sqrt.v{WIDTH}f64"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
 
 
 def _across(combine: Callable[..., Any]) -> Any:
-    def reduce(_: Any, wide: Any, x: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            x = values[1]
-            for distance in () if wide == types.none else (4, 2, 1):
-                partners = _INDICES([lane ^ distance for lane in range(WIDTH)])
-                x = combine(builder, x, builder.shuffle_vector(x, x, partners))
-            return x
+    @_instruction(_LANES)
+    def reduce(builder: Any, wide: Any, x: Any) -> Any:
+        for distance in () if wide is None else (4, 2, 1):
+            partners = _INDICES([lane ^ distance for lane in range(WIDTH)])
+            x = combine(builder, x, builder.shuffle_vector(x, x, partners))
+        return x
 
-        return _LANES(wide, x), generate
-
-    return intrinsic(reduce)
+    return reduce
 
 
-total, most = _across(ir.IRBuilder.fadd), _across(_larger)
+total, most = _across(ir.IRBuilder.fadd), _across(larger)
 
 
-@intrinsic
-def class_at(_: Any, wide: Any, step: Any) -> Any:
+@_instruction(_LANES)
+def class_at(builder: Any, wide: Any, step: Any) -> Any:
     """The class that each lane holds at this step of a loop over the classes."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (k,) = _operands(context, builder, [step], values[1:])
-        if wide == types.none:
-            return k
-        return builder.fadd(builder.fmul(k, _DOUBLES([WIDTH] * WIDTH)), _DOUBLES(_ORDER))
-
-    return _LANES(wide, step), generate
+    if wide is None:
+        return spread(builder, step)
+    first = spread(builder, builder.mul(step, _INT64(WIDTH)))
+    return builder.fadd(first, _DOUBLES(list(range(WIDTH))))
 
 
 def polynomial(coefficients: Iterable[float]) -> Any:
@@ -183,15 +186,13 @@ def polynomial(coefficients: Iterable[float]) -> Any:
             lambda sum_, a: add(builder, times(builder, sum_, x), a), terms[::-1]
         )
 
-    def emit(builder: Any, x: Any) -> Any:
+    @_instruction(_LANES)
+    def evaluate(builder: Any, x: Any) -> Any:
         # The even and the odd terms need not wait for each other.
         halves = [horner(builder, terms[n::2], times(builder, x, x)) for n in (0, 1)]
         return horner(builder, halves, x)
 
-    def evaluate(_: Any, x: Any) -> Any:
-        return _instruction(_LANES, emit, x)
-
-    return intrinsic(evaluate)
+    return evaluate
 
 
 def _shortened(series: list[float], low: float, high: float, terms: int) -> Any:
@@ -200,13 +201,72 @@ def _shortened(series: list[float], low: float, high: float, terms: int) -> Any:
     return polynomial(chebyshev.truncate(terms).convert(kind=np.polynomial.Polynomial).coef)
 
 
-@intrinsic
-def sqrt(_: Any, x: Any) -> Any:
-    def emit(builder: Any, x: Any) -> Any:
-        kind, name = ir.FunctionType(_DOUBLES, [_DOUBLES]), f"llvm.sqrt.v{WIDTH}f64"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
+def _address(builder: Any, array: Any, *indices: Any) -> Any:
+    pointer = array.data
+    for axis, index in enumerate(indices):
+        stride = builder.extract_value(array.strides, axis)
+        pointer = cgutils.pointer_add(builder, pointer, builder.mul(index, stride))
+    return pointer
 
-    return _instruction(_LANES, emit, x)
+
+@_instruction(types.CPointer(_LANES))
+def row(builder: Any, table: Any, index: Any) -> Any:
+    """Row `index` of a `compiling.table`."""
+    return builder.bitcast(_address(builder, table, index), _DOUBLES.as_pointer())
+
+
+@_instruction(types.none)
+def write(builder: Any, table: Any, index: Any, first: Any, terms: Any) -> None:
+    """table[index + n, first : first + WIDTH] = terms[n], for each of a tuple of terms."""
+    for n, term in enumerate(cgutils.unpack_tuple(builder, terms)):
+        start = builder.gep(_address(builder, table, builder.add(index, _INT64(n))), [first])
+        builder.store(term, builder.bitcast(start, _DOUBLES.as_pointer()), align=8)
+
+
+@_instruction(_LANES)
+def gather(builder: Any, wide: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
+    """values[first : first + WIDTH, j, k]. Past the end, the last row is repeated.
+
+    If `wide`, step k of the classes at values[first, j], which must be adjacent in memory, and
+    WIDTH or more. Past their end they are -inf. Either way, it prefetches for the next samples.
+    """
+    rows, _, classes = cgutils.unpack_tuple(builder, values.shape)
+    eight = ir.VectorType(values.data.type.pointee, WIDTH)
+
+    def address(later: Any, k: Any) -> Any:
+        i = builder.add(first, later)
+        i = builder.select(builder.icmp_signed("<", i, rows), i, builder.sub(rows, _INT64(1)))
+        return _address(builder, values, i, j, k)
+
+    def load(start: Any) -> Any:
+        return builder.load(builder.bitcast(start, eight.as_pointer()), align=1)
+
+    if wide is None:
+        _prefetch(builder, address(builder.add(_INT64(WIDTH), builder.urem(k, _INT64(WIDTH))), k))
+        vector = _pack(builder, [builder.load(address(_INT64(n), k)) for n in range(WIDTH)])
+    else:
+        k, last = builder.mul(k, _INT64(WIDTH)), builder.sub(classes, _INT64(WIDTH))
+        _prefetch(builder, address(_INT64(1), k))
+        result = cgutils.alloca_once(builder, eight)
+        with builder.if_else(builder.icmp_signed(">", k, last), False) as (at_end, before_end):
+            with before_end:
+                builder.store(load(address(_INT64(0), k)), result)
+            with at_end:  # Taken from a copy of the last eight classes, which -inf follows.
+                padded = cgutils.alloca_once(builder, eight, 2)
+                builder.store(load(address(_INT64(0), last)), padded)
+                builder.store(eight([-math.inf] * WIDTH), builder.gep(padded, [_INT64(1)]))
+                copy = builder.bitcast(padded, values.data.type)
+                builder.store(load(builder.gep(copy, [builder.sub(k, last)])), result)
+        vector = builder.load(result)
+    return vector if eight == _DOUBLES else builder.fpext(vector, _DOUBLES)
+
+
+def _prefetch(builder: Any, pointer: Any) -> None:
+    """Start to read into the second-level cache. The processor is slow to foresee short rows."""
+    arguments = [builder.bitcast(pointer, cgutils.voidptr_t), _INT32(0), _INT32(2), _INT32(1)]
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+    builder.call(function, arguments)
 
 
 # Adding this to a small number rounds it to an integer, which is then the low bits of the sum.
@@ -214,114 +274,17 @@ _INTEGER = 2.0**52
 _BIAS = 1023
 
 
-@intrinsic
-def _as_exponent(_: Any, x: Any) -> Any:
+@_instruction(_LANES)
+def _as_exponent(builder: Any, x: Any) -> Any:
     """From _INTEGER + _BIAS + n to 2^n."""
-
-    def emit(builder: Any, x: Any) -> Any:
-        return builder.bitcast(
-            builder.shl(builder.bitcast(x, _BITS), _BITS([52] * WIDTH)), _DOUBLES
-        )
-
-    return _instruction(_LANES, emit, x)
+    return builder.bitcast(builder.shl(builder.bitcast(x, _BITS), _BITS([52] * WIDTH)), _DOUBLES)
 
 
-@intrinsic
-def _exponent_of(_: Any, x: Any) -> Any:
+@_instruction(_LANES)
+def _exponent_of(builder: Any, x: Any) -> Any:
     """From a number in [2^n, 2^(n + 1)) to _INTEGER + _BIAS + n."""
-
-    def emit(builder: Any, x: Any) -> Any:
-        bits = builder.lshr(builder.bitcast(x, _BITS), _BITS([52] * WIDTH))
-        return builder.bitcast(builder.or_(bits, _BITS([(_BIAS + 52) << 52] * WIDTH)), _DOUBLES)
-
-    return _instruction(_LANES, emit, x)
-
-
-def _row_pointer(context: Any, builder: Any, kind: Any, table: Any, index: Any) -> Any:
-    array = context.make_array(kind)(context, builder, table)
-    offset = builder.mul(index, builder.extract_value(array.strides, 0))
-    return cgutils.pointer_add(builder, array.data, offset, _DOUBLES.as_pointer())
-
-
-@intrinsic
-def row(_: Any, table: Any, index: Any) -> Any:
-    """Row `index` of a `compiling.table`."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _row_pointer(context, builder, table, *values)
-
-    return types.CPointer(_LANES)(table, types.intp), generate
-
-
-@intrinsic
-def write(_: Any, table: Any, index: Any, first: Any, terms: Any) -> Any:
-    """table[index + n, first : first + WIDTH] = terms[n], for each of a tuple of terms."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        whole = values[1].type
-        for n, term in enumerate(cgutils.unpack_tuple(builder, values[3])):
-            number = builder.add(values[1], whole(n))
-            start = _row_pointer(context, builder, table, values[0], number)
-            place = cgutils.pointer_add(builder, start, builder.mul(values[2], whole(8)))
-            builder.store(term, place, align=8)
-        return context.get_dummy_value()
-
-    return types.none(table, types.intp, types.intp, terms), generate
-
-
-def _prefetch(builder: Any, pointer: Any) -> None:
-    """Start to read into the second-level cache. The processor is slow to foresee short rows."""
-    arguments = [builder.bitcast(pointer, cgutils.voidptr_t), *map(ir.IntType(32), (0, 2, 1))]
-    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-    builder.call(function, arguments)
-
-
-@intrinsic
-def gather(_: Any, wide: Any, values: Any, first: Any, j: Any, k: Any) -> Any:
-    """values[first : first + WIDTH, j, k]. Past the end, the last row is repeated.
-
-    If `wide`, step k of the classes at values[first, j], which must be adjacent in memory, and
-    WIDTH or more. Past their end they are -inf.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        array, (first, j, k) = context.make_array(values)(context, builder, given[1]), given[2:]
-        rows, _, classes = cgutils.unpack_tuple(builder, array.shape)
-        down, across, along = cgutils.unpack_tuple(builder, array.strides)
-        member, size = cgutils.pointer_add(builder, array.data, builder.mul(j, across)), k.type
-        eight = ir.VectorType(member.type.pointee, WIDTH)
-
-        def place(i: Any, k: Any) -> Any:
-            i = builder.select(builder.icmp_signed("<", i, rows), i, builder.sub(rows, size(1)))
-            start = cgutils.pointer_add(builder, member, builder.mul(i, down))
-            return cgutils.pointer_add(builder, start, builder.mul(k, along))
-
-        def load(start: Any) -> Any:
-            return builder.load(builder.bitcast(start, eight.as_pointer()), align=1)
-
-        if wide == types.none:
-            later = builder.add(builder.add(first, size(WIDTH)), builder.urem(k, size(WIDTH)))
-            _prefetch(builder, place(later, k))
-            samples = [builder.add(first, size(lane)) for lane in range(WIDTH)]
-            vector = _pack(builder, [builder.load(place(i, k)) for i in samples])
-        else:
-            k = builder.mul(k, size(WIDTH))
-            _prefetch(builder, place(builder.add(first, size(1)), k))
-            last, result = builder.sub(classes, size(WIDTH)), cgutils.alloca_once(builder, eight)
-            with builder.if_else(builder.icmp_signed(">", k, last), False) as (end, full):
-                with full:
-                    builder.store(load(place(first, k)), result)
-                with end:  # Taken from a copy of the last eight classes that -inf follows.
-                    padded = cgutils.alloca_once(builder, eight, 2)
-                    builder.store(load(place(first, last)), padded)
-                    builder.store(eight([-math.inf] * WIDTH), builder.gep(padded, [size(1)]))
-                    copy = builder.bitcast(padded, member.type)
-                    builder.store(load(builder.gep(copy, [builder.sub(k, last)])), result)
-            vector = builder.load(result)
-        return vector if vector.type == _DOUBLES else builder.fpext(vector, _DOUBLES)
-
-    return _LANES(wide, values, types.intp, types.intp, types.intp), generate
+    bits = builder.lshr(builder.bitcast(x, _BITS), _BITS([52] * WIDTH))
+    return builder.bitcast(builder.or_(bits, _BITS([(_BIAS + 52) << 52] * WIDTH)), _DOUBLES)
 
 
 # Below this `exp` gives 0, so that no product of two weights is a denormal, which is slow.
