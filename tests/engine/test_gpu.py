@@ -14,6 +14,8 @@ from uq_cli.engine import gpu, plan
 from uq_cli.engine.plan import Plan
 from uq_cli.measures.compute import Job
 from uq_cli.measures.detectors import neighbours
+from uq_cli.measures.registry import MEASURES
+from uq_cli.spec import Header
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -107,6 +109,18 @@ def test_each_table_of_costs_has_its_own_graph(monkeypatch, follow, rng):
         scores = uq_cli.score(p, kind="probs", axes="n", threshold=threshold, measure="msp")
         assert np.array_equal(scores["prediction"], p > threshold)
     assert len(gpu._GRAPHS) == 2
+
+
+@pytest.mark.slow
+def test_two_measures_under_one_column_name_have_a_graph_each(monkeypatch, logits):
+    monkeypatch.setattr(torch, "compile", lambda traced, **_: traced)
+    monkeypatch.setattr(gpu, "_GRAPHS", {})
+    header, values = Header("logits", 40, 5, 3), logits.swapaxes(0, 1)
+    doubts = 1 - softmax(logits, -1).mean(0).max(-1)
+    for name, expected in {"log_bayes_2": entropies(logits), "zero_one_bayes_2": doubts}.items():
+        job = Job(header, {"score": MEASURES[name]}, 1.0)
+        runner = gpu.TorchRunner(job, Plan(Backend("cpu"), 1, 600, fused=True))
+        assert_allclose(runner(values, None).scores["score"], expected)
 
 
 def test_a_gpu_that_is_listed_but_fails_is_not_used(monkeypatch, logits):

@@ -101,6 +101,25 @@ def test_many_classes_match_the_formulas(rng, redone, members, classes):
     assert_allclose(quality["brier"].value, ((mean - np.eye(classes)[labels]) ** 2).sum(1).mean())
 
 
+@pytest.mark.parametrize("classes", [4, pytest.param(259, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("members", [1, 3])
+@pytest.mark.parametrize(
+    ("place", "value", "fault"),
+    [
+        (0, np.nan, "NaN logits"),
+        (-1, np.nan, "NaN logits"),
+        (-1, np.inf, "+inf logits"),
+        (slice(None), -np.inf, "every logit is -inf"),
+    ],
+)
+def test_the_kernel_lets_no_bad_logit_through(rng, classes, members, place, value, fault):
+    """Logits that it can score skip the check, so each fault must stop it."""
+    logits = rng.normal(0, 3, (members, 21, classes))
+    logits[-1, 13, place] = value
+    with pytest.raises(uq_cli.UqError, match=f"{re.escape(fault)} in .*13"):
+        uq_cli.score(logits, fuse=True, axes="mnk")
+
+
 @pytest.mark.slow
 def test_real_outputs_stay_in_the_kernel(checkout, redone):
     uq_cli.score("cifar10", fuse=True, rule=RISKS["rule"], approx="all")

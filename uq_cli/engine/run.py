@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from uq_cli.backend import Array, HostArray, widened
+from uq_cli.backend import Array, widened
 from uq_cli.digest import fingerprints
 from uq_cli.engine.plan import Plan
+from uq_cli.engine.reading import read_features
 from uq_cli.measures.compute import ChunkScores, Job, rows_of
-from uq_cli.spec import UqError
 from uq_cli.store.source.source import Block, Source
 
 _FEATURE_CHUNK = 1 << 18  # Features per chunk.
@@ -28,20 +28,6 @@ def runner_for(job: Job, plan: Plan) -> Callable[..., ChunkScores]:
 
         return KernelRunner(job, Plan.for_cpu(1, fused=False).chunk_rows(job.header))
     return partial(job.run, plan.backend)
-
-
-def read_features(source: Source, group: int, start: int, stop: int) -> HostArray:
-    """The checked features of those samples, shaped (samples, members or 1, width)."""
-    assert source.features is not None
-    features: HostArray = source.features.read(group, start, stop)
-    features = features.astype(np.result_type(features.dtype, np.float32), copy=False)
-    if not (finite := np.isfinite(features)).all():
-        row = int(finite.all(axis=(1, 2)).argmin())
-        raise UqError(
-            f"{source.name}: the features of sample {start + row:,} hold "
-            f"{features[row][~finite[row]][0]}. Save them again, in float32 if they overflowed."
-        )
-    return features
 
 
 class ChunkScorer:

@@ -9,30 +9,25 @@ from pathlib import Path
 
 import numpy as np
 
-from uq_cli import budget
-from uq_cli.backend import HostArray, lazy, shared, widened
+from uq_cli.backend import HostArray, lazy, shared
 from uq_cli.digest import fingerprints
-from uq_cli.engine.run import read_features
+from uq_cli.engine.reading import logits_of, read_block, read_features
 from uq_cli.measures.detectors import DETECTORS
 from uq_cli.measures.detectors.detector import Fitted
 from uq_cli.measures.detectors.head import head_of
-from uq_cli.measures.detectors.likeness import TriedRows, features_differ, shares_copied
 from uq_cli.measures.detectors.reference import ReferenceRows, Unfit
 from uq_cli.measures.registry import MEASURES, Measure
 from uq_cli.options import Options
 from uq_cli.pipeline.inputs import Inputs
+from uq_cli.pipeline.likeness import batches, features_differ, shares_copied
 from uq_cli.spec import UqError, refuse, warn
 from uq_cli.store.checks.sample import holds_log_probs
-from uq_cli.store.files.file import spans_to_peek
 from uq_cli.store.source.agreement import check_agree, differences
 from uq_cli.store.source.source import Source
 from uq_cli.text import count, listed
 
-_BATCH = 1 << 20  # Values read at a time.
 _COMPARED_SAMPLES = 16
-_TRIED_ROWS, _TRIED_VALUES, _TRIED_PLACES = 512, 1 << 21, 32  # Of each set, to compare them.
 _CHEAP_HEAD = 2048  # Up to so many features, the last layer is fitted just to compare models.
-_LEAST_LOG = -100.0
 _SAME_MODEL = "Export the reference from the same model, in the same way."
 
 
@@ -181,9 +176,9 @@ class Reference:
         """Refuse a set that has rows of the reference. Features tell rows apart best."""
         source, sets = self._source, [self._scored, *self._others]
         by_features = all(_same_layer(source, each) for each in sets)
-        own, *tried = (_some_rows(each, by_features) for each in (source, *sets))
-        whole = (_vectors(source, a, b, by_features)[kept] for a, b, kept in self._batches())
-        for each, share in zip(sets, shares_copied(tried, own, whole), strict=True):
+        for each, share in zip(
+            sets, shares_copied(sets, source, by_features=by_features), strict=True
+        ):
             if share:
                 refuse(
                     "reference-overlap",
@@ -207,7 +202,7 @@ class Reference:
                         f"logits from these features, so the models differ. {_SAME_MODEL}",
                     )
                 return
-        if features_differ(_some_rows(scored, True), _some_rows(source, True)):
+        if features_differ(scored, source):
             refuse(
                 "other-reference",
                 f"{scored.name}: rows of {source.name} with similar features get other "
@@ -241,42 +236,32 @@ class Reference:
             neighbours=self._neighbours,
         )
 
-    def _batches(self) -> Iterator[tuple[int, int, HostArray | slice]]:
-        """Each batch's start and stop, and which of its rows count: none that is OOD or failed."""
-        source, header, features = self._source, self._source.header, self._source.features
-        per_row = header.members * header.classes
-        per_row += features.members * features.width if features else 0
-        step = max(1, min(_BATCH, budget.values_per_check(source.memory)) // per_row)
-        for start in range(0, header.samples, step):
-            stop = min(start + step, header.samples)
-            if (kept := _kept(source, start, stop)).any():
-                yield start, stop, slice(None) if kept.all() else kept
-
     @lazy
     def _size(self) -> int:
         return sum(map(len, self._labels()))
 
     def _labels(self) -> Iterator[HostArray]:
         labels = self._source.labels
-        for start, stop, kept in self._batches():
+        for start, stop, kept in batches(self._source):
             yield (np.full(stop - start, -1) if labels is None else labels[start:stop])[kept]
 
     def _features(self, group: int, member: int) -> Iterator[HostArray]:
-        for start, stop, kept in self._batches():
+        for start, stop, kept in batches(self._source):
             features = read_features(self._source, group, start, stop)
             yield features[kept, member % features.shape[1]]
 
     def _logits(self, group: int, member: int) -> Iterator[HostArray]:
-        for start, stop, kept in self._batches():
-            yield _as_logits(self._source, _values(self._source, group, start, stop)[kept, member])
+        for start, stop, kept in batches(self._source):
+            values = read_block(self._source, group, start, stop).values
+            yield logits_of(self._source.header, values[kept, member])
 
     @lazy
     def digest(self) -> str:
         """A short hash of the reference's values, features and labels, and of --neighbours."""
         source, running = self._source, hashlib.sha256(repr(self._neighbours).encode())
         for group in range(source.header.groups):
-            for start, stop, kept in self._batches():
-                hashes = fingerprints(_values(source, group, start, stop))
+            for start, stop, kept in batches(self._source):
+                hashes = fingerprints(read_block(source, group, start, stop).values)
                 if source.features is not None:
                     hashes ^= fingerprints(read_features(source, group, start, stop))
                 running.update(hashes[kept].tobytes())
@@ -290,40 +275,3 @@ def _same_layer(a: Source, b: Source) -> bool:
     if a.features is None or b.features is None:
         return False
     return (a.features.members, a.features.width) == (b.features.members, b.features.width)
-
-
-def _some_rows(source: Source, by_features: bool) -> TriedRows:
-    """Rows from all over a set, as its first network sees them. None is OOD or failed."""
-    width = source.features.width if by_features and source.features else source.header.classes
-    size = int(np.clip(_TRIED_VALUES // width, _TRIED_PLACES, _TRIED_ROWS))
-    vectors, predictions = [], []
-    for span in spans_to_peek(source.header.samples, size, _TRIED_PLACES):
-        kept = _kept(source, span.start, span.stop)
-        vectors.append(_vectors(source, span.start, span.stop, by_features)[kept])
-        predictions.append(source.block(0, span.start, span.stop).values[kept, 0].argmax(axis=1))
-    return TriedRows(np.concatenate(vectors), np.concatenate(predictions))
-
-
-def _vectors(source: Source, start: int, stop: int, by_features: bool) -> HostArray:
-    """The first network's features, or else its log-probabilities, less the largest."""
-    if by_features:
-        return read_features(source, 0, start, stop)[:, 0].astype(np.float64)
-    logs = _as_logits(source, _values(source, 0, start, stop)[:, 0])
-    return np.asarray(np.maximum(logs - logs.max(axis=1, keepdims=True), _LEAST_LOG))
-
-
-def _kept(source: Source, start: int, stop: int) -> HostArray:
-    marks = [c[start:stop] for c in (source.is_ood, source.failed) if c is not None]
-    return np.asarray(~np.any([np.zeros(stop - start, bool), *marks], axis=0))
-
-
-def _values(source: Source, group: int, start: int, stop: int) -> HostArray:
-    values: HostArray = widened(source.block(group, start, stop).values)
-    source.check(values, group, start)
-    return values
-
-
-def _as_logits(source: Source, values: HostArray) -> HostArray:
-    values = values.astype(np.float64)
-    with np.errstate(divide="ignore"):
-        return np.log(values) if source.header.kind == "probs" else values

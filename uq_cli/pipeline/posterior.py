@@ -9,7 +9,7 @@ import numpy as np
 
 from uq_cli import budget
 from uq_cli.backend import HostArray, to_host, widened
-from uq_cli.engine.run import read_features
+from uq_cli.engine.reading import read_features
 from uq_cli.measures import laplace
 from uq_cli.measures.detectors.reference import Unfit
 from uq_cli.options import Options, PosteriorOptions

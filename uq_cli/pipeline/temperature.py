@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from uq_cli import budget
-from uq_cli.backend import HostArray, widened
+from uq_cli.backend import HostArray
+from uq_cli.engine.reading import logits_of, read_block
 from uq_cli.policy.fields import TemperatureFit
-from uq_cli.spec import MIXTURE, Header, Monitor, UqError, refuse, warn
+from uq_cli.spec import Header, Monitor, UqError, refuse, warn
 from uq_cli.stats.temperature import (
     LOWEST,
     LOWEST_FOR_DIRICHLETS,
@@ -92,27 +93,16 @@ def _logit_batches(
     header = source.header
     assert source.labels is not None
     step = max(1, _BATCH // (header.members * header.classes))
-    for block in source.blocks(step * _BATCHES_IN_BLOCK):
-        if block.group != group:
-            continue
-        values, labels = widened(block.values), source.labels[block.rows]
-        source.check(values, group, block.rows.start)
+    samples = max(1, step * _BATCHES_IN_BLOCK // header.rows_per_sample)
+    for first in range(0, header.samples, samples):
+        block = read_block(source, group, first, first + samples)
+        values, labels = block.values, source.labels[block.rows]
         usable = chosen[block.samples].repeat(header.rows_per_sample) & (labels >= 0)
         if source.failed is not None:
             usable &= ~source.failed[block.rows]
         places = np.flatnonzero(usable)
         for start in range(0, len(places), step):
             rows = places[start : start + step]
-            logits = logits_of(header, values[rows].astype(np.float64, order="C"))
+            logits = logits_of(header, values[rows])
             possible = (logits[np.arange(len(rows)), :, labels[rows]] > -np.inf).any(axis=1)
             yield Batch(logits[possible], labels[rows][possible], smoothing), int((~possible).sum())
-
-
-def logits_of(header: Header, values: HostArray) -> HostArray:
-    """What the temperature divides. For a Dirichlet, that is the log of its mean."""
-    if header.kind == MIXTURE:
-        values = values[:, :1] + values[:, 1:2] * values[:, 2:, :1]
-    elif header.kind == "evidence":
-        values = values + np.array(header.prior)
-    with np.errstate(divide="ignore"):
-        return np.log(values) if header.is_dirichlet or header.kind == "probs" else values

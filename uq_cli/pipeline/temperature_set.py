@@ -4,27 +4,18 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from uq_cli.backend import HostArray, lazy, widened
-from uq_cli.measures.detectors.likeness import TriedRows, shares_copied
+from uq_cli.backend import lazy
 from uq_cli.options import Options
 from uq_cli.pipeline.inputs import Inputs
-from uq_cli.pipeline.temperature import (
-    check_held_out,
-    fit_temperature,
-    logits_of,
-    lowest_temperature,
-)
+from uq_cli.pipeline.likeness import shares_copied
+from uq_cli.pipeline.temperature import check_held_out, fit_temperature, lowest_temperature
 from uq_cli.spec import Temperature, UqError, refuse, warn
 from uq_cli.stats.temperature import HIGHEST
-from uq_cli.store.files.file import spans_to_peek
 from uq_cli.store.source.agreement import check_agree, differences
-from uq_cli.store.source.source import Block, Source
+from uq_cli.store.source.source import Source
 from uq_cli.text import count, listed
 
 _SAME_MODEL = "Export both sets from the same model, in the same way."
-_TRIED_ROWS, _TRIED_PLACES = 512, 32  # Of each set, to see whether they share rows.
-_BATCH = 1 << 20  # Values read at a time.
-_LEAST_LOG = -100.0
 
 
 def open_temperature_set(
@@ -61,15 +52,11 @@ class TemperatureSet:
 
     def check_apart(self, judged: Source) -> None:
         """Refuse to judge a temperature on the rows that it was fitted on."""
-        source, header = self.source, self.source.header
-        blocks = source.blocks(max(1, _BATCH // (header.members * header.classes)))
-        batches = (_vectors(source, block) for block in blocks if block.group == 0)
-        whole = (batch for batch in batches if len(batch))
-        if share := shares_copied([_some_rows(judged)], _some_rows(source), whole)[0]:
+        if share := shares_copied([judged], self.source, labelled=True)[0]:
             refuse(
                 "reference-overlap",
-                f"{judged.name}: about {share:.0%} of its rows are also in {source.name}, so its "
-                "NLL and ECE would seem too good. Give --temperature-from rows that are not "
+                f"{judged.name}: about {share:.0%} of its rows are also in {self.source.name}, so "
+                "its NLL and ECE would seem too good. Give --temperature-from rows that are not "
                 "judged, such as the validation set.",
             )
 
@@ -92,20 +79,3 @@ class TemperatureSet:
                 f"T stays 1{f' in group {group}' if header.grouped else ''}."
             )
         return float(f"{temperature:.6g}")  # So that the signature's T repeats the result.
-
-
-def _some_rows(source: Source) -> TriedRows:
-    samples = max(1, _TRIED_ROWS // source.header.rows_per_sample)
-    spans = spans_to_peek(source.header.samples, samples, min(samples, _TRIED_PLACES))
-    found = np.concatenate([_vectors(source, source.block(0, s.start, s.stop)) for s in spans])
-    found = found[:: max(1, len(found) // _TRIED_ROWS)]
-    return TriedRows(found, found.argmax(axis=1))
-
-
-def _vectors(source: Source, block: Block) -> HostArray:
-    """The first network's log-probabilities, less the largest, in the rows that have a label."""
-    values = widened(block.values)
-    source.check(values, 0, block.rows.start)
-    labels = np.full(len(values), -1) if source.labels is None else source.labels[block.rows]
-    logs = logits_of(source.header, values[labels >= 0].astype(np.float64))[:, 0]
-    return np.asarray(np.maximum(logs - logs.max(axis=1, keepdims=True), _LEAST_LOG))
