@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from uq_cli.backend import HostArray
-from uq_cli.pipeline.score_rows import TopRows, highest
+from uq_cli.pipeline.score_rows import highest
 from uq_cli.spec import Header
 from uq_cli.store.write.rows import Chunk, flatten
 from uq_cli.text import printable
@@ -48,12 +48,12 @@ def print_overview(
 ) -> None:
     ranked_by = next((name for name in _RANK_BY if name in measures), measures[0])
     ranges = {name: _Range() for name in measures}
-    top = TopRows(ranked_by, _SHOWN_SCORES)
+    top: list[Chunk] = []
     for chunk in chunks:
         rows = flatten(chunk, header)
         for name, seen in ranges.items():
             seen.add(rows[name])
-        top.add(rows)
+        top = [highest([*top, rows], ranked_by, _SHOWN_SCORES)]
 
     figures = np.array([seen.figures() for seen in ranges.values()]).T
     summary = {
@@ -62,8 +62,7 @@ def print_overview(
     }
     _print_table(summary, None)
     print()
-    first = highest(top.rows(), ranked_by, _SHOWN_SCORES)
-    print_samples(first, list(dict.fromkeys([ranked_by, *measures])), class_names)
+    print_samples(top[0], list(dict.fromkeys([ranked_by, *measures])), class_names)
 
 
 def print_samples(rows: Chunk, measures: list[str], class_names: HostArray | None) -> None:

@@ -12,7 +12,7 @@ from uq_cli.measures.beliefs import Belief, Given
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
 from uq_cli.measures.beliefs.mixture import Mixture
-from uq_cli.measures.point import TemperedPoint
+from uq_cli.measures.point import Point
 from uq_cli.measures.registry import Measure, cost_risks
 from uq_cli.measures.rules import RULES, cost
 from uq_cli.spec import MIXTURE, Header
@@ -108,7 +108,7 @@ class Job:
         values[...] = stored
         if not self.header.is_dirichlet:
             logits = safe_log(xp, values) if kind == "probs" else values
-            return Ensemble(TemperedPoint(xp, logits, temperature))
+            return Ensemble(Point(xp, logits, temperature))
         if kind == MIXTURE:
             raw: Dirichlet = Mixture(xp, values)
         else:

@@ -10,15 +10,15 @@ _WIDEST_GAP = sys.float_info.max * (1 - 1e-9)
 
 
 class Point:
-    """Points of the simplex, `softmax(logits)`, shaped (samples, members or 1, classes).
+    """Points of the simplex, `softmax(logits / temperature)`, as (samples, members or 1, classes).
 
     A point is kept as weights, of which the top class's is exactly 1, and the sum of the rest. So
     `1 - p` never needs a subtraction, and classes on which two points agree add no rounding noise
     to their difference. Values that are one per point keep a last axis of length 1.
     """
 
-    def __init__(self, xp: Namespace, logits: Array) -> None:
-        self.xp = xp
+    def __init__(self, xp: Namespace, logits: Array, temperature: float = 1.0) -> None:
+        self.xp, self.logits, self.temperature = xp, logits, temperature
         self.top = xp.argmax(logits, axis=-1, keepdims=True)
         self.peak = xp.take_along_axis(logits, self.top, axis=-1)
         self.gaps = self._scaled(logits - self.peak)
@@ -31,7 +31,8 @@ class Point:
             self.gaps = xp.where(overflowed, widest, self.gaps)
 
     def _scaled(self, gaps: Array) -> Array:
-        return gaps
+        """Gaps are divided, and not logits, which keeps their digits."""
+        return gaps if self.temperature == 1 else gaps / self.temperature
 
     def sum(self, values: Array) -> Array:
         """The sum over classes."""
@@ -107,14 +108,3 @@ class Point:
             product = self.probs * xp.where(self.probs == 0, 0.0, values)
             return xp.where(self.probs == 0, xp.where(values == math.inf, values, 0.0), product)
         return product
-
-
-class TemperedPoint(Point):
-    """`softmax(logits / temperature)`. The largest logit is subtracted first, to keep digits."""
-
-    def __init__(self, xp: Namespace, logits: Array, temperature: float) -> None:
-        self.logits, self.temperature = logits, temperature
-        super().__init__(xp, logits)
-
-    def _scaled(self, gaps: Array) -> Array:
-        return gaps if self.temperature == 1 else gaps / self.temperature

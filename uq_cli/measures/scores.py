@@ -7,7 +7,7 @@ from uq_cli.backend import Array, digamma_minus_log, logsumexp, shared, stirling
 from uq_cli.measures.beliefs import Belief
 from uq_cli.measures.beliefs.dirichlet import Dirichlet
 from uq_cli.measures.beliefs.ensemble import Ensemble
-from uq_cli.measures.point import TemperedPoint
+from uq_cli.measures.point import Point
 from uq_cli.measures.truth import voted, where_voted
 from uq_cli.spec import UqError
 
@@ -16,12 +16,12 @@ _GEN_POWER = 0.1
 
 
 @shared
-def _mean_logits(belief: Ensemble) -> TemperedPoint:
+def _mean_logits(belief: Ensemble) -> Point:
     members = belief.members
-    return TemperedPoint(belief.xp, belief.average(members.logits), members.temperature)
+    return Point(belief.xp, belief.average(members.logits), members.temperature)
 
 
-def _energy(p: TemperedPoint) -> Array:
+def _energy(p: Point) -> Array:
     return p.xp.where(p.peak == -math.inf, math.inf, -(p.peak + p.temperature * p.log_total))
 
 

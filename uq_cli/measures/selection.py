@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Collection, Iterable
+from itertools import product
 from typing import Any, NamedTuple, Protocol
 
 from uq_cli.measures.custom import measure_from, risks_from
@@ -98,8 +99,11 @@ class Selection:
             measures = {name: self._known[ALIASES.get(name, name)] for name in names}
             return {n: m for n, m in measures.items() if not (m.obstacle(header) or m.uses_label)}
 
-        defaults = [*self._defaults, "variance"] if header.kind == MIXTURE else self._defaults
-        defaults = [*defaults, "expected_cost"] if "cost_bayes_2" not in defaults else defaults
+        defaults = list(self._defaults)
+        if header.kind == MIXTURE:
+            defaults.append("variance")
+        if header.costs and "cost_bayes_2" not in defaults:
+            defaults.append("expected_cost")
         columns = available(defaults) | saved if self._with_defaults else {}
         for name in self.named:
             if canonical(name) == "all":
@@ -196,12 +200,12 @@ class Selection:
         names: list[str] = []
         for given in rules:
             is_all = isinstance(given, str) and canonical(given) == "all"
-            for rule in RULES if is_all else [self._rule(given)]:
-                for pair in pairs:
-                    risks = self._risks(rule, pair)
-                    names += [name for name in risks if name in self._known]
-                    if not is_all and any(name not in self._known for name in risks):
-                        raise _no_centre(rule)
+            for rule, pair in product(RULES if is_all else [self._rule(given)], pairs):
+                risks = self._risks(rule, pair)
+                found = [name for name in risks if name in self._known]
+                if found != risks and not is_all:
+                    raise _no_centre(rule)
+                names += found
         return names
 
     def _rule(self, given: object) -> str:

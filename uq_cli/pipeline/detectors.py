@@ -87,10 +87,7 @@ class Reference:
     def measure(self, name: str) -> Measure:
         """That detector, fitted. `Unfit` says why it cannot be."""
         detector, header = DETECTORS[name], self._source.header
-        if obstacle := self._obstacle(
-            detector.uses_features, detector.uses_labels, detector.uses_outputs
-        ):
-            raise Unfit(obstacle)
+        self._check_usable(detector.uses_features, detector.uses_labels, detector.uses_outputs)
         fitted = Fitted(detector)
         if detector.uses_features:
             fitted.feature_members, fitted.width = self._feature_shape(name)
@@ -109,12 +106,12 @@ class Reference:
         """Every detector that can be fitted. A note says why the others cannot."""
         measures: dict[str, Measure] = {}
         left_out: dict[str, list[str]] = {}
-        for name in DETECTORS:
+        for number, name in enumerate(DETECTORS, 1):
             try:
                 measures[name] = self.measure(name)
             except Unfit as why:
                 left_out.setdefault(str(why), []).append(name)
-            self._monitor.progress("detectors", list(DETECTORS).index(name) + 1, len(DETECTORS))
+            self._monitor.progress("detectors", number, len(DETECTORS))
         if not measures:
             first = next(iter(left_out))
             raise UqError(f"{self._source.name}: no detector can be fitted. Each {first}.")
@@ -127,8 +124,7 @@ class Reference:
         self, name: str, fit: Callable[[ReferenceRows], HostArray]
     ) -> list[HostArray]:
         """`fit` on each group's one network, with the checks of a detector that uses the head."""
-        if obstacle := self._obstacle(features=True, labels=False, outputs=True):
-            raise Unfit(obstacle)
+        self._check_usable(features=True, labels=False, outputs=True)
         self._feature_shape(name)
         found = [fit(self._rows(group, 0)) for group in range(self._source.header.groups)]
         self._check_same_model(True)
@@ -143,23 +139,23 @@ class Reference:
             check_features(each, name, shape)
         return shape
 
-    def _obstacle(self, features: bool, labels: bool, outputs: bool) -> str | None:
-        """Why what uses these cannot be fitted."""
+    def _check_usable(self, features: bool, labels: bool, outputs: bool) -> None:
+        """Raise `Unfit` if what uses these cannot be fitted."""
         source, header, uses_head = self._source, self._source.header, features and outputs
         for each in (source, self._scored):
             if features and each.features is None:
-                return f"needs the key or column 'features', which {each.name} lacks"
+                raise Unfit(f"needs the key or column 'features', which {each.name} lacks")
         if labels and source.labels is None:
-            return f"needs labels, which {source.name} lacks"
+            raise Unfit(f"needs labels, which {source.name} lacks")
         if uses_head and header.kind != "logits":
-            return f"needs raw logits, but {source.name} holds {header.kind}"
-        for each in filter(holds_log_probs, (source, self._scored) if uses_head else ()):
-            return f"needs raw logits, but {each.name} holds log-probabilities"
+            raise Unfit(f"needs raw logits, but {source.name} holds {header.kind}")
+        for each in (source, self._scored):
+            if uses_head and holds_log_probs(each):
+                raise Unfit(f"needs raw logits, but {each.name} holds log-probabilities")
         if outputs and header.is_dirichlet:
-            return f"needs logits or probabilities, but {source.name} holds {header.kind}"
+            raise Unfit(f"needs logits or probabilities, but {source.name} holds {header.kind}")
         if not self._size:
-            return f"needs rows to fit on, but all of {source.name} are OOD or failed"
-        return None
+            raise Unfit(f"needs rows to fit on, but all of {source.name} are OOD or failed")
 
     @shared
     def _warn_if_few_rows(self) -> None:

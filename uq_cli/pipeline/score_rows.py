@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -109,10 +110,16 @@ class ScoreRows:
         return self.scoring.signature
 
     def keep_top(self, size: int, by: str) -> None:
-        top = TopRows(by, size)
-        for chunk in self.chunks():
-            top.add(flatten(chunk, self.header))
-        self._top = top.rows()
+        """Keep the `size` rows of each group that are highest in column `by`."""
+        tops = []
+        for _, chunks in groupby(self.chunks(), lambda chunk: chunk.get("group", [0])[0]):
+            best: list[Chunk] = []
+            for chunk in chunks:
+                best.append(highest([flatten(chunk, self.header)], by, size))
+                if sum(len(rows[by]) for rows in best) > 2 * size:  # So that few sorts are large.
+                    best = [highest(best, by, size)]
+            tops.append(highest(best, by, size))
+        self._top = _joined(tops)
         rows = len(self._top[by])
         self.header = dataclasses.replace(self.header, samples=rows, groups=1, inner=())
 
@@ -143,28 +150,9 @@ class ScoreRows:
             yield columns if self._names is None else with_names(columns, self._names)
 
 
-class TopRows:
-    """The `size` rows that are highest in column `by`, for each group. Ties go to the earliest."""
-
-    def __init__(self, by: str, size: int) -> None:
-        self._by, self._size = by, size
-        self._groups: dict[int, list[Chunk]] = {}
-        self._waiting = 0
-
-    def add(self, rows: Chunk) -> None:
-        """`rows` are flat, and all of one group."""
-        group = int(rows["group"].max(initial=0)) if "group" in rows else 0
-        chunks = self._groups.setdefault(group, [])
-        chunks.append(highest(rows, self._by, self._size))
-        self._waiting += len(chunks[-1][self._by])
-        if self._waiting > 2 * self._size:
-            chunks[:], self._waiting = [highest(_joined(chunks), self._by, self._size)], 0
-
-    def rows(self) -> Chunk:
-        return _joined([highest(_joined(c), self._by, self._size) for c in self._groups.values()])
-
-
-def highest(rows: Chunk, by: str, size: int) -> Chunk:
+def highest(chunks: list[Chunk], by: str, size: int) -> Chunk:
+    """The `size` rows of flat chunks that are highest in column `by`. Ties go to the earliest."""
+    rows = _joined(chunks)
     order = np.argsort(-rows[by], kind="stable")[:size]
     return {name: values[order] for name, values in rows.items()}
 

@@ -4,7 +4,7 @@ import math
 
 from uq_cli.backend import Array, Namespace, digamma_minus_log, lazy, shared
 from uq_cli.measures.beliefs import Belief, DirichletForms, Rule
-from uq_cli.measures.point import Point, TemperedPoint
+from uq_cli.measures.point import Point
 
 # An alpha saved in float16 can fall this far short of the prior that it was made from.
 _STORAGE_ROUNDING = 1e-3
@@ -89,7 +89,7 @@ class TemperedDirichlet(Dirichlet):
 
     def __init__(self, raw: Dirichlet, temperature: float) -> None:
         self.xp, self.prior, self.strength, self._raw = raw.xp, raw.prior, raw.strength, raw
-        self.mean = TemperedPoint(raw.xp, raw.mean.gaps, temperature)
+        self.mean = Point(raw.xp, raw.mean.gaps, temperature)
         self.alpha = self.xp.clip(self.strength * self.mean.probs, LEAST_ALPHA, None)
         self.largest = self.xp.max(self.alpha, axis=-1, keepdims=True)
         self._values, self._offset = self.alpha, 0 * raw.prior

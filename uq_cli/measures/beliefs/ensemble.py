@@ -5,11 +5,11 @@ import sys
 
 from uq_cli.backend import Array, lazy, shared
 from uq_cli.measures.beliefs import Belief, Rule
-from uq_cli.measures.point import Point, TemperedPoint
+from uq_cli.measures.point import Point
 
 
 class Ensemble(Belief):
-    def __init__(self, members: TemperedPoint) -> None:
+    def __init__(self, members: Point) -> None:
         self.xp = members.xp
         self.members = members
         self.size = members.logits.shape[1]
