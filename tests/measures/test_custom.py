@@ -61,6 +61,16 @@ def test_they_score_on_every_back_end(follow, plan):
     assert_allclose(scores["cubic_excess_12"], cubic_excess(PROBS))
 
 
+def test_a_rule_that_writes_to_a_point_spoils_no_measure_of_uq(ideas):
+    def bayes(p):
+        p.probs[...] = 7
+        return p.sum(p.probs)
+
+    rule = uq_cli.Rule("careless", "", bayes, ideas.divergence)
+    scores = uq_cli.score(LOGITS, rule=rule, measure="brier_bayes_2")
+    assert_allclose(scores["brier_bayes_2"], 1 - (PROBS.mean(0) ** 2).sum(1))
+
+
 def test_the_objects_serve_in_python(ideas):
     def entropy(probs):  # It takes no built-in's name, and spoils no other score.
         probs[...] = 7

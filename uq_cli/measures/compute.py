@@ -59,11 +59,15 @@ class Job:
     group: int = 0  # Which of its states a detector uses.
 
     @lazy
-    def _with_costs(self) -> tuple[Mapping[str, Measure], cost.CostTable | None]:
-        """The measures, with the risks of the rule `cost` for the header's costs; and those."""
+    def _prepared(self) -> tuple[Mapping[str, Measure], cost.CostTable | None]:
+        """The measures, with the header's costs in the rule `cost`; and the table of those.
+
+        Plug-ins come last, since a rule may write to the arrays of a `Point`.
+        """
+        measures = sorted(self.measures.items(), key=lambda item: item[1].is_plugin)
         if not (costs := self.header.costs):
-            return self.measures, None
-        risks, measures = cost_risks(costs), self.measures.items()
+            return dict(measures), None
+        risks = cost_risks(costs)
         found = {name: risks[m.name] if m.rule is cost.RULE else m for name, m in measures}
         return found, cost.table_of(costs)
 
@@ -90,15 +94,15 @@ class Job:
         with np.errstate(all="ignore"):
             belief = self._belief(backend, values)
             belief.given = Given(backend, labels, features, self.group, votes)
-            measures, table = self._with_costs
-            # Adding zero turns -0.0 into 0.0.
-            scores = {name: m.compute(belief).ravel() + 0.0 for name, m in measures.items()}
+            measures, table = self._prepared
             losses = {} if labels is None else _outcome(belief, labels)
             if table and losses:
                 losses["top_class"] = belief.prediction().ravel()
             if losses and self.header.is_binary:
                 losses["log_odds"] = _log_odds(belief, self.header.members)
             decided = table.decision(belief.mean) if table else belief.prediction()
+            # Adding zero turns -0.0 into 0.0.
+            scores = {name: m.compute(belief).ravel() + 0.0 for name, m in measures.items()}
             return ChunkScores(decided.ravel(), scores, losses)
 
     def _belief(self, backend: Backend, stored: Array) -> Belief:
