@@ -19,7 +19,7 @@ from uq_cli.measures.detectors.reference import ReferenceRows, Unfit
 from uq_cli.measures.registry import MEASURES, Measure
 from uq_cli.options import Options
 from uq_cli.pipeline.inputs import Inputs
-from uq_cli.pipeline.likeness import batches, features_differ, shares_copied
+from uq_cli.pipeline.likeness import features_differ, shares_copied, spans
 from uq_cli.spec import UqError, refuse, warn
 from uq_cli.store.checks.sample import holds_log_probs
 from uq_cli.store.source.agreement import check_agree, differences
@@ -238,16 +238,16 @@ class Reference:
 
     def _labels(self) -> Iterator[HostArray]:
         labels = self._source.labels
-        for start, stop, kept in batches(self._source):
+        for start, stop, kept in spans(self._source):
             yield (np.full(stop - start, -1) if labels is None else labels[start:stop])[kept]
 
     def _features(self, group: int, member: int) -> Iterator[HostArray]:
-        for start, stop, kept in batches(self._source):
+        for start, stop, kept in spans(self._source):
             features = read_features(self._source, group, start, stop)
             yield features[kept, member % features.shape[1]]
 
     def _logits(self, group: int, member: int) -> Iterator[HostArray]:
-        for start, stop, kept in batches(self._source):
+        for start, stop, kept in spans(self._source):
             values = read_block(self._source, group, start, stop).values
             yield logits_of(self._source.header, values[kept, member])
 
@@ -256,7 +256,7 @@ class Reference:
         """A short hash of the reference's values, features and labels, and of --neighbours."""
         source, running = self._source, hashlib.sha256(repr(self._neighbours).encode())
         for group in range(source.header.groups):
-            for start, stop, kept in batches(self._source):
+            for start, stop, kept in spans(self._source):
                 hashes = fingerprints(read_block(source, group, start, stop).values)
                 if source.features is not None:
                     hashes ^= fingerprints(read_features(source, group, start, stop))

@@ -29,7 +29,7 @@ class TriedRows(NamedTuple):
     predictions: HostArray
 
 
-class Batch(NamedTuple):
+class Span(NamedTuple):
     """Some samples, and which of their rows count."""
 
     start: int
@@ -37,18 +37,18 @@ class Batch(NamedTuple):
     kept: HostArray
 
 
-def batches(source: Source, with_features: bool = True, labelled: bool = False) -> Iterator[Batch]:
+def spans(source: Source, with_features: bool = True, labelled: bool = False) -> Iterator[Span]:
     """The whole set, but for its rows that are OOD or failed, or if `labelled` have no label."""
     header, features = source.header, source.features if with_features else None
     per_sample = header.rows_per_sample * header.members * header.classes
     per_sample += features.members * features.width if features else 0
     step = max(1, min(_BATCH, budget.values_per_check(source.memory)) // per_sample)
     for start in range(0, header.samples, step):
-        if (batch := _batch(source, start, min(start + step, header.samples), labelled)).kept.any():
-            yield batch
+        if (span := _span(source, start, min(start + step, header.samples), labelled)).kept.any():
+            yield span
 
 
-def _batch(source: Source, start: int, stop: int, labelled: bool) -> Batch:
+def _span(source: Source, start: int, stop: int, labelled: bool) -> Span:
     rows = slice(start * source.header.rows_per_sample, stop * source.header.rows_per_sample)
     kept = np.ones(rows.stop - rows.start, bool)
     if source.is_ood is not None:
@@ -57,12 +57,12 @@ def _batch(source: Source, start: int, stop: int, labelled: bool) -> Batch:
         kept &= ~source.failed[rows]
     if labelled:
         kept &= False if source.labels is None else source.labels[rows] >= 0
-    return Batch(start, stop, kept)
+    return Span(start, stop, kept)
 
 
-def _vectors(source: Source, batch: Batch, by_features: bool) -> HostArray:
+def _vectors(source: Source, span: Span, by_features: bool) -> HostArray:
     """The first network's features, or else its log-probabilities, less the largest."""
-    start, stop, kept = batch
+    start, stop, kept = span
     if by_features:
         return np.asarray(read_features(source, 0, start, stop)[kept, 0], np.float64)
     logs = logits_of(source.header, read_block(source, 0, start, stop).values[kept])[:, 0]
@@ -76,10 +76,12 @@ def _some_rows(source: Source, by_features: bool, labelled: bool = False) -> Tri
         size = int(np.clip(_TRIED_FEATURES // source.features.width, _TRIED_PLACES, size))
     samples = max(1, size // source.header.rows_per_sample)
     vectors, predictions = [], []
-    for span in spans_to_peek(source.header.samples, samples, min(samples, _TRIED_PLACES)):
-        batch = _batch(source, span.start, span.stop, labelled)
-        vectors.append(_vectors(source, batch, by_features))
-        predictions.append(source.block(0, span.start, span.stop).values[batch.kept, 0].argmax(1))
+    for peeked in spans_to_peek(source.header.samples, samples, min(samples, _TRIED_PLACES)):
+        span = _span(source, peeked.start, peeked.stop, labelled)
+        vectors.append(_vectors(source, span, by_features))
+        predictions.append(
+            source.block(0, peeked.start, peeked.stop).values[span.kept, 0].argmax(1)
+        )
     step = max(1, sum(map(len, vectors)) // size)  # One sample may have many more rows than that.
     return TriedRows(np.concatenate(vectors)[::step], np.concatenate(predictions)[::step])
 
@@ -101,10 +103,8 @@ def shares_copied(
     points = [np.unique(rows.vectors, axis=0) @ directions for rows in (own, *tried)]
     every = np.concatenate(points)
     nearest = np.full((len(every), 3), np.inf)
-    for batch in batches(reference, by_features, labelled):
-        distances, _ = KDTree(_vectors(reference, batch, by_features) @ directions).query(
-            every, k=3
-        )
+    for span in spans(reference, by_features, labelled):
+        distances, _ = KDTree(_vectors(reference, span, by_features) @ directions).query(every, k=3)
         nearest = np.sort(np.hstack([nearest, distances]), axis=1)[:, :3]
     nearest[np.isinf(nearest)] = np.nan  # The reference has too few rows to tell.
     nearest += 1e-6 * np.linalg.norm(points[0].std(axis=0))  # Below this, all is rounding.
