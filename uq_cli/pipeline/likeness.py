@@ -79,9 +79,8 @@ def _some_rows(source: Source, by_features: bool, labelled: bool = False) -> Tri
     for peeked in spans_to_peek(source.header.samples, samples, min(samples, _TRIED_PLACES)):
         span = _span(source, peeked.start, peeked.stop, labelled)
         vectors.append(_vectors(source, span, by_features))
-        predictions.append(
-            source.block(0, peeked.start, peeked.stop).values[span.kept, 0].argmax(1)
-        )
+        values = source.block(0, span.start, span.stop).values
+        predictions.append(values[span.kept, 0].argmax(axis=1))
     step = max(1, sum(map(len, vectors)) // size)  # One sample may have many more rows than that.
     return TriedRows(np.concatenate(vectors)[::step], np.concatenate(predictions)[::step])
 
