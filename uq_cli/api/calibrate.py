@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def calibrate(
         if out is not None:
             check_output(Path(out), [".json"], inputs.paths)
             check_replaceable(Path(out), "a policy", shared.overwrite)
-        opened = inputs.open(source, purpose="basis")
+        opened = inputs.open(source, replace(inputs.reading(), purpose="basis"))
         reference = open_reference(opened, shared, resources)
         paths = [*inputs.paths, *(reference.paths if reference else ())]
         if out is not None:

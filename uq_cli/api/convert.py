@@ -30,7 +30,7 @@ def convert(source: Outputs, out: PathLike, *, options: Options) -> Path:
         inputs = Inputs([source], options, resources)
         check_output(path, (".h5", ".hdf5"), inputs.paths)
         check_replaceable(path, "converted outputs", options.overwrite)
-        opened = inputs.open(source, votes=True)
+        opened = inputs.open(source, inputs.reading(), votes=True)
         (opened,), reference = with_reference([opened], options, resources)
         if reference:
             check_output(path, (".h5", ".hdf5"), reference.paths)

@@ -36,7 +36,8 @@ def inspect(source: Outputs, *, options: Options) -> dict[str, Any]:
     if not (doubts := doubts_so_far()).strict:
         doubts.refused = refused
     with ExitStack() as resources:
-        opened = Inputs([source], options, resources).open(source, votes=True)
+        inputs = Inputs([source], options, resources)
+        opened = inputs.open(source, inputs.reading(), votes=True)
         header, low, high, done = opened.header, math.inf, -math.inf, 0
         running = hashlib.sha256()
         for block in (widened(each.values) for each in opened.checked_blocks()):
@@ -74,7 +75,7 @@ def _file(part: Part, source: Source) -> dict[str, Any]:
         "kind_from": layout.why["kind"],
         "axes": layout.axes,
         "axes_from": layout.why["axes"],
-        "binary": source.is_binary,
+        "binary": source.has_one_value,
         "seekable": source.seekable,
         "unused": list(map(shown, source.unused(file))),
         "roles": [

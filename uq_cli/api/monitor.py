@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +68,9 @@ def monitor(
         if fitted:
             log = open_for(fitted, inputs, source, shared, growing=True)
         else:
-            log = inputs.open(source, "log", tolerant=True, growing=True)
-        known = inputs.open(reference, "reference", reference=True, like=log)
+            how = replace(inputs.reading(), is_tolerant=True, is_growing=True)
+            log = inputs.open(source, how, "log")
+        known = inputs.open(reference, inputs.reading_like(log), "reference")
         check_reference(log, known)
         group = group_for(fitted, log, group) if fitted else choose_group(log, group)
         slices, left_out = windows_of(log, by, seed)

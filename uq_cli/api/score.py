@@ -138,7 +138,7 @@ def open_scores(
         inputs = Inputs([source], options, resources)
         if out is not None:
             check_score_file(Path(out), inputs.paths)
-        opened = inputs.open(source, votes=True)
+        opened = inputs.open(source, inputs.reading(), votes=True)
         tuning = open_temperature_set(opened, options, resources)
         (opened,), reference = with_reference([opened], options, resources, tuning)
         for other in (reference, tuning):

@@ -40,7 +40,7 @@ def open_reference(
             raise UqError("--neighbours is for knn, which needs --reference. Add that too.")
         return None
     inputs = Inputs([given], options, resources)
-    source = inputs.open(given, "reference", like=scored, reference=True, votes=True)
+    source = inputs.open(given, inputs.reading_like(scored), "reference", votes=True)
     return Reference(source, [scored, *others], options, inputs.paths)
 
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from uq_cli import budget
-from uq_cli.backend import HostArray, is_tensor
+from uq_cli.backend import is_tensor
 from uq_cli.options import Options
-from uq_cli.spec import SAVED, Header, UqError
+from uq_cli.spec import SAVED, UqError
 from uq_cli.store.files.file import LONE, File, from_memory
 from uq_cli.store.files.locate import STDIN, STDIN_TWICE, exists, locate
 from uq_cli.store.files.opening import Opener, as_table
@@ -89,61 +89,49 @@ class Inputs:
             return file, key
         return None, name.removeprefix(":")
 
+    def reading(self) -> Reading:
+        """How the options alone say to read a set."""
+        return Reading(
+            self._options,
+            self._opener.scratch,
+            labels_key=self._labels_key,
+            has_labels=not (self._no_labels or self._label_files),
+            multilabel=self._options.multilabel,
+        )
+
+    def reading_like(self, first: Source) -> Reading:
+        """For a reference set, which is read as `first` was. Its labels are in its own file."""
+        header = first.header
+        return Reading(
+            self._options,
+            self._opener.scratch,
+            labels_key=None if self._label_files else self._labels_key,
+            has_labels=not self._no_labels,
+            kind=header.kind,
+            classes=tuple(first.classes.names or ()),
+            score=header.default_score,
+            multilabel=self._options.multilabel or header.is_multilabel,
+            decides_like=header,
+            is_secondary=True,
+            purpose="basis",
+            sound_labels=first.labels,
+        )
+
+    def reading_for_ood(self, id: Source, *, is_labelled: bool) -> Reading:
+        """An OOD set has labels only if it `is_labelled`, or is a shifted copy of the ID set."""
+        options = replace(self._options, ood_where=None)
+        how = replace(self.reading_like(id), options=options, purpose="report")
+        return replace(how, id_header=id.header, is_labelled=is_labelled)
+
     def open(
-        self,
-        outputs: Outputs,
-        name: str = "array",
-        *,
-        ood_of: Header | None = None,
-        labelled: bool = False,
-        reference: bool = False,
-        like: Source | None = None,
-        classes: Sequence[str] | None = None,
-        kind: str | None = None,
-        score: str | None = None,
-        multilabel: bool = False,
-        decides_like: Header | None = None,
-        purpose: Literal["rows", "report", "basis"] = "rows",
-        sound_labels: HostArray | None = None,
-        tolerant: bool = False,
-        growing: bool = False,
-        votes: bool = False,
+        self, outputs: Outputs, how: Reading, name: str = "array", *, votes: bool = False
     ) -> Source:
         """`name` is what messages call outputs that are in memory.
 
-        An OOD set (`ood_of` is the ID set's header) has labels only if it is `labelled` or shifted.
-        It and a `reference` set take them from their own file. The set is read as `like` was, or as
-        a policy's `classes`, `kind`, `score`, `multilabel` and `decides_like` say.
-
-        If it is `tolerant`, rows with invalid outputs count as failed. Its files may then be
-        `growing`, so an unfinished last line is left out: not for a caller that writes every row.
         Labels that are votes are refused, unless the caller can use `votes`.
         """
         options, key, scratch = self._options, self._options.key, self._opener.scratch
-        if header := ood_of or (like and like.header):
-            kind, score, multilabel = header.kind, header.default_score, header.is_multilabel
-            decides_like = header
-        classes = like.classes.names if like else classes
-        is_secondary = bool(ood_of or reference)
-        labels = [] if is_secondary else self._label_files
-        how = Reading(
-            replace(options, ood_where=None) if ood_of else options,
-            scratch,
-            labels_key=None if is_secondary and self._label_files else self._labels_key,
-            has_labels=not (self._no_labels or labels),
-            id_header=ood_of,
-            is_labelled=labelled,
-            kind=kind,
-            classes=tuple(classes) if classes else None,
-            score=score,
-            multilabel=options.multilabel or multilabel,
-            decides_like=decides_like,
-            is_secondary=is_secondary,
-            purpose="report" if ood_of else "basis" if reference else purpose,
-            sound_labels=like.labels if like and sound_labels is None else sound_labels,
-            is_tolerant=tolerant,
-            is_growing=growing,
-        )
+        labels = [] if how.is_secondary else self._label_files
         if named := [self._named[each] for each in names_in(outputs)]:
             files = [(path, given or key) for file, given in named for path in self._found[file]]
             reopen = None if STDIN in self._found else reopener(files, labels, how)
@@ -166,7 +154,7 @@ class Inputs:
         for note in dict.fromkeys([*_guesses(source), *source.notes]):
             self._monitor.note(f"{source.parts[0].name}: {note}")
         is_unsettled = (layout.axes, layout.why["axes"]) == ("n", "its shape") and not layout.roles
-        if is_unsettled and not (named or labels or is_secondary or kind):
+        if is_unsettled and not (named or labels or how.kind):
             raise UqError(
                 f"{name}: a 1-D array could be one sample's classes, or a binary model's samples. "
                 "For the first add an axis in front, and for the second give axes='n'."
@@ -191,14 +179,13 @@ def _guesses(source: Source) -> Iterator[str]:
         yield f"took {what} as {header.kind} (--key and --kind change that)"
     if header.is_multilabel:
         yield f"took its outputs as {count(header.rows_per_sample, 'yes-or-no label')}"
-    elif source.is_binary and not (classes.positive == "0" or classes.names):
+    elif source.has_one_value and not (classes.positive == "0" or classes.names):
         yield "took its one value per sample as class 1 of a binary model"
-    if "labels" in source.coded and unnamed.get("labels", "label").rpartition("/")[2] not in (
-        "labels",
-        "label",
-    ):
+    labels_name = unnamed.get("labels", "labels").rpartition("/")[2]
+    if "labels" in source.coded and labels_name not in ("labels", "label"):
         yield f"took '{unnamed['labels']}' as the labels (--labels changes that)"
     if header.is_answers or not layout.is_chosen:
         left = [k for k in source.unused(file) if not has_other_role(k) and k not in source.kept]
         hint = " (--labels KEY takes one as the labels)" if source.labels is None else ""
-        yield from [f"left out {listed(left, 6)}{hint}"] if left else []
+        if left:
+            yield f"left out {listed(left, 6)}{hint}"

@@ -37,7 +37,7 @@ class TemperatureSet:
             )
         given, self._monitor = options.measure.temperature_from, options.monitor
         inputs = Inputs([given], options, resources)
-        self.source = source = inputs.open(given, "temperature_from", like=scored, reference=True)
+        self.source = source = inputs.open(given, inputs.reading_like(scored), "temperature_from")
         self.paths = inputs.paths
         check_agree(source, scored, ["kind", "classes", "groups", "members"], _SAME_MODEL)
         for found in differences(source, scored, ["prior", "class_names"]):

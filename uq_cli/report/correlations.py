@@ -40,8 +40,9 @@ def against_truth(run: Estimator, measures: Sequence[str]) -> Iterator[Estimates
         return Estimates(found, task=TRUTH, set=set, measure=name, definition=definition)
 
     truths = {name: m.rule.name for name, m in run.measures.items() if m.uses_label and m.rule}
-    rules = list(truths.values())
-    for measure in measures if rules else ():
+    if not (rules := list(truths.values())):
+        return
+    for measure in measures:
         own = run.measures[measure].rule
         rule = own.name if own and own.name in rules else rules[0]
         names = measure, f"{rule}_true_bayes", f"{rule}_true_excess"

@@ -289,8 +289,9 @@ def judge(report: MonitorReport, gates: Sequence[Gate], fail_on_shift: bool) -> 
         if gate.metric not in report.windows[-1].figures:
             raise gate.refusal(f"{gate.metric} needs {_NEEDS[gate.metric]}.")
         verdicts += [gate.verdict(results[w.name, gate.metric]) for w in report.latest(gate.metric)]
-    for window in report.watched() if fail_on_shift else ():
-        passed = window.verdict is not None and not window.has_shifted
-        message = f"{window.name}: {window.finding()}"
-        verdicts.append(Verdict("no shift", f"{window.name}/verdict", passed, None, message))
+    if fail_on_shift:
+        for window in report.watched():
+            passed = window.verdict is not None and not window.has_shifted
+            message = f"{window.name}: {window.finding()}"
+            verdicts.append(Verdict("no shift", f"{window.name}/verdict", passed, None, message))
     return replace(report, gates=tuple(verdicts))

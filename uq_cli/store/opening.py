@@ -89,7 +89,7 @@ def _open_file(
         from uq_cli.store.logs.opening import open_log
 
         # A log of replies has classes only if it is told their names.
-        options = replace(how.options, class_names=how.options.class_names or how.classes)
+        options = replace(how.options, class_names=how.options.class_names or how.classes or None)
         return open_log(records, how.scratch, options)
 
     if isinstance(file, File):
@@ -114,7 +114,7 @@ def _joined(sources: list[Source], label_parts: Sequence[Part]) -> Source:
             source = with_answers(source)
         elif source.coded:
             # Labels that are names may use those of another member, another set or a policy.
-            known = list(names or how.classes or ())
+            known = list(names or how.classes)
             if not source.classes.names and len(known) == source.header.classes:
                 classes = replace(source.classes, spellings=(*source.classes.spellings, known))
                 source = replace(source, classes=classes)

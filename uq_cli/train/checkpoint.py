@@ -36,7 +36,8 @@ def save(
     path: Path, network: Network, curve: list[Epoch], optimizer: torch.optim.Optimizer | None = None
 ) -> None:
     tensors = dict(network.state_dict())
-    for number, state in optimizer.state_dict()["state"].items() if optimizer else ():
+    states = optimizer.state_dict()["state"] if optimizer else {}
+    for number, state in states.items():
         tensors |= {f"{_OPTIMIZER}{number}/{name}": value for name, value in state.items()}
     _write(path, tensors, {"curve": json.dumps(msgspec.to_builtins(curve))})
 

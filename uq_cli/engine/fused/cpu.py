@@ -113,8 +113,9 @@ class KernelRunner:
                 fused.prediction[rows] = exact.prediction
             for name in names:
                 fused.scores[name][rows] = exact.scores[name]
-            for name in PARTS["outcome"] if "outcome" in parts else ():
-                fused.outcome[name][rows] = exact.outcome[name]
+            if "outcome" in parts:
+                for name in PARTS["outcome"]:
+                    fused.outcome[name][rows] = exact.outcome[name]
 
     def _by_formulas(
         self, names: list[str], values: HostArray, *given: HostArray | None

@@ -156,7 +156,9 @@ def sqrt(builder: Any, x: Any) -> Any:
 def _across(combine: Callable[..., Any]) -> Any:
     @_instruction(_LANES)
     def reduce(builder: Any, wide: Any, x: Any) -> Any:
-        for distance in () if wide is None else (4, 2, 1):
+        if wide is None:
+            return x
+        for distance in (4, 2, 1):
             partners = _INDICES([lane ^ distance for lane in range(WIDTH)])
             x = combine(builder, x, builder.shuffle_vector(x, x, partners))
         return x

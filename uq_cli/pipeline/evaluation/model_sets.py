@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from uq_cli.backend import HostArray
@@ -51,29 +52,21 @@ class ModelSets:
         self._options, chosen = options, options.measure
         self.selection = Selection(chosen.rule, chosen.approx, chosen.measure, EVAL_DEFAULTS)
         inputs = Inputs([id, *(each.outputs for each in ood)], options, resources)
-        whole = inputs.open(
-            id,
-            "id",
-            classes=baseline.id.classes.names if baseline else None,
-            purpose="basis" if is_gated and not baseline else "report",
-            sound_labels=baseline._whole_labels if baseline else None,
-            votes=True,
-        )
+        how = replace(inputs.reading(), purpose="basis" if is_gated and not baseline else "report")
+        if baseline:
+            classes = tuple(baseline.id.classes.names or ())
+            how = replace(how, classes=classes, sound_labels=baseline._whole_labels)
+        whole = inputs.open(id, how, "id", votes=True)
         self._whole_labels: HostArray | None = whole.labels  # With the rows of --ood-where.
         self.id: Source = whole if whole.is_ood is None else side(whole, is_ood=False)
         matching = None if whole.is_ood is None else side(whole, is_ood=True)
         self.sources: list[Source] = [self.id]
         self._given = [OodSet(id), *ood]
         for place, each in enumerate(ood, 1):
-            source = inputs.open(
-                each.outputs,
-                each.name or "ood",
-                ood_of=self.id.header,
-                like=self.id,
-                labelled=each.labelled,
-                sound_labels=baseline.sources[place].labels if baseline else None,
-                votes=True,
-            )
+            how = inputs.reading_for_ood(self.id, is_labelled=each.labelled)
+            if baseline and (sound := baseline.sources[place].labels) is not None:
+                how = replace(how, sound_labels=sound)
+            source = inputs.open(each.outputs, how, each.name or "ood", votes=True)
             if is_gated and each.labelled and source.labels is None:
                 raise UqError(
                     f"{source.name}: it has no labels, so the gate cannot test its accuracy. Save "

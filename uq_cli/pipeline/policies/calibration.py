@@ -74,7 +74,8 @@ def fit_policy(
                 f"{source.name}: no temperature between {lowest_temperature(header):g} and "
                 f"{HIGHEST:g} fits better than those bounds, as when every row is right or the "
                 "labels say nothing of the outputs. Check the labels, and fit it on more rows, "
-                "with some mistakes."
+                "with some mistakes. Or give --temperature the T from `uq score "
+                "--temperature-from`, which needs no mistakes."
             )
     recall = None
     if RECALL in parts:

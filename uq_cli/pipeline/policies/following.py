@@ -59,17 +59,18 @@ def open_for(
 ) -> Source:
     """The outputs, with their classes in the policy's order. Another model's are refused."""
     model, scores = policy.model, [check.measure for check in policy.checks.values()]
-    source = inputs.open(
-        outputs,
-        classes=model.class_names,
+    how = dataclasses.replace(
+        inputs.reading(),
+        classes=tuple(model.class_names or ()),
         kind=model.kind,
         # If the calibrated confidence was not in [0, 1], this file's is not a probability either.
         score="negative_confidence" if f"{SAVED}negative_confidence" in scores else None,
-        multilabel=bool(model.labels),
+        multilabel=options.read.multilabel or bool(model.labels),
         decides_like=model.header,
-        tolerant=True,
-        growing=growing,
+        is_tolerant=True,
+        is_growing=growing,
     )
+    source = inputs.open(outputs, how)
     _check_same_model(policy, source, options)
     check_same_columns(policy, source)
     return source

@@ -16,7 +16,9 @@ from uq_cli.store.source.source import Source
 
 def simplices(gallery: Gallery) -> Iterator[Plot]:
     runs = [run for run in gallery.runs if has_simplex(run.sources[0].header)][:DETAILED]
-    for index, row, remark in _choose(runs[0], gallery.samples) if runs else ():
+    if not runs:
+        return
+    for index, row, remark in _choose(runs[0], gallery.samples):
         for run in runs:
             yield _simplex(run, index, row, remark)
 
@@ -41,11 +43,8 @@ def _choose(run: PlotData, samples: Sequence[tuple[int, int]]) -> Iterator[tuple
 
 
 def _simplex(run: PlotData, index: int, row: int, remark: str) -> Plot:
-    data, header, names = (
-        run.sets[index].data,
-        run.sources[index].header,
-        run.sources[0].class_names,
-    )
+    data, header = run.sets[index].data, run.sources[index].header
+    names = run.sources[0].class_names
     sample, place = place_of(header, row)
     name = f"{data.name}/{sample}" + (f", {place}" if place else "") + remark
     title = run.titled(name)

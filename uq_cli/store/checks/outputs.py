@@ -81,7 +81,7 @@ def not_a_class(sample: Sample) -> str | None:
         return finding
     if (
         sample.header.kind != "logits"
-        or sample.source.is_binary
+        or sample.source.has_one_value
         or sample.file.is_from_tool
         or len(sample) < 5
     ):
@@ -119,13 +119,17 @@ def _whole(values: HostArray) -> Iterator[tuple[int, str]]:
 def not_logits(sample: Sample) -> str | None:
     for name, values in sample.files:
         found = f"{name}: read as logits, but"
-        if sample.header.kind == "logits" and sample.source.is_binary and len(values) >= LEAST_ROWS:
+        if (
+            sample.header.kind == "logits"
+            and sample.source.has_one_value
+            and len(values) >= LEAST_ROWS
+        ):
             if values.any() and are_nearly_unit(values[..., 1]):
                 return (
                     f"{found} the values lie between 0 and 1. For probabilities, give --kind probs."
                 )
             continue
-        if sample.header.kind != "logits" or sample.source.is_binary or not values.min() >= 0:
+        if sample.header.kind != "logits" or sample.source.has_one_value or not values.min() >= 0:
             continue
         is_unit = 0 < values.max() <= 1
         if is_unit and normalised_kind(values, 0.99) == "probs":
@@ -177,7 +181,7 @@ def top_classes(sample: Sample) -> str | None:
     """The top k of each row, or some classes' log-probabilities, which softmax would inflate."""
     header, values = sample.header, sample.members
     if (
-        sample.source.is_binary
+        sample.source.has_one_value
         or sample.file.is_from_tool
         or header.is_dirichlet
         or len(sample) < 3
@@ -250,7 +254,7 @@ def unwritten(sample: Sample) -> str | None:
 
 def blank(sample: Sample) -> str | None:
     """Rows of one value among real logits: a gap, or padding that nothing marks."""
-    if sample.header.kind != "logits" or sample.source.is_binary or sample.file.is_from_tool:
+    if sample.header.kind != "logits" or sample.source.has_one_value or sample.file.is_from_tool:
         return None
     values = sample.members[:, 0]
     if np.count_nonzero(values[:, 0] == values[:, 1]) < 3:
@@ -371,8 +375,10 @@ def _is_model(sample: Sample) -> bool:
         logs = np.log(sample.probabilities[:, 0])
     if not logs.min() - logs.max() > _LEAST_LOG:
         logs = np.maximum(logs - logs.max(axis=-1, keepdims=True), _LEAST_LOG)
-    logs -= logs @ np.full((logs.shape[1], 1), 1 / logs.shape[1])  # Quicker than `mean`.
-    squares, cubes = np.vdot(logs, logs) / logs.size, np.vdot(logs * logs, logs) / logs.size
+    # einsum is quicker than `mean`, and unlike BLAS it wakes no threads.
+    logs -= np.einsum("nk->n", logs)[:, None] / logs.shape[1]
+    squares = np.einsum("nk,nk->", logs, logs) / logs.size
+    cubes = np.einsum("nk,nk,nk->", logs, logs, logs) / logs.size
     return bool(cubes / squares**1.5 > 5 * math.sqrt(6 / logs.size))
 
 

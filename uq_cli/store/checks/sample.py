@@ -150,7 +150,7 @@ def holds_log_probs(source: Source) -> bool:
     if source.header.kind != "logits":
         return source.header.kind == "log_probs"
     sample = Sample(source, most=FIRST_ROWS)
-    if source.is_binary or sample.file.is_from_tool or not len(sample):
+    if source.has_one_value or sample.file.is_from_tool or not len(sample):
         return False
     missed = np.abs(sums("log_probs", sample.members) - 1)  # (rows, members)
     if len(sample) < _FEW_ROWS:  # A few rows of raw logits can come near by luck.

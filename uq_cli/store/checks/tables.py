@@ -9,6 +9,7 @@ import numpy as np
 from uq_cli.backend import HostArray, logsumexp
 from uq_cli.store.checks.sample import LEAST_ROWS, Sample
 from uq_cli.text import listed
+from uq_cli.values import normalised_kind
 
 _ROWS_COMPARED = 32
 _COLUMNS_COMPARED = 4  # At each end of the table, where people add them.
@@ -96,6 +97,8 @@ def _derived(values: HostArray) -> Iterator[tuple[int, str]]:
     ends = {*range(classes)[:_COLUMNS_COMPARED], *range(classes)[-_COLUMNS_COMPARED:]}
     for column in ends:
         value, others = values[:, column], np.delete(values, column, axis=1).astype(np.float64)
+        if normalised_kind(others, 0.9) and not normalised_kind(values):
+            yield column, "without it the rows sum to 1, or their exponentials do"
         tolerance = 0.02 * value.std()
         for name, summary in _summaries(others).items():
             forms = (summary, -summary, 1 - summary)

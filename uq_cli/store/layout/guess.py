@@ -269,7 +269,7 @@ def _classes(
     option, order = reading.options.class_names, None
     listed = list(option or saved or ())
     if is_single:  # The column is for class 1, unless its name or the predictions say class 0.
-        expected, classes = list(reading.classes or ()), listed or found.names
+        expected, classes = list(reading.classes), listed or found.names
         is_expected = names.finder(expected)(found.positive or "") is not None
         if not classes and len(expected) == 2 and is_expected:
             classes = expected

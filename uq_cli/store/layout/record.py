@@ -23,7 +23,7 @@ class Reading:
     id_header: Header | None = None  # For an OOD set: the ID set's shape hints at its axes.
     is_labelled: bool = False  # An OOD set whose labels are classes, and not only its padding.
     kind: str | None = None  # It settles whether one column is an output or a confidence.
-    classes: tuple[str, ...] | None = None  # Classes with these names are put in this order.
+    classes: tuple[str, ...] = ()  # Classes with these names are put in this order.
     score: str | None = None  # What a confidence is to be called.
     multilabel: bool = False
     decides_like: Header | None = None  # Its costs, or its lack of them, hold for this set too.
@@ -33,7 +33,8 @@ class Reading:
     purpose: Literal["rows", "report", "basis"] = "rows"
     sound_labels: HostArray | None = None  # Those of a baseline, which were found to fit it.
     is_tolerant: bool = False  # A row with invalid outputs counts as failed, and is not refused.
-    is_growing: bool = False  # Its files may still be being written, and its labels lag behind.
+    # Its files may still be being written, so an unfinished last line is left out. Labels may lag.
+    is_growing: bool = False
     blemishes: Counter[str] = field(default_factory=Counter)  # What those two passed over.
 
     def labels_are_classes(self, layout: "Layout") -> bool:

@@ -78,7 +78,7 @@ def _classes(
     prediction: Coded, labels: Coded | None, source: Source
 ) -> tuple[dict[str, HostArray], int, list[str] | None]:
     """The predictions and labels as classes, how many classes there are, and their names."""
-    how, names, expected = source.reading, source.classes.names, list(source.reading.classes or ())
+    how, names, expected = source.reading, source.classes.names, list(source.reading.classes)
     predicted = list(filter(None, used(prediction)))
     given = used(labels) if labels else []
     # As for outputs, -1 beside 1 alone is a class, even if it is never predicted.

@@ -78,13 +78,13 @@ def _outputs(part: Part, how: Reading, room: int) -> Source:
     name, file, layout = part
     stored, axes, order = file.numbers(layout.outputs), layout.axes, layout.order
     header = _header(part, stored, how)
-    is_binary = "k" not in axes or stored.shape[axes.index("k")] == 1
-    if (gap := stored.blanks.get("empty")) and (is_binary or layout.kind not in MASKED):
+    has_one_value = "k" not in axes or stored.shape[axes.index("k")] == 1
+    if (gap := stored.blanks.get("empty")) and (has_one_value or layout.kind not in MASKED):
         if not how.is_tolerant:
             raise UqError(f"{name}: {gap}. Give every row all its outputs.")
         gap = None
     # A regression or a booster may give a probability that is a little outside.
-    is_clipped = is_binary and layout.kind == "probs" and not stored.in_memory
+    is_clipped = has_one_value and layout.kind == "probs" and not stored.in_memory
     arrays = _mixture(part, stored) if layout.kind == MIXTURE else [(stored, axes)]
     # Only a format with chunks or another order needs a buffer.
     readers = [
@@ -118,7 +118,7 @@ def _outputs(part: Part, how: Reading, room: int) -> Source:
 
     def read(group: int, start: int, stop: int, resident: bool) -> Array:
         values, *others = (read_array(n, group, start, stop, resident) for n in range(len(arrays)))
-        if is_binary:
+        if has_one_value:
             values = two_classes(values, layout.kind)
         elif others:
             values = np.concatenate(np.broadcast_arrays(values, *others), axis=1)
@@ -136,13 +136,15 @@ def _outputs(part: Part, how: Reading, room: int) -> Source:
         partial(_locate, part, header),
         (part,),
         how,
-        np.dtype(np.float64) if is_binary and layout.kind != "logits" else np.result_type(*types),
+        np.dtype(np.float64)
+        if has_one_value and layout.kind != "logits"
+        else np.result_type(*types),
         ((name, header.members),),
         layout.classes,
         find_features=partial(find_features, part, header, how, room),
-        head=partial(find_head, part, header) if not is_binary else lambda _: None,
+        head=partial(find_head, part, header) if not has_one_value else lambda _: None,
         seekable=file.seekable and all(reader.seekable for reader in filter(None, readers)),
-        is_binary=is_binary,
+        has_one_value=has_one_value,
         stride=readers[0].stride if readers[0] else 1,
         release=release,
     )

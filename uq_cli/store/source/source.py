@@ -82,7 +82,7 @@ class Source:
     head: Callable[[int], Head | None] = lambda _: None  # By group.
     release: Callable[[], None] = lambda: None  # Frees its buffers, until it is read again.
     gap: str | None = None  # Where a table first has an empty cell, which is read as masked.
-    is_binary: bool = False  # Its file has one value per row, for class 1.
+    has_one_value: bool = False  # Its file has one value per row, for class 1.
     seekable: bool = True  # If not, the first block may need all of it to be read.
     stride: int = 1  # Blocks are quickest if they start at its multiples.
     set_name: str | None = None
