@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from uq_cli.store import names
+from uq_cli.store.files.cells import BATCH_VALUES
 from uq_cli.store.files.file import json_or_text
 from uq_cli.store.files.scratch import Scratch
-from uq_cli.store.files.table import BATCH_VALUES, Table
-from uq_cli.store.files.vectors import with_vectors
+from uq_cli.store.files.table import Table
 
 _PAGES = 3 << 20  # Bytes that one Parquet column holds while it is read: a page and a dictionary.
 _READING = 48 << 20  # Bytes for all the columns that are read together.
@@ -136,7 +136,7 @@ def _table(
 
     table = Table(name, format, [(key, dtype) for key, _, dtype in leaves], batches, rows, scratch)
     table.attrs = _settings(schema.metadata or {})
-    return with_vectors(table)
+    return table
 
 
 def _leaves(fields: Iterable[pa.Field], above: Steps) -> Iterator[tuple[Steps, pa.DataType]]:

@@ -1,6 +1,9 @@
 """From Arrow arrays to NumPy arrays. Every table is decoded here, whatever its format."""
 
+import itertools
 import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +14,23 @@ from uq_cli.backend import HostArray
 from uq_cli.store.files.file import Blank, as_text
 from uq_cli.store.files.scratch import blank
 
+# Gives these columns, in batches of about so many rows. Types may differ between batches.
+Batches: TypeAlias = Callable[[Sequence[str], int], Iterator[Sequence[pa.Array]]]
+
+BATCH_VALUES = 1 << 19  # Decoded at a time.
+BLANKS: tuple[Blank, ...] = ("word", "null", "nan", "empty")
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 _CODE = r"^\s*(0\d+|-?\d{16,})\s*$"  # Digits that a number would not give back.
+_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 _UUIDS = (pa.uuid(), pa.binary(16))
 
 
 def is_list(dtype: pa.DataType) -> bool:
-    return bool(
-        types.is_list(dtype) or types.is_large_list(dtype) or types.is_fixed_size_list(dtype)
-    )
+    return isinstance(dtype, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def is_text(dtype: pa.DataType) -> bool:
-    return bool(
-        types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype)
-    )
+    return dtype in _TEXTS
 
 
 def is_number(dtype: pa.DataType) -> bool:
@@ -116,26 +121,39 @@ def _parsed(text: pa.Array, decimal: str) -> HostArray:
         return _numpy(numbers.cast(pa.float64()))
 
 
-def matches(text: pa.Array, pattern: str) -> HostArray:
+def _matches(text: pa.Array, pattern: str) -> HostArray:
     return _numpy(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
 def has_codes(array: pa.Array) -> bool:
-    return is_text(array.type) and bool(matches(plain(array), _CODE).any())
+    return is_text(array.type) and bool(_matches(plain(array), _CODE).any())
 
 
-def blank_cells(array: pa.Array, decimal: str) -> dict[Blank, HostArray]:
-    """For each reason why a cell is read as NaN, which rows have such a cell."""
+def blanks(array: pa.Array, decimal: str) -> HostArray:
+    """Shaped (rows, `BLANKS`): whether a row has a cell that is read as NaN for that reason."""
     array = plain(array)
-    is_null = _numpy(array.is_null())
+    found = np.zeros((len(array), len(BLANKS)), bool)
+    is_word, is_null, says_nan, is_empty = found.T
+    is_null |= _numpy(array.is_null())
     if is_list(array.type):
-        rows, found = np.arange(len(array)), blank_cells(array.flatten(), decimal)
-        owners = np.repeat(rows, _lengths(array))
-        found = {kind: np.isin(rows, owners[cells]) for kind, cells in found.items()}
-        return found | {"null": found["null"] | is_null}
-    is_nan = np.isnan(to_numpy(array, decimal)) & ~is_null
-    if not is_text(array.type):
-        return {"null": is_null, "nan": is_nan}
-    is_empty, says_nan = matches(array, r"^\s*$"), matches(array, r"(?i)^\s*[-+]?nan\s*$")
-    is_word = is_nan & ~is_empty & ~says_nan
-    return {"word": is_word, "null": is_null, "nan": says_nan, "empty": is_empty}
+        items, reasons = blanks(array.flatten(), decimal).nonzero()
+        found[np.repeat(np.arange(len(array)), _lengths(array))[items], reasons] = True
+    elif is_text(array.type):
+        says_nan |= _matches(array, r"(?i)^\s*[-+]?nan\s*$")
+        is_empty |= _matches(array, r"^\s*$")
+        is_word |= np.isnan(to_numpy(array, decimal)) & ~found.any(axis=1)
+    else:
+        says_nan |= np.isnan(to_numpy(array)) & ~is_null
+    return found
+
+
+def side_by_side(
+    decode: Callable[[pa.Array, str], HostArray], columns: Sequence[pa.Array], decimal: str
+) -> HostArray:
+    """Shaped (rows, columns, ...). Columns of one type are decoded in one call, for speed."""
+    parts = []
+    for _, alike in itertools.groupby(columns, lambda array: array.type):
+        run = list(alike)
+        values = decode(pa.concat_arrays(list(map(plain, run))) if run[1:] else run[0], decimal)
+        parts.append(values.reshape(len(run), len(run[0]), *values.shape[1:]).swapaxes(0, 1))
+    return np.concatenate(parts, axis=1) if parts[1:] else parts[0]

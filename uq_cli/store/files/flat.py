@@ -13,7 +13,6 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.store.files.file import Stored
-from uq_cli.store.files.scratch import read_into
 
 BFLOAT16 = "bfloat16"
 _WINDOW = 1 << 20  # The most bytes that are read in one call to pick scattered values from.
@@ -71,9 +70,11 @@ def _fill(stream: IO[bytes], offset: int, strides: list[int], out: HostArray) ->
     """Read `out` in few calls. `strides` are those in the file, largest first."""
     span = out.itemsize + sum((n - 1) * s for n, s in zip(out.shape, strides, strict=True))
     if all(n == 1 or a == b for n, a, b in zip(out.shape, strides, out.strides, strict=True)):
-        read_into(stream, offset, out)
+        stream.seek(offset)
+        if stream.readinto(out.reshape(-1).view(np.uint8)) != out.nbytes:  # type: ignore[attr-defined]
+            raise EOFError("it ends before its values do")
     elif span <= min(_WINDOW, 64 * out.nbytes):
-        read_into(stream, offset, around := np.empty(span, np.uint8))
+        _fill(stream, offset, [1], around := np.empty(span, np.uint8))
         out[...] = np.ndarray(out.shape, out.dtype, around, strides=strides)
     elif len(out) == 1:
         _fill(stream, offset, strides[1:], out[0])

@@ -2,20 +2,41 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from uq_cli.spec import UqError
+from uq_cli.store.files.file import EmptyError, File
+from uq_cli.store.files.locate import check_none_left_out, parts_in
 from uq_cli.store.files.table import Table
 from uq_cli.text import count
 
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def join_parts(name: str, parts: Mapping[str, Table]) -> Table:
+def open_folder(folder: Path, open_part: Callable[[Path], File]) -> Table:
+    parts = {}
+    if paths := parts_in(folder):
+        check_none_left_out(folder, paths)
+    for path in paths:
+        with suppress(EmptyError):
+            if not isinstance(part := open_part(path), Table):
+                raise UqError(
+                    f"{path}: it is not a table, so the folder is not one either. Name its "
+                    f"files with a glob: '{folder}/*{path.suffix}' --join samples."
+                )
+            parts[path.relative_to(folder).as_posix()] = part
+    if not parts:
+        raise EmptyError(f"{folder}: the folder has no table with rows. Name a file in it.")
+    return _joined(str(folder), parts)
+
+
+def _joined(name: str, parts: Mapping[str, Table]) -> Table:
     """The files of a folder, by their paths in it. A subfolder such as day=3/ adds a column."""
     paths, tables = list(parts), list(parts.values())
     constants = list(map(_partition, paths))

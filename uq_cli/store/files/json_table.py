@@ -14,7 +14,6 @@ from uq_cli.store.files.file import LONE, EmptyError, File, from_memory
 from uq_cli.store.files.records import DEEPEST, Records
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.files.table import Spilled, Table
-from uq_cli.store.files.vectors import with_vectors
 
 _BATCH = 1 << 21  # Bytes that are parsed at a time.
 _MOST_RARE_KEYS = 1000  # An object with more keys that few rows have is a mapping, not columns.
@@ -106,7 +105,7 @@ def _table(
     spilled = Spilled(scratch)
     types = spilled.types
     for batch in batches:
-        for row, record in enumerate(batch, spilled.starts[-1]):
+        for row, record in enumerate(batch, spilled.rows):
             if not isinstance(record, dict):
                 raise UqError(
                     f"{name}: {row_name(row)} is not a JSON object, as those above it are. Correct "
@@ -126,9 +125,9 @@ def _table(
         # The extra column gives the batch its length, even if every value is null.
         filled = {key: array for key, array in columns.items() if array.null_count < len(batch)}
         spilled.add(pa.table(filled | {"\0": pa.nulls(len(batch))}))
-    table = Table(name, "JSON", list(types.items()), spilled.batches, spilled.starts[-1], scratch)
+    table = Table(name, "JSON", list(types.items()), spilled.batches, spilled.rows, scratch)
     table.row_name = row_name
-    return with_vectors(table)
+    return table
 
 
 def _fields(name: str, objects: list[Any], path: str = "") -> Iterator[tuple[str, list[Any]]]:

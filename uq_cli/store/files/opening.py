@@ -11,8 +11,8 @@ import re
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from io import BufferedIOBase
@@ -22,14 +22,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias
 from uq_cli.spec import UqError
 from uq_cli.store.files.archive import Archive
 from uq_cli.store.files.file import EmptyError, File, json_or_text, reading
-from uq_cli.store.files.locate import (
-    STDIN,
-    ZARR_MARKS,
-    check_none_left_out,
-    is_sheet,
-    is_zarr,
-    parts_in,
-)
+from uq_cli.store.files.locate import STDIN, ZARR_MARKS, is_sheet, is_zarr
 from uq_cli.store.files.numpy_files import open_npy, open_npz
 from uq_cli.store.files.scratch import Scratch, writing_temporary
 from uq_cli.store.files.zarr_store import open_zarr
@@ -82,13 +75,14 @@ class Opener:
         plain = self.plain_file(path)
         if blemishes is not None and plain.is_file():
             plain = self._snapshot(plain, blemishes)
-        with _named(path) as name, reading(name):
+        name = _name_of(path)
+        with reading(name):
             if is_sheet(path):
                 file = self._open_workbook(plain, name, path.name)
             elif plain.is_dir() and not is_zarr(plain):
-                file = self._open_folder(
-                    path, partial(self.open_file, read_log=read_log, blemishes=blemishes)
-                )
+                from uq_cli.store.files.folder import open_folder
+
+                file = open_folder(path, lambda part: self.open_file(part, read_log, blemishes))
             else:
                 file = self._recognise(plain.absolute(), name, read_log)
         file.seekable &= plain == path
@@ -99,23 +93,29 @@ class Opener:
         """`path`, or a temporary copy if it is a pipe or compressed, since formats must seek."""
         path = path.parent if is_sheet(path) else path
         if path not in self._plain:
-            plain = path
-            with _named(path) as name:
-                if str(path) == STDIN:
-                    if sys.stdin is None or sys.stdin.isatty():
-                        raise UqError(
-                            "stdin: nothing is piped in. Name a file, or redirect one with <."
-                        )
-                    plain = self._copy(sys.stdin.buffer)
-                elif not (path.is_file() or path.is_dir()):
-                    with path.open("rb") as pipe:
-                        plain = self._copy(pipe)
-                for magic, unpack in _PACKED.items():
-                    if plain.is_file() and re.match(magic, _start(plain)):
-                        with reading(name), unpack(plain) as stream:
-                            plain = self._copy(stream)
-            self._plain[path] = plain
+            try:
+                self._plain[path] = self._unpacked(self._on_disk(path), _name_of(path))
+            except OSError as error:
+                cause = error.strerror or error
+                raise UqError(f"{_name_of(path)}: cannot be read ({cause}).") from error
         return self._plain[path]
+
+    def _on_disk(self, path: Path) -> Path:
+        if str(path) == STDIN:
+            if sys.stdin is None or sys.stdin.isatty():
+                raise UqError("stdin: nothing is piped in. Name a file, or redirect one with <.")
+            return self._copy(sys.stdin.buffer)
+        if path.is_file() or path.is_dir():
+            return path
+        with path.open("rb") as pipe:
+            return self._copy(pipe)
+
+    def _unpacked(self, path: Path, name: str) -> Path:
+        for magic, unpack in _PACKED.items():
+            if path.is_file() and re.match(magic, _start(path)):
+                with reading(name), unpack(path) as stream:
+                    path = self._copy(stream)
+        return path
 
     def _snapshot(self, path: Path, blemishes: Counter[str]) -> Path:
         """A copy of a text file's whole lines, which stays the same from pass to pass."""
@@ -133,40 +133,19 @@ class Opener:
                 blemishes["unfinished last lines"] += 1
         return copy
 
-    def _new_folder(self) -> Path:
-        return Path(self.resources.enter_context(tempfile.TemporaryDirectory(prefix="uq-")))
-
     def _copy(self, stream: IO[bytes] | BufferedIOBase, most: int = sys.maxsize) -> Path:
-        with (copy := self._new_folder() / "input").open("wb", buffering=0) as file:
+        folder = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="uq-"))
+        with (copy := Path(folder, "input")).open("wb", buffering=0) as file:
             while data := stream.read(min(1 << 20, most - file.tell())):
                 with writing_temporary():
                     while data:
                         data = data[file.write(data) :]
         return copy
 
-    def _open_folder(self, folder: Path, open_part: Callable[[Path], File]) -> File:
-        from uq_cli.store.files.folder import join_parts
-        from uq_cli.store.files.table import Table
-
-        parts, paths = {}, parts_in(folder)
-        if paths:
-            check_none_left_out(folder, paths)
-        for path in paths:
-            with suppress(EmptyError):
-                if not isinstance(part := open_part(path), Table):
-                    raise UqError(
-                        f"{path}: it is not a table, so the folder is not one either. Name its "
-                        f"files with a glob: '{folder}/*{path.suffix}' --join samples."
-                    )
-                parts[path.relative_to(folder).as_posix()] = part
-        if not parts:
-            raise EmptyError(f"{folder}: the folder has no table with rows. Name a file in it.")
-        return join_parts(str(folder), parts)
-
     def _open_workbook(self, path: Path, name: str, sheet: str = "") -> File:
         from uq_cli.store.files.workbook import open_workbook
 
-        return open_workbook(path, name, sheet, self.scratch, self._new_folder())
+        return open_workbook(path, name, sheet, self.scratch)
 
     def _recognise(self, path: Path, name: str, read_log: LogReader) -> File:
         if is_zarr(path):
@@ -177,9 +156,7 @@ class Opener:
             return open_npy(path, name)
         if start[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
             with closing(Archive(path, self.scratch, verify=self.verify)) as archive:
-                if any(record in archive.records for record in _IN_WORKBOOKS):
-                    return self._open_workbook(path, name)
-                return _in_archive(archive, name)
+                return self._in_archive(archive, name)
         if start.startswith(_OLD_EXCEL):
             return self._open_workbook(path, name)
         if start[124:128] in (b"\0\1IM", b"\1\0MI"):
@@ -210,6 +187,18 @@ class Opener:
             raise UqError(f"{name}: the file is {found}. {_FORMATS}")
         return self._open_text(path, name, start.removeprefix(codecs.BOM_UTF8).lstrip(), read_log)
 
+    def _in_archive(self, archive: Archive, name: str) -> File:
+        records = archive.records
+        if records.keys() & _IN_WORKBOOKS:
+            return self._open_workbook(archive.path, name)
+        if any(record.endswith("/data.pkl") for record in records):
+            return _open_torch(archive.path, name, archive)
+        if records.keys() & ZARR_MARKS:
+            return open_zarr(archive.path, name)
+        if records and not any(record.endswith(".npy") for record in records):
+            raise UqError(f"{name}: the file is a ZIP archive with no arrays. {_FORMATS}")
+        return open_npz(archive, name)
+
     def _open_text(self, path: Path, name: str, start: bytes, read_log: LogReader) -> File:
         if start.startswith((b"[", b"{")):
             from uq_cli.store.files.records import Records
@@ -229,17 +218,11 @@ class Opener:
             )
         from uq_cli.store.files.text_table import open_text
 
-        return open_text(path, name, self.scratch)
+        return open_text(lambda: path.open("rb"), name, self.scratch)
 
 
-@contextmanager
-def _named(path: Path) -> Iterator[str]:
-    """What messages call a file, including the message for a failure to read it."""
-    name = "stdin" if str(path) == STDIN else str(path)
-    try:
-        yield name
-    except OSError as error:
-        raise UqError(f"{name}: cannot be read ({error.strerror or error}).") from error
+def _name_of(path: Path) -> str:
+    return "stdin" if str(path) == STDIN else str(path)
 
 
 def _start(path: Path, size: int = 512) -> bytes:
@@ -250,16 +233,6 @@ def _start(path: Path, size: int = 512) -> bytes:
 def _ends_json(line: bytes) -> bool:
     """Whether it is a whole record, or the end of one that spans lines."""
     return line[:1] not in b"[{" or not isinstance(json_or_text(line), str)
-
-
-def _in_archive(archive: Archive, name: str) -> File:
-    if any(record.endswith("/data.pkl") for record in archive.records):
-        return _open_torch(archive.path, name, archive)
-    if any(mark in archive.records for mark in ZARR_MARKS):
-        return open_zarr(archive.path, name)
-    if archive.records and not any(record.endswith(".npy") for record in archive.records):
-        raise UqError(f"{name}: the file is a ZIP archive with no arrays. {_FORMATS}")
-    return open_npz(archive, name)
 
 
 def _open_torch(path: Path, name: str, archive: Archive | None) -> File:

@@ -20,6 +20,8 @@ from uq_cli.backend import HostArray
 from uq_cli.spec import writing
 from uq_cli.store.files.file import FIXED_TEXT, PIECE, Stored, as_text, pieces
 
+_LEAST_MAPPED = 1 << 20  # Bytes. Fewer are quicker to copy.
+
 
 def writing_temporary() -> AbstractContextManager[None]:
     return writing(f"{tempfile.gettempdir()} (set by TMPDIR)")
@@ -52,15 +54,24 @@ class Scratch:
     def keep(self, values: HostArray | Iterable[HostArray]) -> int:
         """Store an array in C order, or several end to end, and return their offset."""
         with self._lock:
-            start = self._file.seek(0, 2)
+            end = self._file.seek(0, 2)
+            start = self._file.seek(end + -end % 8)  # Mapped numbers must be aligned.
             for each in [values] if isinstance(values, np.ndarray) else values:
                 # A caller that chose its output's folder names that output in its own message.
                 with nullcontext() if self.folder else writing_temporary():
                     if self._file.tell() + each.nbytes > self.room:
                         self._file.rollover()
-                    self._file.write(_raw(np.ascontiguousarray(each)))
+                    self._file.write(np.ravel(each).view(np.uint8).data)
                     self._file.flush()
         return start
+
+    def read(self, offset: int, size: int) -> HostArray:
+        """Bytes that were kept. Many are mapped, so that only those in use cost any time."""
+        with self._lock:
+            if size > _LEAST_MAPPED and self._file.seek(0, 2) > self.room:
+                return np.asarray(np.memmap(self._file, mode="r", offset=offset, shape=size))
+            self._file.seek(offset)
+            return np.frombuffer(self._file.read(size), np.uint8)
 
     def column(self, parts: Iterable[HostArray]) -> HostArray:
         """Flat pieces of one type as one array, which is mapped from a file if it is large."""
@@ -81,18 +92,6 @@ class Scratch:
     def mapped(self, function: Callable[..., HostArray], *columns: Stored | HostArray) -> HostArray:
         """A column from others of the same length, computed a piece at a time."""
         return self.column(map(function, *(pieces(column, PIECE) for column in columns)))
-
-
-def read_into(stream: IO[bytes], offset: int, out: HostArray) -> HostArray:
-    """Fill a C-contiguous array."""
-    stream.seek(offset)
-    if stream.readinto(_raw(out)) != out.nbytes:  # type: ignore[attr-defined]
-        raise EOFError("it ends before its values do")
-    return out
-
-
-def _raw(values: HostArray) -> memoryview:
-    return values.reshape(-1).view(np.uint8).data
 
 
 def _discard(file: IO[bytes]) -> None:
@@ -156,23 +155,20 @@ class Appended(Stored):
             stop = min([rows.stop, *self._starts[number : number + 1]])
             offset, widths, dtype = self._parts[number - 1]
             target = out[(slice(row - rows.start, stop - rows.start), *map(slice, widths))]
-            self._fill(target, offset, dtype, (row - self._starts[number - 1]) * math.prod(widths))
+            skipped = (row - self._starts[number - 1]) * math.prod(widths)
+            target[...] = self._read(offset, dtype, skipped, target.size).reshape(target.shape)
             number, row = number + 1, stop
         return out[(slice(None), *(slice(r.start, r.stop) for r in others))]
 
-    def _fill(self, target: HostArray, offset: int, dtype: np.dtype[Any], skipped: int) -> None:
-        with self._scratch.opened() as stream:
-            if dtype.kind == "T":
-                edges = read_into(stream, offset + 8 * skipped, np.empty(target.size + 1, np.int64))
-                stream.seek(edges[0])
-                data = stream.read(edges[-1] - edges[0])
-                spans = itertools.pairwise((edges - edges[0]).tolist())
-                target[...] = as_text([data[a:b].decode() for a, b in spans]).reshape(target.shape)
-            elif dtype == target.dtype and target.flags.c_contiguous:
-                read_into(stream, offset + skipped * dtype.itemsize, target)
-            else:
-                values = np.empty(target.shape, dtype)
-                target[...] = read_into(stream, offset + skipped * dtype.itemsize, values)
+    def _read(self, offset: int, dtype: np.dtype[Any], skipped: int, count: int) -> HostArray:
+        """`count` values of the piece at `offset`, after its first `skipped`."""
+        if dtype.kind != "T":
+            size = dtype.itemsize
+            return self._scratch.read(offset + skipped * size, count * size).view(dtype)
+        edges = self._read(offset, np.dtype(np.int64), skipped, count + 1)
+        data = self._scratch.read(edges[0], edges[-1] - edges[0]).tobytes()
+        spans = itertools.pairwise((edges - edges[0]).tolist())
+        return as_text([data[start:stop].decode() for start, stop in spans])
 
 
 class Spool(Mapping[str, HostArray]):

@@ -1,10 +1,11 @@
 """A table as a `File`. Its columns are decoded into scratch space when they are asked for."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,15 +25,12 @@ from uq_cli.store.files.file import (
     pieces,
     reading,
 )
-from uq_cli.store.files.scratch import Appended, Scratch, read_into
+from uq_cli.store.files.scratch import Appended, Scratch
+from uq_cli.store.files.vectors import with_vectors
 
-BATCH_VALUES = 1 << 19  # Decoded at a time.
 MOST_ROWS = 1 << 14  # In a batch. Repeated text is far larger than its file shows.
 _HEAD_ROWS = 256  # They show what most columns hold.
-_BLANKS: dict[Blank, str] = {"null": "a null", "nan": "NaN", "empty": "nothing"}
-
-# Gives these columns, in batches of about so many rows. Types may differ between batches.
-Batches: TypeAlias = Callable[[Sequence[str], int], Iterator[Sequence[pa.Array]]]
+_SHOWN: dict[Blank, str] = {"null": "a null", "nan": "NaN", "empty": "nothing"}
 
 
 class Table(File):
@@ -45,22 +43,23 @@ class Table(File):
         name: str,
         format: str,
         columns: Sequence[tuple[str, pa.DataType]],
-        batches: Batches,
+        batches: cells.Batches,
         rows: int,
         scratch: Scratch,
     ) -> None:
+        if not rows or not columns:
+            raise EmptyError(f"{name}: the table has no rows. Export the outputs again.")
+        [(key, uses)] = Counter(key for key, _ in columns).most_common(1)
+        if uses > 1:
+            raise UqError(f"{name}: two columns are named '{key}'. Rename one.")
         self.types, self.batches, self.rows, self.scratch = dict(columns), batches, rows, scratch
+        if any(key.endswith(".values") for key in self.types):
+            self.types, self.batches = with_vectors(name, self.types, batches)
         super().__init__(name, format, Lazy(self.types, self._column), seekable=False)
         self.decimal: str | None = None  # The mark in a text table, whose cells have no types.
         self.columns_at_once = len(columns)  # How many can be read together in bounded memory.
         self._quoted: set[str] = set()  # Columns of whole numbers in quotes.
         self._decoded: dict[tuple[str, ...], Stored] = {}
-        if not rows or not columns:
-            raise EmptyError(f"{name}: the table has no rows. Export the outputs again.")
-        if len(self.types) < len(columns):
-            keys = sorted(key for key, _ in columns)
-            twice = next(a for a, b in itertools.pairwise(keys) if a == b)
-            raise UqError(f"{name}: two columns are named '{twice}'. Rename one.")
 
     def _read(self, keys: Sequence[str], rows: int = MOST_ROWS) -> Iterator[list[pa.Array]]:
         """These columns, a few rows at a time."""
@@ -68,9 +67,8 @@ class Table(File):
         with reading(self.name), closing(self.batches(keys, rows)) as batches:  # type: ignore[type-var]
             for arrays in batches:
                 length, size = len(arrays[0]), arrays[0].nbytes * len(arrays)
-                step = min(
-                    rows, max(64 if keys[1:] else 1, 8 * BATCH_VALUES * length // (size + 1))
-                )
+                fitting = 8 * cells.BATCH_VALUES * length // (size + 1)
+                step = min(rows, max(fitting, 64 if keys[1:] else 1))
                 for start in range(0, length, step):
                     yield [a.slice(start, step) for a in arrays] if step < length else [*arrays]
                 done += length
@@ -103,13 +101,10 @@ class Table(File):
             elif cells.is_readable(inside):
                 found[key] = "whole" if pa.types.is_integer(inside) else "text"
         # The first rows settle most columns, but whole numbers may be followed by fractions.
-        for rows in (_HEAD_ROWS, MOST_ROWS):
-            for group in self._groups(unsure):
-                batches = itertools.islice(
-                    self._read(group, rows), 1 if rows == _HEAD_ROWS else None
-                )
-                found |= self._judge(group, batches)
-            unsure = [key for key in unsure if found[key] in ("whole", "other")]
+        for group in self._groups(unsure):
+            found |= self._judge(group, itertools.islice(self._read(group, _HEAD_ROWS), 1))
+        for group in self._groups([key for key in unsure if found[key] in ("whole", "other")]):
+            found |= self._judge(group, self._read(group))
         return found
 
     def _judge(self, keys: Sequence[str], batches: Iterator[list[pa.Array]]) -> dict[str, Holds]:
@@ -118,8 +113,9 @@ class Table(File):
         for arrays in batches:
             values, blanks = self._side_by_side(arrays)
             fractions += has_fraction(values)
-            words += blanks["word"].sum(axis=0) if "word" in blanks else 0
-            numbers += (~np.isnan(values) | blanks.get("nan", False)).sum(axis=0)
+            word, null, _, empty = blanks.sum(axis=0).T
+            words += word
+            numbers += len(values) - word - null - empty
         found: dict[str, Holds] = {}
         for place, key in enumerate(keys):
             is_text = cells.is_text(self.types[key])
@@ -136,20 +132,12 @@ class Table(File):
                 found[key] = "whole"
         return found
 
-    def _side_by_side(self, arrays: list[pa.Array]) -> tuple[HostArray, dict[Blank, HostArray]]:
-        """Columns as numbers shaped (rows, columns, ...), and which cells have none."""
-        parts, blanks, done = [], dict[Blank, HostArray](), 0
-        for _, alike in itertools.groupby(map(cells.plain, arrays), lambda array: array.type):
-            run = list(alike)
-            joined = pa.concat_arrays(run) if run[1:] else run[0]
-            values = cells.to_numpy(joined, self.decimal or ".")
-            if values.dtype.kind == "f" and np.isnan(values).any():
-                for kind, found in cells.blank_cells(joined, self.decimal or ".").items():
-                    marks = blanks.setdefault(kind, np.zeros((len(run[0]), len(arrays)), bool))
-                    marks[:, done : done + len(run)] = found.reshape(len(run), -1).T
-            parts.append(values.reshape(len(run), len(run[0]), *values.shape[1:]).swapaxes(0, 1))
-            done += len(run)
-        return np.concatenate(parts, axis=1) if parts[1:] else parts[0], blanks
+    def _side_by_side(self, arrays: list[pa.Array]) -> tuple[HostArray, HostArray]:
+        """The columns as numbers, and their `cells.blanks`, which has no rows if none is NaN."""
+        values = cells.side_by_side(cells.to_numpy, arrays, self.decimal or ".")
+        if np.isnan(values).any():
+            return values, cells.side_by_side(cells.blanks, arrays, self.decimal or ".")
+        return values, np.zeros((0, len(arrays), len(cells.BLANKS)), bool)
 
     def numbers(self, keys: tuple[str, ...]) -> Stored:
         """Columns of numbers side by side, or one column of lists."""
@@ -179,10 +167,10 @@ class Table(File):
         stored, places = Appended(self.scratch), dict[Blank, str]()
         for arrays in self._read(keys):
             values, blanks = self._side_by_side(arrays)
-            for kind, marks in blanks.items():
+            for kind, marks in zip(cells.BLANKS, np.moveaxis(blanks, -1, 0), strict=True):
                 if kind not in places and marks.any():
                     row, column = map(int, np.argwhere(marks)[0])
-                    what = _BLANKS.get(kind) or f"{arrays[column][row].as_py()!r:.60}"
+                    what = _SHOWN.get(kind) or f"{arrays[column][row].as_py()!r:.60}"
                     where = self.row_name(len(stored) + row)
                     places[kind] = f"{where} has {what} in column '{keys[column]}'"
             if values.ndim > 2 and not places and np.isnan(values).any():
@@ -219,7 +207,8 @@ class Table(File):
         stored, is_whole = Appended(self.scratch), self.holds(key) == "whole"
         for arrays in self._read([key]):
             values, blanks = self._side_by_side(arrays)
-            if np.any(blanks.get("word", False)) or (is_whole and cells.has_codes(arrays[0])):
+            has_words = blanks[..., cells.BLANKS.index("word")].any()
+            if has_words or (is_whole and cells.has_codes(arrays[0])):
                 return self.verbatim(key)
             fits = is_whole and (np.abs(values) < 2**53).all()
             stored.add(values[:, 0].astype(np.int64) if fits else values[:, 0])
@@ -262,25 +251,20 @@ class Spilled:
 
     def __init__(self, scratch: Scratch) -> None:
         self.types: dict[str, pa.DataType] = {}  # Of each column's first values.
-        self.starts = [0]  # Each batch's first row, and then the number of rows.
-        self._scratch, self._places = scratch, list[tuple[int, int]]()
+        self.rows, self._scratch, self._places = 0, scratch, list[tuple[int, int]]()
 
-    def add(self, batch: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_table(batch)
-        data = np.frombuffer(sink.getvalue(), np.uint8)
-        self._places.append((self._scratch.keep(data), len(data)))
-        self.starts.append(self.starts[-1] + len(batch))
+    def add(self, table: pa.Table) -> None:
+        stream = [part.serialize() for part in (table.schema, *table.to_batches())]
+        offset = self._scratch.keep(np.frombuffer(part, np.uint8) for part in stream)
+        self._places.append((offset, sum(map(len, stream))))
+        self.rows += len(table)
 
     def batches(self, keys: Sequence[str], rows: int) -> Iterator[list[pa.Array]]:
         """A column that a batch lacks is null there."""
-        for offset, size in self._places:
-            with self._scratch.opened() as stream:
-                data = read_into(stream, offset, np.empty(size, np.uint8))
-            for batch in pa.ipc.open_stream(pa.py_buffer(data)):
-                places = map(batch.schema.get_field_index, keys)
+        for place in self._places:
+            for batch in pa.ipc.open_stream(pa.py_buffer(self._scratch.read(*place))):
+                numbers = map(batch.schema.get_field_index, keys)
                 yield [
-                    batch.column(place) if place >= 0 else pa.nulls(len(batch), self.types[key])
-                    for key, place in zip(keys, places, strict=True)
+                    batch.column(number) if number >= 0 else pa.nulls(len(batch), self.types[key])
+                    for key, number in zip(keys, numbers, strict=True)
                 ]

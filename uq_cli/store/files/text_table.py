@@ -1,12 +1,12 @@
 """CSV and other text tables. Arrow splits them into cells, which stay text until they are used."""
 
 import bisect
+import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TextIO
+from typing import IO, TextIO, TypeAlias
 
 import pyarrow as pa
 import pyarrow.csv
@@ -21,40 +21,40 @@ from uq_cli.text import count
 # Characters in a block. Arrow's time per column and block is large, so a wide table gets more.
 _SMALLEST_BLOCK, _PER_COLUMN, _LARGEST_BLOCK = 1 << 21, 1 << 13, 1 << 24
 
+OpenBytes: TypeAlias = Callable[[], IO[bytes]]
 
-def open_text(path: Path, name: str, scratch: Scratch) -> Table:
-    with _opened(path, name) as stream:
-        dialect = sniff(_lines(stream, name, 1), name)
+
+def open_text(open_bytes: OpenBytes, name: str, scratch: Scratch) -> Table:
+    with _as_text(open_bytes, name) as stream:
+        dialect = sniff(_lines(stream, name), name)
     first, *others = dialect.header or map(str, range(dialect.width))
     keys = [first, *(key or f"({place})" for place, key in enumerate(others, 1))]
-    spilled = Spilled(scratch)
-    for line, text in _blocks(path, name, dialect):
+    spilled, starts = Spilled(scratch), []  # Each block's first row.
+    for line, text in _blocks(open_bytes, name, dialect):
+        starts.append(spilled.rows)
         spilled.add(_cells(text, line, keys, name, dialect))
-    if not (rows := spilled.starts[-1]):
+    if not spilled.rows:
         raise EmptyError(f"{name}: the table has a header but no rows. Export the outputs again.")
 
     def row_name(row: int) -> str:
-        number = bisect.bisect(spilled.starts, row) - 1
-        line, text = next(itertools.islice(_blocks(path, name, dialect), number, None))
+        number = bisect.bisect(starts, row) - 1
+        line, text = next(itertools.islice(_blocks(open_bytes, name, dialect), number, None))
         lines = (line for line, cells in dialect.rows(text, line) if len(cells) == dialect.width)
-        return f"line {next(itertools.islice(lines, row - spilled.starts[number], None))}"
+        return f"line {next(itertools.islice(lines, row - starts[number], None))}"
 
     columns = [(key, pa.string()) for key in keys]
-    table = Table(name, "text table", columns, spilled.batches, rows, scratch)
-    table.row_name, table.decimal, table.has_header = (
-        row_name,
-        dialect.decimal,
-        bool(dialect.header),
-    )
+    table = Table(name, "text table", columns, spilled.batches, spilled.rows, scratch)
+    table.row_name, table.decimal = row_name, dialect.decimal
+    table.has_header = bool(dialect.header)
     if dialect.title:
         table.notes.append(f"line {dialect.title} is a title; the header is below it")
     return table
 
 
 @contextmanager
-def _opened(path: Path, name: str) -> Iterator[TextIO]:
+def _as_text(open_bytes: OpenBytes, name: str) -> Iterator[TextIO]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
+        with io.TextIOWrapper(open_bytes(), "utf-8-sig", newline="") as stream:
             yield stream
     except UnicodeDecodeError as error:
         raise UqError(
@@ -63,17 +63,21 @@ def _opened(path: Path, name: str) -> Iterator[TextIO]:
         ) from error
 
 
-def _lines(stream: TextIO, name: str, first: int) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE + 1), ""), first):
+def _lines(stream: TextIO, name: str) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE + 1), ""), 1):
         if len(line) > LONGEST_LINE:
-            raise UqError(
-                f"{name}: line {number} has over {LONGEST_LINE:,} characters. Save one sample per "
-                "line, or use Parquet or HDF5."
-            )
+            raise _too_long(name, number)
         yield line
 
 
-def _blocks(path: Path, name: str, dialect: Dialect) -> Iterator[tuple[int, str]]:
+def _too_long(name: str, line: int) -> UqError:
+    return UqError(
+        f"{name}: line {line} has over {LONGEST_LINE:,} characters. Save one sample per line, or "
+        "use Parquet or HDF5."
+    )
+
+
+def _blocks(open_bytes: OpenBytes, name: str, dialect: Dialect) -> Iterator[tuple[int, str]]:
     """Whole rows, and the line on which they start.
 
     A row of empty cells counts only if a fuller one follows. There it is how pandas writes a sample
@@ -83,35 +87,32 @@ def _blocks(path: Path, name: str, dialect: Dialect) -> Iterator[tuple[int, str]
     mark, blanks = dialect.mark, f'{dialect.delimiter} \t\r\n"'
     closed = re.compile(rf'(?:[^"]++|(?<=[^{mark}\r\n])"|{QUOTED}(?= *(?:[{mark}\r\n]|\Z)))*+')
     margin = re.compile(rf'(?:\A|\r\n?|\n)((?:[{mark} \t\r\n]|"")*+)\Z')
-    with _opened(path, name) as stream:
-        for _ in itertools.islice(_lines(stream, name, 1), dialect.skipped):
-            pass
-        line, waiting = dialect.skipped + 1, ""
-
-        def more(text: str) -> str:
-            found = stream.read(size)
-            return found + next(_lines(stream, name, line + line_ends(text + found)), "")
-
-        while added := more(waiting):
-            text = dialect.unpadded(waiting + added)
-            while '"' in text and (whole := closed.match(text)) and whole.end() < len(text):
-                # The block ends inside a quoted cell, or else a quote is wrong.
-                if len(text) - whole.end() > LONGEST_LINE or not (added := more(text)):
-                    line += line_ends(text[: whole.end()])
-                    raise UqError(f"{name}: line {line} cannot be read. Check its quotes.")
-                text = dialect.unpadded(text + added)
+    line, text, unclosed = dialect.skipped + 1, "", 0  # `unclosed` counts from an open quote on.
+    with _as_text(open_bytes, name) as stream:
+        for _ in range(dialect.skipped):
+            stream.readline()
+        while unclosed <= LONGEST_LINE and (found := stream.read(size)):
+            if len(rest := stream.readline(LONGEST_LINE + 1)) > LONGEST_LINE:
+                raise _too_long(name, line + line_ends(text + found))
+            text = dialect.unpadded(text + found + rest)
+            whole = closed.match(text) if '"' in text else None
+            if unclosed := len(text) - whole.end() if whole else 0:
+                continue  # The block ends inside a quoted cell, or else a quote is wrong.
             empty = margin.search(text, len(text.rstrip(blanks)))
-            text, waiting = (text[: empty.start(1)], empty[1]) if empty else (text, "")
-            if text:
-                yield line, _trimmed(text, dialect)
-            line += line_ends(text)
+            rows, text = (text[: empty.start(1)], empty[1]) if empty else (text, "")
+            if rows:
+                yield line, _trimmed(rows, dialect)
+            line += line_ends(rows)
+    if unclosed:
+        line += line_ends(text[:-unclosed])
+        raise UqError(f"{name}: line {line} cannot be read. Check its quotes.")
 
 
 def _trimmed(text: str, dialect: Dialect) -> str:
     """Without empty cells beyond the last column, and with no spaces on a blank line."""
     mark, cell = dialect.mark, dialect.cell
     if dialect.width == 1:
-        text = re.sub(r"(?<![^\r\n])[ \t]+(?![^\r\n])", "", text)
+        text = re.sub(r"(?<![^\r\n])[^\S\r\n]+(?![^\r\n])", "", text)
     # Line ends are rarer than delimiters, and so quicker to look for.
     ends = (rf"{end}(?<={mark}{end})" for end in "\r\n" if end in text)
     if text[-1:] == dialect.delimiter or any(re.search(end, text) for end in ends):
@@ -122,7 +123,7 @@ def _trimmed(text: str, dialect: Dialect) -> str:
 
 def _cells(text: str, line: int, keys: list[str], name: str, dialect: Dialect) -> pa.Table:
     def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.strip(f'{dialect.delimiter} \t"') else "skip"
+        return "skip" if re.fullmatch(rf'[{dialect.mark}\s"]*', row.text) else "error"
 
     data = text.encode()
     try:

@@ -1,6 +1,6 @@
 """Excel workbooks. A sheet is copied out as text, so that it is read just as its CSV would be."""
 
-import tempfile
+import io
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,14 +14,14 @@ import pyarrow.csv
 from uq_cli.spec import UqError
 from uq_cli.store.files import cells
 from uq_cli.store.files.file import EmptyError
-from uq_cli.store.files.scratch import Scratch, writing_temporary
+from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.files.table import Table
 from uq_cli.store.files.text_table import open_text
 from uq_cli.text import listed
 
 
-def open_workbook(path: Path, name: str, sheet: str, scratch: Scratch, folder: Path) -> Table:
-    """The sheet of this name, or else the first. `folder` takes the copies."""
+def open_workbook(path: Path, name: str, sheet: str, scratch: Scratch) -> Table:
+    """The sheet of this name, or else the first."""
     book = fastexcel.read_excel(path.read_bytes())  # From a path, the suffix would decide.
     if sheet and sheet not in book.sheet_names:
         raise UqError(f"{name}: no such sheet. Choose from {listed(book.sheet_names)}.")
@@ -31,9 +31,8 @@ def open_workbook(path: Path, name: str, sheet: str, scratch: Scratch, folder: P
 
     def as_table(each: str) -> Table:
         options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
-        with writing_temporary(), tempfile.NamedTemporaryFile(dir=folder, delete=False) as copy:
-            pyarrow.csv.write_csv(sheets[each], copy.file, options)
-        return open_text(Path(copy.name), name, scratch)
+        pyarrow.csv.write_csv(sheets[each], copy := io.BytesIO(), options)
+        return open_text(partial(io.BytesIO, copy.getvalue()), name, scratch)
 
     def columns(each: str) -> set[str]:
         with suppress(UqError):
