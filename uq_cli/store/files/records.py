@@ -4,6 +4,7 @@ msgspec decodes straight into the few fields that a reader needs, which makes lo
 """
 
 import codecs
+import io
 import itertools
 import mmap
 import re
@@ -75,7 +76,7 @@ class Records:
 
     def _decode(self, line: int, text: bytes, shape: Any) -> Any:
         try:
-            return msgspec.json.decode(_standard(text).decode(), type=shape, strict=False)
+            return msgspec.json.decode(_standard(text.rstrip(b"\n")).decode(), type=shape, strict=False)
         except msgspec.ValidationError as error:
             raise self.error(
                 line,
@@ -111,15 +112,16 @@ class Records:
         with self._path.open("rb") as file:
             done = 0
             while block := file.read(size):
-                texts = (block if done else block.removeprefix(codecs.BOM_UTF8)).split(b"\n")
-                texts[-1] += file.readline(LONGEST_LINE)
+                block += file.readline(LONGEST_LINE)
+                # This is several times as fast as `split`.
+                texts = list(io.BytesIO(block if done else block.removeprefix(codecs.BOM_UTF8)))
                 lines: Lines = range(done + 1, done + len(texts) + 1)
                 done += len(texts)
                 if is_too_long := len(texts[-1]) >= LONGEST_LINE:
-                    texts[-1] = b""
-                if not all(map(bytes.strip, texts)):
-                    lines = [line for line, text in zip(lines, texts, strict=True) if text.strip()]
-                    texts = [text for text in texts if text.strip()]
+                    texts[-1] = b" "
+                if any(map(bytes.isspace, texts)):
+                    lines = [n for n, text in zip(lines, texts, strict=True) if not text.isspace()]
+                    texts = [text for text in texts if not text.isspace()]
                 if texts:
                     yield lines, texts
                 if is_too_long:

@@ -13,7 +13,6 @@ from uq_cli.store.logs.answer import answer_text, answer_tokens
 from uq_cli.store.logs.censoring import completed
 from uq_cli.store.logs.tokens import (
     MARKUP,
-    NO_ANSWER,
     PROSE,
     TEXT,
     TOKENS,
@@ -60,7 +59,7 @@ class ClassReader:
     def measure(self, replies: Sequence[Reply]) -> tuple[HostArray, HostArray]:
         """(replies, width), and their states."""
         rows = np.zeros((len(replies), self.width))
-        states = np.full(len(replies), NO_ANSWER, np.uint8)
+        states = np.array([reply.failure for reply in replies], np.uint8)
         firsts = []
         readings = {text: self._read_text(text) for text in {reply.text for reply in replies}}
         for number, reply in enumerate(replies):

@@ -8,7 +8,7 @@ from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
 from uq_cli.store.logs.answer import answer_text, answer_tokens
 from uq_cli.store.logs.censoring import LEAST_MASS
-from uq_cli.store.logs.tokens import NO_ANSWER, TEXT, TOKENS, Listing, Reply, Token, folded
+from uq_cli.store.logs.tokens import TEXT, TOKENS, Listing, Reply, Token, folded
 
 TOKEN_SCORES = ("sequence_nll", "mean_nll", "max_nll", "token_entropy")
 _UNKNOWN = -9999  # A log-probability this low only says that the token was not listed.
@@ -32,7 +32,7 @@ class FreeText:
             # As a float, a hash keeps 53 bits: plenty to tell one request's replies apart.
             identities.append(hash(answer if reply.cluster is None else str(reply.cluster)))
             found = answer_tokens(reply, self._options, needs_all=True)[0] if answer else ()
-            states.append(TOKENS if found else TEXT if answer else NO_ANSWER)
+            states.append(TOKENS if found else TEXT if answer else reply.failure)
             sizes.append(len(found))
             tokens += found
         rows[:, -1] = identities

@@ -7,7 +7,7 @@ import msgspec
 
 from uq_cli.options import ReadOptions
 from uq_cli.store.logs.responses import Response
-from uq_cli.store.logs.tokens import Alternative, BadReply, Reply, token_of
+from uq_cli.store.logs.tokens import REFUSAL, Alternative, BadReply, Reply, token_of
 
 _SNAKE_KEY = re.compile(rb'"([a-z]+)_([a-z]+)"(?=\s*:)')
 
@@ -46,7 +46,7 @@ class _Candidate(msgspec.Struct, rename="camel"):
 
     def reply(self) -> Reply:
         if self.finish_reason not in (None, "STOP", "MAX_TOKENS"):  # SAFETY, RECITATION and more.
-            return Reply(failure="refusal")
+            return Reply(failure=REFUSAL)
         parts = (self.content and self.content.parts) or []
         logprobs = self.logprobs_result or _LogprobsResult()
         chosen = logprobs.chosen_candidates or []
@@ -101,4 +101,4 @@ class Gemini(Response):
             raise BadReply(
                 f"has `candidates` of another shape ({error}). Save the response unchanged."
             ) from error
-        return [Reply(failure="refusal")] if self.feedback or self.prompt_feedback else None
+        return [Reply(failure=REFUSAL)] if self.feedback or self.prompt_feedback else None

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -52,7 +53,7 @@ def read(log: Log, options: ReadOptions) -> None:
     if is_scored and len(results) > 1:
         if "acc" not in first and "acc_norm" in first:
             options = replace(options, length_norm=True)
-            log.notes.append("its metric is `acc_norm`, so it is read as with --length-norm.")
+            log.note("its metric is `acc_norm`, so it is read as with --length-norm.")
         read_choices(log, _first_filter(log, Question), options)
     else:
         _read_answers(log, first, is_scored, options)
@@ -63,8 +64,8 @@ def read(log: Log, options: ReadOptions) -> None:
 def _read_answers(log: Log, first: dict[str, Any], is_scored: bool, options: ReadOptions) -> None:
     metric = next((name for name in _METRICS if first.get(name) in (0, 1)), None)
     if not (metric or options.correct or options.class_names):
-        raise log.records.error(
-            log.line_of(0),
+        raise log.error(
+            0,
             f"has none of the metrics {listed(_METRICS)}, so nothing says whether its answer was "
             "right. Add exact_match to the task's metric_list, or name a field with --correct.",
         )
@@ -129,20 +130,17 @@ def _first_filter(log: Log, shape: Any) -> Iterator[tuple[Lines, list[Any]]]:
         found = [filters.setdefault(sample.filter, len(filters)) for sample in samples]
         numbers.append(np.array(found, np.int32))
         all_ids.append(np.array([sample.doc_id for sample in samples]))
-        if any(found):
-            lines = [line for line, number in zip(lines, found, strict=True) if not number]
-            samples = [sample for sample, number in zip(samples, found, strict=True) if not number]
-        if samples:
-            yield lines, samples
+        if any(is_first := [number == 0 for number in found]):
+            yield list(compress(lines, is_first)), list(compress(samples, is_first))
     which, ids = np.concatenate(numbers), np.concatenate(all_ids)
     log.put("ids", first_ids := ids[which == 0])
     if len(filters) > 1:
-        log.rows = np.flatnonzero(which == 0)
+        log.is_row = which == 0
         for name, number in filters.items():
             if np.array_equal(ids[which == number], first_ids):
-                log.other_rows[name] = np.flatnonzero(which == number)
+                log.other_rows[name] = which == number
         first, *others = filters
-        log.notes.append(
+        log.note(
             f"it repeats each sample per filter, and the rows are those of '{first}'. "
             f"Name a field of another ({listed(others)}) as FILTER.FIELD, as in --correct "
             f"{others[0]}.exact_match."

@@ -1,14 +1,15 @@
 """What a log's reader fills: arrays under the standard keys. Other fields are its metadata."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
-import msgspec
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import FILE_FORMAT, METADATA, SAVED
+from uq_cli.spec import FILE_FORMAT, METADATA, SAVED, UqError
 from uq_cli.store.files.file import File, InMemory, Stored, as_text
 from uq_cli.store.files.records import Records
 from uq_cli.store.files.scratch import Appended, Scratch
@@ -22,14 +23,14 @@ class Log(Mapping[str, Stored]):
     As a mapping it also has each field of the records, by its path: metadata/usage.total_tokens.
     """
 
-    def __init__(self, records: Records, scratch: Scratch) -> None:
+    def __init__(self, records: Records, scratch: Scratch, format: str) -> None:
         self.records, self.name, self.scratch = records, records.name, scratch
         self.arrays: dict[str, Stored] = {}
-        self.notes: list[str] = []
-        self.is_unordered = False  # Its rows are not in the order of the requests.
-        self.join_fault: str | None = None
-        # Which records are the rows, in rising order, if not all are.
-        self.rows: HostArray | None = None
+        self.file = File(self.name, format, self, {"uq_format": FILE_FORMAT}, seekable=False)
+        self.file.row_name, self.note = self.row_name, self.file.notes.append
+        self.file.classes_vary = self.file.is_from_tool = True
+        # For each record, whether it is a row. None if all are.
+        self.is_row: HostArray | None = None
         # Other such choices of records, by name. Their fields are named NAME.FIELD.
         self.other_rows: dict[str, HostArray] = {}
 
@@ -40,13 +41,6 @@ class Log(Mapping[str, Stored]):
 
     def put(self, key: str, values: HostArray | Sequence[str]) -> None:
         self.arrays[key] = InMemory(np.asarray(values))
-
-    def as_file(self, format: str) -> File:
-        file = File(self.name, format, self, {"uq_format": FILE_FORMAT}, seekable=False)
-        file.row_name, file.notes, file.is_unordered = self.row_name, self.notes, self.is_unordered
-        file.classes_vary, file.is_from_tool, file.labels_advice = True, True, self._labels_advice()
-        file.join_fault = self.join_fault
-        return file
 
     def __iter__(self) -> Iterator[str]:
         paths = (METADATA + path for record in self._examples for path in _paths(record))
@@ -65,12 +59,13 @@ class Log(Mapping[str, Stored]):
         return self.arrays[key]
 
     def row_name(self, row: int) -> str:
-        return f"line {self.line_of(row):,}"
+        record = row if self.is_row is None else int(np.flatnonzero(self.is_row)[row])
+        return f"line {self.records.line_of(record):,}"
 
-    def line_of(self, row: int) -> int:
-        return self.records.line_of(row if self.rows is None else int(self.rows[row]))
+    def error(self, row: int, problem: str) -> UqError:
+        return UqError(f"{self.name}: {self.row_name(row)} {problem}")
 
-    def _labels_advice(self) -> str:
+    def labels_advice(self) -> str:
         if f"{SAVED}sequence_nll" in self.arrays or f"{SAVED}answer_entropy" in self.arrays:
             advice = (
                 "Its replies were read as free text. If they are classes, give --class-names and "
@@ -88,43 +83,35 @@ class Log(Mapping[str, Stored]):
 
     def _find(self, path: str) -> tuple[Steps, HostArray | None] | None:
         """The way to a field and the records to take it from, if the first batch has it."""
-        rows = self.rows
+        is_row = self.is_row
         for name, others in self.other_rows.items():
             if path.startswith(f"{name}."):
-                path, rows = path.removeprefix(f"{name}."), others
+                path, is_row = path.removeprefix(f"{name}."), others
         steps = next(filter(None, (_steps(record, path) for record in self._examples)), None)
-        return (steps, rows) if steps else None
+        return (steps, is_row) if steps else None
 
     def field(self, path: str) -> Appended:
-        """One value for each of the present `rows`."""
+        """One value per row. If any is text, all are."""
         if (found := self._find(path)) is None:
-            raise self.as_file("").missing(path, "Name one.")
-        steps, rows = found
-        numbers = Appended(self.scratch)
-        for values in self._values(steps, rows):
-            if (piece := _as_numbers(values)) is None:
-                return Appended(self.scratch, map(_as_text, self._values(steps, rows)))
-            numbers.add(piece)
-        return numbers
+            raise self.file.missing(path, "Name one.")
+        column = Appended(self.scratch)
+        for values in self._values(*found):
+            column.add(as_column(values))
+            if column.dtype.kind in "UT":
+                return Appended(self.scratch, map(_as_text, self._values(*found)))
+        return column
 
     @cached_property
     def _examples(self) -> list[Any]:
         return list(self.records.first())
 
-    def _values(self, steps: Steps, rows: HostArray | None) -> Iterator[list[Any]]:
+    def _values(self, steps: Steps, is_row: HostArray | None) -> Iterator[list[Any]]:
         shape: Any = Any
         if isinstance(steps[0], str):  # Only this key of each record needs to be decoded.
-            shape = msgspec.defstruct("Record", [("value", Any, None)], rename={"value": steps[0]})
-        done = 0
+            shape = TypedDict("Record", {steps[0]: Any}, total=False)  # type: ignore[operator]
+        wanted = itertools.repeat(True) if is_row is None else iter(is_row)
         for _, records in self.records.batches(shape):
-            start, done = done, done + len(records)
-            if rows is not None:
-                first, last = np.searchsorted(rows, (start, done))
-                records = [records[row - start] for row in rows[first:last].tolist()]
-            if shape is Any:
-                yield [_follow(record, steps) for record in records]
-            else:
-                yield [_follow(record.value, steps[1:]) for record in records]
+            yield [_follow(record, steps) for record in itertools.compress(records, wanted)]
 
 
 def _paths(value: Any, prefix: str = "") -> Iterator[str]:
@@ -158,17 +145,15 @@ def _follow(value: Any, steps: Steps) -> Any:
     return value
 
 
-def _as_numbers(values: list[Any]) -> HostArray | None:
-    """With NaN for a missing value. None if any is text, or too long a number for 64 bits."""
+def as_column(values: list[Any]) -> HostArray:
+    """Numbers, with NaN for a missing one. Text if any is text, or too long for 64 bits."""
     types = set(map(type, values))
-    if not types <= {bool, int, float, type(None)}:
-        return None
-    try:
+    with suppress(OverflowError):
         if types <= {bool, int}:
             return np.array(values, np.int64 if int in types else bool)
-        return np.array(values, np.float64)
-    except OverflowError:
-        return None
+        if types <= {bool, int, float, type(None)}:
+            return np.array(values, np.float64)
+    return _as_text(values)
 
 
 def _as_text(values: list[Any]) -> HostArray:

@@ -1,7 +1,8 @@
 """lm-evaluation-harness's multiple-choice tasks, whose log-likelihoods are logits."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from uq_cli.backend import HostArray, logsumexp
 from uq_cli.options import ReadOptions
 from uq_cli.spec import SAVED, refuse
-from uq_cli.store.files.file import PIECE
+from uq_cli.store.files.file import pieces
 from uq_cli.store.files.records import Lines
 from uq_cli.store.files.scratch import Appended
 from uq_cli.store.logs.log import Log
 
 _UNKNOWN = -1  # A target that names none of the choices.
+_POSITION = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
 class _Likelihood(msgspec.Struct, array_like=True, gc=False):
@@ -37,6 +39,15 @@ class Question(msgspec.Struct, gc=False):
     acc_norm: float | None = None
     acc_mutual_info: float | None = None
 
+    def __post_init__(self) -> None:
+        if self.acc_mutual_info is not None:  # It scores each choice a second time, with no prompt.
+            half = len(self.filtered_resps) // 2
+            del self.filtered_resps[half:]
+            if isinstance(self.arguments, dict):
+                self.arguments = dict(list(self.arguments.items())[:half])
+            else:
+                del self.arguments[half:]
+
     def choices(self) -> list[str]:
         """Each choice's text, without the delimiter before it. Empty if the log lacks them."""
         if isinstance(self.arguments, dict):
@@ -48,6 +59,9 @@ class Question(msgspec.Struct, gc=False):
         return [text[1:] if text[:1] == " " else text.lstrip("\n") for text in texts]
 
 
+_Reading: TypeAlias = Callable[[Question], int]  # From its target to the right choice.
+
+
 class _Fault(NamedTuple):
     line: int
     metric: str  # The one that disagrees. Empty if the target names no choice.
@@ -56,69 +70,50 @@ class _Fault(NamedTuple):
 def read_choices(
     log: Log, batches: Iterable[tuple[Lines, list[Question]]], options: ReadOptions
 ) -> None:
-    values, sizes = Appended(log.scratch), []  # Every question's log-likelihoods, end to end.
+    values = Appended(log.scratch)
     # A target such as "2" may be a position or a choice's text. The log's own metric decides.
-    labels: dict[Any, list[HostArray]] = {_by_position: [], _by_text: []}
-    faults: list[_Fault] = []
+    labels: dict[_Reading, list[HostArray]] = {_by_position: [], _by_text: []}
+    faults: list[_Fault] = []  # Why a reading was given up.
     marks, shared = [], None  # `shared` is the choices, as long as every question has the same.
     for lines, questions in batches:
-        for question in questions:
-            if question.acc_mutual_info is not None:
-                _drop_unconditional(question)
-        logits, counts = _logits(log, lines, questions)
+        logits = _logits(log, lines, questions)
         answers = {"acc": logits.argmax(axis=1)}
         if options.length_norm:
             logits = logits / _lengths(log, lines, questions, logits.shape)
             answers["acc_norm"] = logits.argmax(axis=1)
-        logged = {
-            "acc": np.array([question.acc for question in questions], np.float64),
-            "acc_norm": np.array([question.acc_norm for question in questions], np.float64),
-        }
+        logged = {name: np.array([getattr(q, name) for q in questions], float) for name in answers}
         for reading in list(labels):
-            labels[reading].append(found := reading(questions, counts))
+            labels[reading].append(found := np.array(list(map(reading, questions))))
             if fault := _first_fault(lines, found, answers, logged):
                 faults.append(fault)
                 del labels[reading]
-        values.add(logits[np.arange(logits.shape[1]) < counts[:, None]])
-        sizes.append(counts)
-        marks.append(logged["acc_norm" if options.length_norm else "acc"])
+        values.add(logits)
+        marks.append(logged[_metric(options)])
         shared = questions[0].choices() if shared is None else shared
         if shared and any(question.choices() != shared for question in questions):
             shared = []
-    rows = _padded(values, np.concatenate(sizes))
+    # A batch with fewer choices than another was padded with NaN.
+    rows = (np.fmax(piece, -np.inf) for piece in pieces(values))
     if labels and not options.correct:
         _write_logits(log, rows, np.concatenate(next(iter(labels.values()))), shared or [], options)
     elif options.labels is not None and not (options.correct or max(faults).metric):
         log.arrays["logits"] = Appended(log.scratch, rows)
     else:
-        correct = np.concatenate(marks)
         if not options.correct:
-            _explain(log, max(faults), correct, options)
-            log.put("correct", correct == 1)
+            _judge_by_metric(log, max(faults), np.concatenate(marks), _metric(options))
         _write_answers(log, rows)
 
 
-def _drop_unconditional(question: Question) -> None:
-    """acc_mutual_info scores each choice a second time, with no prompt."""
-    half = len(question.filtered_resps) // 2
-    del question.filtered_resps[half:]
-    if isinstance(question.arguments, dict):
-        question.arguments = dict(list(question.arguments.items())[:half])
-    else:
-        del question.arguments[half:]
+def _metric(options: ReadOptions) -> str:
+    return "acc_norm" if options.length_norm else "acc"
 
 
-def _spread(values: HostArray, counts: HostArray, width: int) -> HostArray:
-    rows = np.full((len(counts), width), -np.inf)
-    rows[np.arange(width) < counts[:, None]] = values
-    return rows
-
-
-def _logits(log: Log, lines: Lines, questions: list[Question]) -> tuple[HostArray, HostArray]:
-    """(questions, most choices) with -inf for a missing choice, and how many each one has."""
+def _logits(log: Log, lines: Lines, questions: list[Question]) -> HostArray:
+    """(questions, most choices), with -inf for a missing choice."""
     counts = np.array([len(question.filtered_resps) for question in questions])
     values = [result.value for question in questions for result in question.filtered_resps]
-    logits = _spread(np.array(values), counts, max(1, counts.max()))
+    logits = np.full((len(counts), max(2, counts.max())), -np.inf)
+    logits[np.arange(logits.shape[1]) < counts[:, None]] = values
     if not (is_valid := np.isfinite(logits.max(axis=1))).all():
         raise log.records.error(
             lines[is_valid.argmin()],
@@ -132,7 +127,7 @@ def _logits(log: Log, lines: Lines, questions: list[Question]) -> tuple[HostArra
             "choice, so no model scored it. Run the task again, with a model that returns "
             "log-probabilities.",
         )
-    return logits, counts
+    return logits
 
 
 def _lengths(
@@ -152,22 +147,19 @@ def _lengths(
     return lengths
 
 
-def _by_position(questions: list[Question], counts: HostArray) -> HostArray:
-    positions = {str(position): position for position in range(counts.max())}
-    found = np.array([positions.get(str(question.target), _UNKNOWN) for question in questions])
-    return np.where(found < counts, found, _UNKNOWN)
+def _by_position(question: Question) -> int:
+    target = str(question.target)
+    position = int(target) if _POSITION.fullmatch(target) else _UNKNOWN
+    return position if position < len(question.filtered_resps) else _UNKNOWN
 
 
-def _by_text(questions: list[Question], counts: HostArray) -> HostArray:
-    found = np.full(len(questions), _UNKNOWN)
-    for row, question in enumerate(questions):
-        choices, target = question.choices(), str(question.target)
-        # Where every continuation is the same, as in WinoGrande, the prompts are what differs.
-        for text in (target, target.removeprefix(" ")) if len(set(choices)) > 1 else ():
-            if text in choices:
-                found[row] = choices.index(text)
-                break
-    return found
+def _by_text(question: Question) -> int:
+    choices, target = question.choices(), str(question.target)
+    # Where every continuation is the same, as in WinoGrande, the prompts are what differs.
+    for text in (target, target.removeprefix(" ")):
+        if text in choices and len(set(choices)) > 1:
+            return choices.index(text)
+    return _UNKNOWN
 
 
 def _first_fault(
@@ -179,15 +171,6 @@ def _first_fault(
         faulty[metric] = disagrees & ~faulty[""]
     faults = (_Fault(lines[rows.argmax()], metric) for metric, rows in faulty.items() if rows.any())
     return min(faults, default=None)
-
-
-def _padded(values: Appended, counts: HostArray) -> Iterator[HostArray]:
-    width = max(2, int(counts.max()))
-    step, done = max(1, PIECE // width), 0
-    for start in range(0, len(counts), step):
-        sizes = counts[start : start + step]
-        span = slice(done, done := done + int(sizes.sum()))
-        yield _spread(values[span], sizes, width)
 
 
 def _write_logits(
@@ -210,9 +193,8 @@ def _write_logits(
     log.put("labels", labels)
 
 
-def _explain(log: Log, fault: _Fault, correct: HostArray, options: ReadOptions) -> None:
+def _judge_by_metric(log: Log, fault: _Fault, correct: HostArray, metric: str) -> None:
     """Say why the targets are of no use. Refuse, unless the log's metric can stand in for them."""
-    metric = "acc_norm" if options.length_norm else "acc"
     is_usable = bool(np.isin(correct, (0, 1)).all())
     if fault.metric:
         instead = (
@@ -229,10 +211,11 @@ def _explain(log: Log, fault: _Fault, correct: HostArray, options: ReadOptions) 
             f"has a target that names none of its choices, and `{metric}` is not always 0 or 1. "
             f"Have the task's doc_to_target give the right choice's position, and log {metric}.",
         )
-    log.notes.append(
+    log.note(
         f"line {fault.line:,} does not show which choice is right, so the answers "
         f"are judged by the log's own `{metric}`."
     )
+    log.put("correct", correct == 1)
 
 
 def _write_answers(log: Log, rows: Iterator[HostArray]) -> None:

@@ -9,7 +9,16 @@ import numpy as np
 
 from uq_cli.options import ReadOptions
 from uq_cli.store.logs.responses import STREAMED, Response
-from uq_cli.store.logs.tokens import Alternative, BadReply, Listing, Reply, Token, token_of
+from uq_cli.store.logs.tokens import (
+    NO_ANSWER,
+    REFUSAL,
+    Alternative,
+    BadReply,
+    Listing,
+    Reply,
+    Token,
+    token_of,
+)
 
 # The most that the tokens of one prompt's replies may sum to, since servers are not exact.
 _ONE_PROMPT = 1.2
@@ -96,13 +105,12 @@ def _check_one_prompt(replies: list[Sequence[Token]]) -> None:
 def _from_choice(choice: _Choice, options: ReadOptions) -> Reply:
     message, logprobs = choice.message, choice.logprobs
     if choice.finish_reason == "content_filter" or (message and message.refusal):
-        return Reply(failure="refusal")
+        return Reply(failure=REFUSAL)
     tokens = logprobs and (logprobs.content or _from_lists(logprobs, options))
-    if message is None:
-        if choice.text is None:
-            raise BadReply(STREAMED)
-        return Reply(choice.text, tokens or None, "", choice.cluster)
-    return Reply(message.content or "", tokens or None, "", choice.cluster)
+    text = choice.text if message is None else message.content or ""
+    if text is None:
+        raise BadReply(STREAMED)
+    return Reply(text, tokens or None, NO_ANSWER, choice.cluster)
 
 
 def _from_lists(logprobs: _Logprobs, options: ReadOptions) -> list[Token]:
@@ -126,7 +134,7 @@ def _from_output(output: list[_Item]) -> Reply:
     messages = [item for item in output if item.type == "message" and item.phase != "commentary"]
     parts = [part for message in messages for part in message.content or ()]
     if any(part.type == "refusal" for part in parts):
-        return Reply(failure="refusal")
+        return Reply(failure=REFUSAL)
     texts = [part for part in parts if part.type == "output_text"]
     tokens = [token for part in texts for token in part.logprobs or ()]
     return Reply("".join(part.text for part in texts), tokens)

@@ -17,7 +17,7 @@ _SERVERS = (OpenAI, Ollama, LlamaCpp, Gemini)
 
 def open_log(records: Records, scratch: Scratch, options: ReadOptions) -> File | None:
     """None if the records are some other JSON."""
-    log, first, shapes = Log(records, scratch), None, []
+    first, shapes = None, []
     try:
         for first in records.first():
             layers = list(responses.layers(first))
@@ -26,12 +26,14 @@ def open_log(records: Records, scratch: Scratch, options: ReadOptions) -> File |
                 break
     except UqError:
         return None
-    for reader in (lm_eval, pipelines):
-        if reader.recognises(first):
-            reader.read(log, options)
-            return log.as_file(reader.FORMAT)
-    if shapes or (isinstance(first, dict) and OpenAI.is_batch(first)):
+    if reader := next((each for each in (lm_eval, pipelines) if each.recognises(first)), None):
+        log = Log(records, scratch, reader.FORMAT)
+        reader.read(log, options)
+    elif shapes or (isinstance(first, dict) and OpenAI.is_batch(first)):
         shape = shapes[0] if shapes else OpenAI
+        log = Log(records, scratch, shape.FORMAT)
         responses.read(log, shape, options)
-        return log.as_file(shape.FORMAT)
-    return None
+    else:
+        return None
+    log.file.labels_advice = log.labels_advice()
+    return log.file

@@ -29,11 +29,6 @@ class _Prediction(msgspec.Struct, gc=False):
     scores: list[float] = []
 
 
-class _Pair(msgspec.Struct, gc=False):
-    label: str
-    score: float
-
-
 def recognises(record: Any) -> bool:
     while isinstance(record, list) and record:
         record = record[0]
@@ -79,7 +74,7 @@ def read(log: Log, options: ReadOptions) -> None:
     ordered = list(options.class_names or _in_order(list(numbers)))
     log.put("class_names", ordered)
     if not options.class_names:
-        log.notes.append(
+        log.note(
             f"the classes are numbered in sorted order ({listed(ordered, 4)}). "
             "--class-names gives another order."
         )
@@ -89,8 +84,8 @@ def read(log: Log, options: ReadOptions) -> None:
         _add_completed(log, rows)
         return
     if (short := np.flatnonzero(counts < len(ordered))).size:
-        raise records.error(
-            log.line_of(int(short[0])),
+        raise log.error(
+            int(short[0]),
             f"lists {counts[short[0]]} of the {len(ordered):,} classes. Logits and sigmoids cannot "
             "be completed: call the pipeline with top_k=None.",
         )
@@ -112,7 +107,7 @@ def _starts_with_one_result(records: Records) -> bool:
 
 def _results(records: Records) -> Iterator[tuple[Lines, list[list[str]], list[list[float]]]]:
     """Batches of rows, each with its class names and their scores."""
-    shape: Any = _Prediction | list[_Prediction | list[_Pair]]
+    shape: Any = _Prediction | list[_Prediction | list[_Prediction]]
     for lines, batch in records.batches(shape):
         names, values = [], []
         labels: list[Any]
@@ -194,7 +189,7 @@ def _add_completed(log: Log, parts: Iterator[HostArray]) -> None:
             short = done + int(found[0]), mass[found[0]]
         done, censored = done + len(rows), censored + int(is_censored.sum())
     if censored:
-        log.notes.append(censored_note(censored, done, "top_k"))
+        log.note(censored_note(censored, done, "top_k"))
     if short:
         refuse(
             "top-classes",

@@ -1,6 +1,7 @@
 """From generated replies to one row per request: probabilities, votes, or scores of free text."""
 
 import itertools
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
@@ -34,7 +35,7 @@ from uq_cli.text import count, listed
 Batch: TypeAlias = tuple[Lines, list[list[Reply]]]
 
 _SOME_PROSE = 0.01  # The share of replies that may fail as prose before the log is refused.
-_VALUES_AT_ONCE = 1 << 20
+_VALUES_AT_ONCE, _IDS_AT_ONCE = 1 << 20, 1 << 14
 
 
 class Replies:
@@ -54,9 +55,6 @@ class Replies:
             except BadReply as problem:
                 line = np.repeat(lines, sizes[-1])[problem.index]
                 raise log.records.error(line, str(problem)) from problem
-            for number, reply in enumerate(replies):
-                if reply.failure:
-                    states[number] = STATES.index(reply.failure)
             self._values.add(values[states <= TEXT])
             all_states.append(states)
         self._states = np.concatenate(all_states)
@@ -67,11 +65,11 @@ class Replies:
         self._check_answers()
 
     def _check_answers(self) -> None:
-        log, states = self._log, self._states
+        states = self._states
         if (prose := states == PROSE).sum() > _SOME_PROSE * len(states):
             refuse(
                 "prose-replies",
-                f"{log.name}: line {self._line_of(prose):,} seems to name a class, but its answer "
+                f"{self._first(prose)} seems to name a class, but its answer "
                 f"does not start with one. Such replies ({prose.sum():,} of {len(states):,}) would "
                 "count as wrong. Give the words just before the class as --answer-after TEXT, or "
                 "a JSON reply's field as --answer-field NAME, and spell --class-names as the "
@@ -82,16 +80,16 @@ class Replies:
         if self._has_tokens and (bare := states == TEXT).any():
             refuse(
                 "missing-logprobs",
-                f"{log.name}: line {self._line_of(bare):,} has no log-probabilities for its text, "
+                f"{self._first(bare)} has no log-probabilities for its text, "
                 f"unlike other replies. Such replies ({bare.sum():,}) would count as wrong. Send "
                 "them again, as the others were sent.",
             )
 
     def name_requests(self, ids: Appended) -> None:
         """Give the log one id per request. Records that share an id may be one request."""
-        log, named = self._log, self._options.ids
+        log, options = self._log, self._options
         hashes = [np.fromiter(map(hash, map(str, p.tolist())), np.int64) for p in pieces(ids)]
-        _, first, groups = np.unique(np.concatenate(hashes), True, True)
+        _, first, groups = np.unique(np.concatenate(hashes), return_index=True, return_inverse=True)
         log.arrays["ids"] = ids
         if len(first) == self._count:
             return
@@ -102,8 +100,8 @@ class Replies:
         is_even = len(set(sent.tolist())) == 1 or len(set(served.tolist()) - {0}) == 1
         example = log.row_name(int(first[np.flatnonzero(served == served.max())].min()))
         finding = f"{log.name}: the id of {example} is that of {served.max():,} records"
-        has_scores = self._has_tokens or self._options.confidence or self._options.uncertainty
-        if served.max() > 1 and has_scores and not named:
+        has_scores = self._has_tokens or options.confidence or options.uncertainty
+        if served.max() > 1 and has_scores and not options.ids:
             self._keep_apart(ids, sent[groups] > 1, finding, is_even)
             return
         if not is_even:
@@ -112,40 +110,40 @@ class Replies:
                 f"{finding}, and others have fewer, so they may not be replies to one request. "
                 "Give each request its own custom_id, and leave out --ids.",
             )
-        log.rows = rows = np.sort(first)
-        self._requests = np.searchsorted(rows, first)[groups][self._requests]
-        log.arrays["ids"] = Appended(log.scratch, _taken(ids, rows))
-        log.notes.append(
+        log.is_row = first[groups] == np.arange(self._count)
+        self._requests = (log.is_row.cumsum() - 1)[first][groups][self._requests]
+        taken = map(operator.getitem, pieces(ids, _IDS_AT_ONCE), pieces(log.is_row, _IDS_AT_ONCE))
+        log.arrays["ids"] = Appended(log.scratch, taken)
+        log.note(
             "records that share an id are replies to one request, so "
-            f"{self._count:,} records are {count(len(rows), 'request')}."
+            f"{self._count:,} records are {count(len(first), 'request')}."
         )
-        self._count = len(rows)
+        self._count = len(first)
 
     def _keep_apart(self, ids: Appended, is_shared: HostArray, finding: str, is_even: bool) -> None:
         """Ids can be shared by chance: Ollama draws them from 999."""
         log = self._log
         note = "some records share an id, and each is a row of its own."
         merging = " If they are replies to one request, name the id's field, as in --ids custom_id."
-        log.join_fault = (
+        log.file.join_fault = (
             f"{finding}, so labels cannot be joined on ids. Give each request its own custom_id, "
             "or give --labels a file with no ids and one label per record, in the log's order."
         )
         if is_even:
-            note, log.join_fault = note + merging, log.join_fault + merging
+            note, log.file.join_fault = note + merging, log.file.join_fault + merging
         else:  # Elsewhere, rows with one id are taken to belong together.
             note += " Their ids end in the record's number."
             log.arrays["ids"] = Appended(log.scratch, _numbered(ids, is_shared))
-        log.notes.append(note)
+        log.note(note)
 
     def require_scores(self, asking: str) -> None:
         """`asking` is what a request needs, to get log-probabilities."""
         if not (self._has_tokens or self._has_samples()):
-            raise self._log.records.error(
-                self._line_of(self._states <= TEXT),
-                "has one reply and no log-probabilities for its text, like every other, so "
-                f"nothing shows how sure the model was. Add to the request {asking}. If the model "
-                'has none, sample several replies at "temperature": 1, with "n": 10 or under one '
-                "custom_id.",
+            raise UqError(
+                f"{self._first(self._states <= TEXT)} has one reply and no log-probabilities for "
+                "its text, like every other, so nothing shows how sure the model was. Add to the "
+                f"request {asking}. If the model has none, sample several replies at "
+                '"temperature": 1, with "n": 10 or under one custom_id.'
             )
 
     def write(self) -> None:
@@ -168,15 +166,15 @@ class Replies:
         """Whether a request has several replies, and not merely an error and its retry."""
         return bool(np.bincount(self._requests[self._states <= NO_ANSWER]).max() > 1)
 
-    def _line_of(self, replies: HostArray) -> int:
-        """The line of the request that has the first of these replies."""
-        return self._log.line_of(int(self._requests[replies.argmax()]))
+    def _first(self, replies: HostArray) -> str:
+        """The log and the line of the request that has the first of these replies."""
+        return f"{self._log.name}: {self._log.row_name(int(self._requests[replies.argmax()]))}"
 
     def _no_answers(self) -> UqError:
         options, log = self._options, self._log
         if not (empty := np.isin(self._states, (PROSE, NO_ANSWER))).any():
-            return log.records.error(
-                log.line_of(0),
+            return log.error(
+                0,
                 "is an error or a refusal, like every other. Correct the requests, and send them "
                 "again.",
             )
@@ -188,10 +186,9 @@ class Replies:
                 "Ask for the answer alone, or say where it is with --answer-after TEXT or "
                 "--answer-field NAME"
             )
-        return log.records.error(
-            self._line_of(empty),
-            f"gives {what or 'no answer'}, like every other. {advice}, and let max_tokens reach "
-            "the answer.",
+        return UqError(
+            f"{self._first(empty)} gives {what or 'no answer'}, like every other. {advice}, and "
+            "let max_tokens reach the answer."
         )
 
     def _write_failures(self, failed: HostArray) -> None:
@@ -204,7 +201,7 @@ class Replies:
         log.put("failed", failed)
         log.arrays[f"{METADATA}failure"] = Appended(log.scratch, map(words.take, pieces(reasons)))
         tally = Counter(words[reasons[failed]].tolist()).most_common()
-        log.notes.append(
+        log.note(
             f"{failed.sum():,} of {count(self._count, 'request')} failed "
             f"({', '.join(f'{why}: {number:,}' for why, number in tally)}), the first on "
             f"{log.row_name(int(failed.argmax()))}. They count as wrong, and have no scores."
@@ -223,9 +220,9 @@ class Replies:
         log.put("class_names", self._options.class_names or ())
         if classes.censored:
             total = int(answers.sum())
-            log.notes.append(censored_note(classes.censored, total, "top_logprobs"))
+            log.note(censored_note(classes.censored, total, "top_logprobs"))
         if classes.strayed:
-            log.notes.append(
+            log.note(
                 f"{classes.strayed:,} of the replies start with something other than a "
                 "class, and stand for their likeliest class. The score off_label shows them."
             )
@@ -243,7 +240,7 @@ class Replies:
                 log.add("prediction", np.where(failed, "", names[votes.argmax(axis=1)]))
         log.put("class_names", names)
         if is_sampled:
-            log.notes.append("it has no log-probabilities, so each request's replies are votes.")
+            log.note("it has no log-probabilities, so each request's replies are votes.")
 
     def _write_free_text(self, owners: HostArray, failed: HostArray, is_sampled: bool) -> None:
         """The tokens' scores are those of a request's first answer, which is the one judged."""
@@ -279,12 +276,4 @@ def _numbered(ids: Appended, is_shared: HostArray) -> Iterator[HostArray]:
     for piece in pieces(ids):
         rows = enumerate(piece.tolist(), done)
         yield np.array([f"{name}#{row + 1}" if is_shared[row] else str(name) for row, name in rows])
-        done += len(piece)
-
-
-def _taken(column: Appended, rows: HostArray) -> Iterator[HostArray]:
-    done = 0
-    for piece in pieces(column):
-        first, last = np.searchsorted(rows, (done, done + len(piece)))
-        yield piece[rows[first:last] - done]
         done += len(piece)

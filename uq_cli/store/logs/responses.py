@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import msgspec
-import numpy as np
 
 from uq_cli.options import ReadOptions
 from uq_cli.store.files.scratch import Appended
-from uq_cli.store.logs.log import Log
+from uq_cli.store.logs.log import Log, as_column
 from uq_cli.store.logs.replies import Batch, Replies
-from uq_cli.store.logs.tokens import BadReply, Reply
+from uq_cli.store.logs.tokens import ERROR, BadReply, Reply
 
 STREAMED = 'is a part of a streamed reply. Send the request with "stream": false.'
 
@@ -52,9 +51,9 @@ class Response(msgspec.Struct, gc=False):
     def name(self) -> str | int | None:
         """The id that the user gave it, or else the server's."""
         name = self.id if self.custom_id is None else self.custom_id
-        return (
-            self.response.name() if name is None and isinstance(self.response, Response) else name
-        )
+        if name is None and isinstance(self.response, Response):
+            return self.response.name()
+        return name
 
 
 def layers(record: Any) -> Iterator[dict[str, Any]]:
@@ -76,23 +75,37 @@ def is_failure(record: Any) -> bool:
 
 
 def read(log: Log, shape: type[Response], options: ReadOptions) -> None:
-    log.is_unordered = shape.is_batch(next(log.records.first()))
+    log.file.is_unordered = shape.is_batch(next(log.records.first()))
     has_labels = options.labels is not None and str(options.labels) != "none"
     if has_labels and not (options.class_names or options.correct or options.prediction):
-        raise log.records.error(
-            log.line_of(0),
+        raise log.error(
+            0,
             "holds a reply as text, which labels cannot judge. Name the classes that the prompt "
             "offers, as in --class-names yes,no. For free text, give --correct instead.",
         )
-    ids = Appended(log.scratch)
-    unnamed: list[int] = []
-    replies = Replies(log, _batches(log, shape, ids, unnamed, options), options)
+    ids, unnamed = Appended(log.scratch), []  # The lines that have no id.
+
+    def batches() -> Iterator[Batch]:
+        for lines, records in log.records.batches(shape):
+            found, names = [], []
+            for line, record in zip(lines, records, strict=True):
+                try:
+                    found.append(_replies(record, options))
+                except BadReply as problem:
+                    raise log.records.error(line, str(problem)) from problem
+                if (name := record.name()) is None:
+                    unnamed.append(line)
+                names.append(f"line {line}" if name is None else name)
+            ids.add(as_column(names))
+            yield lines, found
+
+    replies = Replies(log, batches(), options)
     if options.ids:
         replies.name_requests(log.field(options.ids))
     elif len(unnamed) < len(ids):
         replies.name_requests(ids)
         if unnamed:
-            log.join_fault = (
+            log.file.join_fault = (
                 f"{log.name}: line {unnamed[0]:,} has no id, so labels that are joined on ids "
                 "would miss it. Save a custom_id in every record, or give --labels a file with "
                 "no ids and one label per record, in the log's order."
@@ -102,34 +115,15 @@ def read(log: Log, shape: type[Response], options: ReadOptions) -> None:
     replies.write()
 
 
-def _batches(
-    log: Log, shape: type[Response], ids: Appended, unnamed: list[int], options: ReadOptions
-) -> Iterator[Batch]:
-    """Each record's replies. Its id goes into `ids`; without one, its line goes into `unnamed`."""
-    for lines, records in log.records.batches(shape):
-        found, names = [], []
-        for line, record in zip(lines, records, strict=True):
-            try:
-                found.append(_replies(record, options))
-            except BadReply as problem:
-                raise log.records.error(line, str(problem)) from problem
-            if (name := record.name()) is None:
-                unnamed.append(line)
-                name = f"line {line}"
-            names.append(name)
-        ids.add(np.array(names))
-        yield lines, found
-
-
 def _replies(record: Response, options: ReadOptions) -> list[Reply]:
     body = record
     while True:
         if body.error or body.object == "error" or (body.status_code or 200) >= 400:
-            return [Reply(failure="error")]
+            return [Reply(failure=ERROR)]
         if (replies := body.replies(options)) is not None:
             break
         if (inner := body.response or body.body) is None and record.custom_id is not None:
-            return [Reply(failure="error")]
+            return [Reply(failure=ERROR)]
         if not isinstance(inner, Response):
             raise BadReply(
                 "holds neither a response nor an `error`. Save each response as the server gave "

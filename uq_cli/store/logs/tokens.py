@@ -135,7 +135,7 @@ def _place(token: Token, top: Sequence[Alternative]) -> int:
 class Reply(msgspec.Struct, gc=False):
     text: str = ""
     tokens: Sequence[Token] | None = None
-    failure: str = ""  # Why there is no answer: "error" or "refusal".
+    failure: int = NO_ANSWER  # Its state, unless an answer is found.
     cluster: Any = None  # The user's own id for replies that mean the same.
 
 
