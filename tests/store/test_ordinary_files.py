@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.io
+import scipy.sparse
 from scipy.special import entr, expit, softmax
 
 import uq_cli
@@ -46,7 +47,7 @@ def saved(name, columns):
     return name
 
 
-@pytest.mark.parametrize("is_compressed", [False, True])
+@pytest.mark.parametrize("is_compressed", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_matlab(rng, is_compressed):
     logits, labels = model(rng)
     test = {"logits": logits, "labels": ANIMALS[labels].astype(object)}
@@ -55,6 +56,7 @@ def test_matlab(rng, is_compressed):
     assert_gives(right_for(logits, labels), evaluate("t"))
 
 
+@pytest.mark.slow
 def test_matlab_counts_from_one(rng):
     logits, labels = model(rng)
     scipy.io.savemat("t.mat", {"scores": softmax(logits, 1), "y": labels + 1.0})
@@ -64,10 +66,25 @@ def test_matlab_counts_from_one(rng):
     assert_gives(right_for(logits, labels), evaluate("t.mat", labels="y.mat", **options))
 
 
+@pytest.mark.slow
 def test_matlab_with_classes_in_rows(rng):
     logits, labels = model(rng)
     scipy.io.savemat("t.mat", {"probs": softmax(logits, 1).T, "labels": labels})
     assert_gives(right_for(logits, labels), evaluate("t.mat"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("values", "place", "byte"),
+    [(np.eye(3), 184, 0), (np.eye(3), 188, 8), (scipy.sparse.eye(3).tocsc(), 195, 127)],
+    ids=["a type that crashes SciPy", "too few values", "a sparse row out of range"],
+)
+def test_damaged_matlab(values, place, byte):
+    scipy.io.savemat("t.mat", {"logits": values})
+    data = bytearray(Path("t.mat").read_bytes())
+    data[place] = byte
+    Path("t.mat").write_bytes(data)
+    doubt("t.mat: cannot be read, and may be truncated or damaged", "t.mat")
 
 
 @pytest.mark.parametrize("start", ["", "% A comment.\n" * 100 + "\n"])

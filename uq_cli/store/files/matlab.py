@@ -1,22 +1,34 @@
 """MATLAB's files up to version 7, which are loaded whole. Those of version 7.3 are HDF5."""
 
-import warnings
+import pickle
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
 
 from uq_cli.backend import HostArray
 from uq_cli.store import names
 from uq_cli.store.files.file import File, from_memory
 
+# A damaged file can crash SciPy's reader, so that runs in a process of its own.
+_LOAD = """
+import sys
+path, *sys.path = sys.argv[1:]
+import pickle, scipy.io
+pickle.dump(scipy.io.loadmat(path, appendmat=False), sys.stdout.buffer)
+"""
+
 
 def open_matlab(path: Path, name: str) -> File:
     """Arrays have the shape that MATLAB shows, and a struct's fields are nested keys."""
-    with warnings.catch_warnings(action="ignore"):
-        saved = scipy.io.loadmat(str(path), appendmat=False)
+    command = [sys.executable, "-W", "ignore", "-c", _LOAD, str(path), *map(str, sys.path)]
+    if (done := subprocess.run(command, capture_output=True)).returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ValueError(cause or "it crashed SciPy's reader")
+    saved = pickle.loads(done.stdout)
     variables = (item for item in saved.items() if not item[0].startswith("__"))
     leaves = dict(leaf for key, value in variables for leaf in _leaves(key, value))
     file = from_memory(leaves, name, "MATLAB")
@@ -31,8 +43,11 @@ def open_matlab(path: Path, name: str) -> File:
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, HostArray | None]]:
     """None stands for what is neither numbers nor text."""
-    if type(value) is not np.ndarray:
-        yield key, value.toarray() if names.is_known(key) and hasattr(value, "toarray") else None
+    if hasattr(value, "toarray") and names.is_known(key):
+        value.check_format()  # Or damaged indices would be followed out of bounds.
+        yield key, value.toarray()
+    elif type(value) is not np.ndarray:
+        yield key, None
     elif value.dtype.names and value.size == 1:
         for field in value.dtype.names:
             yield from _leaves(f"{key}/{field}", value[field].item())
