@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -77,6 +78,18 @@ def test_earlier_rows_are_replaced(suffix):
     assert len(contents) == 4
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"reduce": "mean"}, {"keep": "label,ids"}, {"measure": "scores/own"}]
+)
+def test_rows_with_every_leading_column_are_replaced(rng, save, options):
+    logits, labels = model(rng, 200)
+    grouped = np.stack([logits, 2 * logits]).reshape(2, 50, 4, 3)
+    arrays = {"ids": np.arange(50), "label": np.arange(50), "scores/own": rng.random((50, 4))}
+    save("t.npz", logits=grouped, labels=labels.reshape(50, 4), axes="gntk", **arrays)
+    for _ in range(2):
+        uq_cli.score("t.npz", out="rows.csv", labels="labels", **options)
+
+
 @pytest.mark.slow
 def test_earlier_reports_are_replaced():
     paths = [Path(f"report.{suffix}") for suffix in REPORTS]
@@ -93,6 +106,11 @@ def test_earlier_reports_are_replaced():
         "index,cat_logit,dog_logit\n0,1.5,0.5\n",
         "index,prediction,p0,p1,entropy\n0,1,0.25,0.75,0.56\n",
         "index,prediction,entropy,checked\n0,1,0.56,cat\n",  # Scores that were labelled by hand.
+        "index,prediction,checked,entropy\n0,1,cat,0.56\n",
+        "index,text,label,msp\n0,a cat,1,0.25\n",
+        "label,index,entropy\n1,0,0.56\n",
+        "index,y,entropy\n0,1,0.56\n",
+        "index,prediction,entropy\n0,0.75,0.56\n",
         "index,prediction,label,confidence\n0,1,1,0.75\n",
         "cat\ndog\n",
         "1",

@@ -4,21 +4,26 @@ import csv
 import json
 import mmap
 import re
-import zipfile
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from uq_cli.spec import SAVED, UqError, writing
 from uq_cli.store.files.file import LONGEST_LINE
+from uq_cli.store.files.opening import Opener
+from uq_cli.store.files.scratch import Scratch
 from uq_cli.text import as_number
 
 Sort: TypeAlias = Literal["scores or decisions", "a report", "a policy", "converted outputs"]
 
 _SIGNATURE = rb"input:\w+\|data:"
 _END = 1 << 16  # Bytes that are looked at, at either end of a file.
-_DECISIONS = ("score", "ood_score", "confidence", "decision", "reason", "set")
+# The columns before the scores. Single letters are the axes of tokens or pixels.
+_LEADING = re.compile(
+    r"(group,)?index,(([a-z],)*prediction,|count,)?(label,|correct,)?(failed,)?(id,)?"
+)
+_DECISIONS = ("score", "ood_score", "confidence", "decision", "reason", "set_size", "set")
 _OF_ANSWERS = (
     *("negative_confidence", "answer_entropy", "off_label"),
     *("sequence_nll", "mean_nll", "max_nll", "token_entropy"),
@@ -48,7 +53,7 @@ def _sort_of(path: Path, start: bytes, columns: Collection[str]) -> Sort | None:
     suffix = path.suffix.lower()
     if suffix in (".h5", ".hdf5", ".npz", ".parquet"):
         # The outputs that `uq train` writes have its settings too, and may have taken days.
-        found = _settings(path, suffix) & {"uq_format", "signature", "uq", "settings"}
+        found = _settings(path) & {"uq_format", "signature", "uq", "settings"}
         if found == {"uq_format", "uq"}:
             return "converted outputs"
         return "scores or decisions" if found == {"uq_format", "signature"} else None
@@ -68,18 +73,10 @@ def _sort_of(path: Path, start: bytes, columns: Collection[str]) -> Sort | None:
         return "a report" if re.search(_SIGNATURE, text) else None
 
 
-def _settings(path: Path, suffix: str) -> set[str]:
-    if suffix == ".npz":
-        with zipfile.ZipFile(path) as archive:
-            return {name.removesuffix(".npy") for name in archive.namelist()}
-    if suffix == ".parquet":
-        import pyarrow.parquet
-
-        return {key.decode() for key in pyarrow.parquet.read_metadata(path).metadata}
-    import h5py
-
-    with h5py.File(path) as file:
-        return set(file.attrs)
+def _settings(path: Path) -> set[str]:
+    with ExitStack() as resources:
+        file = Opener(resources, Scratch(0)).open_file(path)
+        return set(file.arrays if file.format == "NPZ" else file.attrs)
 
 
 def _first_row(path: Path, suffix: str) -> dict[str, object]:
@@ -93,17 +90,15 @@ def _first_row(path: Path, suffix: str) -> dict[str, object]:
 
 
 def _is_scored(row: dict[str, object], known: set[str]) -> bool:
-    """Rows of text have no signature. They start with the index, and end in a score or a decision.
+    """Rows of text have no signature, so their columns must be those that uq would write.
 
-    Any other column of fractions may be a model's output.
+    Any other column may be the user's own work, and a fraction among the first a model's output.
     """
-    columns = list(row)
     if {"score", "decision"} <= row.keys():
         known = known.union(_DECISIONS)
-    others = [
-        column
-        for column in columns
-        if column.removeprefix("kept_") not in known and not column.startswith(SAVED)
-    ]
-    has_fractions = any((as_number(str(row[c])) or 0) % 1 for c in others if c != "id")
-    return "index" in columns[:2] and columns[-1] not in others and not has_fractions
+    leading = list(row)
+    while leading[-1].removeprefix("kept_") in known or leading[-1].startswith(SAVED):
+        leading.pop()
+    has_fractions = any((as_number(str(row[c])) or 0) % 1 for c in leading if c != "id")
+    is_ours = _LEADING.fullmatch(",".join(leading) + ",") and len(leading) < len(row)
+    return bool(is_ours) and not has_fractions
