@@ -1,6 +1,9 @@
 """Any order and any chunks give the same samples, in bounded memory."""
 
+import itertools
 import tracemalloc
+import zipfile
+from collections import Counter
 
 import h5py
 import numpy as np
@@ -57,6 +60,50 @@ def test_threads_score_many_blocks_in_order(rng, reads_as, write, order):
     write("a.npz", logits=np.array(logits, order=order), ids=np.arange(1000))
     scores = reads_as(logits.astype(float), "a.npz", memory="1MB", threads=4)
     assert_array_equal(scores["id"], np.arange(1000))
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [(1, 70, 20), (2, 700, 3), (1, 3000, 1)],
+    ids=["several per block", "several blocks each", "too many to hold"],
+)
+@pytest.mark.parametrize("container", ["hdf5", pytest.param("zarr", marks=pytest.mark.slow)])
+def test_each_chunk_is_unpacked_once(rng, reads_as, monkeypatch, container, chunks):
+    logits = rng.normal(size=(3000, 20)) + 0.1 * rng.normal(size=(2, 3000, 20))
+    if container == "zarr":
+        zarr = pytest.importorskip("zarr")
+        array = zarr.open_group("a", mode="w").create_array("logits", data=logits, chunks=chunks)
+    else:
+        with h5py.File("a", "w") as file:
+            array = file.create_dataset("logits", data=logits, chunks=chunks, compression="lzf")
+    unpacked, read = Counter(), type(array).__getitem__
+
+    def counted(array, index):
+        axes = zip(logits.shape, index, chunks, strict=True)
+        touched = ({i // chunk * chunk for i in range(size)[part]} for size, part, chunk in axes)
+        unpacked.update(itertools.product(*touched))
+        return read(array, index)
+
+    monkeypatch.setattr(type(array), "__getitem__", counted)
+    reads_as(logits, "a", memory="1MB")
+    # The checks look at the first and the last rows beforehand.
+    assert max(unpacked.values()) <= 2
+    assert all(times == 1 for (_, row, _), times in unpacked.items() if 700 <= row < 2900)
+    assert chunks[1] < 700 or set(unpacked.values()) == {1}
+
+
+def test_a_compressed_npz_is_unpacked_once(rng, reads_as, monkeypatch):
+    logits = rng.normal(size=(3000, 20)) + 0.1 * rng.normal(size=(2, 3000, 20))
+    np.savez_compressed("a.npz", logits=logits)
+    sizes, read = [], zipfile.ZipExtFile.read
+
+    def counted(record, size=-1):
+        sizes.append(len(data := read(record, size)))
+        return data
+
+    monkeypatch.setattr(zipfile.ZipExtFile, "read", counted)
+    reads_as(logits, "a.npz", memory="1MB")
+    assert logits.nbytes < sum(sizes) < logits.nbytes + 1000  # Its header is read twice.
 
 
 def save_large(layout, rows, rng):
