@@ -49,6 +49,13 @@ def test_missing_choices_are_masked_and_targets_are_positions_or_text(read, layo
     assert "class_names" not in log
 
 
+def test_a_later_batch_may_have_more_choices(read):
+    """The long field puts each question in a batch of its own."""
+    choices = {"a": -1.0, "b": -2.0}, {"a": -1.0, "b": -2.0, "c": -3.0}, {"a": -4.0, "b": -5.0}
+    rows = [sample(n, each, 0, acc=1.0, text="x" * 300_000) for n, each in enumerate(choices)]
+    assert read(rows)["logits"].tolist() == [[-1, -2, -np.inf], [-1, -2, -3], [-4, -5, -np.inf]]
+
+
 @pytest.mark.parametrize(("acc", "label"), [(1.0, 0), (0.0, 1)])
 def test_the_logs_accuracy_tells_a_position_from_a_number_as_text(read, acc, label):
     log = read([sample(0, {"1": -1.0, "2": -2.0}, "1", acc=acc)])

@@ -24,6 +24,14 @@ def rows(chat):
     ]
 
 
+@pytest.mark.parametrize("long_id", [2**63 + 1, 2**70 + 1])
+def test_long_ids_keep_every_digit(read, rows, long_id):
+    """The long prompts put each record in a batch of its own."""
+    ids = [long_id, 1, 2]
+    rows = [row | {"id": id, "prompt": "a" * 300_000} for row, id in zip(rows, ids, strict=True)]
+    assert read(rows, class_names="yes,no")["ids"].tolist() == list(map(str, ids))
+
+
 @pytest.mark.parametrize("padding", [0, 400_000], ids=["short", "longer than a block"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_rows(read, rows, chat, layout, padding):

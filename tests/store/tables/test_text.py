@@ -20,6 +20,7 @@ FORMS = {
     "bare title": "Model results\n\n" + PLAIN,
     "margin": ",\n\n" + PLAIN,
     "blank lines": PLAIN.replace("\n", "\n\n  \n"),
+    "no-break space": PLAIN + "\u00a0\n",
     "old mac": PLAIN.replace("\n", "\r"),
     "doubled returns": PLAIN.replace("\n", "\r\r\n"),
     "write.csv2": '"";"a";"b"\n"1";-1,25;0,5\n"2";2;-0,125\n"3";0,75;3,5\n',

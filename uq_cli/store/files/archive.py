@@ -46,10 +46,8 @@ class Archive:
         info = self.records[name]
         if self.is_stored(name):
             self.verify(name)
-            with self.path.open(
-                "rb"
-            ) as file:  # Its header has 30 bytes, a name and an extra field.
-                file.seek(info.header_offset + 26)
+            with self.path.open("rb") as file:
+                file.seek(info.header_offset + 26)  # The header has 30 bytes, a name and an extra.
                 skip += 30 + sum(struct.unpack("<HH", file.read(4)))
             return lambda: self.path.open("rb"), info.header_offset + skip
         # Unpacked whole, because each block needs rows from every member's part of the array.

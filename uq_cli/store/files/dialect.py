@@ -63,9 +63,10 @@ class Dialect:
 
     def is_number(self, cell: str) -> bool:
         try:
-            return float(cell.replace(self.decimal, ".")) is not None
+            float(cell.replace(self.decimal, "."))
         except ValueError:
             return False
+        return True
 
 
 def line_ends(text: str) -> int:

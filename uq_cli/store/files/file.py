@@ -128,10 +128,9 @@ class File:
     def array(self, key: str) -> Stored:
         """An array or an attribute."""
         with reading(self.name):
-            return InMemory(np.asarray(self.attrs[key])) if self.is_attr(key) else self.arrays[key]
-
-    def is_attr(self, key: str) -> bool:
-        return key in self.attrs and key not in self.arrays
+            if key in self.attrs and key not in self.arrays:
+                return InMemory(np.asarray(self.attrs[key]))
+            return self.arrays[key]
 
     def verbatim(self, key: str) -> Stored:
         """As `array`, but with every digit as it was written, which ids need."""

@@ -22,13 +22,23 @@ Lines: TypeAlias = Sequence[int]  # The line on which each record of a batch sta
 
 _BATCH = 1 << 18  # Bytes.
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_nested = b"(?!)"
+_nested = b"(?!)"  # It grows into the pattern of an object or a list, one level at a time.
 for _ in range(DEEPEST + 1):
     _nested = rb'[\[{](?:[^][{}"]++|%b|%b)*+[\]}]' % (_STRING, _nested)
 _VALUE = re.compile(rb'\s*+(%b|%b|[^][{}",\s]++)\s*+' % (_nested, _STRING))  # Only its extent.
 _MARK = re.compile(rb"\s*+(.?)")
 _NOT_FINITE = re.compile(rb"(%b)|(NaN|-?Infinity)" % _STRING)
 _HALF_PAIR = re.compile(rb"(?i)(\\ud[89ab]..\\ud[c-f]..|\\\\)|\\ud[89a-f]..")
+
+_TOO_DEEP = f"is nested over {DEEPEST} levels deep. Remove the field that is."
+_TOO_LONG = (
+    f"has over {LONGEST_LINE:,} bytes in one record. Save one sample per line, or use Parquet or "
+    "HDF5."
+)
+_MALFORMED = (
+    "is cut off or is not valid JSON ({}). If the file is still being written, wait for it. "
+    "Otherwise correct or delete that line."
+)
 
 
 class Records:
@@ -48,15 +58,12 @@ class Records:
     def error(self, line: int, problem: str) -> UqError:
         return UqError(f"{self.name}: line {line:,} {problem}")
 
-    def too_deep(self, line: int) -> UqError:
-        return self.error(line, f"is nested over {DEEPEST} levels deep. Remove the field that is.")
-
     def first(self) -> Iterator[Any]:
         """The records of the first batch. Each is parsed only when it is reached."""
         for line, text in zip(*next(self._texts(_BATCH), ((), ())), strict=True):
             record = self._decode(line, text, Any)
             if not _VALUE.fullmatch(text):
-                raise self.too_deep(line)
+                raise self.error(line, _TOO_DEEP)
             yield record
 
     def line_of(self, record: int) -> int:
@@ -76,7 +83,9 @@ class Records:
 
     def _decode(self, line: int, text: bytes, shape: Any) -> Any:
         try:
-            return msgspec.json.decode(_standard(text.rstrip(b"\n")).decode(), type=shape, strict=False)
+            return msgspec.json.decode(
+                _standard(text.rstrip(b"\n")).decode(), type=shape, strict=False
+            )
         except msgspec.ValidationError as error:
             raise self.error(
                 line,
@@ -84,25 +93,12 @@ class Records:
                 "it, and only one kind of record per file.",
             ) from error
         except msgspec.DecodeError as error:
-            raise self._malformed(line, str(error).removeprefix("JSON is malformed: ")) from error
+            cause = str(error).removeprefix("JSON is malformed: ")
+            raise self.error(line, _MALFORMED.format(cause)) from error
         except UnicodeError as error:
             raise self.error(line, "is not UTF-8 text. Save the file as UTF-8.") from error
         except RecursionError as error:
-            raise self.too_deep(line) from error
-
-    def _malformed(self, line: int, cause: str) -> UqError:
-        return self.error(
-            line,
-            f"is cut off or is not valid JSON ({cause}). If the file is still being written, wait "
-            "for it. Otherwise correct or delete that line.",
-        )
-
-    def _too_long(self, line: int) -> UqError:
-        return self.error(
-            line,
-            f"has over {LONGEST_LINE:,} bytes in one record. Save one sample per line, or use "
-            "Parquet or HDF5.",
-        )
+            raise self.error(line, _TOO_DEEP) from error
 
     def _texts(self, size: int) -> Iterator[tuple[Lines, list[bytes]]]:
         """Records come before any error after them, since they may show what the file is."""
@@ -125,7 +121,7 @@ class Records:
                 if texts:
                     yield lines, texts
                 if is_too_long:
-                    raise self._too_long(done)
+                    raise self.error(done, _TOO_LONG)
 
     def _split_values(self, size: int) -> Iterator[tuple[Lines, list[bytes]]]:
         with self._path.open("rb") as file:
@@ -138,11 +134,10 @@ class Records:
                 lines, texts, full_at = [], [], start + size
                 drop_pages(data)
             if end is None and len(data) - start > LONGEST_LINE:
-                raise self._too_long(line)
+                raise self.error(line, _TOO_LONG)
             if end is None:
-                raise self._malformed(
-                    line, f"unfinished, lacking a comma, or nested over {DEEPEST} levels deep"
-                )
+                cause = f"unfinished, lacking a comma, or nested over {DEEPEST} levels deep"
+                raise self.error(line, _MALFORMED.format(cause))
             lines.append(line)
             texts.append(data[start:end])
         if texts:

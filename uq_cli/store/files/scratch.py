@@ -115,7 +115,6 @@ class Appended(Stored):
         self._scratch, self._starts = scratch, list[int]()
         self._parts: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []  # Offset, shape, type.
         self.shape, self.dtype = (0,), np.dtype(np.float64)
-        self.longest_text = 1  # In characters, among text of varying length.
         self.first_padded: int | None = None  # The first row that is narrower than the widest.
         for part in parts:
             self.add(part)
@@ -140,9 +139,7 @@ class Appended(Stored):
 
     def _keep_text(self, part: HostArray) -> int:
         """Store the values as UTF-8, and then the offsets at which they start and end."""
-        items = part.ravel().tolist()
-        self.longest_text = max(self.longest_text, max(map(len, items), default=0))
-        encoded = [item.encode() for item in items]
+        encoded = [item.encode() for item in part.ravel().tolist()]
         start = self._scratch.keep(np.frombuffer(b"".join(encoded), np.uint8))
         return self._scratch.keep(np.cumsum([start, *map(len, encoded)], dtype=np.int64))
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from uq_cli.options import ReadOptions
-from uq_cli.store.logs.tokens import MARKUP, Reply, Token, folded, pieces_of
+from uq_cli.store.logs.tokens import MARKUP, Reply, Token, folded, token_bytes
 
 _JSON_PARTS = re.compile(rb'"([^"\\]*(?:\\.[^"\\]*)*)"(\s*:\s*)?|[{}]')
 # The bytes that are left out when tokens are compared with a text, since servers lose the spaces
@@ -71,7 +71,7 @@ def answer_tokens(
     tokens, is_whole = reply.tokens or (), not (options.answer_after or options.answer_field)
     if is_whole and "".join([token.token for token in tokens]) == reply.text:
         return tokens, b""
-    data, pieces = reply.text.encode(), pieces_of(tokens)
+    data, pieces = reply.text.encode(), [token_bytes(token.token, token.utf8) for token in tokens]
     if not (tokens and (span := answer_span(data, options))):
         return (), b""
     for ignored in _IGNORED:

@@ -21,7 +21,6 @@ from uq_cli.store.logs.tokens import (
     Reply,
     Token,
     folded,
-    pieces_of,
     token_bytes,
 )
 from uq_cli.text import listed
@@ -109,7 +108,7 @@ class ClassReader:
         classes = np.fromiter(map(self._class_of, texts, data, their_leads), np.intp, len(others))
         is_likely = (listing.probs >= _LIKELY) | (chosen[owners] == _SEVERAL)
         if (found := np.flatnonzero((classes == _SEVERAL) & is_likely)).size:
-            [piece], owner = pieces_of([others[found[0]]]), owners[found[0]]
+            piece, owner = token_bytes(texts[found[0]], data[found[0]]), owners[found[0]]
             raise self._ambiguous(piece.removeprefix(leads[owner]), numbers[owner])
         probs, counted = np.zeros((len(tokens), count)), classes >= 0
         np.add.at(probs, (owners[counted], classes[counted]), listing.probs[counted])

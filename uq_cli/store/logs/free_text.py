@@ -54,9 +54,7 @@ def _per_token(tokens: list[Token], replies: HostArray) -> tuple[HostArray, Host
     has_top = listing.has_top
     unlisted = np.maximum(1 - listing.mass, 0)
     # An unknown token gets what a censored class would.
-    bound = np.where(
-        has_top, np.minimum(listing.least, np.maximum(unlisted, LEAST_MASS)), LEAST_MASS
-    )
+    bound = np.where(has_top, unlisted.clip(LEAST_MASS, listing.least), LEAST_MASS)
     logprobs = np.array([token.logprob for token in tokens], np.float64)
     surprise = np.where(logprobs > _UNKNOWN, np.maximum(0 - logprobs, 0), -np.log(bound))
     entropy = np.bincount(listing.owners, _entropy_terms(listing.probs)) + _entropy_terms(unlisted)

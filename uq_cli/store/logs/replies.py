@@ -1,7 +1,6 @@
 """From generated replies to one row per request: probabilities, votes, or scores of free text."""
 
 import itertools
-import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
@@ -18,6 +17,7 @@ from uq_cli.store.logs.censoring import censored_note
 from uq_cli.store.logs.classes import ClassReader
 from uq_cli.store.logs.free_text import TOKEN_SCORES, FreeText, answer_entropy
 from uq_cli.store.logs.log import Log
+from uq_cli.store.logs.shared_ids import group_by_id
 from uq_cli.store.logs.tokens import (
     ERROR,
     NO_ANSWER,
@@ -35,7 +35,7 @@ from uq_cli.text import count, listed
 Batch: TypeAlias = tuple[Lines, list[list[Reply]]]
 
 _SOME_PROSE = 0.01  # The share of replies that may fail as prose before the log is refused.
-_VALUES_AT_ONCE, _IDS_AT_ONCE = 1 << 20, 1 << 14
+_VALUES_AT_ONCE = 1 << 20
 
 
 class Replies:
@@ -87,54 +87,10 @@ class Replies:
 
     def name_requests(self, ids: Appended) -> None:
         """Give the log one id per request. Records that share an id may be one request."""
-        log, options = self._log, self._options
-        hashes = [np.fromiter(map(hash, map(str, p.tolist())), np.int64) for p in pieces(ids)]
-        _, first, groups = np.unique(np.concatenate(hashes), return_index=True, return_inverse=True)
-        log.arrays["ids"] = ids
-        if len(first) == self._count:
-            return
-        # For each id: its records, and those that are not errors. Retries make the first count
-        # uneven, and errors that were not retried the second.
-        sent = np.bincount(groups)
-        served = np.bincount(groups[np.unique(self._requests[self._states != ERROR])])
-        is_even = len(set(sent.tolist())) == 1 or len(set(served.tolist()) - {0}) == 1
-        example = log.row_name(int(first[np.flatnonzero(served == served.max())].min()))
-        finding = f"{log.name}: the id of {example} is that of {served.max():,} records"
+        options, served = self._options, np.unique(self._requests[self._states != ERROR])
         has_scores = self._has_tokens or options.confidence or options.uncertainty
-        if served.max() > 1 and has_scores and not options.ids:
-            self._keep_apart(ids, sent[groups] > 1, finding, is_even)
-            return
-        if not is_even:
-            refuse(
-                "uneven-replies",
-                f"{finding}, and others have fewer, so they may not be replies to one request. "
-                "Give each request its own custom_id, and leave out --ids.",
-            )
-        log.is_row = first[groups] == np.arange(self._count)
-        self._requests = (log.is_row.cumsum() - 1)[first][groups][self._requests]
-        taken = map(operator.getitem, pieces(ids, _IDS_AT_ONCE), pieces(log.is_row, _IDS_AT_ONCE))
-        log.arrays["ids"] = Appended(log.scratch, taken)
-        log.note(
-            "records that share an id are replies to one request, so "
-            f"{self._count:,} records are {count(len(first), 'request')}."
-        )
-        self._count = len(first)
-
-    def _keep_apart(self, ids: Appended, is_shared: HostArray, finding: str, is_even: bool) -> None:
-        """Ids can be shared by chance: Ollama draws them from 999."""
-        log = self._log
-        note = "some records share an id, and each is a row of its own."
-        merging = " If they are replies to one request, name the id's field, as in --ids custom_id."
-        log.file.join_fault = (
-            f"{finding}, so labels cannot be joined on ids. Give each request its own custom_id, "
-            "or give --labels a file with no ids and one label per record, in the log's order."
-        )
-        if is_even:
-            note, log.file.join_fault = note + merging, log.file.join_fault + merging
-        else:  # Elsewhere, rows with one id are taken to belong together.
-            note += " Their ids end in the record's number."
-            log.arrays["ids"] = Appended(log.scratch, _numbered(ids, is_shared))
-        log.note(note)
+        rows = group_by_id(self._log, ids, served, keep_apart=bool(has_scores) and not options.ids)
+        self._requests, self._count = rows[self._requests], int(rows.max()) + 1
 
     def require_scores(self, asking: str) -> None:
         """`asking` is what a request needs, to get log-probabilities."""
@@ -269,11 +225,3 @@ class Replies:
                 if (wanted := is_wanted[span := slice(first, first + step)]).any():
                     np.add.at(sums, owners[span][wanted] - start, self._values[span][wanted])
             yield slice(start, start + step), sums
-
-
-def _numbered(ids: Appended, is_shared: HostArray) -> Iterator[HostArray]:
-    done = 0
-    for piece in pieces(ids):
-        rows = enumerate(piece.tolist(), done)
-        yield np.array([f"{name}#{row + 1}" if is_shared[row] else str(name) for row, name in rows])
-        done += len(piece)

@@ -70,10 +70,6 @@ def token_bytes(text: str, utf8: tuple[int, ...] | None) -> bytes:
     return _SPELT_SPACES.sub(b" ", data)
 
 
-def pieces_of(tokens: Sequence[Alternative]) -> list[bytes]:
-    return [token_bytes(token.token, token.utf8) for token in tokens]
-
-
 class Listing:
     """The alternatives of many tokens, end to end. Each token is among its own once.
 

@@ -26,10 +26,7 @@ def flatten(columns: Chunk, header: Header) -> Chunk:
         flat[name] = np.repeat(values, header.rows_per_sample) if per_sample else values.ravel()
         if name == "index" and header.inner:
             places = np.indices((len(values), *header.inner_shape))[1:]
-            flat |= {
-                letter: place.ravel()
-                for letter, place in zip(dict(header.inner), places, strict=True)
-            }
+            flat.update(zip(dict(header.inner), map(np.ravel, places), strict=True))
     if not header.inner or "prediction" not in flat:
         return flat
     kept = flat["prediction"] != (PADDING if flat["prediction"].dtype.kind == "i" else "")

@@ -1,7 +1,7 @@
 """Score files, written a chunk at a time in the format that their suffix names."""
 
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
@@ -36,8 +36,12 @@ def write_scores(path: Path, chunks: Iterable[Chunk], table: Rows, raw_text: boo
     """`raw_text` is that of `write_csv`."""
     suffix = path.suffix.lower()
     with replacing(path) as temporary:
-        if suffix in _WRITERS:
-            _WRITERS[suffix](temporary, chunks, table)
+        if suffix in (".h5", ".hdf5"):
+            _write_hdf5(temporary, chunks, table)
+        elif suffix == ".npz":
+            _write_npz(temporary, chunks, table)
+        elif suffix == ".parquet":
+            _write_parquet(temporary, chunks, table)
         else:
             with temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as to:
                 ROW_WRITERS[suffix[1:]](to, chunks, table.header, raw_text)
@@ -78,26 +82,27 @@ def _write_npz(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
         spool.add(chunk)
     with zipfile.ZipFile(path, "w", compresslevel=1) as archive:
         for name, column in spool.columns.items():
-            is_long_text = column.dtype.kind == "T"  # NPZ has only text of one length.
-            if is_long_text and is_too_uneven(column):
-                raise UqError(
-                    f"NPZ would pad all {len(column):,} values of '{name}' to the longest, of "
-                    f"{column.longest_text:,} characters. Write .parquet, .h5, .csv or .jsonl."
-                )
-            archive.compression = zipfile.ZIP_DEFLATED if is_long_text else zipfile.ZIP_STORED
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                dtype = (
-                    np.dtype(f"U{max(column.longest_text, FIXED_TEXT)}")
-                    if is_long_text
-                    else column.dtype
-                )
-                fields = {"descr": dtype.str, "shape": column.shape, "fortran_order": False}
-                rows = 1 + PIECE * 8 // dtype.itemsize if is_long_text else None
-                np.lib.format.write_array_header_1_0(member, fields)
-                member.writelines(piece.astype(dtype).tobytes() for piece in pieces(column, rows))
+            _write_npy(archive, name, column)
         for name, value in _settings(table).items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, value)
+
+
+def _write_npy(archive: zipfile.ZipFile, name: str, column: Stored) -> None:
+    dtype, archive.compression = column.dtype, zipfile.ZIP_STORED
+    if dtype.kind == "T":  # NPZ has only text of one length.
+        longest = max(np.strings.str_len(piece).max(initial=0) for piece in pieces(column))
+        if is_too_uneven(column):
+            raise UqError(
+                f"NPZ would pad all {len(column):,} values of '{name}' to the longest, of "
+                f"{longest:,} characters. Write .parquet, .h5, .csv or .jsonl."
+            )
+        dtype, archive.compression = np.dtype(f"U{max(longest, FIXED_TEXT)}"), zipfile.ZIP_DEFLATED
+    fields = {"descr": dtype.str, "shape": column.shape, "fortran_order": False}
+    rows = 1 + PIECE * 8 // dtype.itemsize if column.dtype.kind == "T" else None
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, fields)
+        member.writelines(piece.astype(dtype).tobytes() for piece in pieces(column, rows))
 
 
 def _write_parquet(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
@@ -117,11 +122,3 @@ def _write_parquet(path: Path, chunks: Iterable[Chunk], table: Rows) -> None:
         writer.add_key_value_metadata(
             {name: str(value) for name, value in _settings(table).items()}
         )
-
-
-_WRITERS: dict[str, Callable[[Path, Iterable[Chunk], Rows], None]] = {
-    ".h5": _write_hdf5,
-    ".hdf5": _write_hdf5,
-    ".npz": _write_npz,
-    ".parquet": _write_parquet,
-}
