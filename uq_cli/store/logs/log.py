@@ -106,9 +106,9 @@ class Log(Mapping[str, Stored]):
         return list(self.records.first())
 
     def _values(self, steps: Steps, is_row: HostArray | None) -> Iterator[list[Any]]:
-        shape: Any = Any
-        if isinstance(steps[0], str):  # Only this key of each record needs to be decoded.
-            shape = TypedDict("Record", {steps[0]: Any}, total=False)  # type: ignore[operator]
+        # Of a record that is an object, only one key needs to be decoded.
+        OneKey = TypedDict("OneKey", {str(steps[0]): Any}, total=False)  # type: ignore[misc]
+        shape = OneKey if isinstance(steps[0], str) else Any
         wanted = itertools.repeat(True) if is_row is None else iter(is_row)
         for _, records in self.records.batches(shape):
             yield [_follow(record, steps) for record in itertools.compress(records, wanted)]
