@@ -4,15 +4,14 @@ import csv
 import json
 import mmap
 import re
+import zipfile
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from uq_cli.spec import SAVED, UqError, writing
 from uq_cli.store.files.file import LONGEST_LINE
-from uq_cli.store.files.opening import Opener
-from uq_cli.store.files.scratch import Scratch
 from uq_cli.text import as_number
 
 Sort: TypeAlias = Literal["scores or decisions", "a report", "a policy", "converted outputs"]
@@ -53,7 +52,7 @@ def _sort_of(path: Path, start: bytes, columns: Collection[str]) -> Sort | None:
     suffix = path.suffix.lower()
     if suffix in (".h5", ".hdf5", ".npz", ".parquet"):
         # The outputs that `uq train` writes have its settings too, and may have taken days.
-        found = _settings(path) & {"uq_format", "signature", "uq", "settings"}
+        found = _settings(path, suffix) & {"uq_format", "signature", "uq", "settings"}
         if found == {"uq_format", "uq"}:
             return "converted outputs"
         return "scores or decisions" if found == {"uq_format", "signature"} else None
@@ -73,10 +72,18 @@ def _sort_of(path: Path, start: bytes, columns: Collection[str]) -> Sort | None:
         return "a report" if re.search(_SIGNATURE, text) else None
 
 
-def _settings(path: Path) -> set[str]:
-    with ExitStack() as resources:
-        file = Opener(resources, Scratch(0)).open_file(path)
-        return set(file.arrays if file.format == "NPZ" else file.attrs)
+def _settings(path: Path, suffix: str) -> set[str]:
+    if suffix == ".npz":
+        with zipfile.ZipFile(path) as archive:
+            return {name.removesuffix(".npy") for name in archive.namelist()}
+    if suffix == ".parquet":
+        import pyarrow.parquet
+
+        return {key.decode() for key in pyarrow.parquet.read_metadata(path).metadata}
+    import h5py
+
+    with h5py.File(path) as file:
+        return set(file.attrs)
 
 
 def _first_row(path: Path, suffix: str) -> dict[str, object]:
