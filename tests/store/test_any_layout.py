@@ -19,6 +19,7 @@ import pytest
 from scipy.special import log_softmax, softmax
 from scipy.stats import entropy
 
+import uq_cli
 from tests.store.cases import (
     advice,
     assert_gives,
@@ -353,3 +354,31 @@ def test_one_column_of_log_probabilities(rng):
     logits, labels = model(rng, classes=2)
     columns = {"log_probs": log_softmax(logits, 1)[:, 1], "label": labels}
     assert_gives(right_for(logits, labels), evaluate(table("a.csv", columns)), 1e-6)
+
+
+@pytest.mark.parametrize("codes", [["1.1", "1.10", "2"], ["0.5", "1.0", "1.5"]])
+def test_classes_whose_codes_have_a_point(rng, codes):
+    (logits, labels), codes = model(rng), np.array(codes)
+    probs, right = softmax(logits, 1), right_for(logits, labels)
+    columns = titled([f"p_{code}" for code in codes], probs) | {"label": codes[labels]}
+    assert_gives(right, evaluate(table("a.csv", columns), labels="label"), 1e-6)
+    answers = {"said": codes[probs.argmax(1)], "confidence": probs.max(1), "label": codes[labels]}
+    found = evaluate(table("b.csv", answers), labels="label", prediction="said")
+    assert found["accuracy"] == right["accuracy"]
+
+
+@pytest.mark.parametrize("names", [[2, 0, 1], [30, 10, 20], [1, -1, 0]])
+def test_numbered_columns_in_any_order_are_no_sample(rng, names):
+    logits, _ = model(rng)
+    file = table("a.csv", titled(list(map(str, names)), logits))
+    with pytest.raises(UqError, match="--allow numbered-header"):
+        uq_cli.score(file)
+    assert len(uq_cli.score(file, allow="numbered-header")["prediction"]) == len(logits)
+
+
+def test_a_feature_beside_log_probabilities_is_no_class(rng):
+    logits, labels = model(rng)
+    columns = titled(["a", "b", "c"], log_softmax(logits, 1)) | {"f1": rng.normal(size=300)}
+    with pytest.raises(UqError, match="'f1' is read as a class") as refusal:
+        evaluate(file := table("a.csv", columns | {"label": labels}))
+    assert_gives(right_for(logits, labels), evaluate(file, **advice(str(refusal.value))), 1e-6)

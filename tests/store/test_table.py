@@ -58,7 +58,9 @@ def test_a_header_is_told_from_a_sample(header):
 
 
 def test_a_first_row_that_could_be_either():
-    assert len(read("1,0\n0.5,0.5\n")["index"]) == 2
+    assert len(read("1,0\n0.5,0.5\n0,1\n")["index"]) == 3
+    with pytest.raises(UqError, match="could be a sample"):  # Or the classes in another order.
+        read("1,0\n0.25,0.75\n")
     assert len(read("0,1\n0.5,0.5\n")["index"]) == 1  # As pandas names its columns.
     with pytest.raises(UqError, match="taken as a header"):
         read("0,1\n0.5,0.5\n1,1e-20\n")

@@ -70,8 +70,8 @@ def open_source(
     room = budget.for_read_ahead(how.options.memory) // (1 if is_sharded else len(parts))
     sources = each(lambda part: load(part, how, room), one_at_a_time(parts))
     source = _joined([concat(sources)] if is_sharded and sources[1:] else sources, label_parts)
-    if how.purpose != "rows" and source.ids is not None and not how.is_growing:
-        source = without_repeats(source)
+    if how.purpose != "rows" and not how.is_growing and source.units is not None:
+        source = without_repeats(source, source.units)
     if how.decides_like or how.options.costs or how.options.threshold:
         source = with_costs(source)
     if opener.verify:  # Otherwise another process has opened the same files, and checked them.

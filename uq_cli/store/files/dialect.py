@@ -238,8 +238,10 @@ def _is_header(dialect: Dialect, first: list[str], rest: list[list[str]]) -> boo
     cells = [cell for cell in over_numbers if cell]
     numbers = list(map(float, cells))
     is_sorted = numbers == sorted(set(numbers)) or cells == sorted(map(str, range(len(cells))))
-    all_integers = any(all(map(_INTEGER.fullmatch, row[-len(cells) :])) for row in rest)
-    return bool(cells) and is_sorted and not all_integers
+    are_whole = [[bool(_INTEGER.fullmatch(cell)) for cell in row[-len(cells) :]] for row in rest]
+    if not is_sorted:
+        return len(set(cells)) == len(cells) and not any(map(any, are_whole))
+    return bool(cells) and not any(map(all, are_whole))
 
 
 def _could_be_sample(dialect: Dialect, header: list[str], rest: list[list[str]]) -> bool:
@@ -254,4 +256,5 @@ def _could_be_sample(dialect: Dialect, header: list[str], rest: list[list[str]])
     are_probabilities = all(0 <= float(below.replace(",", ".")) <= 1 for _, below in pairs)
     if are_probabilities and len(cells) > 1 and max(map(float, cells)) > 1:
         return False
-    return set(cells) != set(map(str, range(len(cells))))
+    counted = list(map(str, range(len(cells))))
+    return cells not in (counted, sorted(counted))

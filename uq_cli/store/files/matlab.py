@@ -1,24 +1,25 @@
 """MATLAB's files up to version 7, which are loaded whole. Those of version 7.3 are HDF5."""
 
-import pickle
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.io
 
 from uq_cli.backend import HostArray
 from uq_cli.store import names
 from uq_cli.store.files.file import File, from_memory
 
-# A damaged file can crash SciPy's reader, so that runs in a process of its own.
+# A damaged file can crash SciPy's reader, so another process tries it first.
 _LOAD = """
 import sys
 path, *sys.path = sys.argv[1:]
-import pickle, scipy.io
-pickle.dump(scipy.io.loadmat(path, appendmat=False), sys.stdout.buffer)
+import scipy.io
+scipy.io.loadmat(path, appendmat=False)
 """
 
 
@@ -28,7 +29,8 @@ def open_matlab(path: Path, name: str) -> File:
     if (done := subprocess.run(command, capture_output=True)).returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise ValueError(cause or "it crashed SciPy's reader")
-    saved = pickle.loads(done.stdout)
+    with warnings.catch_warnings(action="ignore"):
+        saved = scipy.io.loadmat(str(path), appendmat=False)
     variables = (item for item in saved.items() if not item[0].startswith("__"))
     leaves = dict(leaf for key, value in variables for leaf in _leaves(key, value))
     file = from_memory(leaves, name, "MATLAB")

@@ -191,7 +191,8 @@ class _Candidates:
 
     def _beside_ranks(self, named: list[str]) -> list[str]:
         """Columns such as top1_prob and top2_prob give way to others that are the classes."""
-        others = [column for column in self._every if column in self._fractional - {*named}]
+        candidates = self._fractional - {*named}
+        others = [column for column in self._every if column in candidates]
         if not (named[1:] and self._numeric.issuperset(named) and self._is_normalised(others)):
             return named
         values = self._peek(named)

@@ -194,7 +194,7 @@ def _saved_names(file: File, layout: Layout) -> list[str] | None:
 
 def _clues(part: Part, stored: Stored, apart: Part | None, classes: int, reading: Reading) -> Clues:
     name, file, layout = part
-    has_classes = "labels" in layout.roles and reading.labels_are_classes(layout)
+    has_classes = "labels" in layout.roles and roles.labels_are_classes(layout, reading)
     holder = apart or (part if has_classes else None)
     labels = roles.labels_array(holder.file, holder.layout) if holder else None
     ids, mask = (

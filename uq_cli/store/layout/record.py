@@ -37,10 +37,6 @@ class Reading:
     is_growing: bool = False
     blemishes: Counter[str] = field(default_factory=Counter)  # What those two passed over.
 
-    def labels_are_classes(self, layout: "Layout") -> bool:
-        """An OOD set's labels are of other classes, unless it is a shifted copy of the ID set."""
-        return not self.id_header or self.is_labelled or layout.shift is not None
-
 
 @dataclass(frozen=True)
 class ClassNames:

@@ -132,9 +132,20 @@ def named(file: File, key: str, near: str = "") -> str | None:
     return file.find(key, near) or next(filter(None, found), None)
 
 
+def labels_are_classes(layout: Layout, reading: Reading) -> bool:
+    """An OOD set's labels are of other classes, unless it is a shifted copy of the ID set."""
+    return not reading.id_header or reading.is_labelled or layout.shift is not None
+
+
 def labels_array(file: File, layout: Layout) -> Stored:
     columns = layout.label_columns
-    return file.numbers(columns) if columns else file.array(layout.roles["labels"])
+    return file.numbers(columns) if columns else classes_array(file, layout.roles["labels"])
+
+
+def classes_array(file: File, key: str) -> Stored:
+    """Codes such as 1.1 and 1.10 are two classes, so they are not read as numbers."""
+    are_codes = file.is_table and file.holds(key) == "fraction"
+    return file.verbatim(key) if are_codes else file.array(key)
 
 
 def with_role(layout: Layout, role: str, key: str | None, why: str = "") -> Layout:
@@ -205,7 +216,7 @@ def with_usual_roles(index: Index, layout: Layout, reading: Reading) -> Layout:
             layout = add("labels")
             layout = add("labels", names.GOLD) if is_answers else layout
         except UqError:  # Several arrays could be the labels, which an OOD set can do without.
-            if reading.labels_are_classes(layout):
+            if labels_are_classes(layout, reading):
                 raise
     elif reading.has_labels and "labels" not in layout.roles and not may_lack_labels:
         raise UqError(

@@ -13,6 +13,7 @@ from uq_cli.store import names
 from uq_cli.store.files.file import File, per_row, pieces
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.layout.record import ClassNames, Reading
+from uq_cli.store.layout.roles import labels_are_classes
 from uq_cli.store.source.coded import (
     distinct,
     first_of,
@@ -176,7 +177,7 @@ def with_labels(source: Source) -> Source:
         return source
     header, how, columns = source.header, source.reading, dict(source.columns)
     is_marked = [mark(text, how.options) is not None for text in coded.texts]
-    if not how.labels_are_classes(source.parts[0].layout):
+    if not labels_are_classes(source.parts[0].layout, how):
         source = replace(source, coded={})
         if all(is_marked):  # Then they do not tell padding from the rest.
             return source

@@ -24,7 +24,7 @@ from uq_cli.store.files.file import (
 from uq_cli.store.files.scratch import Appended
 from uq_cli.store.layout.guess import outputs_key
 from uq_cli.store.layout.record import Part, Reading
-from uq_cli.store.layout.roles import labels_array, named
+from uq_cli.store.layout.roles import classes_array, labels_are_classes, labels_array, named
 from uq_cli.store.source.coded import read_coded, read_labels
 from uq_cli.store.source.features import find_features, find_head
 from uq_cli.store.source.labels import MOST_CLASSES
@@ -284,13 +284,14 @@ def _with_columns(source: Source, part: Part, how: Reading) -> Source:
         elif role.startswith(SAVED) or (role == "confidence" and header.is_answers):
             columns[role] = how.scratch.column(_score(part, key, header, how))
         elif role in ("prediction", "correct") and header.is_answers:
-            coded[role] = read_coded(file, key, per_row(file, key, rows), 1, how)
+            saved = per_row(file, key, rows, classes_array(file, key))
+            coded[role] = read_coded(file, key, saved, 1, how)
     if "confidence" in roles and not header.is_answers:
         negated = map(np.negative, _score(part, roles["confidence"], header, how))
         columns[f"{SAVED}negative_confidence"] = how.scratch.column(negated)
     if "labels" in roles:
         may_mark_padding = has_tokens and labels_array(file, layout).shape == rows
-        if how.labels_are_classes(layout) or may_mark_padding:
+        if labels_are_classes(layout, how) or may_mark_padding:
             coded["labels"] = read_labels(part, header, source.classes, how)
     if "confidence" in columns and "failed" not in columns:
         columns |= _without_confidence(part, columns["confidence"], coded, how)

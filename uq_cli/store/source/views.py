@@ -79,10 +79,8 @@ def _gather(
     return found.reshape(len(wanted) * width, *found.shape[2:])
 
 
-def without_repeats(source: Source) -> Source:
+def without_repeats(source: Source, units: HostArray) -> Source:
     """With each sample once, where a distributed sampler or a retry gave it again."""
-    if (units := source.units) is None:
-        return source
     # Units are numbered as they appear, so a new one is the highest so far.
     is_first = np.append(True, units[1:] > np.maximum.accumulate(units[:-1]))
     first, later = np.flatnonzero(is_first), np.flatnonzero(~is_first)
