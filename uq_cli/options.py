@@ -384,11 +384,11 @@ def takes(
 
 
 def _checks(names: Any) -> tuple[str, ...]:
-    known = {canonical(check): check for check in CHECKS}
-    for name in (given := split(names)):
-        if canonical(name) not in known:
-            raise unknown("check", name, CHECKS)
-    return tuple(known[canonical(name)] for name in given)
+    checks = [canonical(name).replace("_", "-") for name in split(names)]
+    for check in checks:
+        if check not in CHECKS:
+            raise unknown("check", check, CHECKS)
+    return tuple(checks)
 
 
 def choose(what: str, given: str, known: Collection[str]) -> str:
