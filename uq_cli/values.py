@@ -206,6 +206,7 @@ def advice_for(rows: HostArray) -> str:
     if not ((rows < 0) | (rows > 1)).any():
         return (
             "If each is the probability of a label of its own, give --multilabel --kind probs. "
+            "If each is a member of a binary model, give --axes nm or mn. "
             "Otherwise check that --key and --axes take every class, and nothing else."
         )
     if are_some_log_probabilities(rows):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -329,3 +330,20 @@ def test_a_column_of_labels_that_only_the_reference_has(rng):
     assert report.reference_figures["accuracy"].value == pytest.approx(accuracy)
     with pytest.raises(uq_cli.UqError, match="Name their column with --labels"):
         uq_cli.monitor({"logits": log["logits"]}, reference | {"gold": truth}, labels="glod")
+
+
+def test_an_ensemble_is_judged_by_the_predictions_that_it_made(rng):
+    reference, log = model(rng, 1000), model(rng, 3000)
+    for each in (reference, log):  # Overconfident members, so that a temperature would be fitted.
+        each["logits"] = 4 * rng.normal(each["logits"], 4, (3, *each["logits"].shape))
+    right = special.softmax(log["logits"], -1).mean(0).argmax(1) == log["labels"]
+    assert uq_cli.monitor(log, reference).value("accuracy") == pytest.approx(right.mean())
+
+
+def test_a_new_class_mix_of_an_underconfident_dirichlet(rng):
+    with h5py.File(INTENTS.parent / "vi_edl/cifar10.h5") as file:
+        evidence, labels = file["evidence"][0], file["labels"][:]
+    reference = {"evidence": evidence[:4000], "labels": labels[:4000]}
+    kept = rng.random(6000) < np.where(np.isin(labels[4000:], (3, 5)), 1, 0.1)  # Cats and dogs.
+    report = uq_cli.monitor({"evidence": evidence[4000:][kept]}, reference)
+    assert report.windows[0].verdict == "class_mix"

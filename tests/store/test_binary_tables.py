@@ -104,3 +104,35 @@ def test_answers_that_never_say_minus_one(rare):
     p, labels = rare
     table = pd.DataFrame({"prediction": 1, "confidence": 1 - p, "label": 1 - 2 * labels})
     assert numbers(table)[0] == pytest.approx(1 - labels.mean())
+
+
+@pytest.mark.parametrize(
+    ("columns", "spelling"),
+    [(["p_False"], bool), (["p_True", "p_False"], bool), (["TRUE", "FALSE"], int), (["p_-1"], int)],
+)
+def test_false_and_minus_one_name_class_0(rare, columns, spelling):
+    p, labels = rare
+    table = pd.DataFrame({name: p if "true" in name.lower() else 1 - p for name in columns})
+    report = uq_cli.evaluate(table.assign(label=labels.astype(spelling)), threshold=0.1)
+    assert report.quality["recall"].value == pytest.approx(np.mean(p[labels == 1] > 0.1))
+
+
+@pytest.mark.parametrize("members", [2, 5])
+@pytest.mark.parametrize("axes", ["nm", "mn"])
+def test_a_logit_per_member_is_not_one_per_class(rng, members, axes):
+    shared = 2 * rng.normal(size=(300, 1))
+    logits, labels = rng.normal(shared, 0.5, (300, members)), rng.random(300) < expit(shared[:, 0])
+    saved = {"logits": logits if axes == "nm" else logits.T, "labels": 1 * labels}
+    with pytest.raises(UqError, match=f"give --axes {axes}"):
+        numbers(saved)
+    p = expit(logits).mean(1)
+    right = np.mean((p > 0.5) == labels), roc_auc_score(labels, p)
+    assert numbers(saved, axes=axes) == pytest.approx(right)
+
+
+def test_two_members_beside_one_hot_labels_are_not_two_labels(rng):
+    p = expit(rng.normal(2 * rng.normal(size=300), 0.5, (2, 300)))
+    labels = 1 * (rng.random(300) < p[0])
+    saved = {"probs": np.stack([1 - p, p], -1), "labels": np.eye(2)[labels]}
+    right = np.mean((p.mean(0) > 0.5) == labels), roc_auc_score(labels, p.mean(0))
+    assert numbers(saved) == pytest.approx(right)

@@ -116,11 +116,12 @@ def finder(classes: Sequence[str]) -> Callable[[str], int | None]:
     exact = {name: k for k, name in enumerate(classes)}
     folded = {name.casefold(): k for name, k in exact.items()}
     folded = folded if len(folded) == len(exact) else {}
+    flags = {float(word == "true"): folded[word] for word in ("false", "true") if word in folded}
 
     def find(text: str) -> int | None:
         found = exact.get(text, folded.get(text.strip().casefold()))
         number = None if found is not None else as_number(text)
-        return found if number is None else exact.get(spelt(number))
+        return found if number is None else exact.get(spelt(number), flags.get(number))
 
     return find
 

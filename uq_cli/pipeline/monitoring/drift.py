@@ -63,7 +63,7 @@ def check_reference(log: Source, reference: Source) -> None:
 class DriftTest:
     """Scores the reference at its best temperature, and compares the log's windows with it.
 
-    With costs, another temperature would change the decisions, so they keep their `temperature`.
+    That would change the decisions of an ensemble or of costs, so those keep their `temperature`.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class DriftTest:
         temperature: float,
     ) -> None:
         header = reference.header
-        if not (header.is_answers or header.is_dirichlet or header.costs):
+        if header.members == 1 and not (header.is_answers or header.costs):
             everything = np.arange(header.samples)
             temperature, _ = fit_temperature(reference, group, everything, options.monitor)
             temperature = float(f"{temperature:.6g}")  # It goes into the signature.

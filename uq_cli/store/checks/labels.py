@@ -158,6 +158,27 @@ def in_another_order(sample: Sample) -> str | None:
     )
 
 
+def members_as_classes(sample: Sample) -> str | None:
+    """A binary ensemble with one logit per member, which looks like one network's classes."""
+    header = sample.header
+    if header.kind != "logits" or sample.layout.axes not in ("nk", "kn") or header.members > 1:
+        return None
+    if sample.source.has_one_value or not (pairs := _untrusted(sample, LEAST_ROWS)):
+        return None
+    known, votes, labels = pairs
+    if labels.max() != 1 or labels.min() != 0 or clearly_agree(votes, labels):
+        return None
+    # Among classes, a higher logit for class 0 speaks against class 1.
+    first, second = sample.members[known, 0, :2].T
+    if min(_rank_agreement(first, labels), _rank_agreement(second, labels)) < 3.5:
+        return None
+    axes = sample.layout.axes.replace("k", "m")
+    return (
+        f"{_accuracy(sample, votes, labels)}, but the logits of classes 0 and 1 both rise with the "
+        f"label. If they are the members of a binary model, give --axes {axes}."
+    )
+
+
 def names_reversed(sample: Sample) -> str | None:
     """Two classes whose order only their names gave, as where 'fraud' sorts before 'ok'."""
     source, saved = sample.source, sample.source.coded.get("labels")
@@ -313,6 +334,7 @@ def _differ(sample: Sample, saved: HostArray, merits: HostArray) -> HostArray:
 
 CHECKS: list[Check] = [
     ("predicted-labels", are_predictions),
+    ("other-kind", members_as_classes),
     ("label-order", minus_one),
     ("label-order", signs_as_marks),
     ("label-order", from_one),

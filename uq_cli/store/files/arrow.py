@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,6 +25,7 @@ Steps: TypeAlias = tuple[str, ...]  # A column's names in the schema, from the o
 
 
 def open_parquet(path: Path, name: str, scratch: Scratch) -> Table:
+    @cache  # Opening takes time in the number of columns, and a wide table is read in many parts.
     def opened() -> pyarrow.parquet.ParquetFile:
         # With a buffer, a row group is read a page at a time, however large it is.
         return pyarrow.parquet.ParquetFile(
@@ -31,16 +33,16 @@ def open_parquet(path: Path, name: str, scratch: Scratch) -> Table:
         )
 
     def read(columns: list[Steps], rows: int) -> Iterator[pa.RecordBatch]:
-        paths = list(map(".".join, columns))
-        with opened() as file:
-            size = len(paths) if paths[1:] else _values_per_row(_largest_group(file), paths[0])
-            step = min(max(1, BATCH_VALUES // size), rows)
-            yield from file.iter_batches(step, columns=paths, use_threads=False)
+        file, paths = opened(), list(map(".".join, columns))
+        size = len(paths) if paths[1:] else _values_per_row(_largest_group(file), paths[0])
+        step = min(max(1, BATCH_VALUES // size), rows)
+        yield from file.iter_batches(step, columns=paths, use_threads=False)
 
-    with opened() as file:
-        table = _table(name, "Parquet", file.schema_arrow, read, file.metadata.num_rows, scratch)
-        longest = _largest_group(file).num_rows
+    schema, rows = opened().schema_arrow, opened().metadata.num_rows
+    table = _table(name, "Parquet", schema, read, rows, scratch)
+    longest = _largest_group(opened()).num_rows
     table.columns_at_once = _READING // min(_PAGES, (1 << 15) + 24 * longest)
+    table.close = opened.cache_clear
     return table
 
 

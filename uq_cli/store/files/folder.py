@@ -31,6 +31,7 @@ def open_folder(folder: Path, open_part: Callable[[Path], File]) -> Table:
                     f"files with a glob: '{folder}/*{path.suffix}' --join samples."
                 )
             parts[path.relative_to(folder).as_posix()] = part
+            part.close()  # Parts may outnumber file handles.
     if not parts:
         raise EmptyError(f"{folder}: the folder has no table with rows. Name a file in it.")
     return _joined(str(folder), parts)
@@ -68,6 +69,7 @@ def _joined(name: str, parts: Mapping[str, Table]) -> Table:
                     found[key] if key in found else _repeated(constant[key], len(arrays[0]))
                     for key in keys
                 ]
+            table.close()
 
     def row_name(row: int) -> str:
         number = bisect.bisect(starts, row) - 1

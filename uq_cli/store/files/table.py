@@ -143,7 +143,7 @@ class Table(File):
         """Columns of numbers side by side, or one column of lists."""
         if keys not in self._decoded:
             for key in keys:
-                self._check_numeric(key, is_alone=not keys[1:])
+                self._check_numeric(key, is_alone=len(keys) == 1)
             parts = [self._numbers(group) for group in self._groups(keys)]
             self._decoded[keys] = _SideBySide(parts) if parts[1:] else parts[0]
         return self._decoded[keys]

@@ -138,8 +138,13 @@ class Clues:
         """Whether it has two probabilities per label and sample, as scikit-learn gives them."""
         if len(shape := self.outputs.shape) != 3 or shape[2] != 2:
             return False
-        fits = self.labels is not None and self.labels.shape == shape[1::-1] != shape[:2]
-        return (fits or is_multilabel) and self._is_normalised(2)
+        if not is_multilabel:
+            if self.labels is None or not self.labels.shape == shape[1::-1] != shape[:2]:
+                return False
+            # These are as likely the labels of an ensemble: a column, or one-hot.
+            if shape[0] == 1 or (shape[0] == 2 and is_one_hot(self.file.peek(self.labels))):
+                return False
+        return self._is_normalised(2)
 
     def _is_normalised(self, axis: int) -> bool:
         return is_normalised(self.file, self.outputs, axis)

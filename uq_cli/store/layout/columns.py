@@ -13,7 +13,7 @@ from uq_cli.store import names
 from uq_cli.store.layout.arrays import most_exact
 from uq_cli.store.layout.record import ClassNames, Layout
 from uq_cli.store.layout.roles import Index, NoOutputsError
-from uq_cli.text import listed
+from uq_cli.text import as_number, listed
 from uq_cli.values import normalised_kind
 
 _MARK, _MARKS = r"[-_ .:(\[]", "-_ .:(["
@@ -70,8 +70,9 @@ def _split(column: str) -> tuple[str | None, str]:
 def _in_order(columns: list[str]) -> list[str]:
     """Numbered columns by their numbers, since a sorted header has p10 before p2."""
     stems, classes = zip(*map(_split, columns), strict=True)
-    if len(set(stems)) == 1 and all(name.isdecimal() for name in classes):
-        return [column for _, column in sorted(zip(map(int, classes), columns, strict=True))]
+    are_numbered = all(name.isdecimal() or name.lower() in ("false", "true") for name in classes)
+    if len(set(stems)) == 1 and are_numbered:
+        return [column for _, column in sorted(zip(map(as_number, classes), columns, strict=True))]
     return columns
 
 
@@ -89,6 +90,7 @@ def class_names(columns: Sequence[str]) -> ClassNames:
         (stem,), (name,) = stems, classes
         is_probability = (stem or "").strip(_MARKS) == "p" or _kind_of([*columns]) == "probs"
         is_class = stem is not None and name and (is_probability or not name.isdecimal())
+        name = "0" if as_number(name) in (0, -1) else name  # As for p_False.
         return ClassNames(positive=name if is_class else None)
     if len(set(stems)) > 1 or stems[0] is None:
         shared = re.sub(r"[^-_ .:]*$", "", os.path.commonprefix(columns))  # noqa: RUF071
