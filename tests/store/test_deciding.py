@@ -272,3 +272,10 @@ def test_predictions_of_many_classes_may_follow_the_costs(logits):
 def test_each_label_of_a_multi_label_model_has_the_threshold(logits):
     found = predictions(logits, multilabel=True, threshold=0.2)
     assert_array_equal(found, expit(logits) > 0.2)
+
+
+def test_the_own_threshold_of_groups_is_not_passed_over(binary, p):
+    files = [binary(name, prediction=1 * (p > 0.2)) for name in ("a.csv", "b.csv")]
+    with pytest.raises(UqError, match=r"give --threshold 0\.2\."):
+        uq_cli.score(files, join="groups")
+    assert_array_equal(predictions(files, join="groups", threshold=0.2), [p > 0.2] * 2)

@@ -23,7 +23,7 @@ from uq_cli.store.source.invalid import check_gaps, without_invalid_rows
 from uq_cli.store.source.join import with_label_files
 from uq_cli.store.source.labels import with_labels, with_ood_rows, with_unlabelled
 from uq_cli.store.source.load import load
-from uq_cli.store.source.predictions import with_saved_predictions
+from uq_cli.store.source.predictions import check_groups_decide_alike, with_saved_predictions
 from uq_cli.store.source.source import Reopen, Source
 from uq_cli.store.source.stack import stack
 from uq_cli.store.source.views import reordered, without_repeats
@@ -78,6 +78,8 @@ def open_source(
         check(source)
         if key := parts[0].layout.roles.get("prediction"):
             source = with_saved_predictions(source, key)
+        if source.header.groups > 1 and not is_sharded:
+            check_groups_decide_alike(sources, source.header.costs)
     note = f"skipped {count(len(skipped), 'empty shard')}" if skipped else None
     return replace(source, notes=(*source.notes, note)) if note else source
 

@@ -302,7 +302,8 @@ def never_the_label(sample: Sample) -> str | None:
 def other_predictions(sample: Sample) -> str | None:
     """Rows with a tie for the top, or on which the members differ, could have any prediction."""
     header, key, costs = sample.header, sample.layout.roles["prediction"], sample.header.costs
-    if header.is_answers or header.groups > 1 or header.classes == 2:
+    # The column is the first file's, which may hold several groups.
+    if header.is_answers or header.groups > len(sample.source.parts) or header.classes == 2:
         return None
     if (saved := sample.metadata(key)) is None:
         return None

@@ -1,6 +1,7 @@
 """Predictions that were saved beside outputs. They show a threshold, and settle ties."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,6 +33,19 @@ def with_saved_predictions(source: Source, key: str) -> Source:
     if header.is_one_network and (costs is None or costs.is_from_file):
         source = _with_tie_breaks(source, key, saved)
     return source
+
+
+def check_groups_decide_alike(files: Sequence[Source], costs: Costs | None) -> None:
+    """Groups share one way to decide, so no file's own threshold is taken for them all."""
+    for source in files:
+        if key := source.parts[0].layout.roles.get("prediction"):
+            source = replace(source, header=replace(source.header, costs=costs))
+            if (own := with_saved_predictions(source, key).header.costs) and own != costs:
+                refuse(
+                    "other-predictions",
+                    f"{source.name}: '{key}' is {own}. If every group decides that way, give "
+                    f"--threshold {own.threshold!r}. Otherwise evaluate them one at a time.",
+                )
 
 
 class _Gap(NamedTuple):
