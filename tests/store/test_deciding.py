@@ -278,4 +278,4 @@ def test_the_own_threshold_of_groups_is_not_passed_over(binary, p):
     files = [binary(name, prediction=1 * (p > 0.2)) for name in ("a.csv", "b.csv")]
     with pytest.raises(UqError, match=r"give --threshold 0\.2\."):
         uq_cli.score(files, join="groups")
-    assert_array_equal(predictions(files, join="groups", threshold=0.2), [p > 0.2] * 2)
+    assert_array_equal(predictions(files, join="groups", threshold=0.2), np.tile(p > 0.2, 2))

@@ -62,7 +62,7 @@ def join_run(folder: Folder, settings: Settings, given: dict[str, Any], job: Fol
     for name in (name for name in now if before[name] != now[name]):
         what = f"has {name.replace('_', '-')} {before[name]}, not {now[name]}"
         if name in {field.name for field in dataclasses.fields(InputSpec)}:
-            what = "was trained on data that has since changed"
+            what = "was trained on data that has since changed, or that another torch resized"
         raise UqError(
             f"{folder.path}: the run there {what}. Keep its settings, or choose another --out."
         )
