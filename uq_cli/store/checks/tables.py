@@ -68,8 +68,9 @@ def odd_columns(sample: Sample) -> dict[int, str]:
 
 
 def share_a_stem(columns: list[str]) -> bool:
-    """Whether some word is in every name."""
-    return bool(set.intersection(*({*re.findall(r"[^\W\d_]+", column)} for column in columns)))
+    """Whether some word is in every name, and is not the whole of one."""
+    words = ({*re.findall(r"[^\W\d_]+", column)} for column in columns)
+    return bool(set.intersection(*words) - {*columns})
 
 
 def _bounded(values: HostArray) -> Iterator[tuple[int, str]]:
