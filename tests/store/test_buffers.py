@@ -72,7 +72,9 @@ def test_each_chunk_is_unpacked_once(rng, reads_as, monkeypatch, container, chun
     logits = rng.normal(size=(3000, 20)) + 0.1 * rng.normal(size=(2, 3000, 20))
     if container == "zarr":
         zarr = pytest.importorskip("zarr")
-        array = zarr.open_group("a", mode="w").create_array("logits", data=logits, chunks=chunks)
+        group = zarr.open_group("a", mode="w")
+        array = group.create_array("logits", shape=logits.shape, dtype="f8", chunks=chunks)
+        array[...] = logits
     else:
         with h5py.File("a", "w") as file:
             array = file.create_dataset("logits", data=logits, chunks=chunks, compression="lzf")
