@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from uq_cli.backend import HostArray, widened
-from uq_cli.spec import MIXTURE, Header, UqError
+from uq_cli.spec import Header, UqError
 from uq_cli.store.source.source import Block, Source
+from uq_cli.values import as_members
 
 
 def read_block(source: Source, group: int, start: int, stop: int) -> Block:
@@ -32,10 +33,8 @@ def read_features(source: Source, group: int, start: int, stop: int) -> HostArra
 
 def logits_of(header: Header, values: HostArray) -> HostArray:
     """What a temperature divides, in float64. For a Dirichlet, that is the log of its mean."""
-    values = values.astype(np.float64, order="C")
-    if header.kind == MIXTURE:
-        values = values[:, :1] + values[:, 1:2] * values[:, 2:, :1]
-    elif header.kind == "evidence":
+    values = as_members(header, values.astype(np.float64, order="C"))
+    if header.kind == "evidence":
         values = values + np.array(header.prior)
     with np.errstate(divide="ignore"):
         return np.log(values) if header.is_dirichlet or header.kind == "probs" else values

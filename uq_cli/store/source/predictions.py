@@ -20,17 +20,12 @@ _STORAGE_ROUNDING = 1e-6  # The file's own threshold may have been applied in fl
 
 
 def with_saved_predictions(source: Source, key: str) -> Source:
-    header = source.header
-    if header.is_answers or header.inner or header.groups > 1:
+    if (saved := _saved_column(source, key)) is None:
         return source
-    try:
-        saved = source.metadata(key)
-    except UqError:  # It has no value per sample, so it is some other array.
-        return source
-    if header.classes == 2:
+    if source.header.classes == 2:
         source = _with_own_threshold(source, key, saved)
     costs = source.header.costs
-    if header.is_one_network and (costs is None or costs.is_from_file):
+    if source.header.is_one_network and (costs is None or costs.is_from_file):
         source = _with_tie_breaks(source, key, saved)
     return source
 
@@ -38,14 +33,26 @@ def with_saved_predictions(source: Source, key: str) -> Source:
 def check_groups_decide_alike(files: Sequence[Source], costs: Costs | None) -> None:
     """Groups share one way to decide, so no file's own threshold is taken for them all."""
     for source in files:
-        if key := source.parts[0].layout.roles.get("prediction"):
-            source = replace(source, header=replace(source.header, costs=costs))
-            if (own := with_saved_predictions(source, key).header.costs) and own != costs:
-                refuse(
-                    "other-predictions",
-                    f"{source.name}: '{key}' is {own}. If every group decides that way, give "
-                    f"--threshold {own.threshold!r}. Otherwise evaluate them one at a time.",
-                )
+        key = source.parts[0].layout.roles.get("prediction")
+        if not key or source.header.classes != 2 or (saved := _saved_column(source, key)) is None:
+            continue
+        source = replace(source, header=replace(source.header, costs=costs))
+        if (own := _with_own_threshold(source, key, saved).header.costs) and own != costs:
+            refuse(
+                "other-predictions",
+                f"{source.name}: '{key}' is {own}. If every group decides that way, give "
+                f"--threshold {own.threshold!r}. Otherwise evaluate them one at a time.",
+            )
+
+
+def _saved_column(source: Source, key: str) -> Stored | None:
+    """None unless it holds one prediction for each row of the outputs."""
+    if source.header.is_answers or source.header.inner or source.header.groups > 1:
+        return None
+    try:
+        return source.metadata(key)
+    except UqError:  # It has no value per sample, so it is some other array.
+        return None
 
 
 class _Gap(NamedTuple):
