@@ -136,3 +136,13 @@ def test_two_members_beside_one_hot_labels_are_not_two_labels(rng):
     saved = {"probs": np.stack([1 - p, p], -1), "labels": np.eye(2)[labels]}
     right = np.mean((p.mean(0) > 0.5) == labels), roc_auc_score(labels, p.mean(0))
     assert numbers(saved) == pytest.approx(right)
+
+
+def test_the_advice_names_the_output_beside_numbered_features(rng):
+    f1, f2, margin = 2 * rng.normal(size=(3, 300))
+    labels = 1 * (rng.random(300) < expit(margin))
+    table = pd.DataFrame({"f1": f1, "f2": f2, "margin": margin, "label": labels})
+    with pytest.raises(UqError, match="if the model is binary, --key 'margin'"):
+        numbers(table)
+    right = np.mean((margin > 0) == labels), roc_auc_score(labels, margin)
+    assert numbers(table, key="margin") == pytest.approx(right)

@@ -185,9 +185,14 @@ class _Candidates:
         if probability := self._beside_features(fractional):
             return [probability]
         best = (families or [list(filter(names.named_kind, fractional)) or fractional or every])[0]
+        choices = f"--key '{self._as_key(best)}'"
+        # Numbered columns such as f1 and f2 may be features, beside a binary model's one output.
+        single = [column for column in fractional if _is_named_as_output(column)]
+        if len(single) == 1 and single != best:
+            choices += f" or, if the model is binary, --key '{single[0]}'"
         raise NoOutputsError(
             f"{file.name}: it is not clear which of the columns {listed(every)} are the outputs. "
-            f"Name them, as in --key '{self._as_key(best)}', and any labels with --labels COLUMN.",
+            f"Name them, as in {choices}, and any labels with --labels COLUMN.",
             every,
         )
 
