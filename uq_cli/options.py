@@ -14,7 +14,7 @@ import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from uq_cli.costs import GivenCosts, read_costs
 from uq_cli.spec import CHECKS, KINDS, Doubts, Monitor, UqError, collecting, unknown
@@ -298,7 +298,8 @@ class Options:
         given = {name: value for name, value in keywords.items() if value is not None}
 
         def build(group: type[Returned]) -> Returned:
-            return group(**{name: given[name] for name in given.keys() & _NAMES[group]})
+            chosen = {name: given[name] for name in _NAMES[group].intersection(given)}
+            return group(**chosen) if chosen else cast(Returned, _DEFAULTS[group])
 
         monitor = given.get("monitor") or Monitor()
         groups = (
@@ -360,16 +361,17 @@ def takes(
             for name, default in defaults.items()
         ]
         public = signature.replace(parameters=parameters)
+        accepted = set(public.parameters)
         is_policy_command = fields.keys() >= DECIDING_WITHOUT_ROWS.keys() and "rule" not in fields
 
         @functools.wraps(workflow)
         def call(*arguments: Any, **keywords: Any) -> Returned:
-            for name in keywords.keys() - public.parameters.keys():
+            for name in set(keywords) - accepted:
                 why = f"the options are {', '.join(public.parameters)}"
                 if is_policy_command:
                     why = _NOT_FOR_POLICIES.get(name, why)
                 raise TypeError(f"unexpected keyword '{name}': {why}")
-            shared = {name: keywords.pop(name) for name in defaults.keys() & keywords}
+            shared = {name: keywords.pop(name) for name in list(keywords) if name in defaults}
             with collecting(Doubts(bool(shared.get("strict")), _checks(shared.get("allow")))):
                 return workflow(*arguments, **keywords, options=build(shared))
 
@@ -433,3 +435,7 @@ def _condition(given: str | tuple[str, str] | None) -> tuple[str, str] | None:
 def _store(options: object, **checked: object) -> None:
     """Replace what was given with its checked form, while a frozen record is being built."""
     vars(options).update(checked)
+
+
+# Most calls leave whole groups at their defaults, and a small call would spend its time on them.
+_DEFAULTS = {group: group() for group in _NAMES}

@@ -64,6 +64,9 @@ def gather(chunks: Iterable[Chunk], length: int) -> Chunk:
     start = 0
     for chunk in chunks:
         for name, values in chunk.items():
+            if len(values) == length and isinstance(values, np.ndarray):
+                columns[name] = values.copy()
+                continue
             if name not in columns:
                 xp, shape = namespace(values), (length, *values.shape[1:])
                 columns[name] = xp.empty(shape, dtype=values.dtype, device=values.device)

@@ -15,6 +15,11 @@ from uq_cli.measures.compute import ChunkScores, Job, rows_of
 from uq_cli.store.source.source import Block, Source
 
 _FEATURE_CHUNK = 1 << 18  # Features per chunk.
+_BESIDE_KERNEL = Plan.for_cpu(1, fused=False)  # For the formulas that a kernel leaves over.
+
+# glibc returns each chunk's memory to the system, until a larger allocation has been freed.
+# Allocating and freeing this one saves four page faults in five.
+np.empty(31 << 20, np.uint8)
 
 
 def runner_for(job: Job, plan: Plan) -> Callable[..., ChunkScores]:
@@ -26,7 +31,7 @@ def runner_for(job: Job, plan: Plan) -> Callable[..., ChunkScores]:
     if plan.uses_kernel(job.header):
         from uq_cli.engine.fused.cpu import KernelRunner
 
-        return KernelRunner(job, Plan.for_cpu(1, fused=False).chunk_rows(job.header))
+        return KernelRunner(job, _BESIDE_KERNEL.chunk_rows(job.header))
     return partial(job.run, plan.backend)
 
 
@@ -97,9 +102,6 @@ def run(
     job, with fingerprints and no scores.
     """
     scorer, header = ChunkScorer(source, jobs, plan, outcome, signed), source.header
-    # glibc returns each chunk's memory to the system, until a larger allocation has been freed.
-    # Allocating and freeing this one saves four page faults in five.
-    np.empty(31 << 20, np.uint8)
     every = source.blocks(scorer.block_rows, resident=plan.backend.resident)
     blocks = (block for block in every if signed or block.group in jobs)
     if plan.threads == 1 or header.groups * header.rows <= scorer.chunk_rows:

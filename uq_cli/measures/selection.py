@@ -61,9 +61,8 @@ class Selection:
         self._known = dict(MEASURES)  # With the plug-ins' risks and functions.
         self._asks_risks = bool(rules or pairs)
         self._asks_costs = any(isinstance(r, str) and canonical(r) == "cost" for r in rules)
-        risks = self._grid(rules or [DEFAULT_RULE], pairs or [defaults.approx])
-        self._defaults = [*risks, *defaults.extras]
-        self._rules = list(dict.fromkeys(r.name for n in risks if (r := self._known[n].rule)))
+        self._grid_names = self._grid(rules or [DEFAULT_RULE], pairs or [defaults.approx])
+        self._extras = defaults.extras
         self.named = [self._name(item) for item in items(measure)]
         self._with_defaults = self._asks_risks or not self.named
 
@@ -99,7 +98,7 @@ class Selection:
             measures = {name: self._known[ALIASES.get(name, name)] for name in names}
             return {n: m for n, m in measures.items() if not (m.obstacle(header) or m.uses_label)}
 
-        defaults = list(self._defaults)
+        defaults = [*self._grid_names, *self._extras]
         if header.kind == MIXTURE:
             defaults.append("variance")
         if header.costs and "cost_bayes_2" not in defaults:
@@ -119,7 +118,8 @@ class Selection:
 
     def true_risks(self, header: Header) -> dict[str, Measure]:
         """Those of each selected rule, in the order of the rules, for a set with votes."""
-        names = (f"{rule}_true_{part}" for rule in self._rules for part in TRUE_PARTS)
+        rules = (self._known[name].rule for name in self._grid_names)
+        names = (f"{rule.name}_true_{part}" for rule in rules if rule for part in TRUE_PARTS)
         return {name: self._known[name] for name in names if not self._known[name].obstacle(header)}
 
     @property

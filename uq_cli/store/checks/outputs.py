@@ -310,8 +310,8 @@ def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
     if not starts[1:] and (sample.is_from_training or "posterior" in sample.file.attrs):
         return None  # uq trained or drew these members, so their rows are in one order.
     tried, votes = _votes(sample, starts)
-    agree = clearly_agree(votes[0], votes[1:])
-    apart = [member for member, fits in zip(tried[1:], agree, strict=True) if not fits]
+    others = zip(tried[1:], votes[1:], strict=True)
+    apart = [member for member, theirs in others if not clearly_agree(votes[0], theirs)]
     # So many unrelated members in a file, by no more than its shape, are likelier to be tokens.
     may_be_tokens = (
         len(tried) > _MEMBERS_TRIED
@@ -358,7 +358,7 @@ def some_agree(sample: Sample) -> bool:
 
 def _neighbours_agree(votes: HostArray) -> bool:
     """Whether some member agrees with the next one, far more than random numbers ever do."""
-    return bool(clearly_agree(votes[:-1], votes[1:], errors=6).any())
+    return any(clearly_agree(*pair, errors=6) for pair in itertools.pairwise(votes))
 
 
 def _is_model(sample: Sample) -> bool:
@@ -377,9 +377,9 @@ def _is_model(sample: Sample) -> bool:
         logs = np.maximum(logs - logs.max(axis=-1, keepdims=True), _LEAST_LOG)
     # einsum is quicker than `mean`, and unlike BLAS it wakes no threads.
     logs -= np.einsum("nk->n", logs)[:, None] / logs.shape[1]
-    squares = np.einsum("nk,nk->", logs, logs) / logs.size
-    cubes = np.einsum("nk,nk,nk->", logs, logs, logs) / logs.size
-    return bool(cubes / squares**1.5 > 5 * math.sqrt(6 / logs.size))
+    squares = logs * logs
+    skew = np.einsum("nk,nk->", squares, logs) / squares.sum() ** 1.5 * math.sqrt(logs.size)
+    return bool(skew > 5 * math.sqrt(6 / logs.size))
 
 
 _OF_VALUES: list[Check] = [

@@ -1,5 +1,6 @@
 """The rows that the checks look at, and tests of whether they agree only by chance."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -166,31 +167,19 @@ Check: TypeAlias = tuple[str, Callable[[Sample], str | None]]
 
 def by_chance(a: HostArray, b: HostArray) -> float:
     """How often two columns of classes would agree if one were shuffled."""
-    return float(_chances(a, b)[0])
+    ours, theirs = np.bincount(a), np.bincount(b)
+    return float(ours[: len(theirs)].dot(theirs[: len(ours)])) / len(a) ** 2
 
 
-def standard_error(chance: float | HostArray, rows: int) -> HostArray:
-    return np.asarray(np.sqrt(np.maximum(chance * (1 - chance), 0) / rows))
+def standard_error(chance: float, rows: int) -> float:
+    return math.sqrt(chance * (1 - chance) / rows)
 
 
-def clearly_agree(a: HostArray, b: HostArray, errors: int = _CLEAR + 1) -> HostArray:
-    """A cheap test that most sound columns of classes pass. It gives one answer per pair.
-
-    Each of `a` and `b` is one column, or several, shaped (columns, rows).
-    """
-    chance, rows = _chances(a, b), a.shape[-1]
-    return np.asarray((a == b).sum(axis=-1) / rows > chance + errors * standard_error(chance, rows))
-
-
-def _chances(a: HostArray, b: HostArray) -> HostArray:
-    classes, rows = int(max(a.max(), b.max())) + 1, a.shape[-1]
-
-    def shares(columns: HostArray) -> HostArray:
-        starts = classes * np.arange(columns.size // rows)[:, None]
-        counts = np.bincount((columns + starts).ravel(), minlength=classes * len(starts))
-        return np.asarray(counts.reshape(-1, classes) / rows)
-
-    return np.asarray((shares(a) * shares(b)).sum(axis=1))
+def clearly_agree(a: HostArray, b: HostArray, errors: int = _CLEAR + 1) -> bool:
+    """A cheap test that most sound columns of classes pass."""
+    chance = by_chance(a, b)
+    seen = int(np.count_nonzero(a == b)) / len(a)
+    return seen > chance + errors * standard_error(chance, len(a))
 
 
 def are_unrelated(a: HostArray, b: HostArray, expected: float) -> bool:
