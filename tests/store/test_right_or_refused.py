@@ -136,13 +136,32 @@ def test_belief_masses_beside_their_uncertainty(rng):
     assert_gives(right_for(np.log(probs), labels), evaluate(file))
 
 
-def test_a_class_that_is_never_the_label_only_warns(rng):
+def test_a_class_that_the_set_lacks_is_confirmed_with_key(rng):
     logits, labels = model(rng)
-    kept = labels < 2
-    logits = logits[kept] + [0, 0, 2]
-    file = table("a.csv", titled(ANIMALS, logits) | {"label": labels[kept]})
-    with pytest.warns(UqWarning, match="'bird' is often the prediction and never the label"):
-        assert_gives(right_for(logits, labels[kept]), evaluate(file, strict=False))
+    logits, labels = logits[labels < 2], labels[labels < 2]
+    file = table("a.csv", titled(ANIMALS, logits) | {"label": labels})
+    found = doubt("'bird' is read as a class, but is never the label", file)
+    assert_gives(right_for(logits, labels), evaluate(file, **advice(found)))
+
+
+@pytest.mark.parametrize("spread", [1, 3])
+@pytest.mark.parametrize("features", [["f1"], ["depth", "tilt"]])
+@pytest.mark.parametrize("are_first", [False, True])
+def test_features_that_look_like_logits_are_no_classes(rng, spread, features, are_first):
+    logits, labels = model(rng)
+    classes = titled(ANIMALS, logits)
+    others = titled(features, spread * rng.normal(size=(len(labels), len(features))))
+    found = others | classes if are_first else classes | others
+    file = table("a.csv", found | {"label": np.array(ANIMALS)[labels]})
+    doubt(f"'{features[0]}' is read as a class", file)
+    assert_gives(right_for(logits, labels), evaluate(file, key=",".join(ANIMALS)))
+
+
+def test_a_class_is_not_missed_in_a_large_file_that_is_sorted(rng):
+    labels = np.repeat([0, 1, 2], [9000, 9000, 60])[np.r_[:8000, 18000:18060, 8000:18000]]
+    logits = rng.normal(size=(len(labels), 3)) + 2 * np.eye(3)[labels]
+    file = table("a.csv", titled(ANIMALS, logits) | {"label": labels})
+    assert_gives(right_for(logits, labels), evaluate(file))
 
 
 @pytest.mark.parametrize("names", [["low", "medium", "high"], ["a", "b", "c"]])

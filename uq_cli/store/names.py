@@ -156,3 +156,9 @@ def matching(pattern: str, names: Collection[str]) -> list[str]:
     if not found and re.search(r"[*?[]", pattern):
         found = [name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
     return [name for name in found if not has_other_role(name)] or found
+
+
+def as_key(columns: list[str], names: Collection[str]) -> str:
+    """What --key takes to pick these columns among `names`."""
+    span = f"{columns[0]}..{columns[-1]}"
+    return span if columns[1:] and matching(span, names) == columns else ",".join(columns)

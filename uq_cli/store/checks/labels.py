@@ -16,12 +16,14 @@ from uq_cli.store.checks.sample import (
     standard_error,
 )
 from uq_cli.store.checks.tables import share_a_stem
-from uq_cli.store.names import GOLD, TABLE_LABELS, base, finder
+from uq_cli.store.files.file import pieces
+from uq_cli.store.names import GOLD, TABLE_LABELS, as_key, base, finder
 from uq_cli.store.source.source import shown
 from uq_cli.text import as_number, count, spelt
 from uq_cli.values import mismatches
 
 _TRUTH = (*TABLE_LABELS, *GOLD, "answer", "human")
+_EXPECTED = 10  # Rows of a class, by its probabilities, from which its absence is no accident.
 _WEAKEST = 0.3  # The correlation with the labels that a model is expected to reach.
 
 
@@ -284,18 +286,27 @@ def signs_as_marks(sample: Sample) -> str | None:
 
 
 def never_the_label(sample: Sample) -> str | None:
-    """Sound sets often lack a class, so this is only a warning."""
-    if not sample.columns or share_a_stem(sample.columns) or not (pairs := _pairs(sample, 10)):
+    """A feature among columns with plain names looks just like a class that the set lacks."""
+    source, how, names = sample.source, sample.reading, sample.source.class_names
+    is_stated = sample.layout.is_chosen or how.options.class_names or how.classes
+    if is_stated or names is None or not sample.columns or share_a_stem(sample.columns):
         return None
-    predicted, true = (np.bincount(each, minlength=sample.header.classes) for each in pairs[1:])
-    absent = np.flatnonzero(true == 0)
-    if len(absent) != 1 or predicted[absent[0]] < max(10, 0.5 * true.mean()):
+    if sample.header.kind in ("probs", "log_probs") or not (pairs := _pairs(sample, 10)):
         return None
-    if (names := sample.source.class_names) is None or sample.header.kind != "logits":
+    is_label = np.zeros(len(names), bool)
+    for labels in pieces(source.columns["labels"]):
+        is_label[labels[labels >= 0]] = True
+    if len(present := np.flatnonzero(is_label)) < 2:
+        return None
+    doubtful = ~is_label & (sample.probabilities[pairs[0]].mean(axis=1).sum(axis=0) >= _EXPECTED)
+    if np.count_nonzero(~is_label) > 1:  # Sets that lack many classes are common.
+        doubtful[present[0] : present[-1]] = False  # People add columns at either end.
+    if not doubtful.any():
         return None
     return (
-        f"{sample.name}: '{names[absent[0]]}' is often the prediction and never the label. "
-        "If that column is not a class, name the others with --key."
+        f"{sample.name}: column '{names[doubtful][0]}' is read as a class, but is never the label. "
+        f"If it is one, give --key '{as_key(sample.columns, sample.file.arrays)}'. If not, name "
+        "only the classes with --key."
     )
 
 
@@ -342,7 +353,7 @@ CHECKS: list[Check] = [
     ("label-order", in_another_order),
     ("label-order", names_reversed),
     ("unrelated-labels", lambda sample: unrelated(sample) if sample.is_large else None),
+    ("extra-column", never_the_label),
     # In a small file, a weak model looks the same.
     ("", lambda sample: None if sample.is_large else unrelated(sample)),
-    ("", never_the_label),
 ]

@@ -24,6 +24,7 @@ from uq_cli.store.checks.sample import (
     clearly_agree,
 )
 from uq_cli.store.files.file import PIECE
+from uq_cli.store.names import as_key
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
 from uq_cli.values import (
@@ -96,10 +97,9 @@ def not_a_class(sample: Sample) -> str | None:
     if not is_named:
         return f"{sample.name}: column {column} {found} save the outputs without it."
     others = [name for k, name in enumerate(columns) if k not in reasons]
-    first = columns.index(others[0]) if others else 0
-    is_run = len(others) > 6 and columns[first : first + len(others)] == others
-    key = f"{others[0]}..{others[-1]}" if is_run else ",".join(others)
-    advice = f"give --key '{key}'" if others[1:] else "name the classes with --key"
+    advice = "name the classes with --key"
+    if others[1:]:
+        advice = f"give --key '{as_key(others, sample.file.arrays)}'"
     return f"{sample.name}: column '{columns[column]}' {found} {advice}."
 
 

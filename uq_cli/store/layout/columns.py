@@ -185,7 +185,7 @@ class _Candidates:
         if probability := self._beside_features(fractional):
             return [probability]
         best = (families or [list(filter(names.named_kind, fractional)) or fractional or every])[0]
-        choices = f"--key '{self._as_key(best)}'"
+        choices = f"--key '{names.as_key(best, file.arrays)}'"
         # Numbered columns such as f1 and f2 may be features, beside a binary model's one output.
         single = [column for column in fractional if _is_named_as_output(column)]
         if len(single) == 1 and single != best:
@@ -212,11 +212,6 @@ class _Candidates:
         is_output = len(found) == 1 and not self._is_top(found[0], max(2, len(fractional) - 1))
         return found[0] if is_output else None
 
-    def _as_key(self, columns: list[str]) -> str:
-        span = f"{columns[0]}..{columns[-1]}"
-        is_span = columns[1:] and names.matching(span, self._index.keys) == columns
-        return span if is_span else ",".join(columns)
-
     def _is_repeated(self, columns: list[str], options: list[list[str]]) -> bool:
         """Whether a column of lists repeats other columns, which also name the classes."""
         families = (found for found in options if self._numeric.issuperset(found))
@@ -235,7 +230,8 @@ class _Candidates:
             best = most_exact(kinds, list(map(self._peek, options)))
             if best is not None:
                 return options[best]
-        choices = " or ".join(f"--key '{self._as_key(found)}'" for found in options[:6])
+        keys = (names.as_key(found, self._file.arrays) for found in options[:6])
+        choices = " or ".join(f"--key '{key}'" for key in keys)
         raise UqError(f"{self._file.name}: it is not clear which are the outputs. Give {choices}.")
 
     def _is_normalised(self, columns: list[str]) -> bool:
