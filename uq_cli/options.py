@@ -18,7 +18,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from uq_cli.costs import GivenCosts, read_costs
 from uq_cli.spec import CHECKS, KINDS, Doubts, Monitor, UqError, collecting, unknown
-from uq_cli.text import Names, canonical, split
+from uq_cli.text import Names, canonical, spelt, split
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Pairs: TypeAlias = str | Sequence[int] | Sequence[str | Sequence[int]] | None
@@ -78,8 +78,8 @@ class ReadOptions:
         "P", "A Dirichlet's prior: one number, or one per class, as in 1,2,1."
     )
     first_label: int | None = flag("N", "1 if the labels count from 1. Default: 0.", None, int)
-    ignore_label: int | None = flag(
-        "N", "A label that marks unlabelled rows, such as 255. -1 and -100 always do.", None, int
+    ignore_label: int | str | None = flag(
+        "LABEL", "A label that marks unlabelled rows, such as 255. -1 and -100 always do."
     )
     members: int | None = flag("N", "Use only the first N members of an ensemble.", None, int)
     multilabel: bool = flag("", "Each output is a yes-or-no label of its own.", False, bool)
@@ -150,6 +150,7 @@ class ReadOptions:
         _store(
             self,
             costs=read_costs(self.costs),
+            ignore_label=_label(self.ignore_label),
             threshold=self.threshold and float(self.threshold),
             uncertainty=tuple(split(self.uncertainty)),
             keep=tuple(split(self.keep)),
@@ -421,6 +422,12 @@ def _read_class_names(given: PathLike | Sequence[str] | None) -> tuple[str, ...]
             raise UqError(f"{text}: no such file. Give --class-names a file, or a list: cat,dog.")
         given = text.split(",")
     return None if given is None else tuple(str(name).strip() for name in given)
+
+
+def _label(given: object) -> int | str | None:
+    if given is None:
+        return None
+    return int(text) if re.fullmatch(r"[-+]?\d+", text := spelt(given).strip()) else text
 
 
 def _condition(given: str | tuple[str, str] | None) -> tuple[str, str] | None:

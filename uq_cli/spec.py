@@ -92,6 +92,7 @@ CHECKS = (
     *("other-kind", "softmax-twice", "top-classes", "extra-column", "empty-cells"),
     *("numbered-header", "blank-rows", "total-row", "shuffled-members", "repeated-members"),
     *("predicted-labels", "label-order", "unrelated-labels", "reversed-score"),
+    "label-spelling",
     "other-predictions",
     "positive-class",
     "selective-labels",

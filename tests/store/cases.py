@@ -114,7 +114,7 @@ def advice(message):
     options = {}
     for flag, *value in (shlex.split(part.rstrip(",. ")) for part in found[1].split("--")[1:]):
         value = value[0] if value else True
-        options[flag.replace("-", "_")] = int(value) if flag.endswith("-label") else value
+        options[flag.replace("-", "_")] = int(value) if flag == "first-label" else value
     return options
 
 

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 
@@ -51,6 +52,9 @@ TABLE_ROLES = ROLES | {"labels": TABLE_LABELS, "ids": TABLE_IDS}
 # More spellings, where nothing else could be meant: beside answers, and in a file of labels.
 GOLD = ("gold", "gold_label", "expected", "class_label")
 JOINED_IDS = (*TABLE_IDS, "custom_id", "doc_id")
+
+# How R, pandas, SQL, Excel and people write a missing value, in lower case.
+_MISSING = ("na", "n/a", "nan", "null", "none", "<na>", "#n/a", "\\n", "?", "-")
 
 # Fractions, but seldom a class.
 NEVER_NEGATIVE = ("entropy", "loss", "sample_weight", "weight")
@@ -111,15 +115,26 @@ def is_known(name: str) -> bool:
     return has_other_role(name) or bool(named_kind(name)) or any(base(name) in w for w in words)
 
 
+def may_be_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+def folded(name: str) -> str:
+    """One spelling for Hot dog, hot_dog and HOT-DOG, and for either way to encode an accent."""
+    return re.sub(
+        r"(?<=\w)[-_\s]+(?=\w)", " ", unicodedata.normalize("NFC", name.strip().casefold())
+    )
+
+
 def finder(classes: Sequence[str]) -> Callable[[str], int | None]:
-    """Finds a class by its name. A header is often in another case than the cells below it."""
+    """Finds a class by its name, however it is spelt, unless only spelling tells two apart."""
     exact = {name: k for k, name in enumerate(classes)}
-    folded = {name.casefold(): k for name, k in exact.items()}
-    folded = folded if len(folded) == len(exact) else {}
-    flags = {float(word == "true"): folded[word] for word in ("false", "true") if word in folded}
+    loose = {folded(name): k for name, k in exact.items()}
+    loose = loose if len(loose) == len(exact) else {}
+    flags = {float(word == "true"): loose[word] for word in ("false", "true") if word in loose}
 
     def find(text: str) -> int | None:
-        found = exact.get(text, folded.get(text.strip().casefold()))
+        found = exact[text] if text in exact else loose.get(folded(text))
         number = None if found is not None else as_number(text)
         return found if number is None else exact.get(spelt(number), flags.get(number))
 

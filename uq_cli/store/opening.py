@@ -21,7 +21,12 @@ from uq_cli.store.source.concat import concat
 from uq_cli.store.source.deciding import with_costs
 from uq_cli.store.source.invalid import check_gaps, without_invalid_rows
 from uq_cli.store.source.join import with_label_files
-from uq_cli.store.source.labels import with_labels, with_ood_rows, with_unlabelled
+from uq_cli.store.source.labels import (
+    with_labels,
+    with_missing_as_empty,
+    with_ood_rows,
+    with_unlabelled,
+)
 from uq_cli.store.source.load import load
 from uq_cli.store.source.predictions import check_groups_decide_alike, with_saved_predictions
 from uq_cli.store.source.source import Reopen, Source
@@ -110,6 +115,7 @@ def _joined(sources: list[Source], label_parts: Sequence[Part]) -> Source:
     if label_parts:
         sources[0] = with_label_files(sources[0], label_parts)
     for number, source in enumerate(sources):
+        source = with_missing_as_empty(source) if source.coded else source
         source = with_ood_rows(source) if how.options.ood_where else source
         saved = source.coded.get("labels") or source.coded.get("correct")
         if source.header.is_answers:

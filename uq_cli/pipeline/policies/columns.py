@@ -23,7 +23,9 @@ def signature_with_columns(signature: Signature, source: Source, counts_ood: boo
     named = [each for each in columns if _is_given(source, each) and not is_needless.get(each)]
     fields = [f"{each}:{quote(columns[each])}" for each in named]
     options = vars(source.reading.options)
-    fields += [f"{each}:{options[each]}" for each in _ON_LABELS if _is_given(source, each)]
+    fields += [
+        f"{each}:{quote(str(options[each]))}" for each in _ON_LABELS if _is_given(source, each)
+    ]
     return "|".join([str(signature), *fields])
 
 
@@ -44,16 +46,17 @@ def check_same_columns(policy: Policy, source: Source) -> None:
     if (labels := source.labels) is None or not (saved := source.coded.get("labels")):
         return
     counts_from_1 = fitted.get("first_label") == "1" and 0 not in labels
-    ignored = fitted.get("ignore_label", "-1")  # A negative mark needs no option.
+    ignored = unquote(fitted.get("ignore_label", "-1"))  # A negative mark needs no option.
     would_change = {
         "first_label": counts_from_1 and str(labels.max()) in saved.texts,
-        "ignore_label": ignored in saved.texts and int(ignored) >= 0,
+        "ignore_label": ignored in saved.texts and not ignored.startswith("-"),
     }
     for option in _ON_LABELS:
         if would_change[option] and not _is_given(source, option):
             raise UqError(
                 f"{source.name}: the policy was fitted with --{option.replace('_', '-')} "
-                f"{fitted[option]}, which changes what these labels mean. Give that option again."
+                f"{unquote(fitted[option])}, which changes what these labels mean. Give that "
+                "option again."
             )
 
 

@@ -46,6 +46,14 @@ def _accuracy(sample: Sample, votes: HostArray, labels: HostArray) -> str:
     return f"{sample.name}: accuracy is {np.mean(votes == labels):.1%} in the {tried} tried"
 
 
+def _occurs(sample: Sample, column: str) -> HostArray:
+    """For each class, whether any row of the whole set has it in this column."""
+    found = np.zeros(sample.header.classes, bool)
+    for piece in pieces(sample.source.columns[column]):
+        found[piece[piece >= 0]] = True
+    return found
+
+
 def are_predictions(sample: Sample) -> str | None:
     """A column named `label` may be the model's answer, with the truth under another name."""
     is_named = sample.layout.why.get("labels") == "--labels"
@@ -136,27 +144,52 @@ def from_one(sample: Sample) -> str | None:
     )
 
 
-def in_another_order(sample: Sample) -> str | None:
-    """Classes that have changed places: each is mostly predicted as one other, and by no other."""
-    if sample.reading.is_tolerant or not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
-        return None
-    _, votes, labels = pairs
-    classes, wrong = sample.header.classes, votes != labels
+def _moved(votes: HostArray, labels: HostArray, classes: int) -> HostArray:
+    """The classes that are mostly predicted as one other, which is mostly predicted for them.
+
+    Three rows: those classes, the others, and how often that happens.
+    """
+    wrong = votes != labels
     cells, counts = np.unique(labels[wrong] * classes + votes[wrong], return_counts=True)
     true, predicted = np.divmod(cells, classes)
     totals = np.maximum(np.bincount(labels)[true], np.bincount(votes)[predicted])
-    moved = (2 * counts > totals) & (counts >= 3)
-    if np.count_nonzero(moved) < 2:
+    return np.array([true, predicted, counts])[:, (2 * counts > totals) & (counts >= 3)]
+
+
+def _worst_move(sample: Sample, moved: HostArray) -> str:
+    names = sample.source.class_names
+    a, b = (k if names is None else f"'{names[k]}'" for k in moved[:2, moved[2].argmax()])
+    return f"rows labelled {a} are mostly predicted as {b}"
+
+
+def renamed(sample: Sample) -> str | None:
+    """Of answers: a class that the predictions call by another name than the labels do."""
+    if not sample.header.is_answers or sample.reading.is_tolerant:
         return None
-    gained = counts[moved].sum()
-    lost = np.count_nonzero(~wrong & np.isin(labels, true[moved]))
-    if gained - lost < 3.5 * math.sqrt(gained + lost):
+    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
         return None
-    worst, names = np.argmax(counts * moved), sample.source.class_names
-    a, b = (k if names is None else f"'{names[k]}'" for k in (true[worst], predicted[worst]))
+    true, predicted, counts = moved = _moved(*pairs[1:], sample.header.classes)
+    are_apart = ~_occurs(sample, "prediction")[true] & ~_occurs(sample, "labels")[predicted]
+    if not (found := moved[:, are_apart & (counts >= 5)]).size:
+        return None
     return (
-        f"{_accuracy(sample, votes, labels)}, and rows labelled {a} are mostly predicted as {b}. "
-        "Number the labels in the model's order, or list the classes in it with --class-names."
+        f"{sample.name}: {_worst_move(sample, found)}, which is never a label. If they are one "
+        "class, give it the same name in both columns."
+    )
+
+
+def in_another_order(sample: Sample) -> str | None:
+    """Classes that have changed places."""
+    if sample.reading.is_tolerant or not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+        return None
+    _, votes, labels = pairs
+    true, _, counts = moved = _moved(votes, labels, sample.header.classes)
+    gained, lost = counts.sum(), np.count_nonzero((votes == labels) & np.isin(labels, true))
+    if len(true) < 2 or gained - lost < 3.5 * math.sqrt(gained + lost):
+        return None
+    return (
+        f"{_accuracy(sample, votes, labels)}, and {_worst_move(sample, moved)}. Number the labels "
+        "in the model's order, or list the classes in it with --class-names."
     )
 
 
@@ -245,7 +278,8 @@ def reversed_score(sample: Sample) -> str | None:
     """Of answers: a confidence that is really an uncertainty, or the other way round."""
     if sample.labels is None or sample.predictions is None or sample.file.is_from_tool:
         return None
-    if (score := sample.column(f"{SAVED}{sample.header.default_score}")) is None:
+    name = sample.header.default_score
+    if name is None or (score := sample.column(SAVED + name)) is None:
         return None
     known = (sample.labels >= 0) & ~np.isnan(score)
     wrong, score = (sample.labels != sample.predictions)[known], score[known]
@@ -255,7 +289,7 @@ def reversed_score(sample: Sample) -> str | None:
         return None
     roles, way, option = sample.layout.roles, "lower", "--uncertainty"
     if (key := roles.get("confidence")) is None:
-        key, way, option = roles[f"{SAVED}{sample.header.default_score}"], "higher", "--confidence"
+        key, way, option = roles[SAVED + name], "higher", "--confidence"
     return (
         f"{sample.name}: by '{key}', the model is surer of its mistakes than of its right answers. "
         f"If that column is {way} where it is surer, give {option} {key}."
@@ -287,15 +321,13 @@ def signs_as_marks(sample: Sample) -> str | None:
 
 def never_the_label(sample: Sample) -> str | None:
     """A feature among columns with plain names looks just like a class that the set lacks."""
-    source, how, names = sample.source, sample.reading, sample.source.class_names
+    how, names = sample.reading, sample.source.class_names
     is_stated = sample.layout.is_chosen or how.options.class_names or how.classes
     if is_stated or names is None or not sample.columns or share_a_stem(sample.columns):
         return None
     if sample.header.kind in ("probs", "log_probs") or not (pairs := _pairs(sample, 10)):
         return None
-    is_label = np.zeros(len(names), bool)
-    for labels in pieces(source.columns["labels"]):
-        is_label[labels[labels >= 0]] = True
+    is_label = _occurs(sample, "labels")
     if len(present := np.flatnonzero(is_label)) < 2:
         return None
     doubtful = ~is_label & (sample.probabilities[pairs[0]].mean(axis=1).sum(axis=0) >= _EXPECTED)
@@ -350,8 +382,10 @@ CHECKS: list[Check] = [
     ("label-order", minus_one),
     ("label-order", signs_as_marks),
     ("label-order", from_one),
+    ("label-spelling", renamed),
     ("label-order", in_another_order),
     ("label-order", names_reversed),
+    ("reversed-score", reversed_score),
     ("unrelated-labels", lambda sample: unrelated(sample) if sample.is_large else None),
     ("extra-column", never_the_label),
     # In a small file, a weak model looks the same.

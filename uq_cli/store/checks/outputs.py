@@ -49,7 +49,7 @@ def check(source: Source) -> None:
     header, is_table = sample.header, sample.layout.is_columns or sample.header.is_answers
     totals: list[Check] = [("total-row", tables.totals)] if is_table else []
     # A cause comes before its effects: only the first finding of each line counts.
-    lines: list[list[Check]] = [totals, [("reversed-score", labels.reversed_score)]]
+    lines: list[list[Check]] = [totals]
     if not header.is_answers:
         lines = [[*totals, *_OF_VALUES], _OF_ROWS, _OF_MEMBERS if header.members > 1 else []]
     if "prediction" in sample.layout.roles:

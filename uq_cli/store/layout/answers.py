@@ -132,7 +132,8 @@ class Answers:
     def _classes_in(self, key: str) -> set[str]:
         options = self._reading.options
         marks = (*UNLABELLED, options.ignore_label, *(options.ood_where or ())[1:], "")
-        return set(map(_class_name, self._peek(key).tolist())) - set(map(str, marks))
+        found = set(map(_class_name, self._peek(key).tolist())) - set(map(str, marks))
+        return {name for name in found if not names.may_be_missing(name)}
 
     def _as_binary(self, single: Layout | None, confidence: str | None) -> Layout | None:
         """A column that is the output of a model of two classes."""

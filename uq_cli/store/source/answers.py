@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import NO_ANSWER, SAVED, UqError
+from uq_cli.spec import NO_ANSWER, SAVED, UqError, refuse
 from uq_cli.store.files.file import pieces
 from uq_cli.store.layout.record import ClassNames, Reading
-from uq_cli.store.names import finder
+from uq_cli.store.names import finder, folded, may_be_missing
 from uq_cli.store.source.coded import first_of, looked_up, used, without
 from uq_cli.store.source.labels import MOST_CLASSES, encode_labels, mark
 from uq_cli.store.source.source import Coded, Source, shown
 from uq_cli.text import as_number, listed, natural_order
 
+_LEAST_MARK = 99  # As in 99, 255 and -999.
 _WORDS = {"yes": 1, "no": 0, "correct": 1, "incorrect": 0, "right": 1, "wrong": 0}
 
 
@@ -84,11 +85,15 @@ def _classes(
     # As for outputs, -1 beside 1 alone is a class, even if it is never predicted.
     are_signs = {*predicted, *given} == {"-1", "1"} and how.options.ignore_label != -1
     given = [t for t in given if mark(t, how.options) is None or t in predicted or are_signs]
+    if labels and names is None:
+        _check_not_missing(prediction, labels, _not_among(given, expected))
     are_numbers = all(map(_is_position, (*predicted, *given)))
     if names is None and not (are_numbers and (not expected or _not_among(predicted, expected))):
+        names = predicted
         if labels:
             _check_same_form(prediction, predicted, labels, given)
-        names = sorted([*predicted, *_not_among(given, predicted)], key=natural_order)
+            names = _merged(predicted, labels, given)
+        names = sorted(names, key=natural_order)
     numbers = list(filter(_is_position, (*predicted, *given)))
     are_names = bool(names) and not _not_among(numbers, names or ())
     known, classes = ClassNames(names, are_stated=True), len(names) if names else MOST_CLASSES
@@ -127,6 +132,41 @@ def _check_same_form(prediction: Coded, ours: list[str], labels: Coded, theirs: 
             f"labels ('{shown(labels.key)}') are {listed(theirs, 3)}. Give the classes in order "
             "with --class-names."
         )
+
+
+def _check_not_missing(prediction: Coded, labels: Coded, given: list[str]) -> None:
+    """A label such as NA, None or 999 is a class only if most of its rows are predicted as it."""
+    sizes = sorted((abs(as_number(text) or 0), text) for text in {*given, *prediction.texts})
+    is_far_out = sizes[1:] and sizes[-1][0] >= max(_LEAST_MARK, 3 * sizes[-2][0])
+    for word in given:
+        if not (may_be_missing(word) or (is_far_out and word == sizes[-1][1])):
+            continue
+        is_same = np.array([*(folded(text) == folded(word) for text in prediction.texts), False])
+        if is_same[prediction.codes[labels.codes == labels.texts.index(word)]].mean() < 0.5:
+            _, array, row = first_of(labels, {word})
+            refuse(
+                "label-spelling",
+                f"{array} holds '{word}' ({row}), which is read as a class. If it means that a "
+                f"row has no label, give --ignore-label '{word}'.",
+            )
+
+
+def _merged(predicted: list[str], labels: Coded, given: list[str]) -> list[str]:
+    """The classes of predictions and labels, where one may be spelt in several ways."""
+    ours, theirs = ({folded(text): text for text in texts} for texts in (predicted, given))
+    twice = [text for text in given if theirs[folded(text)] != text]
+    if len(ours) == len(predicted) or not twice:
+        first, others = (ours, theirs) if len(ours) == len(predicted) else (theirs, ours)
+        return [*first.values(), *_not_among([*others.values()], [*first.values()])]
+    # Single letters in both cases are classes, as in EMNIST.
+    if word := next((text for text in twice if len(text) > 1), None):
+        refuse(
+            "label-spelling",
+            f"{labels.file.name}: '{word}' and '{theirs[folded(word)]}' are read as two classes, "
+            "since labels and predictions both vary in that way. If they are one, list the classes "
+            "with --class-names.",
+        )
+    return [*predicted, *_not_among(given, predicted)]
 
 
 def _with_confidence(columns: dict[str, HostArray], how: Reading) -> dict[str, HostArray]:

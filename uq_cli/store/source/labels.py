@@ -34,7 +34,7 @@ _WITHOUT = "To score without labels, give --labels none."
 def mark(text: str, options: ReadOptions) -> int | None:
     """-1 or -100, if this label says that its row has none."""
     value = as_number(text) if text else NO_LABEL
-    if value is not None and value == options.ignore_label:
+    if options.ignore_label is not None and options.ignore_label in (value, text):
         return NO_LABEL
     return int(value) if value is not None and value in UNLABELLED else None
 
@@ -49,8 +49,8 @@ class _Labels:
         self.name = f"{coded.file.name}: '{shown(coded.key)}'"
 
     def by_name(self, classes: list[str]) -> dict[str, int]:
-        find, ignored = names.finder(classes), str(self.options.ignore_label)
-        found = {text: find(text) for text in self.used if text != ignored}
+        find, ignored = names.finder(classes), self.options.ignore_label
+        found = {text: find(text) for text in self.used if ignored is None or text != str(ignored)}
         return self.marks | {text: k for text, k in found.items() if k is not None}
 
     def by_position(self, first: int) -> dict[str, int]:
@@ -71,9 +71,12 @@ class _Labels:
             raise UqError(
                 f"{array} holds '{text}', which is not among the classes {listed(known.names, 6)} "
                 f"({row}). Correct it, or give --class-names. If such rows are out of "
-                f"distribution, give --ood-where '{shown(self.coded.key)}={text}'. {_WITHOUT}"
+                f"distribution, give --ood-where '{shown(self.coded.key)}={text}', and if they "
+                f"have no label, --ignore-label '{text}'. {_WITHOUT}"
             )
         ordered = sorted(self.given)
+        if len(ordered) > self.classes:  # Perhaps they are spelt in several ways.
+            ordered = sorted({names.folded(text) for text in ordered})
         if (place := names.finder(ordered)(known.positive or "")) is not None and len(ordered) <= 2:
             positive = ordered.pop(place)
             notes.append(f"took '{positive}' as class 1, since the column is named for it")
@@ -171,6 +174,31 @@ def encode_labels(
     return looked_up(coded, values, absent, how.scratch), found, notes
 
 
+def with_missing_as_empty(source: Source) -> Source:
+    """A word such as NA is a missing label or prediction, wherever it cannot be a class."""
+    coded, notes = dict(source.coded), source.notes
+    for role, saved in source.coded.items():
+        if words := _missing_words(source, role):
+            coded[role] = saved._replace(texts=["" if t in words else t for t in saved.texts])
+            notes += (f"took {listed(words)} in '{shown(saved.key)}' as missing",)
+    return replace(source, coded=coded, notes=notes)
+
+
+def _missing_words(source: Source, role: str) -> list[str]:
+    """Those beside class numbers, or beside as many names as the outputs have classes."""
+    how, header, texts = source.reading, source.header, source.coded[role].texts
+    explained = (how.options.ignore_label, *(how.options.ood_where or ())[1:])
+    words = [text for text in texts if names.may_be_missing(text) and text not in explained]
+    if not words or role == "correct":
+        return words
+    for known in filter(None, (source.classes.names, *source.classes.spellings, how.classes)):
+        words = [word for word in words if names.finder(known)(word) is None]
+    values = {text for each in source.coded.values() for text in each.texts}
+    others = {names.folded(text) for text in values if text and not names.may_be_missing(text)}
+    are_numbers = all(as_number(text) is not None for text in others)
+    return words if are_numbers or 0 < header.classes <= len(others) else []
+
+
 def with_labels(source: Source) -> Source:
     """With the column `labels`. A token or pixel that is marked as unlabelled is padding."""
     if (coded := source.coded.get("labels")) is None:
@@ -221,9 +249,11 @@ def with_ood_rows(source: Source) -> Source:
     """With the column `is_ood`, if it has the column that --ood-where names."""
     name, wanted = map(str, source.reading.options.ood_where or ())
     number, scratch = as_number(wanted), source.reading.scratch
+    number = math.nan if number is None else number  # Which equals nothing.
+    spelling = names.folded if wanted[1:] else str  # A letter in the other case is another class.
 
     def matches(texts: Iterable[str]) -> list[bool]:
-        return [t == wanted or (number is not None and as_number(t) == number) for t in texts]
+        return [spelling(t) == spelling(wanted) or as_number(t) == number for t in texts]
 
     labels = None if source.header.inner else source.coded.get("labels")
     column = None if labels and name == shown(labels.key) else source.find_metadata(name)

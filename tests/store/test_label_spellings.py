@@ -1,0 +1,124 @@
+"""Labels and predictions as people spell them give the accuracy of a clean file, or a refusal."""
+
+import unicodedata
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from tests.store.cases import advice, doubt, evaluate, model, table, titled
+
+NAMES = np.array(["café", "hot dog", "tea"], object)
+MISSING = ["NA", "N/A", "nan", "None", "NULL", "<NA>", "#N/A", "\\N", "?", "-"]
+SPELLINGS = {
+    "capitals": str.upper,
+    "underscores": lambda name: name.replace(" ", "_"),
+    "accents": lambda name: unicodedata.normalize("NFD", name),
+}
+
+
+class Case:
+    def __init__(self, rng):
+        self.logits, self.labels = model(rng)
+        self.said, self.some = self.logits.argmax(1), rng.random(300) < 0.2
+        self.right = self.said == self.labels
+
+    def answers(self, prediction, labels):
+        sure = softmax(self.logits, 1).max(1)
+        return table("a.csv", {"prediction": prediction, "label": labels, "confidence": sure})
+
+    def outputs(self, labels, classes=range(3)):
+        columns = titled([f"logit_{k}" for k in classes], self.logits)
+        return table("a.csv", columns | {"label": labels})
+
+    def marked(self, values, mark):
+        return np.where(self.some, mark, values.astype(str))
+
+    def respelt(self, values, spell):
+        return np.where(self.some, [*map(spell, values)], values)
+
+
+@pytest.fixture
+def case(rng):
+    return Case(rng)
+
+
+def accuracy(file, **options):
+    return pytest.approx(evaluate(file, **options)["accuracy"], abs=1e-12)
+
+
+@pytest.mark.parametrize("mark", MISSING)
+def test_a_missing_word_is_no_label_where_it_cannot_be_a_class(case, mark):
+    right = case.right[~case.some].mean()
+    numbers, names = case.marked(case.labels, mark), case.marked(NAMES[case.labels], mark)
+    assert accuracy(case.answers(case.said, numbers)) == right
+    assert accuracy(case.outputs(numbers)) == right
+    assert accuracy(case.outputs(names)) == right
+    assert accuracy(case.outputs(names, NAMES)) == right
+    judged = {"correct": case.marked(case.right, mark), "confidence": case.right / 4 + 0.6}
+    assert accuracy(table("a.csv", judged)) == right
+
+
+@pytest.mark.parametrize("mark", ["NA", "None", "-", "255", "-999"])
+def test_among_answers_a_mark_that_could_be_a_class_needs_an_option(case, mark):
+    classes = np.arange(3) if mark[-1].isdigit() else NAMES
+    file = case.answers(classes[case.said], case.marked(classes[case.labels], mark))
+    options = advice(doubt(f"'{mark}' .* is read as a class", file))
+    assert accuracy(file, **options) == case.right[~case.some].mean()
+    assert accuracy(file, allow="label-spelling") == (case.right & ~case.some).mean()
+
+
+def test_a_missing_word_may_stand_for_a_class_that_has_another_name(case):
+    file = case.outputs(np.array(["a", "b", "None"])[case.labels], ["a", "b", "other"])
+    doubt("'None', which is not among the classes", file)
+
+
+@pytest.mark.parametrize("name", ["None", "NA", "999"])
+def test_such_a_word_is_a_class_if_the_model_has_it(case, name):
+    classes = np.array(["1", "2", name] if name.isdigit() else ["Mild", name, "Severe"])
+    said, labels = classes[case.said], classes[case.labels]
+    assert accuracy(case.answers(said, labels)) == case.right.mean()
+    assert accuracy(case.outputs(labels, classes)) == case.right.mean()
+
+
+def test_a_binary_output_beside_labels_with_gaps(rng):
+    chance = rng.random(400)
+    labels, some = rng.random(400) < chance, rng.random(400) < 0.2
+    file = table(
+        "a.csv", {"score": chance, "label": np.where(some, "NA", (1 * labels).astype(str))}
+    )
+    assert accuracy(file) == ((chance > 0.5) == labels)[~some].mean()
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_one_class_may_be_spelt_in_several_ways(case, spelling):
+    said, labels, right = NAMES[case.said], NAMES[case.labels], case.right.mean()
+    odd_said, odd_labels = (case.respelt(each, SPELLINGS[spelling]) for each in (said, labels))
+    assert accuracy(case.answers(odd_said, labels)) == right
+    assert accuracy(case.answers(said, odd_labels)) == right
+    assert accuracy(case.outputs(odd_labels)) == right
+    assert accuracy(case.outputs(odd_labels, NAMES)) == right
+    file = case.answers(odd_said, np.roll(case.respelt(np.roll(labels, 1), str.upper), -1))
+    doubt("read as two classes", file)
+    assert accuracy(file, class_names=list(NAMES)) == right
+
+
+def test_letters_in_both_cases_are_classes(case):
+    letters = np.array(["A", "a", "b"])
+    assert accuracy(case.answers(letters[case.said], letters[case.labels])) == case.right.mean()
+
+
+def test_ood_rows_in_any_letter_case(case):
+    labels = np.where(case.some, np.tile(["oos", "OOS"], 150), NAMES[case.labels])
+    file = case.answers(NAMES[case.said], labels)
+    assert accuracy(file, ood_where="label=oos") == case.right[~case.some].mean()
+
+
+def test_a_class_with_another_name_in_the_predictions_is_refused(case):
+    said = np.array(["café", "sausage", "tea"])[case.said]
+    doubt("'hot dog' are mostly predicted as 'sausage'", case.answers(said, NAMES[case.labels]))
+
+
+def test_answers_whose_labels_count_from_1_do_not_blame_the_confidence(case):
+    file = case.answers(case.said, case.labels + 1)
+    assert accuracy(file, **advice(doubt("count from 1", file))) == case.right.mean()
