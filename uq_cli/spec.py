@@ -93,6 +93,7 @@ CHECKS = (
     *("numbered-header", "blank-rows", "total-row", "shuffled-members", "repeated-members"),
     *("predicted-labels", "label-order", "unrelated-labels", "reversed-score"),
     "label-spelling",
+    "row-order",
     "other-predictions",
     "positive-class",
     "selective-labels",

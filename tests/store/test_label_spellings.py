@@ -122,3 +122,17 @@ def test_a_class_with_another_name_in_the_predictions_is_refused(case):
 def test_answers_whose_labels_count_from_1_do_not_blame_the_confidence(case):
     file = case.answers(case.said, case.labels + 1)
     assert accuracy(file, **advice(doubt("count from 1", file))) == case.right.mean()
+
+
+def test_minus_one_for_failed_answers_and_for_missing_labels(case):
+    failed = np.roll(case.some, 1)
+    file = case.answers(np.where(failed, -1, case.said), np.where(case.some, -1, case.labels))
+    options = advice(doubt("'-1' .* is read as a class", file))
+    assert accuracy(file, **options) == (case.right & ~failed)[~case.some].mean()
+
+
+def test_minus_one_is_a_class_although_most_of_its_rows_are_missed(rng):
+    labels = rng.integers(-1, 2, 900)
+    said = np.where((labels == -1) & (rng.random(900) < 0.6), rng.integers(0, 2, 900), labels)
+    file = table("a.csv", {"prediction": said, "label": labels, "conf": rng.random(900)})
+    assert accuracy(file) == np.mean(said == labels)

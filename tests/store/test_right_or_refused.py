@@ -157,6 +157,65 @@ def test_features_that_look_like_logits_are_no_classes(rng, spread, features, ar
     assert_gives(right_for(logits, labels), evaluate(file, key=",".join(ANIMALS)))
 
 
+@pytest.mark.parametrize("extra", ["a sum", "another model"])
+def test_other_columns_with_the_stem_of_the_classes(rng, extra):
+    logits, labels = model(rng)
+    classes = titled([f"logit_{name}" for name in ANIMALS], logits)
+    others = {"logit_sum": logits.sum(1)}
+    if extra == "another model":
+        others = {f"{key}.1": column + rng.normal(size=300) for key, column in classes.items()}
+    file = table("a.csv", classes | others | {"label": ANIMALS[labels]})
+    doubt("never the label", file)
+    assert_gives(right_for(logits, labels), evaluate(file, key="logit_cat..logit_bird"))
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("is_judged", [False, True])
+def test_a_row_for_each_class_of_each_sample(rng, classes, is_judged):
+    logits, labels = model(rng, classes=classes)
+    ids, choice = np.tile(np.arange(300), classes), np.arange(classes).repeat(300)
+    truth = {"correct": choice == labels[ids]} if is_judged else {"prediction": choice}
+    chance = softmax(logits, 1)[ids, choice]
+    file = table("a.csv", {"id": ids, "confidence": chance, "label": labels[ids]} | truth)
+    doubt("each id's rows sum to 1|confidence in one of two", file)
+
+
+def test_numbered_ids_under_another_name_in_the_file_of_labels(rng):
+    logits, labels = model(rng)
+    order = np.r_[rng.permutation(30), 30:300]  # Too few are moved for the labels to show it.
+    file = table("a.csv", {"id": np.arange(300)} | columns(logits))
+    doubt("Rename 'key' to 'id'", file, labels=table("y.csv", {"key": order, "y": labels[order]}))
+    renamed = table("y.csv", {"id": order, "y": labels[order]})
+    assert_gives(right_for(logits, labels), evaluate(file, labels=renamed, ids="id"))
+    ranked = table("y.csv", {"rank": order, "y": labels})
+    assert_gives(right_for(logits, labels), evaluate(file, labels=ranked, allow="row-order"))
+
+
+def test_the_top_two_of_two_classes(rng):
+    logits, labels = model(rng, classes=2)
+    ranked = titled(["prob1", "prob2"], -np.sort(-softmax(logits, 1)))
+    doubt("the top 2", table("a.csv", ranked | {"label": labels}))
+
+
+def test_a_rare_class_that_is_never_predicted_is_no_ranking(rng):
+    chance = 0.4 * rng.random(2000)
+    probs, labels = np.column_stack([1 - chance, chance]), 1 * (rng.random(2000) < chance)
+    assert_gives(right_for(np.log(probs), labels), evaluate(npz(probs=probs, labels=labels)))
+
+
+@pytest.mark.parametrize("mark", [-1, -999])
+def test_rows_that_hold_a_stand_in_for_every_class(rng, mark):
+    logits, labels = model(rng)
+    logits[::10] = mark
+    doubt(f"hold {mark} for every class", npz(logits=logits, labels=labels))
+
+
+def test_probabilities_appended_to_logits(rng):
+    logits, labels = model(rng)
+    logits[250:] = softmax(logits[250:], 1)
+    doubt("50 of the 300 rows tried hold probabilities", npz(logits=logits, labels=labels))
+
+
 def test_a_class_is_not_missed_in_a_large_file_that_is_sorted(rng):
     labels = np.repeat([0, 1, 2], [9000, 9000, 60])[np.r_[:8000, 18000:18060, 8000:18000]]
     logits = rng.normal(size=(len(labels), 3)) + 2 * np.eye(3)[labels]

@@ -15,7 +15,6 @@ from uq_cli.store.checks.sample import (
     clearly_agree,
     standard_error,
 )
-from uq_cli.store.checks.tables import share_a_stem
 from uq_cli.store.files.file import pieces
 from uq_cli.store.names import GOLD, TABLE_LABELS, as_key, base, finder
 from uq_cli.store.source.source import shown
@@ -320,10 +319,10 @@ def signs_as_marks(sample: Sample) -> str | None:
 
 
 def never_the_label(sample: Sample) -> str | None:
-    """A feature among columns with plain names looks just like a class that the set lacks."""
+    """Among named columns, a feature or a sum looks just like a class that the set lacks."""
     how, names = sample.reading, sample.source.class_names
     is_stated = sample.layout.is_chosen or how.options.class_names or how.classes
-    if is_stated or names is None or not sample.columns or share_a_stem(sample.columns):
+    if is_stated or names is None or not sample.columns:
         return None
     if sample.header.kind in ("probs", "log_probs") or not (pairs := _pairs(sample, 10)):
         return None

@@ -33,6 +33,7 @@ from uq_cli.values import (
     are_percentages,
     are_some_log_probabilities,
     normalised_kind,
+    sums,
     sums_to_one,
 )
 
@@ -47,11 +48,11 @@ def check(source: Source) -> None:
     if not len(sample := Sample(source)):
         return
     header, is_table = sample.header, sample.layout.is_columns or sample.header.is_answers
-    totals: list[Check] = [("total-row", tables.totals)] if is_table else []
+    of_tables = _OF_TABLES if is_table else []
     # A cause comes before its effects: only the first finding of each line counts.
-    lines: list[list[Check]] = [totals]
+    lines: list[list[Check]] = [of_tables]
     if not header.is_answers:
-        lines = [[*totals, *_OF_VALUES], _OF_ROWS, _OF_MEMBERS if header.members > 1 else []]
+        lines = [[*of_tables, *_OF_VALUES], _OF_ROWS, _OF_MEMBERS if header.members > 1 else []]
     if "prediction" in sample.layout.roles:
         lines.append([("other-predictions", labels.other_predictions)])
     for checks in lines:
@@ -144,6 +145,20 @@ def not_logits(sample: Sample) -> str | None:
     return None
 
 
+def partly_probabilities(sample: Sample) -> str | None:
+    """As where one export was appended to another, or one shard was saved after a softmax."""
+    if sample.header.kind != "logits" or sample.source.has_one_value or sample.is_from_python:
+        return None
+    values = sample.members[:, 0]
+    are_probs = (values > 0).all(axis=1) & (np.abs(sums("probs", values) - 1) < 1e-3)
+    if (found := np.count_nonzero(are_probs)) < max(10, len(values) / 50):
+        return None
+    return (
+        f"{sample.name}: read as logits, but {found:,} of the {count(len(values), 'row')} tried "
+        "hold probabilities. Export every row in the same way."
+    )
+
+
 def not_evidence(sample: Sample) -> str | None:
     if sample.header.kind not in ("evidence", "alpha") or len(sample) < LEAST_ROWS:
         return None
@@ -191,8 +206,9 @@ def top_classes(sample: Sample) -> str | None:
         header.kind == "logits" and values.max() <= 0 and are_some_log_probabilities(values)
     )
     # With few classes, a sound model may put them in the same order for every sample.
-    could_tell = is_partial or (header.classes > 3 and len(sample) >= LEAST_ROWS)
-    if could_tell and _descend(values[0]) and _descend(values) and (values != values[0]).any():
+    descends = _descend(values[0]) and _descend(values) and (values != values[0]).any()
+    is_odd = descends and len(sample) >= LEAST_ROWS and (header.classes > 3 or _overrates(sample))
+    if is_odd or (descends and is_partial):
         return (
             f"{sample.name}: every row tried runs from its highest value to its lowest, so the "
             f"columns seem to be the top {header.classes:,} and not classes. Save every class, in "
@@ -204,6 +220,17 @@ def top_classes(sample: Sample) -> str | None:
             "as the top few. Save every class, or if no other matters, give --kind logits."
         )
     return None
+
+
+def _overrates(sample: Sample) -> bool:
+    """Whether the first class gets far more probability than its share of the labels."""
+    if (
+        sample.labels is None
+        or sample.labels_are_trusted
+        or not (known := sample.labels >= 0).any()
+    ):
+        return False
+    return bool(sample.probabilities[known, :, 0].mean() > np.mean(sample.labels[known] == 0) + 0.2)
 
 
 def _descend(values: HostArray) -> bool:
@@ -260,8 +287,8 @@ def blank(sample: Sample) -> str | None:
     if np.count_nonzero(values[:, 0] == values[:, 1]) < 3:
         return None
     flat = (values == values[:, :1]).all(axis=-1)
-    if not sample.header.inner:
-        flat &= values[:, 0] == 0
+    if not sample.header.inner:  # The usual stand-ins. Rounded logits may tie at other values.
+        flat &= np.isin(values[:, 0], (0, -1)) | (values[:, 0] <= -99)
     others = values[~flat]
     if flat.sum() < 3 or 2 * np.count_nonzero(others % 1 > 0) <= others.size:
         return None
@@ -382,9 +409,11 @@ def _is_model(sample: Sample) -> bool:
     return bool(skew > 5 * math.sqrt(6 / logs.size))
 
 
+_OF_TABLES: list[Check] = [("total-row", tables.totals), ("other-kind", tables.long_form)]
 _OF_VALUES: list[Check] = [
     ("extra-column", not_a_class),
     ("other-kind", not_logits),
+    ("other-kind", partly_probabilities),
     ("other-kind", not_evidence),
     ("softmax-twice", softmax_twice),
     ("top-classes", top_classes),

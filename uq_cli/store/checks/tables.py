@@ -40,6 +40,24 @@ def totals(sample: Sample) -> str | None:
     return found and f"{sample.name}: the last row {found}. If it is not a sample, delete it."
 
 
+def long_form(sample: Sample) -> str | None:
+    """A row for each class of each sample, which looks like one probability per sample."""
+    source, header = sample.source, sample.header
+    has_chance = source.has_one_value and header.kind == "probs" and not header.inner
+    if not (has_chance or "confidence" in source.columns) or header.size > _SPREADSHEET_VALUES:
+        return None
+    if sample.file.is_from_tool or (units := source.units) is None:
+        return None
+    chance = sample.read(0, header.samples)[:, 0, 1] if has_chance else source.columns["confidence"]
+    sums = np.bincount(units, chance)
+    if not 5 <= len(sums) <= len(units) / 2 or np.mean(np.abs(sums - 1) < 0.02) < 0.9:
+        return None
+    return (
+        f"{sample.name}: the probabilities of each id's rows sum to 1, so each row seems to be one "
+        "class of a sample. Save one row per sample, with a column per class."
+    )
+
+
 def other_stem(sample: Sample) -> str | None:
     """Such as u beside b_0, b_1 and b_2, unless the user chose it or some label names it."""
     numbered = [re.fullmatch(r"(.*?\D)(\d+)", column) for column in sample.columns]
@@ -62,12 +80,12 @@ def other_stem(sample: Sample) -> str | None:
 def odd_columns(sample: Sample) -> dict[int, str]:
     """Each named column that seems to be no class, and why."""
     values, reasons = sample.members[:, 0], {}
-    if not share_a_stem(sample.columns):
+    if not _share_a_stem(sample.columns):
         reasons = dict(_bounded(values))
     return reasons | dict(_derived(values[:_ROWS_COMPARED]))
 
 
-def share_a_stem(columns: list[str]) -> bool:
+def _share_a_stem(columns: list[str]) -> bool:
     """Whether some word is in every name, and is not the whole of one."""
     words = ({*re.findall(r"[^\W\d_]+", column)} for column in columns)
     return bool(set.intersection(*words) - {*columns})

@@ -16,6 +16,7 @@ from uq_cli.store.source.source import Coded, Source, shown
 from uq_cli.text import as_number, listed, natural_order
 
 _LEAST_MARK = 99  # As in 99, 255 and -999.
+_LEAST_ROWS = 10
 _WORDS = {"yes": 1, "no": 0, "correct": 1, "incorrect": 0, "right": 1, "wrong": 0}
 
 
@@ -85,8 +86,9 @@ def _classes(
     # As for outputs, -1 beside 1 alone is a class, even if it is never predicted.
     are_signs = {*predicted, *given} == {"-1", "1"} and how.options.ignore_label != -1
     given = [t for t in given if mark(t, how.options) is None or t in predicted or are_signs]
-    if labels and names is None:
-        _check_not_missing(prediction, labels, _not_among(given, expected))
+    if labels and names is None and not are_signs:
+        ignored = str(how.options.ignore_label or "")
+        _check_not_missing(prediction, labels, _not_among(given, [*expected, ignored]))
     are_numbers = all(map(_is_position, (*predicted, *given)))
     if names is None and not (are_numbers and (not expected or _not_among(predicted, expected))):
         names = predicted
@@ -135,14 +137,17 @@ def _check_same_form(prediction: Coded, ours: list[str], labels: Coded, theirs: 
 
 
 def _check_not_missing(prediction: Coded, labels: Coded, given: list[str]) -> None:
-    """A label such as NA, None or 999 is a class only if most of its rows are predicted as it."""
+    """A label such as NA, -1 or 999 is a class only if its rows are apt to be predicted as it."""
     sizes = sorted((abs(as_number(text) or 0), text) for text in {*given, *prediction.texts})
     is_far_out = sizes[1:] and sizes[-1][0] >= max(_LEAST_MARK, 3 * sizes[-2][0])
-    for word in given:
-        if not (may_be_missing(word) or (is_far_out and word == sizes[-1][1])):
-            continue
+    marks = ["-1", sizes[-1][1]] if is_far_out else ["-1"]
+    for word in (text for text in given if may_be_missing(text) or text in marks):
         is_same = np.array([*(folded(text) == folded(word) for text in prediction.texts), False])
-        if is_same[prediction.codes[labels.codes == labels.texts.index(word)]].mean() < 0.5:
+        predicted = is_same[prediction.codes]
+        hits, usual = predicted[labels.codes == labels.texts.index(word)], predicted.mean()
+        if word == "-1" and len(hits) < _LEAST_ROWS:  # It is a class by the convention.
+            continue
+        if hits.mean() < 0.5 and hits.mean() <= usual + 3 * np.sqrt(usual / len(hits)):
             _, array, row = first_of(labels, {word})
             refuse(
                 "label-spelling",

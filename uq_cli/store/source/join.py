@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import UqError
+from uq_cli.spec import UqError, refuse
 from uq_cli.store.files.file import PIECE, Stored, check_rows, pieces
 from uq_cli.store.files.scratch import Appended, blank
 from uq_cli.store.layout.guess import one_at_a_time
@@ -127,8 +127,9 @@ def _check_no_ids_missed(source: Source, labels: Part, length: int) -> None:
     ours = [key for key in (found.roles.get("ids"), *source.unused(outputs)) if key]
     taken = {layout.roles["labels"], *layout.label_columns}
     for theirs, key in itertools.product(sorted(file.arrays.keys() - taken), ours):
-        # Whole numbers under two names could well be a row number and a rank.
-        if theirs != key and not file.holds(theirs) == outputs.holds(key) == "text":
+        # A numbered index from pandas says only where a row once was, in some other table.
+        is_index = not theirs and file.holds(theirs) == "whole"
+        if is_index or (theirs != key and file.holds(theirs) != outputs.holds(key)):
             continue
         if len(outputs.array(key).shape) != 1 or file.array(theirs).shape != (length,):
             continue
@@ -141,9 +142,10 @@ def _check_no_ids_missed(source: Source, labels: Part, length: int) -> None:
         if np.all(sum(np.isin(first, id_keys(piece)) for piece in pieces(column))):
             is_found = theirs in (key, layout.roles.get("ids"))
             advice = "Give" if is_found else f"Rename '{theirs}' to '{key}', and give"
-            raise UqError(
+            return refuse(
+                "row-order",
                 f"{file.name}: '{theirs}' holds the ids that {source.name} has in '{key}', in "
-                f"other rows, so the labels must be joined on them. {advice} --ids {key}."
+                f"other rows, so the labels must be joined on them. {advice} --ids {key}.",
             )
 
 
