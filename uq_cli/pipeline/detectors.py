@@ -152,10 +152,15 @@ class Reference:
         for each in (source, self._scored):
             if uses_head and holds_log_probs(each):
                 raise Unfit(f"needs raw logits, but {each.name} holds log-probabilities")
+        for each in self._others:
+            if outputs and each.header.members != header.members:
+                raise Unfit(f"needs the same members in every set, but {each.name} has others")
         if outputs and header.is_dirichlet:
             raise Unfit(f"needs logits or probabilities, but {source.name} holds {header.kind}")
         if not self._size:
-            raise Unfit(f"needs rows to fit on, but all of {source.name} are OOD or failed")
+            raise Unfit(
+                f"needs rows to fit on, but all of {source.name} are OOD, padding or failed"
+            )
 
     @shared
     def _warn_if_few_rows(self) -> None:
@@ -206,10 +211,14 @@ class Reference:
             )
 
     def _head_contradicts(self) -> bool:
-        scored, size = self._scored, min(_COMPARED_SAMPLES, self._scored.header.samples)
+        scored = self._scored
+        if (span := next(spans(scored), None)) is None:
+            return False
+        rows = np.flatnonzero(span.kept)[:_COMPARED_SAMPLES]
+        start, stop = span.start, span.start + int(rows[-1]) + 1
         for group in range(scored.header.groups):
-            logits = scored.block(group, 0, size).values
-            features = read_features(scored, group, 0, size)
+            logits = scored.block(group, start, stop).values[rows]
+            features = read_features(scored, group, start, stop)[rows]
             for member in range(scored.header.members):
                 inputs = features[:, member % features.shape[1]]
                 if head_of(self._rows(group, member)).contradicts(inputs, logits[:, member]):

@@ -38,7 +38,7 @@ class Span(NamedTuple):
 
 
 def spans(source: Source, with_features: bool = True, labelled: bool = False) -> Iterator[Span]:
-    """The whole set, but for its rows that are OOD or failed, or if `labelled` have no label."""
+    """The whole set, but for padding, OOD and failed rows, and if `labelled` unlabelled ones."""
     header, features = source.header, source.features if with_features else None
     per_sample = header.rows_per_sample * header.members * header.classes
     per_sample += features.members * features.width if features else 0
@@ -51,6 +51,8 @@ def spans(source: Source, with_features: bool = True, labelled: bool = False) ->
 def _span(source: Source, start: int, stop: int, labelled: bool) -> Span:
     rows = slice(start * source.header.rows_per_sample, stop * source.header.rows_per_sample)
     kept = np.ones(rows.stop - rows.start, bool)
+    if source.mask is not None:
+        kept &= source.mask[rows]
     if source.is_ood is not None:
         kept &= ~source.is_ood[start:stop].repeat(source.header.rows_per_sample)
     if source.failed is not None:

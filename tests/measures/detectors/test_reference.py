@@ -48,6 +48,7 @@ def changed(rows, change):
 
 
 _, KNOWN, SCORED = network(0)
+WIDER_HEAD = {"head/weight": np.ones((4, 12)), "head/bias": np.ones(4)}
 NOISE = np.random.default_rng(0).normal(size=KNOWN["features"].shape)
 
 
@@ -64,6 +65,7 @@ NOISE = np.random.default_rng(0).normal(size=KNOWN["features"].shape)
         ("mahalanobis", SCORED, without(KNOWN, "labels"), "needs labels, which reference lacks"),
         ("mahalanobis", SCORED, changed(KNOWN, np.zeros_like), "vary within a class"),
         ("react", SCORED, KNOWN | {"features": NOISE}, "features are not its inputs"),
+        ("react", SCORED, KNOWN | WIDER_HEAD, "9 features are not its 12 inputs"),
     ],
 )
 def test_bad_input_gets_one_message(measure, scored, reference, message):
@@ -227,6 +229,48 @@ def test_ood_rows_are_not_fitted_on():
     found = uq_cli.score(marked(SCORED), reference=marked(KNOWN), **options)
     kept = KNOWN["features"][marked(KNOWN)["part"] != 1]
     assert_allclose(found["knn"], definitions.knn(kept, SCORED["features"], 2), atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_detector_on_sets_as_they_are_saved(seed):
+    """Padding, unlabelled rows, classes in another order, --members and a temperature at once."""
+    rng = np.random.default_rng(seed)
+    members = [network(seed + 10 * member) for member in range(3)]
+    used, names, order = 1 + seed % 3, np.array(list("abcd")), rng.permutation(4)
+    real, labelled = rng.random((2, 300)) < 0.8
+    shown = np.arange(40) >= 12
+
+    def saved(which, mask, order):
+        logits, features = (
+            np.stack([m[which][k] for m in members]) for k in ("logits", "features")
+        )
+        rows = {"logits": logits[..., order], "features": features * mask[:, None]}
+        return rows | {"mask": mask, "class_names": names[order]}
+
+    def defined(head, known, scored):
+        everything = definitions.detectors(head, taken(known, real), scored)
+        by_class = definitions.detectors(head, taken(known, real & labelled), scored)
+        return everything | {name: by_class[name] for name in by_class if "mahalanobis" in name}
+
+    reference = saved(1, real, order) | {"labels": np.where(labelled, names[KNOWN["labels"]], "")}
+    scored = saved(2, shown, np.arange(4))
+    found = uq_cli.score(scored, reference=reference, members=used, temperature=2)
+    expected = [defined(*member) for member in members[:used]]
+    for name in PUBLISHED:
+        mean = np.mean([each[name] for each in expected], axis=0)
+        assert_allclose(found[name][-28:], mean[shown], rtol=1e-6, atol=1e-7, err_msg=name)
+
+
+def test_an_ood_set_of_fewer_members_gets_the_detectors_that_need_no_outputs(rng):
+    def ensemble(rows, size):
+        return rows | {
+            "logits": rows["logits"] + rng.normal(0, 0.01, (size, len(rows["logits"]), 4))
+        }
+
+    far = ensemble(network(0, (300, 40, 40))[3], 2)
+    options = {"reference": ensemble(KNOWN, 3), "allow": "different-sets"}
+    report = uq_cli.evaluate(ensemble(SCORED, 3), far, **options)
+    assert {result.measure for result in report.table} & {"knn", "vim", "kl_matching"} == {"knn"}
 
 
 def test_a_saved_score_does_not_hide_a_detector():

@@ -51,6 +51,8 @@ def _head_or_obstacle(rows: ReferenceRows) -> Head | str:
         return "the logits are the same in every row"
     if rows.head is not None:
         weight, bias = (np.array(values, np.float64, order="C") for values in rows.head)
+        if weight.shape[1] != rows.width:
+            return f"these {rows.width:,} features are not its {weight.shape[1]:,} inputs"
     elif size <= rows.width + 1:
         return (
             f"{size:,} rows cannot determine it from {rows.width:,} features. "
