@@ -15,7 +15,7 @@ from uq_cli import budget
 from uq_cli.backend import HostArray
 from uq_cli.options import DEFAULT_MEMORY
 from uq_cli.spec import UqError
-from uq_cli.store.files.file import File, Stored, from_memory, per_row, reading
+from uq_cli.store.files.file import File, InMemory, Stored, from_memory, per_row, reading
 from uq_cli.store.files.opening import Opener
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.source.labels import training_labels
@@ -61,11 +61,10 @@ def array_splits(file: File) -> Splits:
                 f"{file.name}: '{found[split]}' is {stored.dtype} of shape {stored.shape}. "
                 "Save numbers, with one feature vector or image per row."
             )
+    if file.is_table:  # Its rows cannot be read in a random order.
+        inputs = {split: InMemory(stored[:]) for split, stored in inputs.items()}
     white = _white(file, list(inputs.values()))
-    return {
-        split: partial(_load, file, split, found[split], stored, white)
-        for split, stored in inputs.items()
-    }
+    return {split: partial(_load, file, inputs, split, found[split], white) for split in inputs}
 
 
 def _white(file: File, arrays: list[Stored]) -> int | None:
@@ -85,8 +84,10 @@ def _white(file: File, arrays: list[Stored]) -> int | None:
     return next(fitting, None)
 
 
-def _load(file: File, split: str, name: str, stored: Stored, white: int | None) -> Samples:
-    shape = stored.shape
+def _load(
+    file: File, inputs: dict[str, Stored], split: str, name: str, white: int | None
+) -> Samples:
+    stored, shape = inputs[split], inputs[split].shape
     if len(shape) == 4 and shape[1] == shape[3]:
         raise UqError(
             f"{file.name}: in the shape {shape}, the channels could be the second axis or the "
@@ -113,22 +114,28 @@ def _load(file: File, split: str, name: str, stored: Stored, white: int | None) 
             return values[:, None]
         return values.transpose(0, 3, 1, 2) if shape[3] < shape[1] else values
 
-    labels, names = _labels(file, split, shape[0])
+    labels, names = _labels(file, inputs, split)
     key = _key(file, ("ids",), split)
     ids = np.concatenate(list(per_row(file, key, shape[:1]))) if key else None
     return Samples(read, shape[0], labels, names, ids, is_pixels=white is not None)
 
 
-def _labels(file: File, split: str, rows: int) -> tuple[HostArray | None, tuple[str, ...]]:
+def _labels(
+    file: File, inputs: dict[str, Stored], split: str
+) -> tuple[HostArray | None, tuple[str, ...]]:
     """Each row's class index, or -1 if unlabelled; and the classes: the sorted distinct labels."""
-    key = _key(file, _LABELS, split)
-    if key is None:
+    keys = {each: key for each in inputs if (key := _key(file, _LABELS, each))}
+    if split not in keys:
         return None, ()
-    labels, classes = training_labels(file, key, rows)
+    labels, classes = training_labels(file, keys[split], len(inputs[split]))
     given = file.setting("class_names")
-    are_numbers = file.array(key).dtype.kind in "biuf"
-    if given is not None and are_numbers and all(0 <= int(k) < given.size for k in classes):
-        classes = [str(given.flat[int(k)]) for k in classes]
+    if given is None or any(file.array(key).dtype.kind not in "biuf" for key in keys.values()):
+        return labels, tuple(classes)
+    names = {str(number): str(name) for number, name in enumerate(given.flat)}
+    # The first split decides for all, since another may lack the class that shows labels from 1.
+    first = next(iter(keys))
+    if names.keys() >= set(training_labels(file, keys[first], len(inputs[first]))[1]):
+        classes = [names.get(label, label) for label in classes]
     return labels, tuple(classes)
 
 

@@ -1,5 +1,6 @@
 """Image files, and folders of them."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _LARGEST_SIDE = 64  # The limit when no --image-size is given.
 SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_LIKE_A_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(ing|id|idation)?(set)?(?![a-z])", re.I)
 
 
 def read_image(path: Path, size: Size | None) -> HostArray:
@@ -87,11 +89,29 @@ def read_folder(folder: Path, size: Size | None) -> Samples:
     return from_files(folder, paths, size, [number[name] for name in classes], tuple(names))
 
 
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path in _entries(folder) if path.is_dir()]
+
+
+def _split_folders(folder: Path) -> dict[str, Path]:
+    """The subfolder of each split, or nothing if the subfolders are classes."""
+    paths = _subfolders(folder)
+    named = {SPLIT_NAMES[name]: p for p in paths if (name := p.name.lower()) in SPLIT_NAMES}
+    if all(path.name.lower() in SPLIT_NAMES for path in paths):
+        return named
+    # Such as Training, or seg_test.
+    alike = {m[1].lower(): p for p in reversed(paths) if (m := _LIKE_A_SPLIT.search(p.name))}
+    splits = named if "train" in named else alike | named
+    if "train" not in splits:
+        return {}
+    # A class may be named train as well, so one sign is not enough.
+    signs = ["train" in named, len(alike) > 1, len(_subfolders(splits["train"])) > 1]
+    return splits if sum(signs) > 1 else {}
+
+
 def folder_splits(folder: Path, size: Size | None) -> Splits:
-    parts = {path.name.lower(): path for path in _entries(folder) if path.is_dir()}
-    if not parts or not ("train" in parts or set(parts) <= set(SPLIT_NAMES)):
+    if not (named := _split_folders(folder)):
         return {"all": partial(read_folder, folder, size)}
-    named = {SPLIT_NAMES[name]: path for name, path in parts.items() if name in SPLIT_NAMES}
     # Every split takes the size that suits the training images.
     size = size or _default_size(images_under(named.get("train", folder)))
     return {split: partial(read_folder, path, size) for split, path in named.items()}

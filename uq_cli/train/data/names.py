@@ -105,12 +105,14 @@ def parse_classes(text: str | None, names: tuple[str, ...]) -> list[int]:
     if not text:
         return list(range(len(names)))
     chosen: set[int] = set()
+    # Numbers that were saved as text are sorted with 10 before 2.
+    ranks = list(map(int, names)) if all(map(str.isdecimal, names)) else range(len(names))
     for item in map(str.strip, text.split(",")):
         ends = [item] if item in names else item.split("-")
-        first, last = (_class("--classes", end, names) for end in (ends[0], ends[-1]))
+        first, last = (ranks[_class("--classes", end, names)] for end in (ends[0], ends[-1]))
         if len(ends) > 2 or first > last:
             raise UqError(f"--classes {text}: '{item}' is not a range. Write it as 0-5.")
-        chosen |= set(range(first, last + 1))
+        chosen |= {number for number, rank in enumerate(ranks) if first <= rank <= last}
     return sorted(chosen)
 
 
