@@ -313,6 +313,54 @@ def test_predict(uq, images, save):
     )
 
 
+def test_predict_and_shifts_take_the_rows_that_the_run_was_tested_on(images, save):
+    x, y = stored(images, "x"), stored(images, "y")
+    data = save("contest.npz", x_train=x, y_train=y, x_test=x[:7])
+    uq_cli.fit("ensemble", data=data, members=1, out="run", **QUICK | {"ood": "fog:1"})
+    for path in uq_cli.predict("run", out="again"):
+        assert_array_equal(stored(path), stored(f"run/{path.name}"))
+        assert len(stored(path, "labels")) == 120 / 5
+    assert stored(*uq_cli.predict("run", data, out="unlabelled")).shape == (1, 7, 3)
+
+
+def test_predict_refuses_to_cut_data_that_has_changed(images, save):
+    uq_cli.fit("ensemble", data=images, members=1, out="run", **QUICK)
+    save(images, x=stored(images, "x")[9:], y=stored(images, "y")[9:])
+    with pytest.raises(uq_cli.UqError, match="changed since the run was trained"):
+        uq_cli.predict("run", "fog:1")
+    assert stored(*uq_cli.predict("run", shutil.copy(images, "new.h5"))).shape == (1, 111, 3)
+
+
+def test_the_rows_of_one_id_are_not_cut_apart(rng):
+    ids = np.arange(120) // 4
+    rows = {"x": rng.normal(size=(30, 5))[ids], "y": ids % 2, "ids": ids}
+    with pytest.raises(uq_cli.UqError, match="rows share ids"):
+        uq_cli.fit("ensemble", data=rows, **QUICK)
+    parts = {"train": slice(80), "val": slice(80, 100), "test": slice(100, 120)}
+    apart = {f"{key}_{split}": rows[key][part] for key in rows for split, part in parts.items()}
+    uq_cli.fit("ensemble", data=apart, members=1, **QUICK)
+
+
+def test_validation_accuracy_is_that_of_the_labelled_rows(images):
+    x, y = stored(images, "x"), stored(images, "y")
+    data = {"x_train": x, "y_train": y, "x_test": x, "y_test": y, "x_val": x}
+    data["y_val"] = np.where(np.arange(120) < 60, y, -1)
+    uq_cli.fit("ensemble", data=data, members=1, out="run", **QUICK)
+    accuracy = np.mean(stored("run/data_val.h5")[0, :60].argmax(1) == y[:60])
+    assert float(Path("run/curves.csv").read_text().split(",")[-1]) == pytest.approx(accuracy)
+
+
+def test_a_run_resumes_where_resizing_gives_other_last_digits(monkeypatch, images, save):
+    uq_cli.fit("ensemble", data=images, image_size=5, members=1, out="run", **QUICK)
+    before, resized = stored("run/own.h5"), conform.resized
+    monkeypatch.setattr(conform, "resized", lambda *given: resized(*given) + 1e-7)
+    uq_cli.fit("ensemble", out="run", resume=True)
+    assert_allclose(stored("run/own.h5"), before, atol=1e-4)
+    save(images, x=stored(images, "x")[::-1], y=stored(images, "y"))
+    with pytest.raises(uq_cli.UqError, match="data that has since changed"):
+        uq_cli.fit("ensemble", out="run", resume=True)
+
+
 def test_the_users_backbone_runs_only_when_named(monkeypatch, uq):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("my_nets.py").write_text(

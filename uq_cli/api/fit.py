@@ -25,6 +25,7 @@ from uq_cli.train.claim import (
     resumed_options,
     start_run,
 )
+from uq_cli.train.data.partition import check_ids
 from uq_cli.train.data.prepare import Loader
 from uq_cli.train.diagnostics import warn_if_collapsed, write_diagnostics
 from uq_cli.train.export import Exporter
@@ -75,7 +76,7 @@ def fit(kind: str, *, options: CallOptions) -> Run:
     job = FolderOptions(**{name: v for name, v in options.given.items() if name not in TRAINING})
     folder, earlier = choose_folder(job), None
     if folder and job.joins and folder.record.exists():
-        earlier = folder.read_record().settings.recipe
+        earlier = folder.read_record().settings
         given = resumed_options(folder, kind, given) if job.resume else given
     chosen = choose_options(kind, given, code)
     members, keep = range(chosen.members), chosen.keep or ()
@@ -86,9 +87,12 @@ def fit(kind: str, *, options: CallOptions) -> Run:
         loader = Loader(job.data_dir, resources, monitor, options.arrays)
         name, oods = parse_data(chosen, loader.data_dir)
         device = resources.enter_context(torch_session(options.engine, name))
-        hub = open_hub_model(chosen.model, earlier, monitor)
-        data = loader.training_data(choose_data(name, chosen), hub.size if hub else None)
-        settings = choose_settings(name, oods, data, chosen, code, hub, earlier)
+        recipe, spec = (earlier.recipe, earlier.input_spec) if earlier else (None, None)
+        hub = open_hub_model(chosen.model, recipe, monitor)
+        data = loader.training_data(choose_data(name, chosen), hub.size if hub else None, spec)
+        if not earlier:
+            check_ids(name.base, data.train, (data.test, data.val))
+        settings = choose_settings(name, oods, data, chosen, code, hub, recipe)
         sets = output_sets(oods, data, settings, loader, keep)
         network = Network(settings, device, code)  # Faulty code fails before a folder is made.
         if code.objects:

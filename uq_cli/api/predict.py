@@ -67,7 +67,12 @@ def predict(run: PathLike, data: Any = None, *, options: CallOptions) -> list[Pa
             if path.exists() and not chosen.overwrite:
                 raise UqError(f"{path} exists already. Give --overwrite, or choose another --out.")
         device = resources.enter_context(torch_session(options.engine, SetName(trained)))
-        sets = [loader.other_set(name, settings.data, settings.input_spec, split) for name in names]
+        sets = [
+            loader.other_set(
+                name, settings.data, settings.input_spec, split, as_trained=data is None
+            )
+            for name in names
+        ]
         check_keepable(keep, sets)
         trained_run = TrainingRun(folder, settings, device, monitor, batch_size, options.code)
         if chosen.mc_samples and sets:

@@ -174,12 +174,12 @@ class Trainer:
         self._run.monitor.progress("training", rows, self._total * recipe.epochs * size, detail)
 
     def _val_accuracy(self) -> float | None:
-        if self._val is None or self._val.labels is None:
+        if self._val is None or self._val.labels is None or (self._val.labels < 0).all():
             return None
         network, labels = self._network.eval(), self._val.labels
         with torch.no_grad():
             hits = [network.predict(network(x)) == labels[i] for i, x in self._val.in_order()]
-        return _mean(hits)
+        return _mean([torch.cat(hits)[labels >= 0]])
 
 
 def _mean(parts: list[Tensor]) -> float:

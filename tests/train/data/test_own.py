@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from pyarrow import parquet
 
 from uq_cli import UqError
 from uq_cli.train.data.conform import conform
@@ -95,6 +97,82 @@ def test_image_folders(loader):
     Path("pets/train/dog/29.PNG").write_text("not an image")
     with pytest.raises(UqError, match=r"29\.PNG: this image cannot be read"):
         loader.training_data(DataChoice("pets"))
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "test_rows"),
+    [
+        ("bus car train", "bus car train", 6),
+        ("bullet_train test_tube valley", "bullet_train test_tube valley", 6),
+        ("train/a train/b notes", "a b", 4),
+        ("Training/a Training/b Testing/a Testing/b", "a b", 20),
+        ("seg_train/a seg_train/b seg_test/a seg_pred", "a b", 10),
+        ("Training/a Training/b Test/a Test/b test-extra", "a b", 20),
+        ("train test1", None, None),
+    ],
+)
+def test_folders_of_splits_are_told_from_folders_of_classes(loader, folders, classes, test_rows):
+    for name in folders.split():
+        Path("set", name).mkdir(parents=True)
+        for row in range(10):
+            Image.fromarray(IMAGES[row]).save(f"set/{name}/{row}.png")
+    if classes is None:
+        with pytest.raises(UqError, match="no labels"):
+            loader.training_data(DataChoice("set"))
+        return
+    data = loader.training_data(DataChoice("set"))
+    assert (" ".join(data.input_spec.class_names), data.test.count) == (classes, test_rows)
+
+
+def test_a_range_of_numbers_that_were_saved_as_text(loader, save):
+    save("a.npz", x=IMAGES, y=(np.arange(40) % 12).astype(str))
+    assert loader.training_data(DataChoice("a.npz", "1-3")).input_spec.class_names == (
+        "1",
+        "2",
+        "3",
+    )
+
+
+def test_class_names_mean_the_same_in_every_split(loader, save):
+    arrays = {"x_train": IMAGES, "y_train": Y + 1, "x_test": IMAGES[:2], "y_test": [1, 3]}
+    test = loader.training_data(DataChoice(save("a.npz", **arrays, class_names=[1, 2, 3, 4]))).test
+    assert [test.class_names[label] for label in test.labels] == ["1", "3"]
+
+
+def test_a_table_with_a_column_of_feature_lists(loader):
+    x = np.arange(80.0).reshape(40, 2)
+    parquet.write_table(pa.table({"features": list(x), "label": Y}), "a.parquet")
+    test = loader.training_data(DataChoice("a.parquet")).test
+    assert_array_equal(values(test)[:, 0] // 2 % 4, test.labels)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": IMAGES, "y": Y, "class_names": list("abca")}, "2 classes are named 'a'"),
+        ({"x": IMAGES, "y": Y - 1}, "if they are a class, give it another label"),
+        ({"x": IMAGES, "y": Y, "x_test": IMAGES, "y_test": Y}, "only test. Name them 'x_train'"),
+        ({"x_train": IMAGES / 255, "y_train": Y, "x_test": IMAGES, "y_test": Y}, "White is 255"),
+    ],
+)
+def test_arrays_that_would_train_the_wrong_model_are_refused(loader, save, arrays, message):
+    with pytest.raises(UqError, match=message):
+        loader.training_data(DataChoice(save("a.npz", **arrays)))
+
+
+@pytest.mark.parametrize(
+    ("train", "other", "is_sound"),
+    [(1, 1.2, False), (1.2, 1, False), (4, 1, False), (1, 255, True), (1, 0.1, True), (1, 0, True)],
+)
+def test_a_set_whose_white_is_mistaken_is_refused(loader, save, train, other, is_sound):
+    choice = DataChoice(save("a.npz", x=PIXELS * train, y=Y))
+    spec = loader.training_data(choice).input_spec
+    (name,) = parse_sets(save("b.npz", x=PIXELS * other), None, None)
+    if is_sound:
+        assert_allclose(values(loader.other_set(name, choice, spec)), PIXELS * min(other, 1), 1e-6)
+        return
+    with pytest.raises(UqError, match="White is 255"):
+        loader.other_set(name, choice, spec)
 
 
 def test_deep_and_turned_images():

@@ -8,24 +8,56 @@ import torch
 from torch.nn import functional
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import Monitor, UqError
+from uq_cli.spec import Monitor, UqError, refuse
 from uq_cli.train.data.catalogue import ChannelMoments
 from uq_cli.train.data.samples import Samples, as_float
 from uq_cli.train.settings import InputSpec
 
 IN_MEMORY = 1 << 31  # Bytes. A larger set is read again for each batch.
 _LUMINANCE = (0.299, 0.587, 0.114)
+# A wrong white makes pixels 255 times as dark or as bright.
+_MOST_DARKER = 50  # Than the training rows' mean.
+_MOST_BRIGHTER = 10  # Than their mean plus their deviation, since sparse images have a low mean.
+_ROWS_TRIED = 64
 
 
-def input_spec_of(train: Samples, moments: ChannelMoments | None) -> InputSpec:
-    """Without `moments`, the mean and deviation of each channel or feature are measured."""
+def digest_of(train: Samples) -> str:
     assert train.labels is not None
     digest = hashlib.sha256(train.labels.tobytes())
     for _, block in train.blocks():
         digest.update(np.ascontiguousarray(block).data)
+    return digest.hexdigest()[:16]
+
+
+def was_trained_on(train: Samples, spec: InputSpec) -> bool:
+    """`train` is not yet resized. A run of uq 0.2.0 has the digest of the resized rows."""
+    return digest_of(train) == spec.digest or (
+        train.shape != spec.shape
+        and digest_of(conform("", train, spec.shape, train.is_pixels)) == spec.digest
+    )
+
+
+def input_spec_of(train: Samples, moments: ChannelMoments | None, digest: str) -> InputSpec:
+    """Without `moments`, the mean and deviation of each channel or feature are measured."""
     shape = train.shape
     mean, std = (tuple(np.broadcast_to(m, shape[:1]).tolist()) for m in moments or _measure(train))
-    return InputSpec(shape, train.is_pixels, mean, std, train.class_names, digest.hexdigest()[:16])
+    return InputSpec(shape, train.is_pixels, mean, std, train.class_names, digest)
+
+
+def check_brightness(name: str, samples: Samples, spec: InputSpec) -> None:
+    """Whether white is 1 or 255 is told from each file's values, and one stray value changes it."""
+    if not spec.is_pixels:
+        return
+    rows = np.unique(np.linspace(0, samples.count - 1, _ROWS_TRIED).astype(int))
+    found = float(as_float(torch.tensor(samples.read(rows))).mean())
+    usual, deviation = np.mean(spec.mean), np.mean(spec.std)
+    if 0 < found < usual / _MOST_DARKER or found > _MOST_BRIGHTER * (usual + deviation):
+        refuse(
+            "different-sets",
+            f"{name}: its pixels average {found:.2g} of white, but the model expects {usual:.2g}. "
+            "White is 255 in a file with any value above 1. Save all the images from 0 to 1, "
+            "clipped if need be, or all from 0 to 255.",
+        )
 
 
 def _measure(train: Samples) -> tuple[HostArray, HostArray]:

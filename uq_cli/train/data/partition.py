@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,14 +17,21 @@ _FEW_CLASSES = 20  # Up to so many, a class of one row is no sign of anything.
 def partition(name: str, splits: Splits, val_size: int | None) -> dict[str, Samples]:
     """Train, val and test. A missing split is cut from the training rows, always the same way."""
     if "train" not in splits and "all" not in splits:
-        raise UqError(f"{name}: it has no training rows. Use it with --ood or `uq predict`.")
+        raise UqError(
+            f"{name}: it has no training rows, only {' and '.join(splits)}. Name them 'x_train' "
+            "or train/, or use the set with --ood or `uq predict`."
+        )
     parts = {"train" if split == "all" else split: read() for split, read in splits.items()}
     train = parts["train"]
-    if train.labels is None or (train.labels < 0).any():
-        row = "" if train.labels is None else f" in row {int(train.labels.argmin())}"
+    if train.labels is None:
         raise UqError(
-            f"{name}: it has no label{row or 's'}. To train, save labels as 'y' beside 'x', or "
-            "keep every image in a folder named for its class."
+            f"{name}: it has no labels. To train, save labels as 'y' beside 'x', or keep every "
+            "image in a folder named for its class."
+        )
+    if (train.labels < 0).any():
+        raise UqError(
+            f"{name}: it has no label in row {train.labels.argmin()}, since -1, -100 and empty "
+            "text mean none. Drop such rows, or if they are a class, give it another label."
         )
     parts = {split: samples for split, samples in parts.items() if samples.labels is not None}
     if "test" not in parts and "val" in parts:
@@ -43,7 +51,10 @@ def partition(name: str, splits: Splits, val_size: int | None) -> dict[str, Samp
 
 
 def check_classes(name: str, parts: list[Samples]) -> None:
-    """Refuse whole numbers that measure something, such as a price: they seldom repeat."""
+    """Refuse classes that share a name, and numbers such as prices, which seldom repeat."""
+    ((class_name, times),) = Counter(parts[0].class_names).most_common(1)
+    if times > 1:
+        raise UqError(f"{name}: {times} classes are named '{class_name}'. Give each its own name.")
     rows = Counter(
         part.class_names[label]
         for part in parts
@@ -64,6 +75,20 @@ def check_classes(name: str, parts: list[Samples]) -> None:
         )
 
 
+def check_ids(name: str, train: Samples, others: Iterable[Samples | None]) -> None:
+    """Refuse a cut that parts the rows of one id, such as a patient's."""
+    for part in others:
+        if part is None or not part.is_cut or part.ids is None or train.ids is None:
+            continue
+        if shared := set(train.ids.tolist()) & set(part.ids.tolist()):
+            refuse(
+                "training-rows",
+                f"{name}: rows share ids, such as {min(shared)}, so a random {part.split} split "
+                "would flatter the model. Save splits that keep each id's rows together, as "
+                "'x_train', 'x_val' and 'x_test' with their labels.",
+            )
+
+
 def _cut(samples: Samples, size: int) -> tuple[Samples, Samples]:
     """`size` random rows, with each class in proportion, and the rest."""
     assert samples.labels is not None
@@ -72,4 +97,5 @@ def _cut(samples: Samples, size: int) -> tuple[Samples, Samples]:
     by_class = shuffle[np.argsort(samples.labels[shuffle], kind="stable")]
     chosen = np.zeros(samples.count, bool)
     chosen[by_class[((np.arange(size) + 0.5) * samples.count / max(size, 1)).astype(int)]] = True
-    return samples.take(np.flatnonzero(chosen)), samples.take(np.flatnonzero(~chosen))
+    cut, rest = samples.take(np.flatnonzero(chosen)), samples.take(np.flatnonzero(~chosen))
+    return replace(cut, is_cut=True), rest

@@ -9,10 +9,18 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.options import PathLike
-from uq_cli.spec import Monitor, UqError
+from uq_cli.spec import Monitor, UqError, refuse
 from uq_cli.train.data.arrays import ArraySets, file_splits
 from uq_cli.train.data.catalogue import NAMED
-from uq_cli.train.data.conform import conform, input_spec_of, load, split_by_class
+from uq_cli.train.data.conform import (
+    check_brightness,
+    conform,
+    digest_of,
+    input_spec_of,
+    load,
+    split_by_class,
+    was_trained_on,
+)
 from uq_cli.train.data.download import DatasetFiles
 from uq_cli.train.data.images import Size, folder_splits
 from uq_cli.train.data.names import SetName, parse_classes, parse_pairs
@@ -46,6 +54,7 @@ class Loader:
         if self.data_dir and not self.data_dir.is_dir():
             raise UqError(f"{data_dir}: no such folder. Check --data-dir.")
         self.resources, self.monitor, self.arrays = resources, monitor, arrays or ArraySets()
+        self._has_read_training_rows = False
 
     def splits(self, name: SetName, size: Size | None) -> Splits:
         if name.family:
@@ -59,8 +68,13 @@ class Loader:
             return folder_splits(path, size)
         return file_splits(path, self.resources)
 
-    def training_data(self, choice: DataChoice, file_size: Size | None = None) -> TrainingData:
-        """Without --image-size, image files are read at `file_size`, if there is one."""
+    def training_data(
+        self, choice: DataChoice, file_size: Size | None = None, earlier: InputSpec | None = None
+    ) -> TrainingData:
+        """Without --image-size, image files are read at `file_size`, if there is one.
+
+        `earlier` is from the run that this job joins, and is kept if the rows are the same.
+        """
         name = SetName(choice.name)
         size = (choice.image_size,) * 2 if choice.image_size else None
         parts = partition(name.base, self.splits(name, size or file_size), choice.val_size)
@@ -84,31 +98,53 @@ class Loader:
         ready = {s: load(name.stem, rows, self.monitor) for s, rows in ready.items() if rows.count}
         if "test" not in ready or "train" not in ready or ready["train"].count < 2:
             raise UqError(f"{name.base}: it has too few rows to train and test on. Add more.")
-        spec = input_spec_of(ready["train"], NAMED[name.base].moments if name.family else None)
+        # Resizing gives other last digits under another torch, so the digest is taken before it.
+        is_resized = shape != parts["train"].shape
+        saved = split_by_class(parts["train"], names)[0] if is_resized else ready["train"]
+        if earlier and earlier.shape == shape and was_trained_on(saved, earlier):
+            spec = dataclasses.replace(earlier, is_pixels=saved.is_pixels, class_names=names)
+        else:
+            moments = NAMED[name.base].moments if name.family else None
+            spec = input_spec_of(ready["train"], moments, digest_of(saved))
+            for split in sorted(ready.keys() & {"val", "test"}):
+                check_brightness(f"{name.base} ({split})", ready[split], spec)
+        self._has_read_training_rows = True
         val, held_out, held_out_val = map(ready.get, ("val", "held_out_test", "held_out_val"))
         return TrainingData(
             ready["train"], val, ready["test"], held_out, held_out_val, partners, spec
         )
 
     def other_set(
-        self, name: SetName, choice: DataChoice, spec: InputSpec, split: str = "test"
+        self,
+        name: SetName,
+        choice: DataChoice,
+        spec: InputSpec,
+        split: str = "test",
+        *,
+        as_trained: bool = False,
     ) -> Samples:
-        """Rows to predict. They keep their labels if those are of the classes trained on."""
+        """Rows to predict. They keep their labels if those are of the classes trained on.
+
+        Training passes over a test split without labels. So do shifts, held-out and `as_trained`.
+        """
         trained = SetName(choice.name)
         is_same = (name.family or name.base) == (trained.family or trained.base)
         splits = self.splits(name, (spec.shape[1], spec.shape[2]) if spec.shape[1:] else None)
-        is_stored_test = split == "test" and "test" in splits
-        if is_same and not is_stored_test:  # Cut the rows as for training.
+        wanted = ("test", "val", "all", "train") if split == "test" and not is_same else (split,)
+        samples = next((splits[s]() for s in wanted if s in splits), None)
+        needs_labels = as_trained or name.shift or name.held_out
+        if is_same and (
+            split != "test" or samples is None or (needs_labels and samples.labels is None)
+        ):  # Cut the rows as for training.
             samples = partition(name.base, splits, choice.val_size).get(split)
-        else:
-            wanted = ("test", "val", "all", "train") if split == "test" else (split,)
-            samples = next((splits[s]() for s in wanted if s in splits), None)
         if samples is None:
             raise UqError(f"{name.base}: it has no {split} split. Check --split.")
         if is_same:  # No row of a class that is held out was trained on.
             is_unseen = name.held_out and split == "train"
             samples = dataclasses.replace(samples, split=None if is_unseen else split)
         samples = conform(name.base, samples, spec.shape, spec.is_pixels)
+        if is_same and not name.family and (samples.is_cut or split == "train"):
+            self._check_unchanged(choice, spec, splits)
 
         shares_classes = is_same or (name.family, trained.family) == ("cifar10-c", "cifar10")
         if name.held_out:
@@ -133,7 +169,22 @@ class Loader:
             shift = name.shift if is_same and not name.held_out else f"{unshifted}+{name.shift}"
             samples = shifted(samples, name.shift, name.strength)
             samples = dataclasses.replace(samples, shift=(shift, name.strength))
-        return load(name.stem, samples, self.monitor)
+        samples = load(name.stem, samples, self.monitor)
+        check_brightness(name.stem, samples, spec)
+        return samples
+
+    def _check_unchanged(self, choice: DataChoice, spec: InputSpec, splits: Splits) -> None:
+        """Other rows are cut otherwise, which puts training rows among the test rows."""
+        if self._has_read_training_rows:
+            return
+        self._has_read_training_rows = True
+        train = partition(choice.name, splits, choice.val_size)["train"]
+        if not was_trained_on(split_by_class(train, spec.class_names)[0], spec):
+            refuse(
+                "training-rows",
+                f"{choice.name}: it has changed since the run was trained, so its splits "
+                "are no longer the run's. Restore it, and give any new rows under another name.",
+            )
 
 
 def _partners(choice: DataChoice, names: tuple[str, ...], kept: list[int]) -> HostArray | None:

@@ -26,6 +26,7 @@ class Samples:
     array: HostArray | None = None  # Every row, if they are in memory.
     shift: tuple[str, int] | None = None  # Its name and strength, if the rows are a shifted copy.
     split: str | None = None  # train, val or test, for rows of the data set that the run is on.
+    is_cut: bool = False  # They were drawn from the training rows, and not saved as a split.
 
     @staticmethod
     def of(
