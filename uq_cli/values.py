@@ -1,5 +1,6 @@
 """Which rows of outputs are valid, and what they look like. Classes are the last axis."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -194,6 +195,7 @@ def are_some_log_probabilities(rows: HostArray) -> bool:
     return not (total > 1 + SUM_TOLERANCE).any() and bool((total < 1 - SUM_TOLERANCE).any())
 
 
+@np.errstate(all="ignore")
 def advice_for(rows: HostArray) -> str:
     """What to do with rows that do not fit their kind. It offers only readings that they fit."""
     if kind := normalised_kind(rows):
@@ -203,6 +205,11 @@ def advice_for(rows: HostArray) -> str:
         return "If they are log-probabilities, give --kind log_probs."
     if are_percentages(rows) or (_is_one_column(rows) and np.all(abs(rows[..., 1] - 50) <= 50)):
         return "If they are percentages, divide them by 100."
+    for base in (2, 10):
+        if normalised_kind(rows.astype(np.float64) * math.log(base)) == "log_probs":
+            return f"If they are logarithms to base {base}, multiply them by ln {base}."
+    if not (rows < 0).any() and normalised_kind(rows / 255) == "probs":
+        return "If they are probabilities in 8 bits, divide each row by its sum."
     if not ((rows < 0) | (rows > 1)).any():
         return (
             "If each is the probability of a label of its own, give --multilabel --kind probs. "

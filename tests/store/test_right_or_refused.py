@@ -191,6 +191,39 @@ def test_numbered_ids_under_another_name_in_the_file_of_labels(rng):
     assert_gives(right_for(logits, labels), evaluate(file, labels=ranked, allow="row-order"))
 
 
+def test_distances_in_place_of_logits(rng):
+    logits, labels = model(rng, classes=5)
+    doubt("by the lowest output.*opposite sign", npz(distances=5 - logits, labels=labels))
+
+
+@pytest.mark.parametrize(
+    ("kind", "saved", "cause"),
+    [
+        ("log_probs", np.log10, "base 10"),
+        ("log_probs", np.log2, "base 2"),
+        ("probs", lambda probs: np.round(255 * probs).astype("u1"), "8 bits"),
+    ],
+)
+def test_probabilities_in_other_units_are_not_called_logits(rng, kind, saved, cause):
+    logits, labels = model(rng, scale=1)
+    doubt(cause, npz(labels=labels, **{kind: saved(softmax(logits, 1))}))
+
+
+@pytest.mark.parametrize("scale", [lambda sure: 100 * sure, np.log])
+@pytest.mark.parametrize("scaled", ["id", "ood", "both"])
+def test_confidences_on_two_scales(rng, scale, scaled):
+    sure = {"id": rng.beta(8, 2, 200), "ood": rng.beta(3, 3, 200)}
+    id, ood = (
+        table(f"{name}.csv", {"confidence": scale(values) if scaled in (name, "both") else values})
+        for name, values in sure.items()
+    )
+    if scaled != "both":
+        doubt("0 (to|and) 1.*different-sets", id, ood, measure=None, kind="answers")
+        return
+    right = roc_auc_score(np.arange(400) < 200, np.concatenate([*sure.values()]))
+    assert evaluate(id, ood, measure=None, kind="answers")["ood"] == pytest.approx(right)
+
+
 def test_the_top_two_of_two_classes(rng):
     logits, labels = model(rng, classes=2)
     ranked = titled(["prob1", "prob2"], -np.sort(-softmax(logits, 1)))

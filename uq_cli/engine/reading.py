@@ -22,6 +22,10 @@ def read_features(source: Source, group: int, start: int, stop: int) -> HostArra
     assert source.features is not None
     features: HostArray = source.features.read(group, start, stop)
     features = features.astype(np.result_type(features.dtype, np.float32), copy=False)
+    if source.mask is not None:  # Padding may hold anything.
+        features = np.where(source.mask[start:stop, None, None], features, 0)
+    if source.failed is not None:
+        features = np.where(source.failed[start:stop, None, None], 0, features)
     if not (finite := np.isfinite(features)).all():
         row = int(finite.all(axis=(1, 2)).argmin())
         raise UqError(

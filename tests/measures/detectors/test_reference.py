@@ -221,6 +221,23 @@ def test_few_rows_warn():
     assert "react" not in few
 
 
+@pytest.mark.parametrize("form", ["pooled", "prefixed", "padded with NaN"])
+def test_features_as_they_are_saved(form):
+    real, features = np.arange(40) >= (12 if "NaN" in form else 0), SCORED["features"]
+    scored = {
+        "pooled": SCORED | {"features": features[..., None, None]},
+        "prefixed": {
+            "val_logits": SCORED["logits"],
+            "val_features": features,
+            "features": -features,
+        },
+        "padded with NaN": SCORED
+        | {"features": np.where(real[:, None], features, np.nan), "mask": real},
+    }[form]
+    found = uq_cli.score(scored, reference=KNOWN, measure="knn", neighbours=2)["knn"]
+    assert_allclose(found[real], definitions.knn(KNOWN["features"], features, 2)[real], atol=1e-7)
+
+
 def test_ood_rows_are_not_fitted_on():
     def marked(rows):
         return rows | {"part": np.arange(len(rows["labels"])) % 3}

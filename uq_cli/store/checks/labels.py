@@ -295,6 +295,22 @@ def reversed_score(sample: Sample) -> str | None:
     )
 
 
+def reversed_outputs(sample: Sample) -> str | None:
+    """Distances, energies or losses, which are lowest for the likeliest class."""
+    if sample.header.kind != "logits" or not (pairs := _untrusted(sample, LEAST_ROWS)):
+        return None
+    known, votes, labels = pairs
+    if clearly_agree(votes, labels) or sample.header.classes == 2:  # Two only change places.
+        return None
+    lowest = sample.members[known].sum(axis=1).argmin(axis=-1)
+    if not clearly_agree(lowest, labels, errors=6):
+        return None
+    return (
+        f"{_accuracy(sample, votes, labels)}, but {np.mean(lowest == labels):.1%} by the lowest "
+        "output. If these are distances, energies or losses, save them with the opposite sign."
+    )
+
+
 def signs_as_marks(sample: Sample) -> str | None:
     """Labels of -1 and 1 that were read as two classes, where -1 only marks unlabelled rows."""
     saved = sample.source.coded.get("labels")
@@ -385,6 +401,7 @@ CHECKS: list[Check] = [
     ("label-order", in_another_order),
     ("label-order", names_reversed),
     ("reversed-score", reversed_score),
+    ("reversed-score", reversed_outputs),
     ("unrelated-labels", lambda sample: unrelated(sample) if sample.is_large else None),
     ("extra-column", never_the_label),
     # In a small file, a weak model looks the same.

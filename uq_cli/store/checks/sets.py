@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from uq_cli.spec import UqError, refuse
+from uq_cli.spec import SAVED, UqError, refuse
 from uq_cli.store.checks.outputs import shuffled, some_agree
-from uq_cli.store.checks.sample import FIRST_ROWS, Sample
+from uq_cli.store.checks.sample import FIRST_ROWS, LEAST_ROWS, Sample
 from uq_cli.store.source.agreement import check_agree, differences
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
@@ -17,7 +17,7 @@ def check_sets(id: Source, ood: Source) -> None:
     are_logs = {id.header.kind, ood.header.kind} == {"logits", "log_probs"}
     check_agree(ood, id, ["groups"] if are_logs else ["kind", "groups"], _ADVICE)
     if id.header.is_answers:  # Their classes are only those that happen to occur.
-        return
+        return _check_scales(id, ood)
     check_agree(ood, id, ["classes"], _ADVICE)
     _check_members(id, ood)
     fewest = min(id.header.members, ood.header.members)
@@ -32,6 +32,19 @@ def check_sets(id: Source, ood: Source) -> None:
         ours, theirs = Sample(id, most=FIRST_ROWS), Sample(ood)
         if len(ours) and (finding := _shuffled(ours, theirs)):
             refuse("shuffled-members", finding)
+
+
+def _check_scales(id: Source, ood: Source) -> None:
+    """The opposite case, an ID set of probabilities, is refused as the OOD set is read."""
+    ours, theirs = (Sample(each).column(f"{SAVED}negative_confidence") for each in (id, ood))
+    if ours is None or theirs is None or len(theirs) < LEAST_ROWS:
+        return
+    if np.mean(np.abs(ours + 0.5) > 0.5) > 0.9 and np.all(np.abs(theirs + 0.5) <= 0.5):
+        refuse(
+            "different-sets",
+            f"{ood.name}: its confidence lies between 0 and 1, but that of {id.name} does not. "
+            "Save both on one scale.",
+        )
 
 
 def _shuffled(id: Sample, ood: Sample) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.spec import NO_ANSWER, SAVED, UqError, refuse
 from uq_cli.store.files.file import pieces
-from uq_cli.store.layout.record import ClassNames, Reading
+from uq_cli.store.layout.record import ClassNames
 from uq_cli.store.names import finder, folded, may_be_missing
 from uq_cli.store.source.coded import first_of, looked_up, used, without
 from uq_cli.store.source.labels import MOST_CLASSES, encode_labels, mark
@@ -43,7 +43,7 @@ def with_answers(source: Source) -> Source:
             )
         elif any(NO_ANSWER in piece for piece in pieces(answered)):
             columns["failed"] = scratch.mapped(lambda piece: piece == NO_ANSWER, answered)
-    columns = _with_confidence(columns, how) if "confidence" in columns else columns
+    columns = _with_confidence(source, columns) if "confidence" in columns else columns
     score = next((name.removeprefix(SAVED) for name in columns if name.startswith(SAVED)), None)
     return replace(
         source,
@@ -174,10 +174,17 @@ def _merged(predicted: list[str], labels: Coded, given: list[str]) -> list[str]:
     return [*predicted, *_not_among(given, predicted)]
 
 
-def _with_confidence(columns: dict[str, HostArray], how: Reading) -> dict[str, HostArray]:
+def _with_confidence(source: Source, columns: dict[str, HostArray]) -> dict[str, HostArray]:
     """The confidence becomes the first score. It stays a column only if it is a probability."""
-    confidence = columns["confidence"]
-    is_probability = not any(((p < 0) | (p > 1)).any() for p in pieces(confidence))
+    confidence, how = columns["confidence"], source.reading
+    outside = sum(np.count_nonzero((p < 0) | (p > 1)) for p in pieces(confidence))
+    is_probability = not outside
+    if how.score == "msp" and outside > len(confidence) / 2:
+        refuse(
+            "different-sets",
+            f"{source.name}: its confidence is mostly outside 0 to 1, but is compared with "
+            "probabilities. If it is a percentage or a logarithm, save the probability.",
+        )
     is_msp = how.score == "msp" or (is_probability and how.score != "negative_confidence")
     is_msp &= f"{SAVED}msp" not in columns
     name, top = (f"{SAVED}msp", 1) if is_msp else (f"{SAVED}negative_confidence", 0)

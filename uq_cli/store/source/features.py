@@ -7,25 +7,30 @@ from uq_cli.spec import Header, UqError
 from uq_cli.store.files.buffers import SampleReader
 from uq_cli.store.files.file import decoded, folders, reading
 from uq_cli.store.layout.record import Part, Reading
-from uq_cli.store.names import HEAD
+from uq_cli.store.names import HEAD, KIND_WORD
 from uq_cli.store.source.source import Features, Head
 
 
 def find_features(part: Part, header: Header, how: Reading, room: int) -> Features | None:
     """`features` has the outputs' axes, or fewer of them, with its own width for the classes."""
     _, file, layout = part
-    keys = (f"{folder}/features".lstrip("/") for folder in folders(layout.near))
-    key = next((key for key in keys if key in file.arrays and file.holds(key) == "numbers"), None)
-    if key is None or header.inner or key in layout.outputs:
+    folder, slash, name = layout.near.rpartition("/")
+    keys = [folder + slash + KIND_WORD.sub("features", name)]  # As test_logits has test_features.
+    keys += (f"{folder}/features".lstrip("/") for folder in folders(layout.near))
+    held = (key for key in keys if key in file.arrays and key not in layout.outputs)
+    key = next((key for key in held if file.holds(key) == "numbers"), None)
+    if key is None or header.inner:
         return None
     stored, sizes = file.array(key), {"g": header.groups, "m": header.members, "n": header.samples}
+    sizes |= {"h": 1, "w": 1}  # A pooling layer leaves these.
 
     def fits(letters: str) -> bool:
         lengths = zip(letters, stored.shape, strict=False)
         return len(letters) == len(stored.shape) and all(sizes.get(a, n) == n for a, n in lengths)
 
     shared = "gnk" if header.grouped else "nk"
-    axes = next(filter(fits, (layout.axes, shared, "nk", "mnk", "gmnk", "nmk")), "")
+    readings = (layout.axes, shared, "nk", "mnk", "gmnk", "nmk")
+    axes = next(filter(fits, (*(each + "hw" for each in readings), *readings)), "")
     if "k" not in axes or not stored.size:
         return None
     for gap in stored.blanks.values():
@@ -37,7 +42,7 @@ def find_features(part: Part, header: Header, how: Reading, room: int) -> Featur
     def read(group: int, start: int, stop: int) -> HostArray:
         with reading(file.name):
             values = reader.read(group, start, stop)
-        values = values.transpose([axes.index(a) for a in "gnmk" if a in axes])
+        values = values.transpose([axes.index(a) for a in "gnmkhw" if a in axes])
         return decoded(values.reshape(-1, members, width))
 
     return Features(width, members, read)

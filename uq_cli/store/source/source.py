@@ -190,9 +190,10 @@ class Source:
         layouts = [part.layout for part in self.parts if part.file is file]
         used = {k for e in layouts for k in (*e.outputs, *e.roles.values(), *e.label_columns)}
         used |= {coded.key for coded in self.coded.values() if coded.file is file}
-        known = [*(() if file.is_table else names.SETTINGS), "features"]
+        known = [] if file.is_table else [*names.SETTINGS]
         known += KINDS[MIXTURE].arrays[1:] if self.header.kind == MIXTURE else ()
         free = (key for key in file.arrays if key not in used and not key.startswith(names.HEAD))
+        free = (key for key in free if not key.endswith("features"))
         return [key for key in free if key.rpartition("/")[2] not in known and SAVED not in key]
 
     def blocks(self, rows: int, *, resident: bool = False) -> Iterator[Block]:
