@@ -152,7 +152,7 @@ def test_how_the_outputs_are_saved_changes_nothing(data, save, plan, follow):
     np.savez_compressed("zipped.npz", **data)
     members = [save(f"m{m}.h5", logits=logits[m], labels=labels) for m in range(2)]
     probs = {"probs": softmax(logits, axis=-1), "labels": labels}
-    groups = {"logits": np.stack([-logits, logits]), "labels": labels, "axes": "gmnk"}
+    groups = {"logits": np.stack([logits / 3, logits]), "labels": labels, "axes": "gmnk"}
     follow(plan)
     for source, group in (("zipped.npz", None), (members, None), (probs, None), (groups, 1)):
         policy = uq_cli.calibrate(source, group=group, **EVERYTHING)
