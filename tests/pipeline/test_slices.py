@@ -89,6 +89,17 @@ def test_dates_are_read_as_people_write_them(rng, form):
     check_slices(f"time:{unit}", [time.strftime(start) for time in times], time=saved)
 
 
+@pytest.mark.parametrize("form", ["%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_a_number_that_spells_a_date_is_no_unix_time(form):
+    times = [datetime(2026, 3, 1, 9, 30) + timedelta(hours=11 * n) for n in range(5)]
+    saved = [*(int(time.strftime(form)) for time in times), None]
+    check_slices("time:day", [*(f"{time:%Y-%m-%d}" for time in times), "(empty)"], time=saved)
+
+
+def test_a_year_may_come_before_a_months_name():
+    check_slices("time:day:ymd", ["2026-03-11"], time=["26-Mar-11"])
+
+
 @pytest.mark.parametrize(
     ("dates", "order", "expected"),
     [
@@ -137,7 +148,10 @@ def test_runs_of_rows_and_classes():
         ("site:day", ["2026-03-01", "4 Mar 2026 23:00 CST"], "CST', which is not a time"),
         ("site:day:mdy", ["01/02/2026", "24/03/2026"], "'24/03/2026', which is not a time"),
         ("site:day", ["03/24/2026", "24/03/2026"], "'03/24/2026' and '24/03/2026'"),
-        ("site:day", [20260301, 20260302], "20260301, which is not a time"),
+        ("site:day", [46082, 46083], "46082, which is not a time"),
+        ("site:day", ["2026-03-01", "11 03 2026"], "'11 03 2026', which is not a time"),
+        ("site:day", ["2026-03-01", "260311"], "'260311', which is not a time"),
+        ("site:day", ["2026-03-01", "2026-03-01 14-17"], "14-17', which is not a time"),
         ("rows:0", ["a", "b"], "above 0"),
     ],
 )

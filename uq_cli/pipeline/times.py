@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from uq_cli.store.files.scratch import Scratch
 ORDERS = ("dmy", "mdy", "ymd")  # Of the day, month and year in a date such as 03/04/26.
 _SECONDS = range(10**8, 10**10)  # Unix times from 1973 to 2286.
 _NUMERIC_DATE = re.compile(r"\b(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d?)(?![\d:])")
+# Without a month's name or a leading year, dateutil would guess the order of each date anew.
+_SETTLED_DATE = re.compile(r"\d{4}([./ -]\d\d?[./ -]\d|\d{4})|[A-Za-z]{3,}\W*\d")
+_DASHED_CLOCK = re.compile(r"[T ]\d\d-\d\d$")  # In ISO 8601, 14-05 is an hour and its offset.
 _CLOCK = r"(?P<hour>T\d\d:?|\s\d\d?:)(?P<minute>[0-5]\d)(?::?\d\d(?:[.,]\d+)?)?"
 
 
@@ -25,9 +29,11 @@ def read_times(
     """Pieces of times in UTC, with NaT for an empty cell. Messages call the column `name`."""
     if column.dtype.kind == "M":
         return pieces(column)
-    if column.dtype.kind in "iuf":
-        return (_from_unix(piece, name) for piece in pieces(column))
-    return _from_text(column, name, order, scratch)
+    if column.dtype.kind not in "iuf":
+        return _from_text(column, name, order, scratch)
+    if all(np.array_equal(np.isnat(_from_digits(p)), np.isnan(p)) for p in pieces(column)):
+        return map(_from_digits, pieces(column))
+    return (_from_unix(piece, name) for piece in pieces(column))
 
 
 def _no_time(name: str, value: object) -> UqError:
@@ -35,6 +41,20 @@ def _no_time(name: str, value: object) -> UqError:
         f"{name} holds {value}, which is not a time. Save times as timestamps, as text such as "
         "2026-03-01T14:30:00+01:00, or as Unix seconds."
     )
+
+
+@np.errstate(all="ignore")
+def _from_digits(values: HostArray) -> HostArray:
+    """Numbers such as 20260304 or 2026030414, which may pass for Unix times. Others are NaT."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    values = values.astype(np.float64)
+    digits = values * 10 ** (13 - np.floor(np.log10(values)))  # Filled up to the second.
+    is_date = (digits > 1990e10) & (digits < 2100e10) & (values % 1 == 0)
+    texts = pa.array(digits.astype(np.int64), mask=~is_date).cast(pa.string())
+    times = pc.strptime(texts, "%Y%m%d%H%M%S", "s", error_is_null=True)
+    return np.asarray(times.to_numpy(zero_copy_only=False))
 
 
 def _from_unix(values: HostArray, name: str) -> HostArray:
@@ -61,7 +81,7 @@ def _from_text(
         if hour not in places:
             places[hour] = len(readings)
             dates = [_year_first(hour, each) for each in orders]
-            parsed = {date: _parsed(date) for date in set(dates)}
+            parsed = {date: _parsed(date, order == "ymd") for date in set(dates)}
             readings.append([parsed[date] for date in dates])
             if all(map(math.isnan, readings[-1])):
                 raise _no_time(name, f"'{hour[:40]}'")
@@ -113,18 +133,23 @@ def _year_first(text: str, order: str) -> str:
     return _NUMERIC_DATE.sub(rewritten, text, count=1)
 
 
-def _parsed(text: str) -> float:
+def _parsed(text: str, is_year_first: bool) -> float:
     """Unix seconds, or NaN unless the text gives a day, a month and a year."""
     from dateutil import parser
 
+    if _DASHED_CLOCK.search(text):
+        return math.nan
     with suppress(ValueError):
         time = datetime.fromisoformat(text)
         return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    if not _SETTLED_DATE.search(text):
+        return math.nan
     text = re.sub(r"(GMT|UTC)(?=[+-])", "", text)  # dateutil would take GMT+1 for -01:00.
     with suppress(ValueError, OverflowError):
         # dateutil fills what is missing from its default, which two defaults show.
         defaults = datetime(2000, 1, 1), datetime(2004, 3, 3)
-        first, second = (parser.parse(text, default=each, tzinfos=_offset) for each in defaults)
+        parse = partial(parser.parse, text, yearfirst=is_year_first, tzinfos=_offset)
+        first, second = (parse(default=each) for each in defaults)
         return float(first.timestamp()) if first == second else math.nan
     return math.nan
 
