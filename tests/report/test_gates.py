@@ -93,6 +93,12 @@ def test_a_near_miss_does_not_read_as_the_bound():
     assert verdict.message == "id/accuracy is 66.667% (0.66667), and the bound is 66.67% (0.6667)"
 
 
+def test_a_mean_that_is_the_bound_meets_it():
+    leads = np.where(np.arange(20) < [[17], [19]], 2, -2)  # In floats, 0.85 + 0.95 < 1.8.
+    id = {"logits": np.stack([leads, 0 * leads], axis=-1), "labels": [0] * 20, "axes": "gnk"}
+    assert uq_cli.evaluate(id, require=["accuracy>=0.9", "accuracy<=0.9"], measure="msp").passed
+
+
 def test_a_metric_that_tables_do_not_show_in_percent_has_one_unit():
     [verdict] = uq_cli.evaluate([[0, 0]], labels=[0], require="nll<=1").gates
     assert verdict.message == "id/nll is 0.6931, and the bound is 1"

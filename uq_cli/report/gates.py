@@ -14,6 +14,7 @@ from uq_cli.text import canonical, listed
 
 _METRICS = {name: each for name, each in METRICS.items() if name not in (SHIFT, SPEARMAN, MEAN)}
 _EVERY = "*"
+_ROUNDING = 1e-14
 _FORM = re.compile(
     r"(?:(?P<scope>.+)/)?\s*(?P<metric>[\w-]+)\s*(?P<sign>[<>])=\s*"
     r"(?P<bound>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(?P<percent>%?)",
@@ -93,9 +94,11 @@ class Gate:
             shown += " (per label)"
         if (value := result.value) is None:
             return Verdict(self.text, subject, False, None, f"{shown} is null: {result.reason}")
-        passed = value >= self.bound if self.at_least else value <= self.bound
+        # The mean of 0.85 and 0.95 is under 0.9 in floats, but meets that bound.
+        met = self.bound if math.isclose(value, self.bound, rel_tol=_ROUNDING) else value
+        passed = met >= self.bound if self.at_least else met <= self.bound
         # Enough digits that a near miss does not read as the bound itself.
-        digits = next((n for n in range(4, 18) if f"{value:.{n}g}" != f"{self.bound:.{n}g}"), 4)
+        digits = next((n for n in range(4, 18) if f"{met:.{n}g}" != f"{self.bound:.{n}g}"), 4)
         found, bound = (self._in_both_units(number, digits) for number in (value, self.bound))
         message = f"{shown} is {found}, and the bound is {bound}"
         return Verdict(self.text, subject, passed, value, message)
