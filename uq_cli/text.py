@@ -95,4 +95,5 @@ def distinct_stems(stems: Iterable[str], separator: str) -> list[str]:
 
 def made_distinct(names: list[str]) -> list[str]:
     """A name that comes again gets its position, as in 'run (2)'."""
-    return [f"{name} ({i})" if name in names[:i] else name for i, name in enumerate(names)]
+    first: dict[str, int] = {}
+    return [n if first.setdefault(n, i) == i else f"{n} ({i})" for i, n in enumerate(names)]

@@ -27,3 +27,14 @@ def test_equal_votes_tie(rng, trees, classes, fuse):
         assert report.value(name) == pytest.approx(roc_auc_score(wrong, both[:1000]), abs=1e-12)
         found = report.value(name, "aupr_out", "far")
         assert found == pytest.approx(average_precision_score(is_far, both), abs=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["logits", "evidence"])
+def test_whole_numbers_in_another_order_tie(rng, kind):
+    counts = rng.multinomial(7, rng.dirichlet([0.5] * 6, 600))
+    labels = (np.log(counts + 0.2) + rng.gumbel(size=counts.shape)).argmax(1)
+    values = counts - 2 if kind == "logits" else counts
+    weights = np.exp(counts) if kind == "logits" else counts + 1
+    expected = roc_auc_score(counts.argmax(1) != labels, entropy(weights, axis=1).round(9))
+    report = uq_cli.evaluate({kind: values, "labels": labels}, measure="entropy")
+    assert report.value("entropy") == pytest.approx(expected, abs=1e-12)

@@ -15,7 +15,7 @@ from uq_cli.store.files.file import PIECE, pieces
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.source.source import Source
 from uq_cli.store.source.votes import by_rows, is_tied, most_voted
-from uq_cli.text import count, natural_order, spelt
+from uq_cli.text import count, made_distinct, natural_order, spelt
 
 CLASS = "class"
 MOST_SLICES = 10_000
@@ -35,8 +35,8 @@ class SampleSlices:
 
     @property
     def titles(self) -> list[str]:
-        """The values as a report shows them."""
-        return self.values if _EMPTY in self.values else [value or _EMPTY for value in self.values]
+        """The values as a report shows them. Two classes may have one name, as ImageNet's do."""
+        return made_distinct([value or _EMPTY for value in self.values])
 
     @property
     def names(self) -> list[str]:

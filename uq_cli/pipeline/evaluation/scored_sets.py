@@ -9,7 +9,7 @@ from uq_cli import budget
 from uq_cli.backend import HostArray
 from uq_cli.engine.plan import Plan
 from uq_cli.options import Options
-from uq_cli.pipeline.drawing import has_selective_labels
+from uq_cli.pipeline.drawing import has_selective_labels, rows_by_window
 from uq_cli.pipeline.scoring import ScoringPass
 from uq_cli.pipeline.slices import SampleSlices
 from uq_cli.pipeline.temperature_set import TemperatureSet
@@ -23,6 +23,7 @@ from uq_cli.stats.units import Units
 from uq_cli.store.files.scratch import Scratch, Spool
 from uq_cli.store.source.source import Source
 from uq_cli.store.source.votes import is_most_voted, is_tied
+from uq_cli.text import made_distinct
 
 
 def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool) -> ScoredSet:
@@ -41,11 +42,13 @@ def score_set(data: DataSet, scoring: ScoringPass, plan: Plan, *, labelled: bool
         )
     scratch = Scratch(budget.for_scores(source.memory))
     scores, outcome, predictions = (Spool(scratch, header.groups) for _ in range(3))
+    rounded = _rounded_columns(scoring)
     for block, scored in scoring.run(plan, signed=True, outcome=True):
         kept = wanted = scoring.kept(block)
         if scoring.reduce and kept is not None:
             wanted = np.asarray(kept.reshape(-1, header.rows_per_sample).any(axis=1))
-        scores.add(_only(wanted, _with_ties(scoring, scored.scores)))
+        tying = {name: to_twelve_digits(scored.scores[name]) for name in rounded}
+        scores.add(_only(wanted, scored.scores | tying))
         outcome.add(_only(kept, scored.outcome))
         answers = {"prediction": scored.prediction}
         if votes is not None:
@@ -114,7 +117,8 @@ def slice_rows(scored: ScoredSet, every: Iterable[SampleSlices]) -> dict[str, Ho
     found: dict[str, HostArray] = {}
     for slices in every:
         codes = slices.codes[scored.in_file() // scored.data.header.rows_per_sample]
-        found |= zip(slices.names, _rows_of(codes, len(slices.values)), strict=True)
+        rows = rows_by_window(codes)
+        found |= {name: rows.get(n, np.arange(0)) for n, name in enumerate(slices.names)}
     return found
 
 
@@ -122,22 +126,21 @@ def class_rows(scored: ScoredSet, names: Sequence[str] | None) -> dict[str, Host
     """As `slice_rows`, for each class that is a label."""
     if scored.labels is None or not scored.data.header.classes:
         return {}
-    codes = scored.as_classes(scored.labels)
-    found = enumerate(_rows_of(codes, int(codes.max()) + 1))
-    return {f"{CLASS_SLICE}{names[n] if names else n}": rows for n, rows in found if len(rows)}
+    found = rows_by_window(scored.as_classes(scored.labels))
+    names = names and made_distinct(list(names))
+    return {f"{CLASS_SLICE}{names[n] if names else n}": rows for n, rows in found.items()}
 
 
-def _rows_of(codes: HostArray, number: int) -> list[HostArray]:
-    """The rows that have each code from 0 up to `number`."""
-    order = np.argsort(codes, kind="stable")
-    return np.split(order, np.searchsorted(codes[order], np.arange(number)))[1:]
+def _rounded_columns(scoring: ScoringPass) -> set[str]:
+    """Those in which arithmetic would set equal scores apart, as by summing in another order.
 
-
-def _with_ties(scoring: ScoringPass, scores: dict[str, HostArray]) -> dict[str, HostArray]:
-    """Votes and rounded probabilities give equal scores, which arithmetic would set apart."""
-    if scoring.header.kind not in ("probs", "log_probs"):
-        return scores
-    return {n: c if scoring.columns[n].is_saved else to_twelve_digits(c) for n, c in scores.items()}
+    Scores of votes, counts or rounded probabilities are often equal, and so are saved ones.
+    """
+    source, is_summed = scoring.source, scoring.reduce in ("mean", "sum")
+    is_coarse = source.header.kind in ("probs", "log_probs") or all(
+        np.array_equal(block.values, np.rint(block.values)) for block in source.checked_blocks()
+    )
+    return {n for n, m in scoring.columns.items() if (is_summed if m.is_saved else is_coarse)}
 
 
 def _only(kept: HostArray | None, columns: dict[str, HostArray]) -> dict[str, HostArray]:
