@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uq_cli.backend import HostArray
 from uq_cli.report.scored_set import ScoredSet
 from uq_cli.spec import NO_ANSWER, Header
 from uq_cli.store.source.source import Source
@@ -19,8 +20,13 @@ class Mistake:
     chance: float  # The probability that the model gave to the label, or NaN for answers.
 
 
-def worst_mistakes(scored: ScoredSet, source: Source, most: int) -> list[Mistake]:
-    """Group 0's, the most confident first. They are tokens or pixels even if scores are reduced."""
+def worst_mistakes(
+    scored: ScoredSet, source: Source, most: int, is_ood: HostArray | None = None
+) -> list[Mistake]:
+    """Group 0's, the most confident first. They are tokens or pixels even if scores are reduced.
+
+    `is_ood` marks the samples of the file that --ood-where took out of `source`.
+    """
     header, outcome, labels = scored.data.header, scored.outcome, scored.labels
     if labels is None or "confidence" not in outcome:
         return []
@@ -42,7 +48,8 @@ def worst_mistakes(scored: ScoredSet, source: Source, most: int) -> list[Mistake
     found = []
     for row, in_file in zip(rows, scored.in_file(rows).tolist(), strict=True):
         sample, place = place_of(header, in_file)
-        name = str(sample if source.ids is None else source.ids[sample : sample + 1][0])
+        index = sample if is_ood is None else np.flatnonzero(~is_ood)[sample]
+        name = str(index if source.ids is None else source.ids[sample : sample + 1][0])
         name += f" ({place})" if place else ""
         chances = float(confidence[row]), float(np.exp(-nll[row]))
         found.append(Mistake(in_file, name, named(labels[row]), named(prediction[row]), *chances))

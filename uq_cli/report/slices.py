@@ -23,7 +23,9 @@ def slice_quality(run: Estimator) -> Iterator[Estimates]:
         return
     id = replace(run.id, scores={}, outcome=dict(run.id.outcome))
     classes = [name for name in run.slices if name.startswith(CLASS_SLICE)]  # In their order.
-    rates = _class_rates(id, classes) if classes and id.labels is not None else {}
+    # In a comparison the slices are the baseline's, and this run may know only right and wrong.
+    has_classes = id.labels is not None and id.data.header.classes
+    rates = _class_rates(id, classes) if classes and has_classes else {}
     for name, rows in run.slices.items():
         found = run.quality(id.only(rows), is_slice=True)
         metrics = found.metrics

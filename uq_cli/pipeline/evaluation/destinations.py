@@ -135,7 +135,10 @@ class Destinations:
             files |= {f"{stem}.{format}": each[format] for format in self._formats}
         if not self._has_page:
             return "", files
-        mistakes = {r.name: worst_mistakes(r.sets[0], r.sources[0], _MISTAKES) for r in runs}
+        mistakes = {
+            name: worst_mistakes(estimator.id, model.id, _MISTAKES, model.is_ood)
+            for name, (model, estimator) in models.items()
+        }
         return to_page(summary, shown, mistakes, gallery.notes() if gallery else []), files
 
 

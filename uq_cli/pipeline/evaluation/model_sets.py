@@ -1,6 +1,5 @@
 """One model's ID and OOD sets, from their names to their scores."""
 
-import dataclasses
 import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -58,9 +57,9 @@ class ModelSets:
             how = replace(how, classes=classes, sound_labels=baseline._whole_labels)
         whole = inputs.open(id, how, "id", votes=True)
         self._whole_labels: HostArray | None = whole.labels  # With the rows of --ood-where.
-        self.id: Source = whole if whole.is_ood is None else side(whole, is_ood=False)
+        self.is_ood = whole.is_ood  # For each sample of the ID set's file.
+        self.sources = [whole if whole.is_ood is None else side(whole, is_ood=False)]
         matching = None if whole.is_ood is None else side(whole, is_ood=True)
-        self.sources: list[Source] = [self.id]
         self._given = [OodSet(id), *ood]
         for place, each in enumerate(ood, 1):
             how = inputs.reading_for_ood(self.id, is_labelled=each.labelled)
@@ -95,9 +94,12 @@ class ModelSets:
         self.sources, self._reference = with_reference(
             self.sources, options, resources, self._tuning
         )
-        self.id = self.sources[0]
         self.paths = inputs.paths + (self._reference.paths if self._reference else [])
         self.paths += self._tuning.paths if self._tuning else []
+
+    @property
+    def id(self) -> Source:
+        return self.sources[0]
 
     @property
     def families(self) -> dict[str, tuple[str, ...]]:
@@ -149,7 +151,7 @@ class ModelSets:
     def score(self, columns: dict[str, Measure], bootstrap: Bootstrap) -> Estimator:
         if bootstrap.resamples and self.id.header.groups > 1:
             warn(f"{self.id.name}: --bootstrap is not used, since groups give every interval.")
-            bootstrap = dataclasses.replace(bootstrap, resamples=0)
+            bootstrap = replace(bootstrap, resamples=0)
         families = self.families
         fitted = self._tuning.temperature if self._tuning else None
         of_ood = {name: measure for name, measure in columns.items() if not measure.uses_label}
@@ -169,7 +171,7 @@ class ModelSets:
         if len(sets) > 1:
             digests = " ".join([signature.data, *sorted(s.signature.data for s in scorings[1:])])
             digest = hashlib.sha256(digests.encode()).hexdigest()[: len(signature.data)]
-            signature = dataclasses.replace(signature, data=digest)
+            signature = replace(signature, data=digest)
         slices = slice_rows(sets[0], self.slices.values())
         return Estimator(signature, sets[0], sets[1:], columns, bootstrap, families, slices)
 

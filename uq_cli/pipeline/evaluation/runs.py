@@ -4,7 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
+
+import numpy as np
 
 from uq_cli.measures.registry import Measure, find_measure
 from uq_cli.measures.selection import items
@@ -167,14 +170,19 @@ def _pair(models: list[ModelSets], gated: bool) -> None:
             raise UqError(
                 f"--ood-where matches rows in only one of {base.id.name} and {run.id.name}."
             )
-        for place, (ours, theirs) in enumerate(zip(base.sources, run.sources, strict=True)):
+    for place, sources in enumerate(zip(*(run.sources for run in models), strict=True)):
+        for ours, theirs in combinations(sources, 2):  # The baseline may lack ids or labels.
             _check_paired(ours, theirs)
-            if gated and base.labelled[place] != run.labelled[place]:
-                raise UqError(
-                    f"{ours.name} and {theirs.name}: only one is a shifted set with labels, so "
-                    "the gate cannot test accuracy there. Save the labels in both, and give the "
-                    "set with --shifted."
-                )
+        if gated and len({run.labelled[place] for run in models}) > 1:
+            raise UqError(
+                f"{listed([source.name for source in sources], quote='')}: only some are shifted "
+                "sets with labels, so the gate cannot test accuracy there. Save the labels in all, "
+                "and give the set with --shifted."
+            )
+        # The rows are the same, so ids that one run saved say which are a unit in all.
+        ids = next((source.ids for source in sources if source.ids is not None), None)
+        for run, source in zip(models, sources, strict=True):
+            run.sources[place] = replace(source, ids=ids)
     names = base.names
     if any(run.names[0] != names[0] for run in others) and not base.id.set_name:
         names = ["id", *names[1:]] if "id" not in names else names  # The files' names differ.
@@ -185,10 +193,11 @@ def _pair(models: list[ModelSets], gated: bool) -> None:
 
 def _check_paired(base: Source, run: Source) -> None:
     fields = ["samples", "inner", "classes", "labels", "votes", "ids", "padding"]
-    names = ["set", "class_names"]
+    names, advice = ["set", "class_names"], _ADVICE
     if base.header.is_answers or run.header.is_answers:
         fields.remove("classes")  # A file of answers knows only the classes that occur in it.
         names.remove("class_names")
+        advice += " If that is so, name every class with --class-names."
         if not (base.header.classes and run.header.classes):
             fields.remove("labels")  # Without classes, labels only say right or wrong.
     if len({each.votes is None for each in (base, run) if each.labels is not None}) > 1:
@@ -196,7 +205,13 @@ def _check_paired(base: Source, run: Source) -> None:
             f"{base.name} and {run.name}: only one has votes as its labels. Give both the same "
             "with --labels FILE."
         )
-    check_agree(base, run, fields, _ADVICE)
+    check_agree(base, run, fields, advice)
+    unjudged = [each.labels < 0 for each in (base, run) if each.labels is not None]
+    if len(unjudged) == 2 and (rows := np.flatnonzero(unjudged[0] != unjudged[1])).size:
+        raise UqError(
+            f"{base.name} and {run.name}: only one says whether row {rows[0]} was right. "
+            "Paired tests need the same rows, so leave such rows unjudged in both."
+        )
     for found in differences(base, run, names):
         refuse("different-sets", f"{found}, so they seem to be two data sets. {_ADVICE}")
 
