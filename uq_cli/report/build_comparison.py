@@ -7,7 +7,7 @@ from typing import TypeAlias
 from uq_cli.backend import HostArray
 from uq_cli.report.build import to_results
 from uq_cli.report.comparison import ComparedRun, Comparison, MeasurePair
-from uq_cli.report.estimator import Estimates, Estimator
+from uq_cli.report.estimator import Estimates, Estimator, in_common
 from uq_cli.report.regressions import compare_slices, judge_regressions, judge_slices
 from uq_cli.report.results import OOD, PREDICTION, Result
 from uq_cli.report.slices import class_recalls, slice_detection, slice_quality
@@ -81,7 +81,7 @@ def _paired_results(
         for run, pairs in runs.values()
     )
     done, total = 0, (1 + len(base.tasks) * len(base_measures)) * (1 + len(base.slices))
-    for baseline, *others in map(_in_common, zip(*each, strict=True)):
+    for baseline, *others in map(in_common, zip(*each, strict=True)):
         table += to_results(baseline, names[0])
         for name, found in zip(names[1:], others, strict=True):
             is_zero, base_is_zero = _is_zero(runs[name][0], found), _is_zero(base, baseline)
@@ -106,12 +106,6 @@ def _paired_results(
 def _is_zero(run: Estimator, found: Estimates) -> bool:
     """Whether outputs of this shape make the measure 0 by its definition."""
     return bool(found.measure) and run.measures[found.measure].is_constant(run.id.data.header)
-
-
-def _in_common(runs: Sequence[Estimates]) -> list[Estimates]:
-    """A file of answers has only the classes that occur in it, so one run alone may have two."""
-    names = [name for name in runs[0].metrics if all(name in run.metrics for run in runs)]
-    return [replace(run, metrics={name: run.metrics[name] for name in names}) for run in runs]
 
 
 def _each_task(

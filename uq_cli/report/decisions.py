@@ -23,7 +23,8 @@ def estimate_decisions(scored: ScoredSet, group: int) -> ByMetric:
     header, found = scored.data.header, ByMetric()
     if not decision_metrics(header):
         return found
-    labels = scored.as_classes(scored.labels)
+    assert scored.labels is not None
+    labels = scored.labels if header.is_multilabel else scored.as_classes(scored.labels)
     if not (known := labels >= 0).any():
         return dict.fromkeys(decision_metrics(header), "every row's votes tie")
     labels, decisions = labels[known], scored.prediction[group][known]

@@ -1,7 +1,7 @@
 """The metrics that are estimated from one model's scored sets."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,6 +25,12 @@ class Estimates(Topic):
     """Every metric of one topic."""
 
     metrics: ByMetric
+
+
+def in_common(some: Sequence[Estimates]) -> list[Estimates]:
+    """Only the metrics that all have. Answers have the classes that occur, so some may have two."""
+    names = [name for name in some[0].metrics if all(name in each.metrics for each in some)]
+    return [replace(each, metrics={name: each.metrics[name] for name in names}) for each in some]
 
 
 @dataclass(frozen=True)
@@ -97,14 +103,15 @@ class Estimator:
         return self._with_families(map(on, tasks))
 
     def _with_families(self, sets: Iterable[Estimates]) -> Iterator[Estimates]:
-        seen: dict[str, ByMetric] = {}
+        seen: dict[str, Estimates] = {}
         for found in sets:
             yield found
             for family, names in self.families.items():
                 if found.set in names:
-                    seen[found.set] = found.metrics
+                    seen[found.set] = found
                     if seen.keys() >= set(names):
-                        means = {m: average([seen[n][m] for n in names]) for m in found.metrics}
+                        each = [one.metrics for one in in_common([seen[n] for n in names])]
+                        means = {m: average([metrics[m] for metrics in each]) for m in each[0]}
                         yield replace(found, set=family, sets=names, metrics=means)
 
     def _nan_reason(self, measure: str, scored: ScoredSet, *sides: Sorted) -> str | None:

@@ -94,7 +94,6 @@ def _gains(
     if costs := header.reported_costs:
         ours, theirs = (row_costs(costs, labels, s.prediction).mean(axis=0) for s in (run, base))
         saved = (theirs - ours) / costs.dearest  # At most 1, as for a right answer.
-        saved = saved if base.tied is None else saved * ~base.tied
     for name, rows in slices.items():
         is_class = name.startswith(CLASS_SLICE)
         if len(rows := rows[labels[rows] >= 0]) and not (is_class and costs and header.is_binary):

@@ -143,7 +143,9 @@ def average(sets: Sequence[Observed | str]) -> Observed | str:
             influence[: len(effects)] += effects / len(sets)
     drawn = [each.draws for each in known if each.draws is not None]
     means = [sum(group) / len(sets) for group in zip(*(each.values for each in known), strict=True)]
-    return Observed(means, influence, np.mean(drawn, axis=0) if drawn else None)
+    draws = np.mean(drawn, axis=0) if drawn else None
+    mistakes, step = min(each.mistakes for each in known), max(each.step for each in known)
+    return Observed(means, influence, draws, mistakes=mistakes, step=step)
 
 
 def estimate(metric: str, seen: Observed | str) -> Estimate:

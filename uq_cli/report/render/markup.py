@@ -35,7 +35,7 @@ def _markdown_table(table: SummaryTable) -> str:
         f"{_markdown(column.task)} {column.metric.title} {column.metric.arrow}".strip()
         for column in table.columns
     ]
-    rows = [[table.heading, *titles], [":--", *("--:" for _ in titles)]]
+    rows = [[_markdown(table.heading), *titles], [":--", *("--:" for _ in titles)]]
     for row, (name, subname) in enumerate(zip(table.names, table.subnames, strict=True)):
         cells = (_markdown_cell(column.cells[row]) for column in table.columns)
         rows.append([_markdown(f"{name} ({subname})" if subname else name), *cells])
