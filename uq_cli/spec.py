@@ -91,22 +91,10 @@ class UqWarning(UserWarning):
 CHECKS = (
     *("other-kind", "softmax-twice", "top-classes", "extra-column", "empty-cells"),
     *("numbered-header", "blank-rows", "total-row", "shuffled-members", "repeated-members"),
-    *("predicted-labels", "label-order", "unrelated-labels", "reversed-score"),
-    "label-spelling",
-    "row-order",
-    "other-predictions",
-    "positive-class",
-    "selective-labels",
-    "training-rows",
-    "other-group",
-    "different-sets",
-    "reference-overlap",
-    "other-reference",
-    "checksum",
-    "regression-targets",
-    "prose-replies",
-    "missing-logprobs",
-    "uneven-replies",
+    *("predicted-labels", "label-order", "label-spelling", "unrelated-labels", "row-order"),
+    *("selective-labels", "reversed-score", "other-predictions", "positive-class"),
+    *("different-sets", "reference-overlap", "other-reference", "training-rows", "other-group"),
+    *("regression-targets", "checksum", "prose-replies", "missing-logprobs", "uneven-replies"),
 )
 
 

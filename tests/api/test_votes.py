@@ -317,3 +317,9 @@ def test_the_page_plots_each_measure_against_the_truth(data):
     uq_cli.evaluate(data, out="report.html", plots="figures", plot_format="svg")
     assert "Against the truth" in Path("report.html").read_text()
     assert "mutual_information" in Path("figures/truth.svg").read_text()
+
+
+def test_a_true_excess_risk_is_never_negative(rng):
+    votes = rng.multinomial(4, rng.dirichlet([1] * 3, 200))
+    excess = uq_cli.score({"probs": votes / 4, "labels": votes})["log_true_excess"]
+    assert 0 <= excess.min() <= excess.max() < 1e-15

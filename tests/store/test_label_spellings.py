@@ -3,9 +3,11 @@
 import unicodedata
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.special import softmax
 
+import uq_cli
 from tests.store.cases import advice, doubt, evaluate, model, table, titled
 
 NAMES = np.array(["café", "hot dog", "tea"], object)
@@ -136,3 +138,34 @@ def test_minus_one_is_a_class_although_most_of_its_rows_are_missed(rng):
     said = np.where((labels == -1) & (rng.random(900) < 0.6), rng.integers(0, 2, 900), labels)
     file = table("a.csv", {"prediction": said, "label": labels, "conf": rng.random(900)})
     assert accuracy(file) == np.mean(said == labels)
+
+
+def test_hard_answers_that_share_an_id_are_no_repeats(rng):
+    labels = np.repeat(rng.integers(0, 30, 100), 10)
+    said = np.where(np.arange(1000) % 20 == 5, (labels + 1) % 30, labels)
+    columns = {"id": np.arange(1000) // 10, "prediction": said, "label": labels}
+    assert accuracy(table("a.csv", columns), measure=None) == 0.95
+    assert accuracy(table("a.csv", columns | {"confidence": np.full(1000, 0.9)})) == 0.95
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_versions_are_not_fractions(case, typed):
+    columns = titled(["logit_0", "logit_1", "logit_2"], case.logits) | {"label": case.labels}
+    columns["version"] = np.tile(["1.9", "1.10", "1.1"], 100)
+    file = pa.table(columns) if typed else table("a.csv", columns)
+    assert list(uq_cli.score(file, keep="version")["version"][:3]) == ["1.9", "1.10", "1.1"]
+    assert accuracy(file, ood_where="version=1.10") == case.right[np.arange(300) % 3 != 1].mean()
+
+
+def test_none_in_a_column_of_objects_is_empty(case):
+    rows = {"logits": case.logits, "site": ["a", None, np.nan] * 100}
+    assert list(uq_cli.score(rows, keep="site")["site"][:3]) == ["a", "", ""]
+
+
+def test_a_shifted_set_may_have_the_ood_label_too(case, rng):
+    labels = np.where(case.some, "oos", NAMES[case.labels])
+    noisy = case.logits + rng.normal(size=(300, 3))
+    shifted = table("b.csv", titled([f"logit_{k}" for k in NAMES], noisy) | {"label": labels})
+    report = uq_cli.evaluate(case.outputs(labels, NAMES), shifted=shifted, ood_where="label=oos")
+    right = (noisy.argmax(1) == case.labels)[~case.some].mean()
+    assert report.to_dict()["ood"][0]["accuracy"] == pytest.approx(right)

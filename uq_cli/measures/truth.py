@@ -24,7 +24,8 @@ def where_voted(belief: Belief, values: Array) -> Array:
 
 @shared
 def _parts(belief: Belief, rule: Rule) -> tuple[Array, Array]:
-    return rule.bayes(voted(belief)), rule.divergence(voted(belief), belief.mean)
+    excess = rule.divergence(voted(belief), belief.mean)  # It is below zero only by rounding.
+    return rule.bayes(voted(belief)), belief.xp.where(excess <= 0, 0.0, excess)
 
 
 def bayes(belief: Belief, rule: Rule) -> Array:

@@ -119,7 +119,7 @@ class Inputs:
 
     def reading_for_ood(self, id: Source, *, is_labelled: bool) -> Reading:
         """An OOD set has labels only if it `is_labelled`, or is a shifted copy of the ID set."""
-        options = replace(self._options, ood_where=None)
+        options = self._options if is_labelled else replace(self._options, ood_where=None)
         how = replace(self.reading_like(id), options=options, purpose="report")
         return replace(how, id_header=id.header, is_labelled=is_labelled)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray, is_tensor, to_host
 from uq_cli.spec import METADATA, UqError, UqWarning, not_installed
-from uq_cli.text import listed
+from uq_cli.text import listed, spelt
 
 LONE = "array"  # The key of the one array of a format that gives it no name.
 PIECE = 1 << 17  # Values that are handled at a time.
@@ -134,6 +134,10 @@ class File:
 
     def verbatim(self, key: str) -> Stored:
         """As `array`, but with every digit as it was written, which ids need."""
+        return self.array(key)
+
+    def as_meant(self, key: str) -> Stored:
+        """As `array`, but text that only looks like fractions, as versions do, stays text."""
         return self.array(key)
 
     def numbers(self, keys: tuple[str, ...]) -> Stored:
@@ -325,8 +329,10 @@ def decoded(values: HostArray) -> HostArray:
     if values.dtype.kind not in "SOT":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     items = [item.decode() if isinstance(item, bytes) else item for item in values.ravel().tolist()]
-    if all(isinstance(item, str) for item in items):
-        return as_text(items).reshape(values.shape)
+    if not items or any(item is None or isinstance(item, str) for item in items):
+        return as_text(["" if item is None else spelt(item) for item in items]).reshape(
+            values.shape
+        )
     plain = np.array(items)
     return (plain.astype(str) if plain.dtype.kind == "O" else plain).reshape(values.shape)
 

@@ -30,6 +30,7 @@ from uq_cli.store.files.vectors import with_vectors
 
 MOST_ROWS = 1 << 14  # In a batch. Repeated text is far larger than its file shows.
 _HEAD_ROWS = 256  # They show what most columns hold.
+_MOST_CODES = 1000  # A column with more values holds measurements.
 _SHOWN: dict[Blank, str] = {"null": "a null", "nan": "NaN", "empty": "nothing"}
 
 
@@ -216,6 +217,21 @@ class Table(File):
 
     def verbatim(self, key: str) -> Stored:
         return self._as_saved(key, digits=True) if key in self.types else self.array(key)
+
+    def as_meant(self, key: str) -> Stored:
+        if self.holds(key) != "fraction" or not cells.is_text(self.types[key]):
+            return self.array(key)
+        if not (self.decimal or self.format.startswith("JSON")):  # In JSON, NaN becomes text.
+            return self.verbatim(key)
+        texts: set[str] = set()
+        for (array,) in self._read([key]):
+            texts.update(
+                str(cell).strip().removesuffix(".0") for cell in array.unique().to_pylist()
+            )
+            if len(texts) > _MOST_CODES:
+                return self.array(key)
+        numbers = [float(text) for text in texts if text.replace(".", "", 1).isdecimal()]
+        return self.verbatim(key) if len(set(numbers)) < len(numbers) else self.array(key)
 
     def _as_saved(self, key: str, *, digits: bool) -> Stored:
         """With `digits`, whole numbers that would have to be floats become text instead."""

@@ -252,16 +252,15 @@ def with_ood_rows(source: Source) -> Source:
     number = math.nan if number is None else number  # Which equals nothing.
     spelling = names.folded if wanted[1:] else str  # A letter in the other case is another class.
 
-    def matches(texts: Iterable[str]) -> list[bool]:
-        return [spelling(t) == spelling(wanted) or as_number(t) == number for t in texts]
+    def matches(texts: Iterable[str], are_numbers: bool = False) -> list[bool]:
+        value = number if are_numbers or number.is_integer() else math.nan  # 1.10 is not 1.1.
+        return [spelling(t) == spelling(wanted) or as_number(t) == value for t in texts]
 
     labels = None if source.header.inner else source.coded.get("labels")
     column = None if labels and name == shown(labels.key) else source.find_metadata(name)
     if column is not None:
-        found = (
-            np.array(matches(texts))[places] for texts, places in map(distinct, pieces(column))
-        )
-        is_ood = scratch.column(found)
+        are_numbers, found = column.dtype.kind == "f", map(distinct, pieces(column))
+        is_ood = scratch.column(np.take(matches(texts, are_numbers), at) for texts, at in found)
     elif labels and name in (shown(labels.key), "label", "labels"):
         is_ood = looked_up(labels, matches(labels.texts), False, scratch)
     else:

@@ -340,7 +340,7 @@ def read_metadata(part: Part, key: str, samples: int, how: Reading) -> Stored:
             f"{file.name}: '{key}' has the shape {shape}, not one value for each of the "
             f"{samples:,} samples. Choose another column."
         )
-    return Appended(how.scratch, per_row(file, key, (samples,)))
+    return Appended(how.scratch, per_row(file, key, (samples,), file.as_meant(key)))
 
 
 def read_ids(part: Part, samples: int, how: Reading) -> Stored | None:

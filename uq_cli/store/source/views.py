@@ -100,10 +100,20 @@ def without_repeats(source: Source, units: HostArray) -> Source:
     # Where an id is a patient's, say, a few rows are equal by chance: rounded, or saturated.
     if are_equal(later[:_ROWS_COMPARED]).mean() < 0.9:
         return source
+    if _is_coarse(take(source, first[:: 1 + len(first) // _ROWS_COMPARED])):
+        return source
     repeats = later[are_equal(later)]
     once = take(source, np.delete(np.arange(len(units)), repeats))
     note = f"left out {count(len(repeats), 'row')} with the id and outputs of an earlier one"
     return replace(once, notes=(*source.notes, note))
+
+
+def _is_coarse(source: Source) -> bool:
+    """Whether most samples have the outputs and scores of another, as hard answers do."""
+    samples, scores = source.header.samples, source.saved_scores.values()
+    blocks = (source.block(0, sample, sample + 1) for sample in range(samples))
+    seen = {hash((b.values.tobytes(), *(s[0, b.rows].tobytes() for s in scores))) for b in blocks}
+    return len(seen) <= samples / 2
 
 
 def side(source: Source, *, is_ood: bool) -> Source:
