@@ -4,8 +4,9 @@ import csv
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from uq_cli.text import canonical, count, spelt
 
 _PAIR = "--costs miss=15,false_alarm=1"
 _TABLE = "a table with a row per true class and a column per decision"
+_DECIMAL = re.compile(r"\d*[.,]\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,9 @@ def read_costs(given: Any) -> GivenCosts | None:
         return _from_pair([part.partition("=")[::2] for part in text.split(",")])
     if isinstance(given, Mapping):
         return _from_pair(list(given.items()))
-    if hasattr(given, "columns") and hasattr(given, "index"):  # A pandas data frame.
-        rows, columns = (tuple(map(spelt, names)) for names in (given.index, given.columns))
-        if rows == tuple(map(str, range(len(rows)))) and set(rows) != set(columns):
-            rows = columns
-        return GivenCosts("--costs", _numbers("--costs", given.values.tolist()), rows, columns)
+    if hasattr(given, "columns") and hasattr(given, "to_numpy"):  # A pandas or polars data frame.
+        index = getattr(given, "index", ())
+        return _named("--costs", given.to_numpy().tolist(), list(index), list(given.columns))
     cells = given.tolist() if hasattr(given, "tolist") else given
     if not (isinstance(cells, list | tuple) and all(isinstance(r, list | tuple) for r in cells)):
         raise UqError(f"--costs is {given!r:.60}. Give {_PAIR}, or {_TABLE}.")
@@ -61,30 +62,58 @@ def _from_pair(pairs: Sequence[tuple[object, object]]) -> GivenCosts:
 
 
 def _from_file(path: Path) -> GivenCosts:
+    """A row of whole costs looks like a header, so the rules for tables of samples do not fit."""
     try:
-        lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-        mark = next((mark for mark in "\t;," if mark in "".join(lines[-1:])), None)
-        rows = csv.reader(lines, delimiter=mark) if mark else map(str.split, lines)
+        text = path.read_text("utf-8-sig").removeprefix("#")  # np.savetxt marks its header so.
+        lines = [line for line in text.splitlines() if line.strip()]
+        mark = next((mark for mark in "\t;," if mark in "".join(lines[-1:])), " ")
+        rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)
         cells = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
     except (OSError, UnicodeError, csv.Error) as error:
         raise UqError(f"{path}: cannot be read as CSV ({error}). Save {_TABLE}.") from error
-    while cells and not any(cells[0][1:]):  # A title.
+    while cells and sum(map(bool, cells[0])) < 2:  # A title.
         del cells[0]
-    while cells and not any(row[-1] for row in cells):  # Each line ends with the separator.
-        cells = [row[:-1] for row in cells]
-    if mark == ";":
-        cells = [[re.sub(r"^(\d+),(\d+)$", r"\1.\2", cell) for cell in row] for row in cells]
-    row_names = column_names = None
-    # The costs are a square, so the shape shows the names, even where those are numbers.
+    for edge in (0, -1):  # A spreadsheet's margins.
+        while cells and not any(row[edge] for row in cells):
+            for row in cells:
+                del row[edge]
+    # The costs are a square, so the shape shows a header, even if its names are numbers.
     height, width = len(cells), len(cells[-1]) if cells else 0
     has_corner = height == width > 2 and not _is_number(cells[0][0]) and len(cells[0]) == width
-    if has_corner or height == width + 1 or (height > 2 and len(cells[0]) == width - 1):
-        header, *cells = cells
-        column_names = tuple(header[-len(cells) :])
-    if cells and all(len(row) == len(cells) + 1 for row in cells):
-        row_names, cells = tuple(row[0] for row in cells), [row[1:] for row in cells]
-    table = _numbers(str(path), cells)
-    return GivenCosts(str(path), table, row_names or column_names, column_names or row_names, path)
+    has_header = has_corner or height == width + 1 or (height > 2 and len(cells[0]) == width - 1)
+    header = cells.pop(0) if has_header else []
+    return _named(str(path), _with_points(path, cells, mark), [], header, path)
+
+
+def _with_points(path: Path, cells: list[list[str]], delimiter: str) -> list[list[str]]:
+    """The rows, with a decimal point in each cost that has a decimal comma."""
+    costs = [cell for row in cells for cell in row[-len(cells) :] if _DECIMAL.fullmatch(cell)]
+    for mark in ",." if delimiter == ";" else ",":
+        marked = [cell for cell in costs if mark in cell]
+        if marked and all(map(_THOUSANDS.fullmatch, marked)):
+            raise UqError(
+                f"{path}: in '{marked[0]}', the '{mark}' may mark thousands or decimals. Write it "
+                f"as {marked[0].replace(mark, '')} or as {marked[0]}0."
+            )
+    return [[c.replace(",", ".") if _DECIMAL.fullmatch(c) else c for c in row] for row in cells]
+
+
+def _named(
+    name: str, cells: list[list[Any]], index: list[Any], header: list[Any], file: Path | None = None
+) -> GivenCosts:
+    """The rows of `cells` may start with their names, and the `header` with a title for those."""
+    size = len(cells)
+    if cells and all(len(row) == size + 1 for row in cells):
+        index, cells = [row[0] for row in cells], [row[1:] for row in cells]
+    rows, columns = tuple(map(spelt, index)), tuple(map(spelt, header[-size:]))
+    if set(rows) != set(columns):
+        # pandas and R number an axis that has no names. It is in the order of the other one.
+        unnamed = [(), *(tuple(map(str, range(first, first + size))) for first in (0, 1))]
+        if columns and rows in unnamed:
+            rows = columns
+        elif columns in unnamed:
+            columns = rows
+    return GivenCosts(name, _numbers(name, cells), rows or None, columns or None, file)
 
 
 def _is_number(cell: Any) -> bool:
@@ -102,13 +131,12 @@ def _numbers(name: str, cells: Sequence[Sequence[Any]]) -> tuple[tuple[float, ..
                 f"{name}: it has {count(len(cells), 'row')}, and one has "
                 f"{count(len(row), 'value')}. Give a square of costs: {_TABLE}."
             )
-    every: Iterable[Any] = (cell for row in cells for cell in row)
-    for cell in every:
+    for cell in chain(*cells):
         if not (_is_number(cell) and 0 <= float(cell) < math.inf):
             advice = "Give finite numbers of 0 or more."
             if _is_number(cell) and -math.inf < float(cell) < 0:
                 advice += " Adding one amount to every cost changes no decision."
             raise UqError(f"{name}: one cost is '{cell}'. {advice}")
-    if not any(float(cell) for row in cells for cell in row):
+    if not any(map(float, chain(*cells))):
         raise UqError(f"{name}: every cost is 0. Give the mistakes a cost above 0.")
     return tuple(tuple(float(cell) + 0.0 for cell in row) for row in cells)

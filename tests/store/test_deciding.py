@@ -56,6 +56,16 @@ def predictions(source, **options):
         "Costs in euros;;;\n;;;\n;cat;dog;eel\ncat;0,0;1,0;2\ndog;5;0;1\neel;20,00;3;0\n;;;\n",
         "0,1,2,\n5,0,1,\n20,3,0,\n",
         ",2,0,1\n1,1,5,0\n2,0,20,3\n0,2,0,1\n",
+        ",eel,cat,dog\n0,0,20,3\n1,2,0,1\n2,1,5,0\n",  # pandas' index.
+        '"","eel","cat","dog"\n"1",0,20,3\n"2",2,0,1\n"3",1,5,0\n',  # R's row names.
+        ",0,1,2\neel,0,20,3\ncat,2,0,1\ndog,1,5,0\n",
+        "# eel,cat,dog\n0,20,3\n2,0,1\n1,5,0\n",
+        "# eel cat dog\n0  20 3\n2  0  1\n1  5  0\n",
+        "# Costs\n0,1,2\n5,0,1\n20,3,0\n",
+        "sep=;\n;Costs;;\n;0;1;2\n;5;0;1\n;20;3;0\n",
+        "0\t1,0\t2\n5\t0\t1\n20\t3\t0\n",
+        '0,"1,0",2\n5,0,1\n20,3,0\n',
+        "0.000;1.000;2.000\n5.000;0.000;1.000\n20.000;3.000;0.000\n",
     ],
 )
 def test_a_table_is_matched_by_name(logits, text):
@@ -66,9 +76,17 @@ def test_a_table_is_matched_by_name(logits, text):
     assert_allclose(scores["expected_cost"], expected.min(1))
 
 
+@pytest.mark.parametrize("text", ["0;50\n1.000;0\n", "0;0,5\n1.000;0\n", '0,50\n"1,000",0\n'])
+def test_a_cost_that_may_have_a_mark_for_thousands_is_refused(p, text):
+    Path("costs.csv").write_text(text)
+    with pytest.raises(UqError, match=r"Write it as 1000 or as 1[.,]0000"):
+        uq_cli.score(np.c_[1 - p, p], kind="probs", costs="costs.csv")
+
+
 def test_costs_in_python(logits, p):
     frame = pd.DataFrame(TABLE, PETS, PETS).iloc[::-1]
-    for costs in (TABLE, TABLE.tolist(), frame, pd.DataFrame(TABLE, columns=PETS)):
+    frames = frame, frame.reset_index(), pd.DataFrame(TABLE[::-1, ::-1], PETS[::-1])
+    for costs in (TABLE, TABLE.tolist(), pd.DataFrame(TABLE, columns=PETS), *frames):
         found = predictions(logits, class_names=PETS, costs=costs)
         assert_array_equal(found, (softmax(logits, 1) @ TABLE).argmin(1))
     pair = {"miss": 15, "false_alarm": 1}
