@@ -347,3 +347,41 @@ def test_a_new_class_mix_of_an_underconfident_dirichlet(rng):
     kept = rng.random(6000) < np.where(np.isin(labels[4000:], (3, 5)), 1, 0.1)  # Cats and dogs.
     report = uq_cli.monitor({"evidence": evidence[4000:][kept]}, reference)
     assert report.windows[0].verdict == "class_mix"
+
+
+def answers(rng, rows, classes=("no", "yes")):
+    confidence, prediction = rng.uniform(0.5, 1, rows), rng.choice(classes, rows)
+    label = np.where(rng.random(rows) < confidence, prediction, rng.choice(classes, rows))
+    return pd.DataFrame({"prediction": prediction, "label": label, "confidence": confidence})
+
+
+def only_judged(table):
+    return table.assign(correct=table.prediction == table.label)[["confidence", "correct"]]
+
+
+@pytest.mark.parametrize(("answer", "share"), [("yes", 1), ("no", 0)])
+def test_class_1_is_the_references_although_the_log_has_one_answer(rng, answer, share):
+    val = answers(rng, 500)
+    report = uq_cli.monitor(answers(rng, 100, [answer]), val)
+    assert report.value("positive_rate") == share
+    recall = (val.prediction == "yes")[val.label == "yes"].mean()
+    assert report.reference_figures["recall"].value == pytest.approx(recall)
+
+
+def test_classes_are_not_compared_unless_both_sets_of_answers_have_them(rng):
+    log, val = answers(rng, 300), answers(rng, 600)
+    for pair in ((only_judged(log), val), (log, only_judged(val))):
+        (window,) = uq_cli.monitor(*pair).windows
+        assert (window.verdict, "recall" in window.figures) == ("steady", False)
+        assert window.figures["accuracy"].value == (log.prediction == log.label).mean()
+
+
+def test_answers_that_are_numbers_in_one_set_alone_are_matched_by_name(rng):
+    log, val = answers(rng, 300, ["1", "2", "3"]), answers(rng, 600, ["1", "2", "3"])
+    val.loc[0, "label"] = "other"
+    assert uq_cli.monitor(log, val).windows[0].verdict == "steady"
+
+
+def test_markdown_headings_repeat_no_word(rng):
+    text = uq_cli.monitor(model(rng, 100), model(rng, 100)).render("markdown")
+    assert "| overall rows | overall estimate ↑ | labelled rows | labelled accuracy ↑ |" in text

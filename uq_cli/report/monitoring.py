@@ -65,16 +65,9 @@ class Window:
             sides = {"more": self.grew, "fewer": self.shrank}
             changes = (f"{side} {listed(each, quote='')}" for side, each in sides.items() if each)
             return f"the mix of classes changed: {'; '.join(changes)}"
-        if self.verdict == WORSE and self.worse != ("accuracy",):
+        if self.verdict == WORSE:
             found, labelled = _in_words(self.figures, self.worse), self.figures["labelled"].value
             return f"worse than the reference: {found}, on {labelled:,} labelled rows"
-        if self.verdict == WORSE:
-            accuracy, labelled = (
-                self.figures[name].value or 0 for name in ("accuracy", "labelled")
-            )
-            return (
-                f"worse than the reference: {accuracy:.2%} of {labelled:,} labelled rows are right"
-            )
         if self.verdict == INPUTS:
             return (
                 "the inputs changed, and a policy's promise may not hold. Label a random sample "
@@ -234,10 +227,10 @@ class MonitorReport(BaseReport):
         columns = []
         for name in self.windows[0].figures:
             results = [result for result in self.table if result.metric == name][order]
-            task = "with labels" if name in WITH_LABELS else "all rows"
-            columns.append(
-                SummaryColumn(task, WINDOW_METRICS[name], list(map(_cell, results)), results)
-            )
+            # Markdown puts the group before each title, as in "labelled rows".
+            group = "labelled" if name in WITH_LABELS else "overall"
+            metric = WINDOW_METRICS["rows" if name in COUNTS else name]
+            columns.append(SummaryColumn(group, metric, list(map(_cell, results)), results))
         return SummaryTable(
             "window",
             [window.name for window in self.windows[order]],

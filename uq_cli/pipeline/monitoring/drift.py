@@ -25,7 +25,7 @@ from uq_cli.store.files.file import pieces
 from uq_cli.store.files.scratch import Scratch, Spool
 from uq_cli.store.source.agreement import check_agree
 from uq_cli.store.source.source import Block, Source
-from uq_cli.text import count
+from uq_cli.text import count, natural_order
 
 # A window's class shares are estimated from a random sample of about so many probabilities.
 _SAMPLED_VALUES, _LEAST_SAMPLED_ROWS = 1 << 20, 2000
@@ -60,6 +60,27 @@ def check_reference(log: Source, reference: Source) -> None:
     check_held_out(reference)
 
 
+def _shared_classes(log: Source, reference: Source) -> tuple[list[str], dict[Source, list[int]]]:
+    """The classes of both sets, and for each set the places of its own among them.
+
+    A file of answers has only the classes that occur in it, or none if it lacks the predictions.
+    """
+    own = {
+        source: list(map(str, source.classes.names or range(source.header.classes)))
+        for source in (log, reference)
+    }
+    if not all(own.values()):
+        return ["answered"], {source: [0] * max(len(own[source]), 1) for source in own}
+    if not log.header.is_answers:
+        names = max(own.values(), key=len)
+        return names, {source: list(range(len(names))) for source in own}
+    names = list(dict.fromkeys(own[log] + own[reference]))
+    if len(own[log]) == 1:  # It is first only because the log has no other.
+        names.sort(key=natural_order)
+    places = {name: place for place, name in enumerate(names)}
+    return names, {source: [places[name] for name in own[source]] for source in own}
+
+
 class DriftTest:
     """Scores the reference at its best temperature, and compares the log's windows with it.
 
@@ -82,8 +103,8 @@ class DriftTest:
             temperature = float(f"{temperature:.6g}")  # It goes into the signature.
         self._options = options.at_temperature(temperature)
         self._group, self._seed = group, seed
-        self._classes = max(header.classes, log.header.classes)
-        self._names = reference.class_names if header.is_answers else log.class_names
+        self._names, self._numbers = _shared_classes(log, reference)
+        self._classes = len(self._names)
         self.log = ScoringPass(log, {_SCORE: doubt_of(log)}, self._options)
         self.reference = ScoringPass(reference, self.log.columns, self._options)
 
@@ -98,27 +119,26 @@ class DriftTest:
             )
         self.usual = Outcomes(reference, replace(whole, codes=np.where(judged, 0, -1)))
         parts, total = [], np.zeros(self._classes)
-        for block, scores, predicted in self._rows(self.reference, self.usual):
+        for block, scores, predicted, right in self._rows(self.reference, self.usual):
             here = judged[block.rows]
-            parts.append((scores[here], predicted[here]))
+            parts.append((scores[here], predicted[here], right[here]))
             if not header.is_answers:
                 answered = here & (predicted < self._classes)
                 total += self._probs(self.reference, block, answered).sum(axis=0)
-        scores, self._predicted = map(np.concatenate, zip(*parts, strict=True))
+        scores, self._predicted, right = map(np.concatenate, zip(*parts, strict=True))
         self._labels, self._mean_prediction = labels[judged], total / max(total.sum(), 1)
         self._counts = np.bincount(self._predicted, minlength=self._classes + 1)
-        right = self._predicted == self._labels
         self._scores = shift.ReferenceScores(scores, right, np.random.default_rng(seed))
 
     def windows(self, outcomes: Outcomes) -> list[Window]:
         """Each with its verdict, and the figures that this adds to the log's `outcomes`."""
         codes, names = outcomes.windows.codes, outcomes.windows.values
         rows = sum(np.bincount(p[p >= 0], minlength=len(names)) for p in pieces(codes))
-        wanted = max(_SAMPLED_VALUES // max(self._classes, 1), _LEAST_SAMPLED_ROWS)
+        wanted = max(_SAMPLED_VALUES // self._classes, _LEAST_SAMPLED_ROWS)
         rates, rng = wanted / np.maximum(rows, 1), np.random.default_rng(self._seed)
         scratch = Scratch(for_scores(self.log.source.memory))
         spools = [Spool(scratch) for _ in names]
-        for block, scores, predicted in self._rows(self.log, outcomes):
+        for block, scores, predicted, _ in self._rows(self.log, outcomes):
             here = codes[block.rows]
             for code, inside in rows_by_window(here).items():
                 spools[code].add({_SCORE: scores[inside], "predicted": predicted[inside]})
@@ -152,14 +172,15 @@ class DriftTest:
 
     def _rows(
         self, scoring: ScoringPass, outcomes: Outcomes
-    ) -> Iterator[tuple[Block, HostArray, HostArray]]:
-        """Scores and predictions. A row with no answer gets the score inf and an extra class."""
-        plan = plan_for([scoring], self._options)
+    ) -> Iterator[tuple[Block, HostArray, HostArray, HostArray]]:
+        """Scores, predictions and which are right. No answer is an extra class, with score inf."""
+        plan, numbers = plan_for([scoring], self._options), self._numbers[scoring.source]
+        class_1 = [*numbers, 1].index(1) if self._classes == 2 else None
+        shared = np.array([*numbers, self._classes], np.int32)
         for block, scored in scoring.run(plan, signed=True, group=self._group):
             scores = np.where(np.isnan(scored.scores[_SCORE]), np.inf, scored.scores[_SCORE])
-            predicted = np.where(scored.prediction < 0, self._classes, scored.prediction)
-            outcomes.add_predictions(block.rows, predicted, is_binary=self._classes == 2)
-            yield block, scores, predicted.astype(np.int32)
+            right = outcomes.add_predictions(block.rows, scored.prediction, class_1)
+            yield block, scores, shared[np.maximum(scored.prediction, -1)], right
 
     def _probs(self, scoring: ScoringPass, block: Block, wanted: HostArray) -> HostArray:
         """The mean predictions of the `wanted` rows."""
@@ -213,9 +234,9 @@ class DriftTest:
 
     def _most(self, growth: HostArray) -> tuple[str, ...]:
         """The names of the classes that grew most."""
-        names = [*(range(self._classes) if self._names is None else self._names), "no answer"]
+        names = [*self._names, "no answer"]
         order = np.argsort(-growth, kind="stable")[:_CLASSES_NAMED]
-        return tuple(str(names[k]) for k in order if growth[k] > 0)
+        return tuple(names[k] for k in order if growth[k] > 0)
 
 
 def _length(window: Spool) -> int:

@@ -39,16 +39,19 @@ class Outcomes:
         inside, size = among & (codes >= 0), len(self.windows.values)
         self.sums[metric] += [np.bincount(codes[inside], w, size) for w in (values[inside], None)]
 
-    def add_predictions(self, rows: slice, predicted: HostArray, is_binary: bool) -> None:
+    def add_predictions(self, rows: slice, predicted: HostArray, class_1: int | None) -> HostArray:
+        """Gives which are right. With two classes, `class_1` is this set's number for it."""
         labels, judged = labels_of(self._source, np.arange(rows.start, rows.stop))
-        self.add("accuracy", rows, predicted == labels, judged)
-        if is_binary:
-            self.add("positive_rate", rows, predicted == 1, True)
-            self.add("recall", rows, predicted == 1, labels == 1)
+        right: HostArray = predicted == labels
+        self.add("accuracy", rows, right, judged)
+        if class_1 is not None:
+            self.add("positive_rate", rows, predicted == class_1, True)
+            self.add("recall", rows, predicted == class_1, labels == class_1)
         if self._costs:
             costs = row_costs(self._costs, labels, predicted)
             self.add("cost", rows, costs, judged)
             self.add("squared cost", rows, costs**2, judged)
+        return right
 
     def figures(self, window: int) -> dict[str, Estimate]:
         """In the order of `WINDOW_METRICS`."""
