@@ -73,3 +73,20 @@ def test_what_the_labels_mean(draw, option, first):
         uq_cli.apply(policy, new)
     wrong = (logits.argmax(1) != labels)[few if first else few[3:]]
     assert uq_cli.apply(policy, new, **{option: first}).reached.error == wrong.mean()
+
+
+@pytest.mark.parametrize(
+    ("column", "names", "options"),
+    [("prob_0", [0, 1], {}), ("prob_ok", ["ok", "fraud"], {"class_names": "ok,fraud"})],
+)
+def test_one_output_that_is_for_class_0_is_served_so(rng, assert_same, column, names, options):
+    p = rng.random(500)
+    table = pd.DataFrame({column: p, "label": np.take(names, 1 * (rng.random(500) > p))})
+    uq_cli.calibrate(table, budget=0.1, coverage=0.9, set_method="aps", out="p.json", **options)
+    policy = uq_cli.Policy.load("p.json")
+    assert policy.decide(p[:, None]).prediction.tolist() == (p < 0.5).tolist()
+    assert_same(policy.decide(p[:, None]), uq_cli.apply(policy, table))
+    with pytest.raises(uq_cli.UqError, match="names no class"):
+        uq_cli.apply(policy, pd.DataFrame({"probability": p}))
+    for other in (pd.DataFrame({"prob_0": p}), pd.DataFrame({"prob_1": 1 - p})):
+        assert uq_cli.apply(policy, other)["prediction"].tolist() == (p < 0.5).tolist()

@@ -92,6 +92,9 @@ def test_features_that_are_missing_or_wrong(uq, sets, save):
     features[3, 0] = np.nan
     found = uq_cli.apply(policy, sets["new"])
     assert_array_equal(found["reason"], policy.decide(logits, features=features).reason)
+    watched = uq_cli.monitor(sets["new"], sets["val"], policy=policy)
+    assert watched.blemishes == {"rows with invalid features": 1}
+    assert watched.value("accepted") == np.mean(found["decision"] == "accept")
     for more in ({}, {"features": features[:, :5]}):
         result = uq("apply", "p.json", save("other.h5", logits=logits, **more), "-q", code=2)
         assert "features" in result.stderr

@@ -13,7 +13,7 @@ from uq_cli.pipeline.monitoring.drift import DriftTest, check_reference
 from uq_cli.pipeline.monitoring.outcomes import Outcomes
 from uq_cli.pipeline.monitoring.promise import follow_policy
 from uq_cli.pipeline.monitoring.windows import last_window, windows_of, with_fair_labels
-from uq_cli.pipeline.policies.decisions import DecisionRows
+from uq_cli.pipeline.policies.decisions import DecisionRows, without_invalid_features
 from uq_cli.pipeline.policies.following import (
     PolicyLike,
     as_fitted,
@@ -73,6 +73,7 @@ def monitor(
         known = inputs.open(reference, inputs.reading_like(log), "reference")
         check_reference(log, known)
         group = group_for(fitted, log, group) if fitted else choose_group(log, group)
+        log = without_invalid_features(fitted, log, group) if fitted else log
         slices, left_out = windows_of(log, by, seed)
         drift = DriftTest(log, known, group, shared, seed, fitted.temperature if fitted else 1.0)
         log = with_fair_labels(log, group, slices)

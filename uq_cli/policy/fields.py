@@ -22,6 +22,7 @@ Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 Cost = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 Count = Annotated[int, Meta(ge=0)]
 Size = Annotated[int, Meta(gt=0, le=sys.maxsize)]
+OF_CLASS_0 = "output:class_0"  # In a signature: the model has one output, and it is for class 0.
 
 
 @dataclass(frozen=True)
@@ -143,10 +144,19 @@ class Slices:
             for part, last in unseen.items()
         }
 
+    def number_of(self, value: object) -> int:
+        """The slice number for a value, however a file or a server spells it, or -1."""
+        if not isinstance(value, str) and str(value) in ("None", "<NA>"):
+            value = ""
+        text = value.decode(errors="replace") if isinstance(value, bytes) else spelt(value)
+        spellings = [text]
+        if text.lower() in ("true", "false"):
+            spellings += [text.lower(), text.title(), text.upper()]
+        return next((self.numbers[each] for each in spellings if each in self.numbers), -1)
+
     def numbers_of(self, values: HostArray) -> HostArray:
-        """The slice number for each of a column's values, or -1."""
         found, places = np.unique(values, return_inverse=True)
-        return np.array([self.numbers.get(spelt(value), -1) for value in found], int)[places]
+        return np.array(list(map(self.number_of, found)), int)[places]
 
 
 @dataclass(frozen=True)
@@ -175,6 +185,10 @@ class Calibration:
     abstained: Count
     by_id: bool = False  # Ids repeated, and each gave one row.
     ood_rows: Count = 0  # Those of `rows` that --ood-where matched. Accepting one is a mistake.
+
+    @property
+    def is_of_class_0(self) -> bool:
+        return OF_CLASS_0 in self.signature.split("|")
 
 
 @dataclass(frozen=True)

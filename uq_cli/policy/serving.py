@@ -15,7 +15,6 @@ from uq_cli.policy.fields import PolicyFields
 from uq_cli.policy.quick import QuickNumPy
 from uq_cli.policy.sets import SetScore
 from uq_cli.spec import ANSWERS, KINDS, MIXTURE, NO_ANSWER, UqError
-from uq_cli.text import spelt
 from uq_cli.values import two_classes, valid_rows
 
 _ALL = slice(None)
@@ -39,7 +38,7 @@ class Server:
         self._backend = QuickNumPy() if is_plain and not header.is_dirichlet else Backend()
         self._decider = Decider(policy, model.classes, "invalid")
         self._set_score = SetScore.of(policy)
-        self._slices = policy.slices
+        self._slices, self._is_of_class_0 = policy.slices, policy.calibration.is_of_class_0
         # The two extra places at the end are those of the predictions -2 and -1.
         names = model.class_names if model.class_names and not model.labels else ()
         self._names = np.array([*(names or [None] * model.classes), None, None], object)
@@ -154,6 +153,7 @@ class Server:
             values = values[..., None]
         if model.classes == 2 and values.shape[-1:] in ((), (1,)) and not model.prior:
             values = two_classes(np.atleast_1d(values), model.kind)
+            values = values[..., ::-1] if self._is_of_class_0 else values
         shape = _row_shape(values, members, model.classes)
         if (
             shape is None
@@ -211,13 +211,12 @@ class Server:
             raise UqError(
                 f"this policy has thresholds per {slices.column}. Give slice= the {what}."
             )
-        rows = math.prod(shape)
+        given = to_host(given) if is_tensor(given) else given
         if isinstance(given, str) or not np.ndim(given):
-            return np.full(rows, slices.numbers.get(spelt(given), -1))
+            return np.full(math.prod(shape), slices.number_of(given))
         if np.shape(given) != shape[:1]:
             raise UqError(f"slice= has shape {np.shape(given)}. Give one value, or one per sample.")
-        numbers = np.array([slices.numbers.get(spelt(value), -1) for value in given], int)
-        return numbers.repeat(math.prod(shape[1:]))
+        return np.array(list(map(slices.number_of, given)), int).repeat(math.prod(shape[1:]))
 
 
 def _numbers(what: str, given: Any) -> HostArray:

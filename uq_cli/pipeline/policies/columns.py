@@ -2,6 +2,7 @@
 
 from urllib.parse import quote, unquote
 
+from uq_cli.policy.fields import OF_CLASS_0
 from uq_cli.policy.record import Policy
 from uq_cli.spec import OUTPUT_KINDS, Signature, UqError
 from uq_cli.store.source.source import Source, shown
@@ -26,6 +27,7 @@ def signature_with_columns(signature: Signature, source: Source, counts_ood: boo
     fields += [
         f"{each}:{quote(str(options[each]))}" for each in _ON_LABELS if _is_given(source, each)
     ]
+    fields += [OF_CLASS_0] if _class_of_output(source) == 0 else []
     return "|".join([str(signature), *fields])
 
 
@@ -43,6 +45,12 @@ def check_same_columns(policy: Policy, source: Source) -> None:
                 f"{source.name}: the policy was fitted with {flag} for '{column}', which this has "
                 f"too. Without that option uq {instead}, so give it again."
             )
+    is_unnamed = _class_of_output(source) == 1 and not source.parts[0].layout.classes.positive
+    if policy.calibration.is_of_class_0 and is_unnamed:
+        raise UqError(
+            f"{source.name}: its one output names no class, and would be taken for class 1, but "
+            "the policy was fitted on that of class 0. Name its column for its class, as in prob_0."
+        )
     if (labels := source.labels) is None or not (saved := source.coded.get("labels")):
         return
     counts_from_1 = fitted.get("first_label") == "1" and 0 not in labels
@@ -58,6 +66,13 @@ def check_same_columns(policy: Policy, source: Source) -> None:
                 f"{unquote(fitted[option])}, which changes what these labels mean. Give that "
                 "option again."
             )
+
+
+def _class_of_output(source: Source) -> int | None:
+    """The class that a binary model's one output is for."""
+    if not source.has_one_value or source.header.is_multilabel:
+        return None
+    return 0 if source.parts[0].layout.order else 1
 
 
 def _columns(source: Source) -> dict[str, str]:

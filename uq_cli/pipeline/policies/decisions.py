@@ -199,15 +199,17 @@ class DecisionRows:
         return columns if self._names is None else with_names(columns, self._names)
 
 
-def _without_invalid_features(source: Source, group: int) -> Source:
+def without_invalid_features(policy: Policy, source: Source, group: int) -> Source:
     """With the rows whose features are not finite marked as failed, unless most rows are such."""
-    if (features := source.features) is None:
+    uses_features = any(measure.uses_features for measure in policy.supplied.values())
+    if not uses_features or (features := source.features) is None:
         return source
     samples, step = source.header.samples, 1 + PIECE // (features.members * features.width)
     blocks = (features.read(group, n, min(n + step, samples)) for n in range(0, samples, step))
     marks = source.reading.scratch.column(np.asarray(~np.isfinite(b).all((1, 2))) for b in blocks)
-    if not 0 < np.count_nonzero(marks) <= samples / 2:
+    if not 0 < (found := int(np.count_nonzero(marks))) <= samples / 2:
         return source
+    source.reading.blemishes["rows with invalid features"] += found
     finite = dataclasses.replace(
         features, read=lambda *span: np.nan_to_num(features.read(*span), posinf=0, neginf=0)
     )
@@ -244,6 +246,5 @@ def open_decisions(
             check_earlier_rows(Path(out), options)
         opened = open_for(policy, inputs, source, options)
         group = group_for(policy, opened, group)
-        if any(measure.uses_features for measure in policy.supplied.values()):
-            opened = _without_invalid_features(opened, group)
+        opened = without_invalid_features(policy, opened, group)
         yield DecisionRows(policy, opened, group, options, signed=out is not None, names=names)
