@@ -97,11 +97,20 @@ def test_no_temperature_beats_the_fitted_one_when_members_differ_in_scale(rng):
 
 
 @pytest.mark.parametrize("members", [1, 2])
-@pytest.mark.parametrize(("label", "scale"), [(0, 1), (0, 100), (1, 1)])
-def test_a_temperature_at_its_bound_is_no_fit(rng, members, label, scale):
-    logits = scale * rng.uniform(1, 2, (members, 30, 1)) * [1, 0]
+def test_a_temperature_at_its_bound_is_no_fit(rng, members):
+    logits = rng.uniform(1, 2, (members, 30, 1)) * [1, 0]
     with pytest.raises(uq_cli.NotCertified, match="no temperature"):
-        uq_cli.calibrate(logits, labels=np.full(30, label), first_label=0, fit_temperature=True)
+        uq_cli.calibrate(logits, labels=np.ones(30, int), first_label=0, fit_temperature=True)
+
+
+@pytest.mark.parametrize("gap", [1, 100])
+def test_rows_that_are_all_right_get_the_confidence_of_laplaces_rule(gap):
+    labels = np.arange(30) % 2
+    policy = uq_cli.calibrate(gap * np.eye(2)[labels] - 7, labels=labels, fit_temperature=True)
+    assert policy.temperature == pytest.approx(gap / np.log(31))
+    assert policy.decide([gap, 0]).confidence == pytest.approx(31 / 32)
+    fit = policy.temperature_fit
+    assert (fit.nll_before, fit.nll_after) == pytest.approx(np.log1p([np.exp(-gap), 1 / 31]))
 
 
 def test_a_label_that_is_ruled_out_does_not_hide_the_other_rows():

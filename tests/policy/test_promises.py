@@ -74,9 +74,9 @@ def test_each_rate_on_tokens_stands_beside_its_own_counts(uq, save, rng):
 
 def test_a_temperature_at_its_bound_exits_with_1(uq, save, draw):
     data = draw(30, 10)
-    save("a.h5", logits=data["logits"], labels=data["logits"].argmax(1))
+    save("a.h5", logits=data["logits"], labels=data["logits"].argmin(1))
     command = ["calibrate", "a.h5", "--fit-temperature", "-o", "p.json"]
-    assert "every row is right" in uq(*command, code=1).stderr
+    assert "no temperature between" in uq(*command, code=1).stderr
     assert not Path("p.json").exists()
     save("a.h5", **draw(3000, 10))
     uq(*command)

@@ -151,3 +151,26 @@ def test_a_damaged_slice_is_named(shops, change, phrase):
     Path("p.json").write_text(json.dumps(document))
     with pytest.raises(UqError, match=phrase):
         Policy.load("p.json")
+
+
+def test_a_slice_is_found_however_a_server_spells_it(draw):
+    data = draw(400, 3) | {"shop": np.tile(["true", "7", "", "a"], 100)}
+    policy = uq_cli.calibrate(data, accept_id=0.9, by="shop")
+    given = [True, "TRUE", 7.0, None, pd.NA, np.nan, b"a", "A", False]
+    found = policy.decide([[99, 0, 0]] * 9, slice=given)
+    assert found.reason.tolist() == [""] * 7 + ["slice"] * 2
+    torch = pytest.importorskip("torch")
+    found = policy.decide([[99, 0, 0]] * 2, slice=torch.tensor([7, 8]))
+    assert found.reason.tolist() == ["", "slice"]
+
+
+def test_slices_may_have_different_shares_of_labels(draw):
+    easy, hard = draw(1000, 3, scale=8), draw(1000, 3, scale=1)
+    easy["labels"][300:] = -1
+    data = {key: np.r_[easy[key], hard[key]] for key in easy} | {"shop": np.arange(2000) // 1000}
+    policy = uq_cli.calibrate(data, coverage=0.9, by="shop")
+    for found, shop, rows in zip(policy.slices.thresholds, (easy, hard), (300, 1000), strict=True):
+        scores = 1 - softmax(shop["logits"], axis=1)[range(rows), shop["labels"][:rows]]
+        assert found.sets == pytest.approx(conformal(scores, 0.9))
+    with pytest.raises(UqError, match="differ in confidence"):
+        uq_cli.calibrate(data, coverage=0.9)

@@ -83,6 +83,14 @@ def fit_temperature(
     )
 
 
+def log_loss(source: Source, group: int, samples: HostArray, temperature: float) -> float:
+    """The mean over the rows that `fit_temperature` takes, with no smoothing."""
+    chosen = np.isin(np.arange(source.header.samples), samples)
+    sums = [(b.loss(temperature), len(b)) for b, _ in _logit_batches(source, group, chosen, 0)]
+    loss, rows = np.sum(sums, axis=0)
+    return float(loss / rows)
+
+
 def _logit_batches(
     source: Source, group: int, chosen: HostArray, smoothing: float
 ) -> Iterator[tuple[Batch, int]]:

@@ -12,17 +12,28 @@ from uq_cli.measures.registry import Measure, restored, saved_score
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.options import Options
 from uq_cli.pipeline.detectors import Reference
-from uq_cli.pipeline.drawing import draw_rows, has_selective_labels, one_per_id, repeats, score_some
+from uq_cli.pipeline.drawing import (
+    draw_rows,
+    one_per_id,
+    repeats,
+    score_some,
+    with_selective_labels,
+)
 from uq_cli.pipeline.ood_rows import SAMPLED, labels_of, ood_rows, with_ood_sample
 from uq_cli.pipeline.policies.choice import choose_score, hint_at_auto
 from uq_cli.pipeline.policies.columns import signature_with_columns
 from uq_cli.pipeline.policies.following import choose_group, model_of
 from uq_cli.pipeline.scoring import ScoringPass, check_varies, plan_for
 from uq_cli.pipeline.slices import CLASS, SampleSlices, slices_of
-from uq_cli.pipeline.temperature import check_held_out, fit_temperature, lowest_temperature
+from uq_cli.pipeline.temperature import (
+    check_held_out,
+    fit_temperature,
+    log_loss,
+    lowest_temperature,
+)
 from uq_cli.policy import state
 from uq_cli.policy.certify import NotCertified, fit_recall
-from uq_cli.policy.fields import Calibration, RecallFit
+from uq_cli.policy.fields import Calibration, RecallFit, TemperatureFit
 from uq_cli.policy.fit import ScoredRows, Slicing, fit_thresholds
 from uq_cli.policy.goals import AUTO, Goals
 from uq_cli.policy.parts import (
@@ -60,23 +71,15 @@ def fit_policy(
     slices = _slices(source, goals.by) if goals.by else None
     codes = slices.codes if slices and not slices.by_class else None
     if _needing_labels(goals):
-        source = with_ood_sample(source, codes)
-    rows = _usable_rows(source, group, goals, rng, monitor)
+        source = _with_fair_labels(source, group, codes)
+    rows = _usable_rows(source, goals, rng, monitor)
     is_ood, samples = ood_rows(source, rows), rows // header.rows_per_sample
     numbers = None if codes is None else codes[samples]
     slicing = Slicing(slices.column, slices.values, numbers) if slices else None
     parts = without_ood(goals, source.name, split_rows(goals, len(rows), rng), is_ood)
     temperature, losses = options.measure.temperature, None
     if goals.fit_temperature:
-        temperature, losses = fit_temperature(source, group, samples[parts[TEMPERATURE]], monitor)
-        if losses is None:
-            raise NotCertified(
-                f"{source.name}: no temperature between {lowest_temperature(header):g} and "
-                f"{HIGHEST:g} fits better than those bounds, as when every row is right or the "
-                "labels say nothing of the outputs. Check the labels, and fit it on more rows, "
-                "with some mistakes. Or give --temperature the T from `uq score "
-                "--temperature-from`, which needs no mistakes."
-            )
+        temperature, losses = _fit_temperature(source, group, samples[parts[TEMPERATURE]], monitor)
     recall = None
     if RECALL in parts:
         threshold, recall = _fit_recall(source, group, rows[parts[RECALL]], temperature, goals)
@@ -108,6 +111,30 @@ def fit_policy(
     return dataclasses.replace(
         policy, warnings=tuple(doubts.warnings), allowed=tuple(doubts.allowed)
     )
+
+
+def _fit_temperature(
+    source: Source, group: int, samples: HostArray, monitor: Monitor
+) -> tuple[float, TemperatureFit]:
+    """Rows without a mistake ask for T = 0. They are smoothed, as for --temperature-from."""
+    temperature, fit = fit_temperature(source, group, samples, monitor)
+    if fit:
+        return temperature, fit
+    assert source.labels is not None
+    rows = np.count_nonzero(source.labels.reshape(source.header.samples, -1)[samples] >= 0)
+    temperature, fit = fit_temperature(source, group, samples, monitor, 1 / (int(rows) + 2))
+    if not fit:
+        raise NotCertified(
+            f"{source.name}: no temperature between {lowest_temperature(source.header):g} and "
+            f"{HIGHEST:g} fits better than those bounds, as when the labels say nothing of the "
+            "outputs. Check the labels, or fit it on more rows."
+        )
+    monitor.note(
+        f"{source.name}: {count(fit.rows, 'row')} hold too few mistakes to set a temperature, so "
+        f"it allows for one in {rows + 2:,}."
+    )
+    losses = (log_loss(source, group, samples, each) for each in (1, temperature))
+    return temperature, TemperatureFit(fit.rows, *losses)
 
 
 def _at_threshold(source: Source, threshold: float) -> Source:
@@ -248,8 +275,21 @@ def _needing_labels(goals: Goals) -> list[str]:
     return [part for part in least_rows(goals) if part not in (OOD, BUDGET)]
 
 
+def _with_fair_labels(source: Source, group: int, slices: HostArray | None) -> Source:
+    """The labels must be a fair sample of each slice, whose shares of them may differ."""
+    slices = np.zeros(source.header.samples, np.int8) if slices is None else slices
+    source = with_ood_sample(source, slices)
+    if with_selective_labels(source, group, slices):
+        refuse(
+            "selective-labels",
+            f"{source.name}: its labelled and unlabelled rows differ in confidence, so what holds "
+            "for the labelled ones need not hold for new rows. Label all rows, or a random part.",
+        )
+    return source
+
+
 def _usable_rows(
-    source: Source, group: int, goals: Goals, rng: np.random.Generator, monitor: Monitor
+    source: Source, goals: Goals, rng: np.random.Generator, monitor: Monitor
 ) -> HostArray:
     """One random row per sample or repeated id, since the rows of one are not independent."""
     need_labels = _needing_labels(goals)
@@ -264,12 +304,6 @@ def _usable_rows(
             source.labels_advice
             or f"{source.name}: it has no labels, which {need_labels[0]} needs. Save them as "
             "'labels', or give --labels FILE. Only --accept-id and --budget work without."
-        )
-    if need_labels and has_selective_labels(source, group):
-        refuse(
-            "selective-labels",
-            f"{source.name}: its labelled and unlabelled rows differ in confidence, so what holds "
-            "for the labelled ones need not hold for new rows. Label all rows, or a random part.",
         )
     left_out = source.header.samples - len(rows)
     if source.is_ood is not None and (ood := int(source.is_ood.sum())):
