@@ -106,3 +106,41 @@ def test_a_column_that_is_empty_but_for_its_marks_could_be_either(traffic, polic
     labels = log.pop("labels")  # Apart from the labels, it is known for every row.
     found = uq_cli.apply(policy, log, labels=labels, **WEB)
     assert found.reached.error == pytest.approx(wrong.mean(), abs=0.04)
+
+
+def watch(draw, policy, is_ood, seen, form):
+    """The alarm on a log whose other rows are accepted and right. Its promise is 8%."""
+    labels, ids = np.arange(len(seen)) % 4, np.arange(len(seen))
+    log = {"logits": 20 * np.eye(4)[labels] - 3, "origin": np.where(is_ood, "web", "app")}
+    known, options = seen & ~is_ood, {}
+    if form == "column":
+        log["labels"] = np.where(known, labels, -1)
+    else:
+        pd.DataFrame({"id": ids, "label": labels})[known].to_csv("y.csv", index=False)
+        log["ids"], options = ids, {"labels": "y.csv"}
+    return uq_cli.monitor(log, draw(100, 4), policy=policy, **WEB, **options).alarm
+
+
+@pytest.mark.parametrize("form", ["column", "file"])
+@pytest.mark.parametrize("labelled", [5000, 20_000])
+def test_the_alarm_counts_an_ood_row_when_its_neighbours_get_labels(draw, policy, form, labelled):
+    rows = np.arange(20_000)
+    alarm = watch(draw, policy, rows % 14 == 1, rows < labelled, form)
+    assert (alarm.raised, alarm.rows) == (False, labelled)
+    surge = (rows >= labelled - 500) & (rows < labelled) & (rows % 2 == 1)
+    assert watch(draw, policy, surge, rows < labelled, form).row > labelled - 500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("burst", [1, 10])
+@pytest.mark.parametrize("form", ["column", "file"])
+def test_false_alarms_on_a_growing_log_with_ood_rows(rng, draw, policy, form, burst):
+    def rings():
+        is_ood, seen = (rng.random(6000 // burst) < 0.08).repeat(burst), rng.random(6000) < 0.9
+        for rows in (2000, 4000, 6000):  # The newest 1,000 have no labels yet.
+            known = seen[:rows] & (np.arange(rows) < rows - 1000)
+            if watch(draw, policy, is_ood[:rows], known, form).raised:
+                return True
+        return False
+
+    assert sum(rings() for _ in range(40)) <= 4

@@ -32,12 +32,17 @@ def _marked(source: Source, marks: HostArray | None, rows: HostArray) -> HostArr
     return np.asarray(marks[rows // source.header.rows_per_sample])
 
 
-def with_ood_sample(source: Source, slices: HostArray | None = None) -> Source:
+def with_ood_sample(
+    source: Source, slices: HostArray | None = None, *, in_time: bool = False
+) -> Source:
     """If only some of the other samples have labels, as large a share of the OOD ones counts.
 
     Each OOD sample is paired with a random other one of its slice, and is taken to be labelled if
     and when that one is. So the judged rows are a fair sample, as every test of them assumes.
     `slices` has each sample's slice, or -1 if it is left out.
+
+    A test `in_time` needs every stretch of a growing log to be fair, and to stay as it was. For
+    that, the nth of a run of OOD samples is paired with the nth other sample before the run.
     """
     is_ood, samples = source.is_ood, source.header.samples
     if is_ood is None or source.labels is None:
@@ -49,20 +54,31 @@ def with_ood_sample(source: Source, slices: HostArray | None = None) -> Source:
         lacks_label &= source.mask.reshape(samples, -1).any(axis=1)
     if lacks_label.any():
         lacks_label &= _are_known_not_ood(source, has_label, lacks_label)
-    if not lacks_label.any():
+    # A file of labels need not list the OOD samples, which then have no place in its order.
+    order = source.columns.get("label_order") if in_time else None
+    lacks_place = order is not None and has_label.any() and (order[is_ood] < 0).any()
+    if not (lacks_label.any() or lacks_place):
         return source
 
     ood = np.flatnonzero(is_ood & (slices >= 0))
     others = np.flatnonzero((has_label & (slices >= 0)) | lacks_label)
-    others = others[np.argsort(slices[others], kind="stable")]
+    ood, others = (each[np.argsort(slices[each], kind="stable")] for each in (ood, others))
     start, stop = (slices[others].searchsorted(slices[ood], side) for side in ("left", "right"))
     is_alone = start == stop  # A slice of OOD samples alone draws from all slices.
     start[is_alone], stop[is_alone] = 0, len(others)
-    draws = np.random.default_rng(0).random(len(ood))
-    partners = others[start + (draws * (stop - start)).astype(int)]
-    columns = {SAMPLED: np.zeros(samples, bool)}
-    columns[SAMPLED][ood] = has_label[partners]
-    if (order := source.columns.get("label_order")) is not None:
+    if in_time:
+        places = slices.astype(np.int64) * samples + np.arange(samples)
+        before = places[others].searchsorted(places[ood])  # The same for a whole run.
+        nth = 1 + np.arange(len(ood)) - before.searchsorted(before)
+        picks = (before - nth - start) % (stop - start)
+    else:
+        picks = (np.random.default_rng(0).random(len(ood)) * (stop - start)).astype(int)
+    partners = others[start + picks]
+    columns = {}
+    if lacks_label.any():
+        columns[SAMPLED] = np.zeros(samples, bool)
+        columns[SAMPLED][ood] = has_label[partners]
+    if order is not None:
         columns["label_order"] = order.copy()
         columns["label_order"][ood] = order[partners]
     return replace(source, columns={**source.columns, **columns})
