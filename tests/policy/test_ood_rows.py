@@ -122,9 +122,9 @@ def watch(draw, policy, is_ood, seen, form):
 
 
 @pytest.mark.parametrize("form", ["column", "file"])
-@pytest.mark.parametrize("labelled", [5000, 20_000])
+@pytest.mark.parametrize("labelled", [20_000, 40_000])
 def test_the_alarm_counts_an_ood_row_when_its_neighbours_get_labels(draw, policy, form, labelled):
-    rows = np.arange(20_000)
+    rows = np.arange(40_000)
     alarm = watch(draw, policy, rows % 14 == 1, rows < labelled, form)
     assert (alarm.raised, alarm.rows) == (False, labelled)
     surge = (rows >= labelled - 500) & (rows < labelled) & (rows % 2 == 1)
