@@ -178,3 +178,16 @@ def test_labels_that_need_ids_say_so(uq, draw, rng, ours, theirs, labelled):
         labels.rename(columns={theirs: ours}).iloc[rows].to_csv("y.csv", index=False)
     risk = risk_of(policy, {name: column[rows] for name, column in data.items()})
     assert f"Risk {risk:.2%}" in uq(*command, "--ids", ours).stdout
+
+
+@pytest.mark.parametrize("labelled", ["random rows", "a row per id"])
+def test_ids_with_many_rows_weigh_no_more_for_having_more_labels(rng, draw, labelled):
+    once, often = draw(4000, 4, scale=1), draw(40_000, 4, scale=8)
+    data = {key: np.r_[once[key], often[key]] for key in once}
+    ids = np.r_[:4000, np.arange(4000, 8000).repeat(10)]
+    seen = rng.random(len(ids)) < 0.1 if labelled == "random rows" else np.diff(ids, prepend=-1) > 0
+    known = data | {"ids": ids, "labels": np.where(seen, data["labels"], -1)}
+    allow = [] if labelled == "random rows" else ["selective-labels"]
+    policy = uq_cli.calibrate(known, coverage=0.9, allow=allow)
+    holds = policy.decide(data["logits"]).set[range(len(ids)), data["labels"]]
+    assert np.average(holds, weights=1 / np.bincount(ids)[ids]) == pytest.approx(0.9, abs=0.03)

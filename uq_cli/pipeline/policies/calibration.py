@@ -322,9 +322,10 @@ def _usable_rows(
         monitor.note(f"{source.name}: left out {count(left_out, 'sample')} without a label")
     noun = "sample" if source.header.inner else "row"
     if goals.promises and source.units is not None:
-        if goals.max_risk and SAMPLED in source.columns:
-            # Drawn before the labels are looked at, so that OOD ids keep their share.
-            rows = rows[~repeats(source, rng)[rows // source.header.rows_per_sample]]
+        samples = rows // source.header.rows_per_sample
+        if len(np.unique(source.units[samples])) <= source.units.max():
+            # Some ids have no label, mostly those with few rows. So the draw must ignore labels.
+            rows = rows[~repeats(source, rng)[samples]]
         rows, noun = one_per_id(source, rng, rows), "distinct id"
         monitor.note(f"{source.name}: ids repeat, so each id gives one row, drawn at random")
     check_rows(goals, source.name, len(rows), f"labelled {noun}" if need_labels else noun)
