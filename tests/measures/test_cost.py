@@ -101,3 +101,12 @@ def test_votes_give_its_true_risks(rng):
     scores = uq_cli.score({"probs": np.c_[1 - p, p], "labels": votes}, costs=PAIR, rule="cost")
     true = votes[:, 1] / votes.sum(1)
     assert_allclose(scores["cost_true_total"], np.where(p > 1 / 16, 1 - true, 15 * true))
+
+
+def test_a_tensor_takes_no_frame_of_costs_in_another_order():
+    costs, logits = pd.DataFrame([[0, 1, 2], [5, 0, 1], [20, 3, 0]]), torch.tensor([[0.0, 1, 2]])
+    right = (logits.double().softmax(1).numpy() @ costs.to_numpy()).min()
+    assert measure(logits, "expected_cost", costs=costs).item() == pytest.approx(right)
+    for shuffled in (costs.iloc[::-1], costs.iloc[::-1, ::-1]):
+        with pytest.raises(UqError, match="classes' order"):
+            measure(logits, "expected_cost", costs=shuffled)

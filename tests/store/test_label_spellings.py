@@ -8,7 +8,7 @@ import pytest
 from scipy.special import softmax
 
 import uq_cli
-from tests.store.cases import advice, doubt, evaluate, model, table, titled
+from tests.store.cases import advice, doubt, ece, evaluate, model, table, titled
 
 NAMES = np.array(["café", "hot dog", "tea"], object)
 MISSING = ["NA", "N/A", "nan", "None", "NULL", "<NA>", "#N/A", "\\N", "?", "-"]
@@ -169,3 +169,9 @@ def test_a_shifted_set_may_have_the_ood_label_too(case, rng):
     report = uq_cli.evaluate(case.outputs(labels, NAMES), shifted=shifted, ood_where="label=oos")
     right = (noisy.argmax(1) == case.labels)[~case.some].mean()
     assert report.to_dict()["ood"][0]["accuracy"] == pytest.approx(right)
+
+
+def test_a_confidence_that_rounding_lifts_above_1_is_still_a_probability(case):
+    sure = np.append(softmax(case.logits, 1).max(1)[:-1], 1.0000001)
+    found = evaluate(table("a.csv", {"correct": case.right, "confidence": sure}))
+    assert found["ece"] == pytest.approx(ece(sure.clip(0, 1), case.right), abs=1e-12)

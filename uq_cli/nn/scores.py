@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from uq_cli.backend import Backend
-from uq_cli.costs import read_costs
+from uq_cli.costs import GivenCosts, read_costs
 from uq_cli.measures.compute import Job
 from uq_cli.measures.selection import SCORE_DEFAULTS, Selection
 from uq_cli.nn.mps import needs_float64
@@ -55,6 +55,8 @@ def measure(
     priors = check_prior(_NAME, prior, classes) if is_dirichlet else ()
     if (given := read_costs(costs)) and len(given.table) != classes:
         raise UqError(f"{_NAME}: costs= is for {len(given.table)} classes. Give it for {classes}.")
+    if given and not _is_in_order(given):
+        raise UqError(f"{_NAME}: costs= must have its rows and its columns in the classes' order.")
     table = Costs(given.table) if given else None
     header = Header(kind, samples, classes, size, prior=priors, costs=table)
     columns = Selection(None, None, name, SCORE_DEFAULTS).columns(_NAME, header, ())
@@ -92,3 +94,10 @@ def _with_slope(a: Tensor, x: Tensor) -> Tensor:
         slope = (gammaincc(fixed + step, x) - gammaincc(fixed - step, x)) / (2 * step)
     value: Tensor = gammaincc(fixed, x) + slope * (a - fixed)
     return value
+
+
+def _is_in_order(costs: GivenCosts) -> bool:
+    """As far as a data frame's names show it, since a tensor's classes have none."""
+    numbers = [str(k) for k in range(len(costs.table))]
+    is_shuffled = set(names := list(costs.rows or numbers)) == set(numbers) and names != numbers
+    return costs.rows == costs.columns and not is_shuffled

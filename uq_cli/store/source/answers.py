@@ -17,6 +17,7 @@ from uq_cli.text import as_number, listed, natural_order
 
 _LEAST_MARK = 99  # As in 99, 255 and -999.
 _LEAST_ROWS = 10
+_ROUNDED_ONE = 1 + 1e-6  # A probability in float32 may come to this.
 _WORDS = {"yes": 1, "no": 0, "correct": 1, "incorrect": 0, "right": 1, "wrong": 0}
 
 
@@ -177,9 +178,11 @@ def _merged(predicted: list[str], labels: Coded, given: list[str]) -> list[str]:
 def _with_confidence(source: Source, columns: dict[str, HostArray]) -> dict[str, HostArray]:
     """The confidence becomes the first score. It stays a column only if it is a probability."""
     confidence, how = columns["confidence"], source.reading
-    outside = sum(np.count_nonzero((p < 0) | (p > 1)) for p in pieces(confidence))
-    is_probability = not outside
-    if how.score == "msp" and outside > len(confidence) / 2:
+    outside = sum(np.count_nonzero((p < 0) | (p > _ROUNDED_ONE)) for p in pieces(confidence))
+    if is_probability := not outside:
+        confidence = how.scratch.mapped(lambda piece: np.minimum(piece, 1), confidence)
+        columns = columns | {"confidence": confidence}
+    if how.is_secondary and how.score == "msp" and outside > len(confidence) / 2:
         refuse(
             "different-sets",
             f"{source.name}: its confidence is mostly outside 0 to 1, but is compared with "
