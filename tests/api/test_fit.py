@@ -11,6 +11,9 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -329,6 +332,65 @@ def test_predict_refuses_to_cut_data_that_has_changed(images, save):
     with pytest.raises(uq_cli.UqError, match="changed since the run was trained"):
         uq_cli.predict("run", "fog:1")
     assert stored(*uq_cli.predict("run", shutil.copy(images, "new.h5"))).shape == (1, 111, 3)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_data_frames_columns_are_matched_by_name(rng, frame):
+    x, y = rng.normal(size=(30, 3)), np.arange(30) % 2
+
+    def table(names):
+        return frame({name: x[:, "abcd".index(name) % 3] for name in names})
+
+    data = {"x_train": table("abc"), "y_train": y, "x_test": table("bca"), "y_test": y}
+    options = QUICK | {"out": "run", "members": 1, "ood": {"same": table("cab")}}
+    uq_cli.fit("ensemble", data=data, **options)
+    uq_cli.fit("ensemble", data=data | {"x_train": table("cba")}, resume=True, **options)
+    by_position, by_name = uq_cli.predict("run", [x, table("cab")])
+    for path in ("run/data.h5", "run/same.h5", by_name):
+        assert_array_equal(stored(path), stored(by_position))
+    for names, phrase in (("abd", "lacks 'c'"), ("abcd", "also has 'd'")):
+        with pytest.raises(uq_cli.UqError, match=phrase):
+            uq_cli.predict("run", table(names), out="other")
+
+
+@pytest.mark.parametrize(
+    ("options", "oods"),
+    [
+        ({}, ("d_val_2", "d_held_out", "d_train", "d_2")),
+        (
+            {"val_size": 0, "classes": "0,1"},
+            ("d_held_out", "d_val", "d_held_out_2", "d_train", "d_2"),
+        ),
+    ],
+)
+def test_no_output_takes_the_name_of_another(rng, save, options, oods):
+    save("d.npz", x=rng.normal(size=(60, 3)), y=np.arange(60) % 3)
+    paths = ("d_val.npz", "d_held_out.npz", "d_train.npz", "far/d.npz", "new/d.npz")
+    *others, new = [save(path, x=rng.normal(size=(5, 3))) for path in paths]
+    run = uq_cli.fit("ensemble", data="d.npz", members=1, **QUICK | options | {"ood": others})
+    assert run.ood == oods
+    before = {path.name: stored(path) for path in run.path.glob("*.h5")}
+    again = uq_cli.predict(run.path, out="again")
+    assert [path.stem for path in again] == ["d", *oods]
+    again += uq_cli.predict(run.path, overwrite=True)
+    Path("d_held_out.npz").unlink()  # Its name stays taken.
+    again += uq_cli.predict(run.path, "d_val.npz", overwrite=True)
+    assert uq_cli.predict(run.path, new)[0].stem == "d_3"
+    assert uq_cli.predict(run.path, "d.npz", split="train")[0].stem == "d_train_2"
+    assert uq_cli.predict(run.path, new, out="elsewhere")[0].stem == "d"
+    for path in (*again, *(run.path / name for name in before)):
+        assert_array_equal(stored(path), before[path.name])
+
+
+def test_a_doubtful_label_can_be_allowed_as_a_class(rng, save):
+    names, y = np.array(["Cat", "None", "cat"]), np.arange(30) % 3
+    x = rng.normal(size=(30, 2))
+    save("d.npz", x_train=x, y_train=names[y], x_test=x[:3], y_test=names)
+    options = QUICK | {"members": 1, "out": "run", "classes": "None,cat"}
+    uq_cli.fit("ensemble", data="d.npz", allow="label-spelling", **options)
+    uq_cli.fit("ensemble", out="run", resume=True)
+    test, held_out = uq_cli.predict("run", out="again")
+    assert (stored(test, "labels").tolist(), stored(held_out).shape) == ([0, 1], (1, 1, 2))
 
 
 def test_the_rows_of_one_id_are_not_cut_apart(rng):

@@ -3,11 +3,13 @@
 It is VI-EDL after its three epochs, together with the checkpoint of the second.
 """
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -74,3 +76,36 @@ def test_a_frozen_run_predicts_and_trains_again(uq, name):
     (run / "weights/run0_member0.safetensors").unlink()
     uq("train", "edl", "--resume", "--out", run)
     assert_allclose(evidence(run / "digits.h5"), evidence(original / "digits.h5"), rtol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:.*takes classes of one name as one")
+@pytest.mark.parametrize(
+    ("saved", "names", "labels"),
+    [
+        (
+            {"y": [0, 1, 2], "class_names": ["crane", "b", "crane"]},
+            ["crane", "b", "crane"],
+            [2, 1, 2],
+        ),
+        ({"y": ["Cat", "NA", "cat"]}, ["Cat", "NA", "cat"], [0, 1, 2]),
+        ({"y": ["", "cat", " cat"]}, ["", " cat", "cat"], [0, 2, 1]),
+    ],
+)
+def test_a_run_keeps_the_classes_that_release_0_2_read(rng, save, saved, names, labels):
+    """The record is edited to what that release wrote, which also held out the label 'nan'."""
+    x, y = rng.normal(size=(3, 2)), saved["y"]
+    save("d.npz", x_train=x, y_train=[0, 1, 2], x_test=x, y_test=[0, 1, 2])
+    uq_cli.fit("ensemble", data="d.npz", members=1, epochs=1, val_size=0, out="run")
+    shutil.copy("run/d.h5", "run/d_held_out.h5")
+    record = json.loads(Path("run/run.json").read_text())
+    digest = hashlib.sha256(np.array(labels).tobytes() + x.tobytes()).hexdigest()[:16]
+    record["settings"]["intake"] |= {"class_names": names, "digest": digest}
+    del record["settings"]["intake"]["columns"]
+    Path("run/run.json").write_text(json.dumps(record))
+    save("d.npz", x_train=x, y_train=y, x_test=x, y_test=y, **saved)
+
+    uq_cli.fit("ensemble", out="run", resume=True)
+    (again,) = uq_cli.predict("run", out="again")
+    for path in ("run/d.h5", again):
+        with h5py.File(path) as file:
+            assert file["labels"][()].tolist() == labels

@@ -93,7 +93,7 @@ def fit(kind: str, *, options: CallOptions) -> Run:
         if not earlier:
             check_ids(name.base, data.train, (data.test, data.val))
         settings = choose_settings(name, oods, data, chosen, code, hub, recipe)
-        sets = output_sets(oods, data, settings, loader, keep)
+        sets = output_sets(data, settings, loader, keep)
         network = Network(settings, device, code)  # Faulty code fails before a folder is made.
         if code.objects:
             network.try_out(data.train, device)

@@ -11,12 +11,18 @@ import numpy as np
 import torch
 
 from uq_cli.options import PathLike, takes
-from uq_cli.pipeline.training import CallOptions, check_keepable, torch_session
+from uq_cli.pipeline.training import (
+    CallOptions,
+    check_keepable,
+    file_stems,
+    torch_session,
+    with_stems,
+)
 from uq_cli.spec import KINDS, UqError, writing
 from uq_cli.store.write.atomic import check_output
-from uq_cli.text import count, distinct_stems
+from uq_cli.text import count
 from uq_cli.train.data.arrays import ArraySets
-from uq_cli.train.data.names import SetName, parse_sets
+from uq_cli.train.data.names import SetName, parse_sets, recorded_set
 from uq_cli.train.data.prepare import Loader
 from uq_cli.train.data.samples import Samples
 from uq_cli.train.export import Exporter
@@ -53,15 +59,14 @@ def predict(run: PathLike, data: Any = None, *, options: CallOptions) -> list[Pa
     with ExitStack() as resources:
         trained = settings.data.name
         loader = Loader(chosen.data_dir, resources, monitor, ArraySets(trained))
-        texts = (
-            _default_sets(folder, settings)
-            if data is None
-            else loader.arrays.add_all(data, "arrays")
-        )
-        names = [name for text in texts for name in parse_sets(text, trained, loader.data_dir)]
-        suffix = "" if split == "test" else f"_{split}"
-        stems = distinct_stems((name.stem + suffix for name in names), "_")
-        paths = _paths(Path(run if chosen.out is None else chosen.out), stems)
+        if data is None:
+            names = _default_sets(folder, settings)
+        else:
+            texts = loader.arrays.add_all(data, "arrays")
+            names = [name for text in texts for name in parse_sets(text, trained, loader.data_dir)]
+        names, out = list(dict.fromkeys(names)), Path(run if chosen.out is None else chosen.out)
+        stems = _stems(names, split, settings, is_beside_run=out.resolve() == folder.path.resolve())
+        paths = _paths(out, stems)
         for path in (path for path in paths if path.parent.exists()):
             check_output(path, [".h5", ".hdf5"], [Path(name.base) for name in names])
             if path.exists() and not chosen.overwrite:
@@ -78,12 +83,13 @@ def predict(run: PathLike, data: Any = None, *, options: CallOptions) -> list[Pa
         if chosen.mc_samples and sets:
             _check_dropout(trained_run, sets[0])
         exporter = Exporter(trained_run, members, keep, chosen.mc_samples, chosen.seed)
-        for path, stem, samples in zip(paths, stems, sets, strict=True):
+        saved = [each for each in zip(paths, stems, sets, strict=True) if each[2].count]
+        for path, stem, samples in saved:
             with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
             exporter.save(path, stem, samples)
             monitor.note(f"{stem}: {count(samples.count, 'row')}")
-    return paths
+    return [path for path, _, _ in saved]
 
 
 def _with_code(settings: Settings, chosen: PredictOptions, folder: Folder) -> Settings:
@@ -96,11 +102,19 @@ def _with_code(settings: Settings, chosen: PredictOptions, folder: Folder) -> Se
     return msgspec.structs.replace(settings, recipe=recipe, objective=objective)
 
 
-def _default_sets(folder: Folder, settings: Settings) -> list[str]:
-    held_out = SetName(settings.data.name, held_out=True)
-    if folder.outputs(held_out.stem).exists():
-        return [settings.data.name, str(held_out), *settings.ood]
-    return [settings.data.name, *settings.ood]
+def _default_sets(folder: Folder, settings: Settings) -> list[SetName]:
+    own, held_out = SetName(settings.data.name), SetName(settings.data.name, held_out=True)
+    oods = [recorded_set(text, own.base) for text in settings.ood]
+    has_held_out = folder.outputs(file_stems(settings)[held_out, "test"]).exists()
+    return [own, held_out, *oods] if has_held_out else [own, *oods]
+
+
+def _stems(names: list[SetName], split: str, settings: Settings, is_beside_run: bool) -> list[str]:
+    """The run's sets have the names that `fit` gave them. In its folder, no other set has those."""
+    wanted = [(name, split) for name in names]
+    kept = {key: s for key, s in file_stems(settings).items() if is_beside_run or key in wanted}
+    stems = with_stems(kept, wanted)
+    return [stems[key] for key in wanted]
 
 
 @torch.no_grad()

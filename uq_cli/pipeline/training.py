@@ -1,11 +1,12 @@
 """The steps of `fit` and `predict` that come before any network runs."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -15,7 +16,7 @@ from uq_cli.spec import Monitor, UqError
 from uq_cli.text import distinct_stems
 from uq_cli.train.checkpoint import is_out_of_memory
 from uq_cli.train.data.arrays import ArraySets
-from uq_cli.train.data.names import SetName, parse_sets
+from uq_cli.train.data.names import SetName, parse_sets, recorded_set
 from uq_cli.train.data.prepare import Loader, TrainingData
 from uq_cli.train.data.samples import Samples
 from uq_cli.train.hub import HubModel
@@ -24,6 +25,8 @@ from uq_cli.train.settings import HUB, Recipe, Settings
 from uq_cli.train.user_code import UserCode
 
 _DIGITS_OOD = ("photos", "noise:5")
+
+SetSplit: TypeAlias = tuple[SetName, str]  # A set, and which of its rows a file holds.
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,36 @@ def parse_data(options: TrainOptions, data_dir: Path | None) -> tuple[SetName, l
     return name, [ood for ood in dict.fromkeys(oods) if ood != always]
 
 
+def file_stems(settings: Settings) -> dict[SetSplit, str]:
+    """The file name, without a suffix, of each set that `fit` can save for this run.
+
+    They follow from the settings alone, so that `predict` gives a set the same name.
+    """
+    data = settings.data
+    own, held_out = SetName(data.name), SetName(data.name, held_out=True)
+    splits = ["test"] if data.val_size == 0 else ["test", "val"]
+    expected = itertools.product([own, held_out] if data.classes else [own], splits)
+    possible = [(held_out, "test"), (held_out, "val"), (own, "val"), (own, "train")]
+    return with_stems({}, [*expected, *_ood_sets(settings), *possible])
+
+
+def _ood_sets(settings: Settings) -> list[SetSplit]:
+    """The run's own data may be among them, and then has a second file."""
+    names = (recorded_set(text, settings.data.name) for text in settings.ood)
+    return [(name, "again" if name == SetName(settings.data.name) else "test") for name in names]
+
+
+def with_stems(stems: Mapping[SetSplit, str], more: Iterable[SetSplit]) -> dict[SetSplit, str]:
+    """`stems`, and for each other set of `more` a name that is not yet taken."""
+    new = {
+        (name, split): f"{name.stem}_{split}" if split in ("train", "val") else name.stem
+        for name, split in more
+        if (name, split) not in stems
+    }
+    distinct = distinct_stems([*stems.values(), *new.values()], "_")
+    return dict(zip([*stems, *new], distinct, strict=True))
+
+
 @dataclass(frozen=True)
 class OutputSets:
     """The sets that a run saves outputs on."""
@@ -129,27 +162,24 @@ class OutputSets:
 
 
 def output_sets(
-    oods: list[SetName],
-    data: TrainingData,
-    settings: Settings,
-    loader: Loader,
-    keep: Collection[str],
+    data: TrainingData, settings: Settings, loader: Loader, keep: Collection[str]
 ) -> OutputSets:
-    stem = SetName(settings.data.name).stem
-    candidates = [
-        (stem, "id", data.test),
-        (f"{stem}_val", "val", data.val),
-        (f"{stem}_held_out", "ood", data.held_out),
-        (f"{stem}_held_out_val", "other", data.held_out_val),
-        *((o.stem, "ood", loader.other_set(o, settings.data, data.input_spec)) for o in oods),
-        (f"{stem}_train", "reference", data.train if "features" in keep else None),
-    ]
-    stems, roles, samples = zip(*(each for each in candidates if each[2]), strict=True)
-    check_keepable(keep, samples)
-    sets = dict(zip(distinct_stems(stems, "_"), samples, strict=True))
-    ood = tuple(stem for stem, role in zip(sets, roles, strict=True) if role == "ood")
-    by_role = dict(zip(roles, sets, strict=True))
-    return OutputSets(sets, by_role.get("val"), ood, by_role.get("reference"))
+    own, held_out = SetName(settings.data.name), SetName(settings.data.name, held_out=True)
+    oods = _ood_sets(settings)
+    candidates = {
+        (own, "test"): data.test,
+        (own, "val"): data.val,
+        (held_out, "test"): data.held_out,
+        (held_out, "val"): data.held_out_val,
+        **{ood: loader.other_set(ood[0], settings.data, data.input_spec) for ood in oods},
+        (own, "train"): data.train if "features" in keep else None,
+    }
+    sets = {key: samples for key, samples in candidates.items() if samples}
+    check_keepable(keep, sets.values())
+    stems = {key: stem for key, stem in file_stems(settings).items() if key in sets}
+    ood = tuple(stems[key] for key in sets if key in (*oods, (held_out, "test")))
+    by_stem = {stems[key]: samples for key, samples in sets.items()}
+    return OutputSets(by_stem, stems.get((own, "val")), ood, stems.get((own, "train")))
 
 
 def check_keepable(keep: Collection[str], sets: Iterable[Samples]) -> None:

@@ -76,6 +76,7 @@ class InputSpec:
     std: tuple[float, ...]
     class_names: tuple[str, ...]
     digest: str  # Of the training rows, so that a resumed run notices other data.
+    columns: tuple[str, ...] | None = None  # The features' names, if they came in a data frame.
 
 
 class Settings(msgspec.Struct, frozen=True, rename={"input_spec": "intake"}):

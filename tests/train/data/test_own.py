@@ -20,6 +20,7 @@ from uq_cli.train.settings import DataChoice
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 6, 7, 3), dtype=np.uint8)
 PIXELS = IMAGES.transpose(0, 3, 1, 2) / 255
 Y = np.arange(40) % 4
+MISSING = ["nan", "NA", "None", "", "-100"]
 
 
 def values(samples):
@@ -71,16 +72,58 @@ def test_the_run_s_own_data_is_split_alike_for_prediction(loader):
         assert_array_equal(again.labels, getattr(data, split).labels)
 
 
-def test_unlabelled_test_rows_are_not_ood_but_new_classes_are(loader, save):
-    save("a.npz", x_train=IMAGES, y_train=Y, x_test=IMAGES[:3], y_test=[2, -1, 7])
-    data = loader.training_data(DataChoice("a.npz"))
-    assert (data.test.labels.tolist(), data.held_out.count) == ([2, -1], 1)
+@pytest.mark.parametrize(
+    ("classes", "saved", "labels"),
+    [
+        ([0, 1, 2, 3], [2, -1, 7], [2, -1]),
+        ([0, 1], [1, -1, -1], [1, -1, -1]),
+        ([-1, 1], [1, -1, -100], [1, 0, -1]),
+        ([-1, 1], [-1, -1], [0, 0]),
+        (["+", "-"], ["-", "?"], [1, -1]),
+        (["cat", "hot dog"], ["Cat", "cat", "Hot_Dog", "fox"], [0, 0, 1]),
+        (["cat", "dog"], ["dog", *MISSING], [1, -1, -1, -1, -1, -1]),
+        (["0", "1"], ["1.0", "nan"], [1, -1]),
+        (["A", "a", "b", "cat"], ["a ", "CAT", "B"], [1, 3]),
+    ],
+)
+def test_the_training_rows_decide_what_other_labels_mean(loader, save, classes, saved, labels):
+    """The rows that `labels` leaves out are of a new class."""
+    x, y = IMAGES[: len(saved)], np.resize(classes, 40)
+    choice = DataChoice(
+        str(Path(save("a.npz", x_train=IMAGES, y_train=y, x_test=x, y_test=saved)).resolve())
+    )
+    data = loader.training_data(choice)
+    assert data.input_spec.class_names == tuple(map(str, classes))
+    assert data.test.labels.tolist() == labels
+    assert (data.held_out.count if data.held_out else 0) == len(saved) - len(labels)
+    save("b.npz", x=x[: len(labels)], y=saved[: len(labels)])
+    for name in ("a.npz", "b.npz"):
+        again = loader.other_set(*parse_sets(name, None, None), choice, data.input_spec)
+        assert again.labels.tolist() == labels
 
 
-def test_minus_one_and_one_are_two_classes(loader, save):
-    save("a.npz", x_train=IMAGES, y_train=Y % 2 * 2 - 1, x_test=IMAGES[:3], y_test=[1, -1, -1])
-    data = loader.training_data(DataChoice("a.npz"))
-    assert (data.input_spec.class_names, data.test.labels.tolist()) == (("-1", "1"), [1, 0, 0])
+def test_class_folders_may_be_spelt_otherwise_in_the_test_folder(loader):
+    for name in ("train/cat", "train/dog", "test/Cat", "test/dog", "test/None"):
+        Path("set", name).mkdir(parents=True)
+        for row in range(2):
+            Image.fromarray(IMAGES[row]).save(f"set/{name}/{row}.png")
+    data = loader.training_data(DataChoice("set"))
+    assert (data.test.labels.tolist(), data.held_out) == ([0, 0, -1, -1, 1, 1], None)
+    Path("set/test/None").rename("set/train/None")
+    with pytest.raises(UqError, match="the label 'None'"):
+        loader.training_data(DataChoice("set"))
+
+
+def test_a_files_own_list_of_classes_is_taken_at_its_word(loader, save):
+    names = ["crane", "Cardigan", "cardigan", "crane", "None"]
+    arrays = {"x_train": IMAGES, "y_train": np.arange(40) % 5, "x_test": IMAGES[:4]}
+    save("a.npz", **arrays, y_test=[3, 1, 4, -1], class_names=names)
+    data = loader.training_data(DataChoice("a.npz", val_size=0))
+    assert data.input_spec.class_names == ("crane (0)", *names[1:3], "crane (3)", "None")
+    assert_array_equal(data.train.labels, arrays["y_train"])
+    assert data.test.labels.tolist() == [3, 1, 4, -1]
+    data = loader.training_data(DataChoice("a.npz", classes="0,2"))
+    assert (data.test.labels.tolist(), data.held_out.count) == ([-1], 3)
 
 
 def test_image_folders(loader):
@@ -149,7 +192,9 @@ def test_a_table_with_a_column_of_feature_lists(loader):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": IMAGES, "y": Y, "class_names": list("abca")}, "2 classes are named 'a'"),
+        *(({"x": IMAGES, "y": np.array([*"abc", w])[Y]}, f"label '{w}'") for w in MISSING),
+        ({"x": IMAGES, "y": np.array(["cat", "Cat", "a", "b"])[Y]}, "'Cat' and 'cat' would be two"),
+        ({"x": IMAGES, "y": Y - 1, "class_names": list("abc")}, "no label in row 0"),
         ({"x": IMAGES, "y": Y - 1}, "if they are a class, give it another label"),
         ({"x": IMAGES, "y": Y, "x_test": IMAGES, "y_test": Y}, "only test. Name them 'x_train'"),
         ({"x_train": IMAGES / 255, "y_train": Y, "x_test": IMAGES, "y_test": Y}, "White is 255"),

@@ -163,7 +163,7 @@ def encode_labels(
 ) -> tuple[HostArray, list[str] | None, list[str]]:
     """Each row's class or mark, the names of the classes, and notes on what was assumed.
 
-    This is the one reading of labels, for outputs, answers and training. It never sees outputs.
+    This is the one reading of labels, for outputs and answers. It never sees outputs.
     """
     labels, found, notes = _Labels(coded, classes, how.options), known.names, list[str]()
     if all(as_number(text) is not None for text in labels.given):
@@ -269,19 +269,17 @@ def with_ood_rows(source: Source) -> Source:
 
 
 def training_labels(file: File, key: str, rows: int) -> tuple[HostArray, list[str]]:
-    """Each row's class, or -1, where the classes are the distinct labels in sorted order."""
+    """Each row's place among the sorted distinct labels, and those, with any such as -1 or NA."""
     how, stored = Reading(ReadOptions(), Scratch(math.inf)), file.array(key)
     is_wide = len(stored.shape) == 2 and stored.shape[1] > 1 and len(stored) == rows
     parts = from_one_hot(file, key, stored, None) if is_wide else per_row(file, key, (rows,))
-    coded = read_coded(file, key, parts, 1, how)._replace(are_positions=False)
+    values = np.concatenate(list(parts))
+    coded = read_coded(file, key, [values], 1, how)
     if not coded.are_names and (odd := {t for t in coded.texts if not t.lstrip("-").isdecimal()}):
         text, array, row = first_of(coded, odd)
         raise UqError(
             f"{array} is {text or 'nan'} in {row}. uq trains classifiers, not regressions. "
             "Save integers or text."
         )
-    are_signs = set(coded.texts) - {str(NO_LABEL)} == {"-1", "1"}
-    found = [t for t in coded.texts if mark(t, how.options) is None or (are_signs and t == "-1")]
-    found.sort(key=str if coded.are_names else int)
-    labels, _, _ = encode_labels(coded, len(found), ClassNames(found, are_stated=True), how)
-    return np.maximum(labels, -1), found
+    found, places = np.unique(values, return_inverse=True)
+    return places, [str(label if coded.are_names else int(label)) for label in found.tolist()]

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Set
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from uq_cli.store.files.file import File, InMemory, Stored, from_memory, per_row
 from uq_cli.store.files.opening import Opener
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.source.labels import training_labels
+from uq_cli.train.data.classes import with_given_names
 from uq_cli.train.data.images import SPLIT_NAMES
 from uq_cli.train.data.samples import Samples, Splits
 
@@ -43,10 +45,11 @@ def _key(file: File, words: tuple[str, ...], split: str) -> str | None:
 
 def file_splits(path: Path, resources: ExitStack) -> Splits:
     opener = Opener(resources, Scratch(budget.for_scratch(DEFAULT_MEMORY)))
-    return array_splits(opener.open_file(path))
+    return array_splits(opener.open_file(path), {})
 
 
-def array_splits(file: File) -> Splits:
+def array_splits(file: File, columns: Mapping[str, tuple[str, ...] | None]) -> Splits:
+    """`columns` has the column names of the arrays that were data frames."""
     keys = {split: _key(file, _INPUTS, split) for split in ("train", "val", "test")}
     found = {s: key for s, key in keys.items() if key} or {"all": _key(file, _INPUTS, "all") or ""}
     inputs = {split: file.array(key) for split, key in found.items() if key}
@@ -64,7 +67,10 @@ def array_splits(file: File) -> Splits:
     if file.is_table:  # Its rows cannot be read in a random order.
         inputs = {split: InMemory(stored[:]) for split, stored in inputs.items()}
     white = _white(file, list(inputs.values()))
-    return {split: partial(_load, file, inputs, split, found[split], white) for split in inputs}
+    return {
+        split: partial(_load, file, inputs, split, key, white, columns.get(key))
+        for split, key in found.items()
+    }
 
 
 def _white(file: File, arrays: list[Stored]) -> int | None:
@@ -85,7 +91,12 @@ def _white(file: File, arrays: list[Stored]) -> int | None:
 
 
 def _load(
-    file: File, inputs: dict[str, Stored], split: str, name: str, white: int | None
+    file: File,
+    inputs: dict[str, Stored],
+    split: str,
+    name: str,
+    white: int | None,
+    columns: tuple[str, ...] | None,
 ) -> Samples:
     stored, shape = inputs[split], inputs[split].shape
     if len(shape) == 4 and shape[1] == shape[3]:
@@ -114,36 +125,32 @@ def _load(
             return values[:, None]
         return values.transpose(0, 3, 1, 2) if shape[3] < shape[1] else values
 
-    labels, names = _labels(file, inputs, split)
     key = _key(file, ("ids",), split)
     ids = np.concatenate(list(per_row(file, key, shape[:1]))) if key else None
-    return Samples(read, shape[0], labels, names, ids, is_pixels=white is not None)
+    samples = Samples(read, shape[0], ids=ids, is_pixels=white is not None, columns=columns)
+    return _with_labels(samples, file, inputs, split)
 
 
-def _labels(
-    file: File, inputs: dict[str, Stored], split: str
-) -> tuple[HostArray | None, tuple[str, ...]]:
-    """Each row's class index, or -1 if unlabelled; and the classes: the sorted distinct labels."""
+def _with_labels(samples: Samples, file: File, inputs: dict[str, Stored], split: str) -> Samples:
     keys = {each: key for each in inputs if (key := _key(file, _LABELS, each))}
     if split not in keys:
-        return None, ()
-    labels, classes = training_labels(file, keys[split], len(inputs[split]))
+        return samples
+    labels, classes = training_labels(file, keys[split], samples.count)
+    samples = replace(samples, labels=labels, class_names=tuple(classes))
     given = file.setting("class_names")
     if given is None or any(file.array(key).dtype.kind not in "biuf" for key in keys.values()):
-        return labels, tuple(classes)
-    names = {str(number): str(name) for number, name in enumerate(given.flat)}
+        return samples
     # The first split decides for all, since another may lack the class that shows labels from 1.
     first = next(iter(keys))
-    if names.keys() >= set(training_labels(file, keys[first], len(inputs[first]))[1]):
-        classes = [names.get(label, label) for label in classes]
-    return labels, tuple(classes)
+    _, training = training_labels(file, keys[first], len(inputs[first]))
+    return with_given_names(samples, list(map(str, given.flat)), training)
 
 
 class ArraySets:
     """Gives each set a name such as <data>, which then stands where a file's path would."""
 
     def __init__(self, *taken: str) -> None:
-        self._sets: dict[str, File] = {}
+        self._sets: dict[str, Mapping[Any, Any]] = {}
         self._taken = set(taken)
 
     def add(self, data: Any, stem: str) -> str:
@@ -159,7 +166,7 @@ class ArraySets:
         numbered = (f"<{stem}_{number}>" for number in itertools.count(2))
         name = next(n for n in itertools.chain([f"<{stem}>"], numbered) if n not in self._taken)
         self._taken.add(name)
-        self._sets[name] = from_memory(data if isinstance(data, Mapping) else {"x": data}, name)
+        self._sets[name] = data if isinstance(data, Mapping) else {"x": data}
         return name
 
     def add_all(self, sets: Any, stem: str) -> list[str]:
@@ -178,7 +185,15 @@ class ArraySets:
             raise UqError(
                 f"{name}: the run had this set as arrays, and has no copy. Pass it again."
             )
-        return array_splits(self._sets[name])
+        arrays = self._sets[name]
+        columns = {str(key): _column_names(value) for key, value in arrays.items()}
+        return array_splits(from_memory(arrays, name), columns)
+
+
+def _column_names(value: object) -> tuple[str, ...] | None:
+    """Those of an Arrow table, or of a pandas or polars data frame."""
+    keys = [key for key in ("column_names", "columns") if hasattr(type(value), key)]
+    return tuple(map(str, getattr(value, keys[0]))) if keys else None
 
 
 def _is_name(data: object) -> bool:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import Monitor, UqError, refuse
+from uq_cli.text import listed
 from uq_cli.train.data.catalogue import ChannelMoments
 from uq_cli.train.data.samples import Samples, as_float
 from uq_cli.train.settings import InputSpec
@@ -41,7 +42,7 @@ def input_spec_of(train: Samples, moments: ChannelMoments | None, digest: str) -
     """Without `moments`, the mean and deviation of each channel or feature are measured."""
     shape = train.shape
     mean, std = (tuple(np.broadcast_to(m, shape[:1]).tolist()) for m in moments or _measure(train))
-    return InputSpec(shape, train.is_pixels, mean, std, train.class_names, digest)
+    return InputSpec(shape, train.is_pixels, mean, std, train.class_names, digest, train.columns)
 
 
 def check_brightness(name: str, samples: Samples, spec: InputSpec) -> None:
@@ -74,6 +75,26 @@ def _measure(train: Samples) -> tuple[HostArray, HostArray]:
         square += share * np.square(values).mean(axis=0)
     variance = square - np.square(mean)
     return origin + mean, np.sqrt(np.where(variance > 0, variance, 1))
+
+
+def in_column_order(name: str, samples: Samples, wanted: tuple[str, ...] | None) -> Samples:
+    """Features are matched by name if both sets have names, and otherwise by position."""
+    found = samples.columns
+    if found is None or wanted is None or found == wanted:
+        return samples
+    places = {column: place for place, column in enumerate(found)}
+    missing = [column for column in wanted if column not in places]
+    extra = sorted(places.keys() - set(wanted))
+    if missing or extra or not len(places) == len(found) == len(wanted):
+        fault = f"lacks {listed(missing, 4)}" if missing else f"also has {listed(extra, 4)}"
+        raise UqError(
+            f"{name}: its columns are not those of the training rows: it "
+            f"{fault if missing or extra else 'cannot be matched on names that repeat'}. "
+            "Give the same columns, or an array with them in the same order."
+        )
+    order = [places[column] for column in wanted]
+    ordered = samples.with_reader(lambda rows: samples.read(rows).take(order, axis=1))
+    return dataclasses.replace(ordered, columns=wanted)
 
 
 def conform(name: str, samples: Samples, shape: tuple[int, ...], is_pixels: bool) -> Samples:
@@ -113,18 +134,6 @@ def resized(images: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor:
     top, left = (whole[0] - size[0]) // 2, (whole[1] - size[1]) // 2
     images = functional.interpolate(images, whole, mode="bilinear", antialias=True)
     return images[..., top : top + size[0], left : left + size[1]]
-
-
-def split_by_class(samples: Samples, names: tuple[str, ...]) -> tuple[Samples, Samples]:
-    """Rows that are unlabelled or of these classes, renumbered; and the rest, without labels."""
-    if samples.labels is None:
-        return samples, samples.take(np.arange(0))
-    number = {name: label for label, name in enumerate(names)}
-    labels = np.array([*(number.get(name, -1) for name in samples.class_names), -1])[samples.labels]
-    foreign = (labels < 0) & (samples.labels >= 0)
-    known = dataclasses.replace(samples, labels=labels, class_names=names)
-    others = dataclasses.replace(samples, labels=None)
-    return known.take(np.flatnonzero(~foreign)), others.take(np.flatnonzero(foreign))
 
 
 def load(name: str, samples: Samples, monitor: Monitor) -> Samples:

@@ -70,6 +70,14 @@ def parse_sets(text: str, trained: str | None, data_dir: Path | None) -> list[Se
     return _unshifted(text, trained, data_dir)
 
 
+def recorded_set(text: str, trained: str) -> SetName:
+    """The set that a run's settings name. Its file need no longer exist."""
+    if (shift := _SHIFT.fullmatch(text)) and shift[1] and str(shift[3]).isdecimal():
+        base = recorded_set(shift[1], trained)
+        return dataclasses.replace(base, shift=shift[2], strength=int(shift[3]))
+    return SetName(text) if Path(text).is_absolute() else _unshifted(text, trained, None)[0]
+
+
 def _unshifted(text: str, trained: str | None, data_dir: Path | None) -> list[SetName]:
     name, *variant = text.split(":")
     if _BY_SPELLING.get(plain_spelling(name)) == "cifar10-c":

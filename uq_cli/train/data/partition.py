@@ -1,7 +1,5 @@
 """Divides a data set into training, validation and test rows."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -11,7 +9,6 @@ from uq_cli.spec import UqError, refuse
 from uq_cli.train.data.samples import Samples, Splits
 
 _MOST_VAL = 5000
-_FEW_CLASSES = 20  # Up to so many, a class of one row is no sign of anything.
 
 
 def partition(name: str, splits: Splits, val_size: int | None) -> dict[str, Samples]:
@@ -30,8 +27,8 @@ def partition(name: str, splits: Splits, val_size: int | None) -> dict[str, Samp
         )
     if (train.labels < 0).any():
         raise UqError(
-            f"{name}: it has no label in row {train.labels.argmin()}, since -1, -100 and empty "
-            "text mean none. Drop such rows, or if they are a class, give it another label."
+            f"{name}: it has no label in row {train.labels.argmin()}, since -1 and -100 mean "
+            "none. Drop such rows, or if they are a class, give it another label."
         )
     parts = {split: samples for split, samples in parts.items() if samples.labels is not None}
     if "test" not in parts and "val" in parts:
@@ -48,31 +45,6 @@ def partition(name: str, splits: Splits, val_size: int | None) -> dict[str, Samp
     if not parts["test"].count:
         raise UqError(f"{name}: it has too few rows to train and test on. Add more.")
     return {split: replace(samples, split=split) for split, samples in parts.items()}
-
-
-def check_classes(name: str, parts: list[Samples]) -> None:
-    """Refuse classes that share a name, and numbers such as prices, which seldom repeat."""
-    ((class_name, times),) = Counter(parts[0].class_names).most_common(1)
-    if times > 1:
-        raise UqError(f"{name}: {times} classes are named '{class_name}'. Give each its own name.")
-    rows = Counter(
-        part.class_names[label]
-        for part in parts
-        if part.labels is not None
-        for label in part.labels[part.labels >= 0].tolist()
-    )
-    if len(rows) <= _FEW_CLASSES or not all(re.fullmatch("-?[0-9]+", label) for label in rows):
-        return
-    numbers, single = sorted(map(int, rows)), sum(n == 1 for n in rows.values()) / len(rows)
-    # Classes are numbered without gaps, so there only a far larger share of rare ones tells.
-    has_gaps = numbers[-1] - numbers[0] >= len(numbers)
-    if single > (0.1 if has_gaps else 0.5):
-        refuse(
-            "regression-targets",
-            f"{name}: its {rows.total():,} labels are {len(rows):,} different numbers from "
-            f"{numbers[0]:,} to {numbers[-1]:,}, {single:.0%} of which occur once, so they look "
-            "like the targets of a regression. uq trains classifiers: put them in a few bins.",
-        )
 
 
 def check_ids(name: str, train: Samples, others: Iterable[Samples | None]) -> None:

@@ -1,30 +1,39 @@
 """Loads the rows that a run trains on, validates on and predicts."""
 
 import dataclasses
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.options import PathLike
-from uq_cli.spec import Monitor, UqError, refuse
+from uq_cli.spec import Monitor, UqError, refuse, warn
 from uq_cli.train.data.arrays import ArraySets, file_splits
 from uq_cli.train.data.catalogue import NAMED
+from uq_cli.train.data.classes import (
+    check_not_regression,
+    check_spelling,
+    matched,
+    named_as_in_run,
+    split_by_class,
+)
 from uq_cli.train.data.conform import (
     check_brightness,
     conform,
     digest_of,
+    in_column_order,
     input_spec_of,
     load,
-    split_by_class,
     was_trained_on,
 )
 from uq_cli.train.data.download import DatasetFiles
 from uq_cli.train.data.images import Size, folder_splits
 from uq_cli.train.data.names import SetName, parse_classes, parse_pairs
-from uq_cli.train.data.partition import check_classes, partition
+from uq_cli.train.data.partition import partition
 from uq_cli.train.data.readers import LoadRequest
 from uq_cli.train.data.samples import Samples, Splits
 from uq_cli.train.data.shifts import shifted
@@ -56,17 +65,22 @@ class Loader:
         self.resources, self.monitor, self.arrays = resources, monitor, arrays or ArraySets()
         self._has_read_training_rows = False
 
-    def splits(self, name: SetName, size: Size | None) -> Splits:
+    def splits(self, name: SetName, size: Size | None, run: InputSpec | None = None) -> Splits:
         if name.family:
             files = DatasetFiles(name.family, self.data_dir, self.monitor)
             request = LoadRequest(files, size, self.resources, name.corruption, name.severity)
             return NAMED[name.base].splits(request)
         if name.is_in_memory:
-            return self.arrays.splits(name.base)
-        path = Path(name.base)
-        if path.is_dir():
-            return folder_splits(path, size)
-        return file_splits(path, self.resources)
+            splits = self.arrays.splits(name.base)
+        elif (path := Path(name.base)).is_dir():
+            splits = folder_splits(path, size)
+        else:
+            splits = file_splits(path, self.resources)
+
+        def named(read: Callable[[], Samples]) -> Samples:
+            return named_as_in_run(read(), run.class_names) if run else read()
+
+        return {split: partial(named, read) for split, read in splits.items()}
 
     def training_data(
         self, choice: DataChoice, file_size: Size | None = None, earlier: InputSpec | None = None
@@ -77,9 +91,14 @@ class Loader:
         """
         name = SetName(choice.name)
         size = (choice.image_size,) * 2 if choice.image_size else None
-        parts = partition(name.base, self.splits(name, size or file_size), choice.val_size)
-        check_classes(name.base, list(parts.values()))
+        parts = partition(name.base, self.splits(name, size or file_size, earlier), choice.val_size)
         shape, all_names = parts["train"].shape, parts["train"].class_names
+        parts = {split: matched(part, all_names, self.monitor) for split, part in parts.items()}
+        if not earlier:
+            check_spelling(name.base, parts["train"])
+            check_not_regression(name.base, parts.values())
+        elif len(set(earlier.class_names)) < len(earlier.class_names):
+            warn(f"{name.base}: this run takes classes of one name as one. A new run does not.")
         if size and len(shape) != 3:
             raise UqError(f"{name.base}: it holds feature vectors. Leave out --image-size.")
         shape = (shape[0], *size) if size else shape
@@ -89,8 +108,9 @@ class Loader:
             raise UqError(f"{name.base}: there is only one class to learn. Give two or more.")
         partners = _partners(choice, all_names, kept)
 
-        ready = {}
+        ready, columns = {}, (earlier and earlier.columns) or parts["train"].columns
         for split, samples in parts.items():
+            samples = in_column_order(f"{name.base} ({split})", samples, columns)
             samples = conform(name.base, samples, shape, parts["train"].is_pixels)
             ready[split], others = split_by_class(samples, names)
             if split != "train":
@@ -129,7 +149,7 @@ class Loader:
         """
         trained = SetName(choice.name)
         is_same = (name.family or name.base) == (trained.family or trained.base)
-        splits = self.splits(name, (spec.shape[1], spec.shape[2]) if spec.shape[1:] else None)
+        splits = self.splits(name, (spec.shape[1], spec.shape[2]) if spec.shape[1:] else None, spec)
         wanted = ("test", "val", "all", "train") if split == "test" and not is_same else (split,)
         samples = next((splits[s]() for s in wanted if s in splits), None)
         needs_labels = as_trained or name.shift or name.held_out
@@ -142,19 +162,24 @@ class Loader:
         if is_same:  # No row of a class that is held out was trained on.
             is_unseen = name.held_out and split == "train"
             samples = dataclasses.replace(samples, split=None if is_unseen else split)
+        samples = in_column_order(name.base, samples, spec.columns)
         samples = conform(name.base, samples, spec.shape, spec.is_pixels)
         if is_same and not name.family and (samples.is_cut or split == "train"):
             self._check_unchanged(choice, spec, splits)
 
+        if not name.family:  # The run's own data has the classes that were left out as well.
+            own = (splits[s]().class_names for s in ("train", "all") if is_same and s in splits)
+            samples = matched(samples, next(own, spec.class_names), self.monitor)
+        known, foreign = split_by_class(samples, spec.class_names)
         shares_classes = is_same or (name.family, trained.family) == ("cifar10-c", "cifar10")
         if name.held_out:
-            _, samples = split_by_class(samples, spec.class_names)
+            samples = foreign
+            if not samples.count and as_trained:  # uq 0.2.0 held out labels such as NA.
+                return samples
             if not samples.count:
                 raise UqError(f"{name.stem}: the run left no class out. Train with --classes.")
-        elif shares_classes or (
-            not name.family and set(samples.class_names) <= set(spec.class_names)
-        ):
-            samples, _ = split_by_class(samples, spec.class_names)
+        elif shares_classes or not (name.family or foreign.count):
+            samples = known
         else:
             samples = dataclasses.replace(samples, labels=None)
         if not samples.count:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -27,6 +27,9 @@ class Samples:
     shift: tuple[str, int] | None = None  # Its name and strength, if the rows are a shifted copy.
     split: str | None = None  # train, val or test, for rows of the data set that the run is on.
     is_cut: bool = False  # They were drawn from the training rows, and not saved as a split.
+    columns: tuple[str, ...] | None = None  # The features' names, if they came in a data frame.
+    # If the file lists its classes: the name there of each of `class_names`.
+    given_names: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(
