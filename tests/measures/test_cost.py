@@ -104,6 +104,11 @@ def test_votes_give_its_true_risks(rng):
 
 
 def test_a_tensor_takes_no_frame_of_costs_in_another_order():
+    import pandas as pd
+    import torch
+
+    from uq_cli.nn import measure
+
     costs, logits = pd.DataFrame([[0, 1, 2], [5, 0, 1], [20, 3, 0]]), torch.tensor([[0.0, 1, 2]])
     right = (logits.double().softmax(1).numpy() @ costs.to_numpy()).min()
     assert measure(logits, "expected_cost", costs=costs).item() == pytest.approx(right)
