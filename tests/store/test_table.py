@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 from scipy.stats import entropy
 
 import uq_cli
@@ -123,3 +125,21 @@ def test_scores_are_not_taken_for_outputs(logits, name):
     uq_cli.score(logits, measure="entropy", out=name)
     with pytest.raises(UqError, match="outputs"):
         uq_cli.score(name)
+
+
+@pytest.mark.parametrize("late", ["", "oops", "nan", "0.5"])
+def test_long_decimals_with_an_odd_cell_in_a_later_block(rng, monkeypatch, late):
+    """Such columns are parsed as numbers at once, which must hide nothing."""
+    monkeypatch.setattr("uq_cli.store.files.text_table._SMALLEST_BLOCK", 1 << 10)
+    monkeypatch.setattr("uq_cli.store.files.text_table._PER_COLUMN", 1)
+    logits = rng.normal(size=(200, 3))
+    logits[150, 2] = {"": -np.inf, "0.5": 0.5}.get(late, 0)
+    rows = [[*map(repr, row)] for row in logits.tolist()]
+    rows[150][2] = late
+    Path("t.csv").write_text("\n".join(map(",".join, [["logit_0", "logit_1", "logit_2"], *rows])))
+    if late in ("oops", "nan"):
+        with pytest.raises(UqError, match=r"line 152 has .* in column 'logit_2'"):
+            uq_cli.score("t.csv")
+        return
+    found = uq_cli.score("t.csv", measure="msp")["msp"]
+    assert_allclose(found, 1 - softmax(logits, 1).max(1), rtol=1e-12)

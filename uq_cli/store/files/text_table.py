@@ -1,4 +1,4 @@
-"""CSV and other text tables. Arrow splits them into cells, which stay text until they are used."""
+"""CSV and other text tables. Arrow splits them into cells. Most stay text until they are used."""
 
 import bisect
 import io
@@ -16,6 +16,7 @@ from uq_cli.store.files.dialect import ADVICE, QUOTED, Dialect, line_ends, sniff
 from uq_cli.store.files.file import LONGEST_LINE, EmptyError
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.files.table import Spilled, Table
+from uq_cli.store.names import has_other_role
 from uq_cli.text import count
 
 # Characters in a block. Arrow's time per column and block is large, so a wide table gets more.
@@ -29,10 +30,19 @@ def open_text(open_bytes: OpenBytes, name: str, scratch: Scratch) -> Table:
         dialect = sniff(_lines(stream, name), name)
     first, *others = dialect.header or map(str, range(dialect.width))
     keys = [first, *(key or f"({place})" for place, key in enumerate(others, 1))]
-    spilled, starts = Spilled(scratch), []  # Each block's first row.
+    spilled, starts = Spilled(scratch), list[int]()  # Each block's first row.
+    types = dict.fromkeys(keys, pa.string())
     for line, text in _blocks(open_bytes, name, dialect):
+        if not starts:
+            _, first_row = next(dialect.rows(text, line), (0, []))
+            types |= dict.fromkeys(_measured(keys, first_row, dialect), pa.float64())
         starts.append(spilled.rows)
-        spilled.add(_cells(text, line, keys, name, dialect))
+        try:
+            spilled.add(_cells(text, keys, types, dialect))
+        except pa.ArrowInvalid:  # A cell is no number, which the table explains if it is used.
+            types = dict.fromkeys(keys, pa.string())
+            with _naming_odd_rows(text, line, name, dialect):
+                spilled.add(_cells(text, keys, types, dialect))
     if not spilled.rows:
         raise EmptyError(f"{name}: the table has a header but no rows. Export the outputs again.")
 
@@ -121,24 +131,36 @@ def _trimmed(text: str, dialect: Dialect) -> str:
     return text
 
 
-def _cells(text: str, line: int, keys: list[str], name: str, dialect: Dialect) -> pa.Table:
+def _measured(keys: list[str], row: list[str], dialect: Dialect) -> list[str]:
+    """The columns with so many decimals that they hold no codes. As text they are slow to keep."""
+    is_long = re.compile(rf"[-+]?\d+[{dialect.decimal}]\d{{6,}}([eE][-+]?\d+)?").fullmatch
+    found = (key for key, cell in zip(keys, row, strict=False) if is_long(cell))
+    return [key for key in found if not has_other_role(key)]
+
+
+def _cells(text: str, keys: list[str], types: dict[str, pa.DataType], dialect: Dialect) -> pa.Table:
     def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
         return "skip" if re.fullmatch(rf'[{dialect.mark}\s"]*', row.text) else "error"
 
     data = text.encode()
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=keys),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            newlines_in_values='"' in text,
+            invalid_row_handler=on_odd_row,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False, column_types=types, null_values=[], decimal_point=dialect.decimal
+        ),
+    )
+
+
+@contextmanager
+def _naming_odd_rows(text: str, line: int, name: str, dialect: Dialect) -> Iterator[None]:
     try:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=keys),
-            pyarrow.csv.ParseOptions(
-                delimiter=dialect.delimiter,
-                newlines_in_values='"' in text,
-                invalid_row_handler=on_odd_row,
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(keys, pa.string())
-            ),
-        )
+        yield
     except pa.ArrowInvalid:
         for number, cells in dialect.rows(text, line):
             if len(cells) != dialect.width and any(cells):
