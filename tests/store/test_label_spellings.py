@@ -175,3 +175,81 @@ def test_a_confidence_that_rounding_lifts_above_1_is_still_a_probability(case):
     sure = np.append(softmax(case.logits, 1).max(1)[:-1], 1.0000001)
     found = evaluate(table("a.csv", {"correct": case.right, "confidence": sure}))
     assert found["ece"] == pytest.approx(ece(sure.clip(0, 1), case.right), abs=1e-12)
+
+
+def test_several_ways_to_write_a_missing_label(case):
+    marks, right = np.resize(["NA", "", "-"], 300), case.right[~case.some].mean()
+    assert accuracy(case.answers(case.said, case.marked(case.labels, marks))) == right
+    assert accuracy(case.outputs(case.marked(NAMES[case.labels], marks), NAMES)) == right
+    judged = case.marked(np.where(case.right, "yes", "no"), marks)
+    assert accuracy(table("a.csv", {"correct": judged, "conf": np.full(300, 0.8)})) == right
+
+
+def test_a_word_among_numbers_may_be_a_class(case):
+    classes, right = np.array(["1", "2", "none"]), case.right.mean()
+    said, labels = classes[case.said], classes[case.labels]
+    for save in (lambda: case.answers(said, labels), lambda: case.outputs(labels)):
+        doubt("'none' .* is read as a class", file := save())
+        assert accuracy(file, allow="label-spelling") == right
+    judged = {"prediction": said, "correct": case.right, "confidence": case.right / 4 + 0.6}
+    assert accuracy(table("a.csv", judged)) == right
+
+
+@pytest.mark.parametrize(
+    ("mark", "options"),
+    [("fox", {"ood_where": "label=fox"}), ("Skip", {"ignore_label": "skip"}), ("-1", {})],
+)
+def test_rows_that_are_set_aside_do_not_take_the_place_of_a_class(case, mark, options):
+    labels = case.marked(np.array(["cat", "dog", "none"])[case.labels], mark)
+    assert accuracy(case.outputs(labels), **options) == case.right[~case.some].mean()
+
+
+@pytest.mark.parametrize("option", ["ood_where", "ignore_label"])
+@pytest.mark.parametrize("classes", [NAMES, np.arange(3)])
+def test_a_class_that_an_option_sets_aside_is_still_a_class(case, option, classes):
+    value = f"label={classes[2]}" if option == "ood_where" else str(classes[2])
+    file = case.outputs(classes[case.labels], NAMES)
+    assert accuracy(file, **{option: value}) == case.right[case.labels < 2].mean()
+
+
+def test_a_pipeline_may_answer_none(case):
+    classes = np.array(["Mild", "None", "Severe"])
+    file = table("a.csv", {"label": classes[case.said], "score": softmax(case.logits, 1).max(1)})
+    assert accuracy(file, labels=classes[case.labels]) == case.right.mean()
+
+
+def test_letters_in_both_cases_in_one_column_could_be_either(case):
+    letters = np.array(["C", "O", "S"])
+    file = case.answers(case.respelt(letters[case.said], str.lower), letters[case.labels])
+    doubt("read as two classes", file)
+    assert accuracy(file, allow="label-spelling") == (case.right & ~case.some).mean()
+    assert accuracy(file, class_names=list(letters)) == case.right.mean()
+
+
+def test_open_ended_answers(case):
+    labels = ["Apple", "apple", "x-1", "120000", *map(str, range(296))]
+    said = np.where(case.right, labels, "7")
+    said[:4] = "Apple", "apple", "x_1", "12"
+    assert accuracy(case.answers(said, labels)) == np.mean(said == labels)
+    said[4], labels[4] = "Apple", "apple"
+    doubt("read as two classes", case.answers(said, labels))
+
+
+def test_ood_answers_in_other_spellings(case):
+    said = np.array(["Tea", "ice-cream", "ice cream"])[case.said]
+    ood = table("b.csv", {"prediction": said, "confidence": np.full(300, 0.1)})
+    assert evaluate(case.answers(NAMES[case.said], NAMES[case.labels]), ood)["ood"] == 1
+
+
+def test_retries_count_once_although_the_confidence_is_rounded(case):
+    rows = np.r_[:300, np.flatnonzero(~case.right)]
+    columns = {"prediction": case.said, "label": case.labels, "id": np.arange(300)}
+    columns["confidence"] = softmax(case.logits, 1).max(1).round(2)
+    assert accuracy(table("a.csv", {k: v[rows] for k, v in columns.items()})) == case.right.mean()
+
+
+def test_allowing_a_spelling_hides_no_reversed_confidence(case):
+    said = np.array(["café", "sausage", "tea"])[case.said]
+    doubts = np.where(said == NAMES[case.labels], 0.1, 0.9)
+    file = table("a.csv", {"prediction": said, "label": NAMES[case.labels], "confidence": doubts})
+    doubt("surer of its mistakes", file, allow="label-spelling")

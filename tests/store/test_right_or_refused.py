@@ -191,6 +191,35 @@ def test_numbered_ids_under_another_name_in_the_file_of_labels(rng):
     assert_gives(right_for(logits, labels), evaluate(file, labels=ranked, allow="row-order"))
 
 
+def test_row_numbers_from_another_start_are_no_ids(rng):
+    logits, labels = model(rng, rows=1100)
+    file = table("a.csv", {"id": np.arange(1100)} | columns(logits))
+    numbered = table("y.csv", {"row": np.arange(1, 1101), "y": labels})
+    assert_gives(right_for(logits, labels), evaluate(file, labels=numbered))
+
+
+@pytest.mark.parametrize("scale", [1, 0.01])
+def test_a_set_that_lacks_several_classes(rng, scale):
+    logits, labels = model(rng, rows=600, classes=5)
+    kept = np.isin(labels, [1, 3] if scale == 1 else [0, 1, 2, 3])
+    logits, labels = scale * logits[kept], labels[kept]
+    file = table("a.csv", titled([f"logit_{c}" for c in "abcde"], logits) | {"label": labels})
+    assert_gives(right_for(logits, labels), evaluate(file))
+
+
+def test_logits_with_one_decimal_are_neither_probabilities_nor_stand_ins(rng):
+    logits, labels = model(rng, rows=2000, classes=2, scale=0.6)
+    logits = (logits + 0.3).round(1)
+    found = evaluate(npz(logits=logits, labels=labels))
+    assert found["nll"] == pytest.approx(right_for(logits, labels)["nll"])
+
+
+def test_a_model_that_always_takes_the_first_class_is_no_ranking(rng):
+    logits, labels = model(rng, rows=500, classes=2, scale=0.5)
+    logits += [5, 0]
+    assert_gives(right_for(logits, labels), evaluate(npz(logits=logits, labels=labels)))
+
+
 def test_distances_in_place_of_logits(rng):
     logits, labels = model(rng, classes=5)
     doubt("by the lowest output.*opposite sign", npz(distances=5 - logits, labels=labels))

@@ -55,6 +55,7 @@ JOINED_IDS = (*TABLE_IDS, "custom_id", "doc_id")
 
 # How R, pandas, SQL, Excel and people write a missing value, in lower case.
 _MISSING = ("na", "n/a", "nan", "null", "none", "<na>", "#n/a", "\\n", "?", "-")
+_WORD, _BETWEEN_WORDS = re.compile(r"[^\W\d_]{2}"), re.compile(r"(?<=\w)[-_\s]+(?=\w)")
 
 # Fractions, but seldom a class.
 NEVER_NEGATIVE = ("entropy", "loss", "sample_weight", "weight")
@@ -121,9 +122,13 @@ def may_be_missing(text: str) -> bool:
 
 def folded(name: str) -> str:
     """One spelling for Hot dog, hot_dog and HOT-DOG, and for either way to encode an accent."""
-    return re.sub(
-        r"(?<=\w)[-_\s]+(?=\w)", " ", unicodedata.normalize("NFC", name.strip().casefold())
-    )
+    name = unicodedata.normalize("NFC", name.strip().casefold())
+    return _BETWEEN_WORDS.sub(" ", name) if _WORD.search(name) else name  # x-1 is not x_1.
+
+
+def is_spelling_of(text: str, wanted: str) -> bool:
+    """For a value that an option names. A letter in the other case is another class."""
+    return text == wanted or (len(wanted) > 1 and folded(text) == folded(wanted))
 
 
 def finder(classes: Sequence[str]) -> Callable[[str], int | None]:

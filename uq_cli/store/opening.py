@@ -115,8 +115,8 @@ def _joined(sources: list[Source], label_parts: Sequence[Part]) -> Source:
     if label_parts:
         sources[0] = with_label_files(sources[0], label_parts)
     for number, source in enumerate(sources):
-        source = with_missing_as_empty(source) if source.coded else source
         source = with_ood_rows(source) if how.options.ood_where else source
+        source = with_missing_as_empty(source) if source.coded else source
         saved = source.coded.get("labels") or source.coded.get("correct")
         if source.header.is_answers:
             source = with_answers(source)

@@ -345,16 +345,30 @@ def never_the_label(sample: Sample) -> str | None:
     is_label = _occurs(sample, "labels")
     if len(present := np.flatnonzero(is_label)) < 2:
         return None
-    doubtful = ~is_label & (sample.probabilities[pairs[0]].mean(axis=1).sum(axis=0) >= _EXPECTED)
-    if np.count_nonzero(~is_label) > 1:  # Sets that lack many classes are common.
-        doubtful[present[0] : present[-1]] = False  # People add columns at either end.
-    if not doubtful.any():
+    # What every class gets, from a prior or from small logits, expects no rows.
+    probs = sample.probabilities[pairs[0]].mean(axis=1)
+    doubtful = ~is_label & (probs.sum(axis=0) - probs.min(axis=1).sum() >= _EXPECTED)
+    doubtful[_set_aside(sample, names.tolist())] = False
+    # People add columns at either end, so a gap between classes shows a set that lacks several.
+    if not doubtful.any() or (
+        len(present) < len(names) - 1 and doubtful[present[0] : present[-1]].any()
+    ):
         return None
     return (
         f"{sample.name}: column '{names[doubtful][0]}' is read as a class, but is never the label. "
         f"If it is one, give --key '{as_key(sample.columns, sample.file.arrays)}'. If not, name "
         "only the classes with --key."
     )
+
+
+def _set_aside(sample: Sample, names: list[str]) -> list[int]:
+    """The classes of the labels that --ignore-label or --ood-where took away."""
+    options, find = sample.reading.options, finder(names)
+    by_number = finder([str(k + (options.first_label or 0)) for k in range(len(names))])
+    stated = (options.ignore_label, *(options.ood_where or ())[1:])
+    saved = sample.source.coded["labels"].texts if "labels" in sample.source.coded else []
+    found = [*map(find, saved), *(by_number(text) for text in saved if text in map(str, stated))]
+    return [k for k in found if k is not None]
 
 
 def other_predictions(sample: Sample) -> str | None:
@@ -400,10 +414,8 @@ CHECKS: list[Check] = [
     ("label-spelling", renamed),
     ("label-order", in_another_order),
     ("label-order", names_reversed),
-    ("reversed-score", reversed_score),
     ("reversed-score", reversed_outputs),
     ("unrelated-labels", lambda sample: unrelated(sample) if sample.is_large else None),
-    ("extra-column", never_the_label),
     # In a small file, a weak model looks the same.
     ("", lambda sample: None if sample.is_large else unrelated(sample)),
 ]

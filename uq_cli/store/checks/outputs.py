@@ -57,7 +57,12 @@ def check(source: Source) -> None:
         lines.append([("other-predictions", labels.other_predictions)])
     for checks in lines:
         _has_finding(sample, checks)
-    if sample.labels is None or _has_finding(sample, labels.CHECKS) or sample.labels_are_trusted:
+    if sample.labels is None:
+        return
+    are_doubted = _has_finding(sample, labels.CHECKS)
+    _has_finding(sample, [("reversed-score", labels.reversed_score)])
+    _has_finding(sample, [("extra-column", labels.never_the_label)])
+    if are_doubted or sample.labels_are_trusted:
         return
     # Groups share their labels, and so must share their row order.
     of_groups = [("unrelated-labels" if sample.is_large else "", labels.unrelated)]
@@ -150,8 +155,10 @@ def partly_probabilities(sample: Sample) -> str | None:
     if sample.header.kind != "logits" or sample.source.has_one_value or sample.is_from_python:
         return None
     values = sample.members[:, 0]
-    are_probs = (values > 0).all(axis=1) & (np.abs(sums("probs", values) - 1) < 1e-3)
-    if (found := np.count_nonzero(are_probs)) < max(10, len(values) / 50):
+    missed = np.abs(sums("probs", values) - 1)[(values > 0).all(axis=1)]
+    found = np.count_nonzero(missed < 1e-3)
+    # Logits that were rounded sum to 1 by chance, but as often to 0.9 or 1.1.
+    if found < max(10, len(values) / 50, 0.6 * np.count_nonzero(missed < 0.15)):
         return None
     return (
         f"{sample.name}: read as logits, but {found:,} of the {count(len(values), 'row')} tried "
@@ -224,13 +231,14 @@ def top_classes(sample: Sample) -> str | None:
 
 def _overrates(sample: Sample) -> bool:
     """Whether the first class gets far more probability than its share of the labels."""
-    if (
-        sample.labels is None
-        or sample.labels_are_trusted
-        or not (known := sample.labels >= 0).any()
-    ):
+    if sample.labels is None or sample.labels_are_trusted:
         return False
-    return bool(sample.probabilities[known, :, 0].mean() > np.mean(sample.labels[known] == 0) + 0.2)
+    probs, labels = sample.probabilities.mean(axis=1), sample.labels
+    # Sorted rows come near to a tie, unlike those of a model that always takes one class.
+    leads = np.sort(np.log(probs[:, 0] / probs[:, 1]))
+    if not (known := labels >= 0).any() or 2 * leads[0] > leads[9]:
+        return False
+    return bool(probs[known, 0].mean() > np.mean(labels[known] == 0) + 0.2)
 
 
 def _descend(values: HostArray) -> bool:
@@ -287,8 +295,9 @@ def blank(sample: Sample) -> str | None:
     if np.count_nonzero(values[:, 0] == values[:, 1]) < 3:
         return None
     flat = (values == values[:, :1]).all(axis=-1)
-    if not sample.header.inner:  # The usual stand-ins. Rounded logits may tie at other values.
-        flat &= np.isin(values[:, 0], (0, -1)) | (values[:, 0] <= -99)
+    if not sample.header.inner:  # The usual stand-ins. Rounded logits tie at any value.
+        is_usual = np.isin(values[:, 0], (0, -1)) | (values[:, 0] <= -99)
+        flat &= is_usual & (np.sum(flat & is_usual) > np.sum(flat & ~is_usual))
     others = values[~flat]
     if flat.sum() < 3 or 2 * np.count_nonzero(others % 1 > 0) <= others.size:
         return None

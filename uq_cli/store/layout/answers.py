@@ -122,18 +122,20 @@ class Answers:
         values = self._peek(confidence)
         if self._file.holds(label) not in ("whole", "text") or values.dtype.kind != "f":
             return None
-        if len(classes := self._classes_in(label)) > 2:
+        written = self._classes_in(label)
+        if len(classes := {name for name in written if not names.may_be_missing(name)}) > 2:
             return label
         is_text = any(as_number(name) is None for name in classes)
         if not is_text and (len(classes) < 2 or len(values) < _LEAST_ROWS):
             return None
-        return None if ((values < 0.5) | (values > 1)).any() else label
+        least = 1 / max(2, len(written)) if is_text else 0.5  # None may be a third class.
+        return None if ((values < least) | (values > 1)).any() else label
 
     def _classes_in(self, key: str) -> set[str]:
         options = self._reading.options
         marks = (*UNLABELLED, options.ignore_label, *(options.ood_where or ())[1:], "")
-        found = set(map(_class_name, self._peek(key).tolist())) - set(map(str, marks))
-        return {name for name in found if not names.may_be_missing(name)}
+        found = set(map(_class_name, self._peek(key).tolist()))
+        return found - {str(mark) for mark in marks if mark is not None}
 
     def _as_binary(self, single: Layout | None, confidence: str | None) -> Layout | None:
         """A column that is the output of a model of two classes."""
@@ -150,7 +152,9 @@ class Answers:
                 if found := self._as_class_one(candidate, self._prediction):
                     return found
         elif single:
-            is_elsewhere = not self._reading.has_labels and self._reading.options.labels != "none"
+            is_elsewhere = (
+                not self._reading.has_labels and str(self._reading.options.labels) != "none"
+            )
             has_labels = bool(self._labels() or is_elsewhere)
             has_rival = self._has_score_option or (confidence and not has_labels)
             # With no labels to judge it by, `correct` shows that the column is a confidence.
@@ -230,7 +234,8 @@ class Answers:
 
     def _label_classes(self) -> set[str]:
         labels = None if self._reading.options.ood_where else self._labels()
-        return self._classes_in(labels) if labels and self._file.array(labels).shape else set()
+        found = self._classes_in(labels) if labels and self._file.array(labels).shape else set()
+        return {name for name in found if not names.may_be_missing(name)}
 
     def _refuse_if_seldom_sure(self, key: str, sides: dict[str, HostArray]) -> None:
         """A model is seldom under half sure of the likelier of two classes, though it may be."""

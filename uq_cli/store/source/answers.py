@@ -1,5 +1,8 @@
 """The classes and the scores of answers, which only their predictions and labels show."""
 
+import itertools
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,15 +10,22 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import NO_ANSWER, SAVED, UqError, refuse
-from uq_cli.store.files.file import pieces
+from uq_cli.store.files.file import PIECE, pieces
 from uq_cli.store.layout.record import ClassNames
 from uq_cli.store.names import finder, folded, may_be_missing
 from uq_cli.store.source.coded import first_of, looked_up, used, without
-from uq_cli.store.source.labels import MOST_CLASSES, encode_labels, mark
+from uq_cli.store.source.labels import (
+    MOST_CLASSES,
+    doubt_word,
+    encode_labels,
+    is_ignored,
+    is_predicted_as,
+    mark,
+)
 from uq_cli.store.source.source import Coded, Source, shown
 from uq_cli.text import as_number, listed, natural_order
 
-_LEAST_MARK = 99  # As in 99, 255 and -999.
+_MARK = re.compile(r"-\d{2,}|9{2,}|255|65535")
 _LEAST_ROWS = 10
 _ROUNDED_ONE = 1 + 1e-6  # A probability in float32 may come to this.
 _WORDS = {"yes": 1, "no": 0, "correct": 1, "incorrect": 0, "right": 1, "wrong": 0}
@@ -88,14 +98,14 @@ def _classes(
     are_signs = {*predicted, *given} == {"-1", "1"} and how.options.ignore_label != -1
     given = [t for t in given if mark(t, how.options) is None or t in predicted or are_signs]
     if labels and names is None and not are_signs:
-        ignored = str(how.options.ignore_label or "")
-        _check_not_missing(prediction, labels, _not_among(given, [*expected, ignored]))
+        kept = [text for text in given if not is_ignored(text, how.options)]
+        _check_not_missing(prediction, labels, _not_among(kept, expected))
     are_numbers = all(map(_is_position, (*predicted, *given)))
     if names is None and not (are_numbers and (not expected or _not_among(predicted, expected))):
         names = predicted
         if labels:
             _check_same_form(prediction, predicted, labels, given)
-            names = _merged(predicted, labels, given)
+            names = _merged(prediction, predicted, labels, given)
         names = sorted(names, key=natural_order)
     numbers = list(filter(_is_position, (*predicted, *given)))
     are_names = bool(names) and not _not_among(numbers, names or ())
@@ -117,8 +127,9 @@ def _classes(
         classes = max(len(expected), *(int(column.max()) + 1 for column in columns.values()))
         return columns, classes, expected if len(expected) == classes > 0 else None
     # The classes of another set or a policy come first.
-    joined = [*expected, *_not_among(names, expected)]
-    places = np.array(list(map(finder(joined), names)), np.int64)
+    joined, find = [*expected, *_not_among(names, expected)], finder(expected)
+    new = itertools.count(len(expected))
+    places = np.array([next(new) if (k := find(name)) is None else k for name in names], np.int64)
 
     def moved(piece: HostArray) -> HostArray:
         return np.where(piece < 0, piece, places[np.maximum(piece, 0)])
@@ -139,40 +150,53 @@ def _check_same_form(prediction: Coded, ours: list[str], labels: Coded, theirs: 
 
 def _check_not_missing(prediction: Coded, labels: Coded, given: list[str]) -> None:
     """A label such as NA, -1 or 999 is a class only if its rows are apt to be predicted as it."""
-    sizes = sorted((abs(as_number(text) or 0), text) for text in {*given, *prediction.texts})
-    is_far_out = sizes[1:] and sizes[-1][0] >= max(_LEAST_MARK, 3 * sizes[-2][0])
-    marks = ["-1", sizes[-1][1]] if is_far_out else ["-1"]
-    for word in (text for text in given if may_be_missing(text) or text in marks):
-        is_same = np.array([*(folded(text) == folded(word) for text in prediction.texts), False])
-        predicted = is_same[prediction.codes]
-        hits, usual = predicted[labels.codes == labels.texts.index(word)], predicted.mean()
-        if word == "-1" and len(hits) < _LEAST_ROWS:  # It is a class by the convention.
-            continue
-        if hits.mean() < 0.5 and hits.mean() <= usual + 3 * np.sqrt(usual / len(hits)):
-            _, array, row = first_of(labels, {word})
-            refuse(
-                "label-spelling",
-                f"{array} holds '{word}' ({row}), which is read as a class. If it means that a "
-                f"row has no label, give --ignore-label '{word}'.",
-            )
+    for word in given:
+        if word == "-1":  # In a few rows, it is a class by the convention.
+            is_doubtful = int(np.sum(labels.codes == labels.texts.index(word))) >= _LEAST_ROWS
+        elif _MARK.fullmatch(word):
+            others = (as_number(text) or 0 for text in (*given, *prediction.texts) if text != word)
+            is_doubtful = not any(3 * abs(other) > abs(int(word)) for other in others)
+        else:
+            is_doubtful = may_be_missing(word)
+        if is_doubtful and not is_predicted_as(word, prediction, labels):
+            doubt_word(word, labels)
 
 
-def _merged(predicted: list[str], labels: Coded, given: list[str]) -> list[str]:
+def _merged(prediction: Coded, predicted: list[str], labels: Coded, given: list[str]) -> list[str]:
     """The classes of predictions and labels, where one may be spelt in several ways."""
-    ours, theirs = ({folded(text): text for text in texts} for texts in (predicted, given))
-    twice = [text for text in given if theirs[folded(text)] != text]
-    if len(ours) == len(predicted) or not twice:
-        first, others = (ours, theirs) if len(ours) == len(predicted) else (theirs, ours)
-        return [*first.values(), *_not_among([*others.values()], [*first.values()])]
-    # Single letters in both cases are classes, as in EMNIST.
-    if word := next((text for text in twice if len(text) > 1), None):
+    ours, theirs = _twins(predicted), _twins(given)
+    twins, words = ours + theirs, [text for text in ours + theirs if len(text) > 1]
+    if twins == words and not (ours and theirs):
+        first, others = (given, predicted) if ours else (predicted, given)
+        return [*first, *{folded(text): text for text in _not_among(others, first)}.values()]
+    # Single letters in both cases are classes, as in EMNIST, if both columns have them.
+    names = list(dict.fromkeys([*predicted, *given]))
+    doubtful = words or ([] if ours and theirs else twins)
+    # Open-ended answers have a few such pairs by nature, which matter only if a row has both.
+    if len({*doubtful}) > len(names) / 10 or (doubtful and _differ_in_spelling(prediction, labels)):
+        a, b, *_ = (text for text in doubtful if folded(text) == folded(doubtful[0]))
         refuse(
             "label-spelling",
-            f"{labels.file.name}: '{word}' and '{theirs[folded(word)]}' are read as two classes, "
-            "since labels and predictions both vary in that way. If they are one, list the classes "
-            "with --class-names.",
+            f"{labels.file.name}: '{a}' and '{b}' are read as two classes. If they are one, "
+            "spell it in one way, or list the classes with --class-names.",
         )
-    return [*predicted, *_not_among(given, predicted)]
+    return names
+
+
+def _twins(texts: list[str]) -> list[str]:
+    """Those that differ from another only in spelling."""
+    counts = Counter(spellings := list(map(folded, texts)))
+    return [text for text, spelling in zip(texts, spellings, strict=True) if counts[spelling] > 1]
+
+
+def _differ_in_spelling(prediction: Coded, labels: Coded) -> bool:
+    """Whether some answer is wrong only by its spelling."""
+    ours, theirs = [*prediction.texts, ""], [*labels.texts, ""]  # The last is for ABSENT.
+    for a, b in zip(pieces(prediction.codes, PIECE), pieces(labels.codes, PIECE), strict=True):
+        pairs = ((ours[i], theirs[k]) for i, k in {*zip(a.tolist(), b.tolist(), strict=True)})
+        if any(said != label and folded(said) == folded(label) for said, label in pairs):
+            return True
+    return False
 
 
 def _with_confidence(source: Source, columns: dict[str, HostArray]) -> dict[str, HostArray]:

@@ -139,7 +139,9 @@ def _check_no_ids_missed(source: Source, labels: Part, length: int) -> None:
         column = source.metadata(key)
         if np.array_equal(first, id_keys(column[: len(first)])):
             continue
-        if np.all(sum(np.isin(first, id_keys(piece)) for piece in pieces(column))):
+        # The last shows row numbers that only count from another start.
+        tried = np.append(first, id_keys(file.array(theirs)[length - 1 : length]))
+        if np.all(sum(np.isin(tried, id_keys(piece)) for piece in pieces(column))):
             is_found = theirs in (key, layout.roles.get("ids"))
             advice = "Give" if is_found else f"Rename '{theirs}' to '{key}', and give"
             return refuse(

@@ -8,7 +8,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.options import ReadOptions
-from uq_cli.spec import UNLABELLED, UqError
+from uq_cli.spec import UNLABELLED, UqError, refuse
 from uq_cli.store import names
 from uq_cli.store.files.file import File, per_row, pieces
 from uq_cli.store.files.scratch import Scratch
@@ -23,7 +23,7 @@ from uq_cli.store.source.coded import (
     used,
     without,
 )
-from uq_cli.store.source.source import Coded, Source, shown
+from uq_cli.store.source.source import ABSENT, Coded, Source, shown
 from uq_cli.text import as_number, count, listed
 
 MOST_CLASSES = 10_000_000
@@ -31,11 +31,15 @@ NO_LABEL = UNLABELLED[1]
 _WITHOUT = "To score without labels, give --labels none."
 
 
+def is_ignored(text: str, options: ReadOptions) -> bool:
+    if isinstance(ignored := options.ignore_label, str):
+        return names.is_spelling_of(text, ignored)
+    return ignored is not None and as_number(text) == ignored
+
+
 def mark(text: str, options: ReadOptions) -> int | None:
     """-1 or -100, if this label says that its row has none."""
-    value = as_number(text) if text else NO_LABEL
-    if options.ignore_label is not None and options.ignore_label in (value, text):
-        return NO_LABEL
+    value = as_number(text) if text and not is_ignored(text, options) else NO_LABEL
     return int(value) if value is not None and value in UNLABELLED else None
 
 
@@ -49,8 +53,8 @@ class _Labels:
         self.name = f"{coded.file.name}: '{shown(coded.key)}'"
 
     def by_name(self, classes: list[str]) -> dict[str, int]:
-        find, ignored = names.finder(classes), self.options.ignore_label
-        found = {text: find(text) for text in self.used if ignored is None or text != str(ignored)}
+        find = names.finder(classes)
+        found = {text: find(text) for text in self.used if not is_ignored(text, self.options)}
         return self.marks | {text: k for text, k in found.items() if k is not None}
 
     def by_position(self, first: int) -> dict[str, int]:
@@ -176,27 +180,65 @@ def encode_labels(
 
 def with_missing_as_empty(source: Source) -> Source:
     """A word such as NA is a missing label or prediction, wherever it cannot be a class."""
-    coded, notes = dict(source.coded), source.notes
+    coded, notes, words = dict(source.coded), source.notes, _missing_words(source)
     for role, saved in source.coded.items():
-        if words := _missing_words(source, role):
-            coded[role] = saved._replace(texts=["" if t in words else t for t in saved.texts])
-            notes += (f"took {listed(words)} in '{shown(saved.key)}' as missing",)
+        possible = filter(names.may_be_missing, saved.texts)
+        if missing := [text for text in possible if role == "correct" or text in words]:
+            places = dict[str, int]()
+            codes = [places.setdefault("" if t in missing else t, len(places)) for t in saved.texts]
+            coded[role] = saved._replace(
+                texts=list(places),
+                codes=looked_up(saved, codes, ABSENT, source.reading.scratch),
+                are_names=any(text and as_number(text) is None for text in places),
+            )
+            notes += (f"took {listed(missing)} in '{shown(saved.key)}' as missing",)
     return replace(source, coded=coded, notes=notes)
 
 
-def _missing_words(source: Source, role: str) -> list[str]:
+def _missing_words(source: Source) -> list[str]:
     """Those beside class numbers, or beside as many names as the outputs have classes."""
-    how, header, texts = source.reading, source.header, source.coded[role].texts
-    explained = (how.options.ignore_label, *(how.options.ood_where or ())[1:])
-    words = [text for text in texts if names.may_be_missing(text) and text not in explained]
-    if not words or role == "correct":
-        return words
+    how, classes = source.reading, source.header.classes
+    prediction, labels = map(source.coded.get, ("prediction", "labels"))
+    if "correct" in source.coded and (how.options.correct or not labels):
+        return []  # It judges any answer, whatever that says.
+    if not any(any(map(names.may_be_missing, c.texts)) for c in (prediction, labels) if c):
+        return []
+    labels = labels and without(labels, source.is_ood, how.scratch)
+    texts = [text for column in (prediction, labels) if column for text in used(column)]
+    texts = [text for text in dict.fromkeys(texts) if mark(text, how.options) is None]
+    words = list(filter(names.may_be_missing, texts))
+    others = {names.folded(text) for text in texts if text not in words}
     for known in filter(None, (source.classes.names, *source.classes.spellings, how.classes)):
         words = [word for word in words if names.finder(known)(word) is None]
-    values = {text for each in source.coded.values() for text in each.texts}
-    others = {names.folded(text) for text in values if text and not names.may_be_missing(text)}
-    are_numbers = all(as_number(text) is not None for text in others)
-    return words if are_numbers or 0 < header.classes <= len(others) else []
+    if 0 < classes <= len(others):
+        return words
+    if any(as_number(text) is None for text in others):
+        return []
+    # As in 1, 2 and none: a word may be the one class that is left, or one that is predicted.
+    is_left = len(others) == classes - 1 > 1 and len(words) == 1 and not source.classes.names
+    for word in words[:]:
+        if labels and (is_predicted_as(word, prediction, labels) if prediction else is_left):
+            doubt_word(word, labels)
+            words.remove(word)
+    return words
+
+
+def is_predicted_as(word: str, prediction: Coded, labels: Coded) -> bool:
+    """Whether the rows with this label get it as their prediction, mostly or beyond chance."""
+    is_same = np.array([*(names.is_spelling_of(text, word) for text in prediction.texts), False])
+    predicted = is_same[prediction.codes]
+    hits = predicted[np.array([*(text == word for text in labels.texts), False])[labels.codes]]
+    expected = predicted.mean() * len(hits)
+    return bool(hits.any() and hits.sum() >= min(len(hits) / 2, expected + 3 * np.sqrt(expected)))
+
+
+def doubt_word(word: str, labels: Coded) -> None:
+    _, array, row = first_of(labels, {word})
+    refuse(
+        "label-spelling",
+        f"{array} holds '{word}' ({row}), which is read as a class. If it means that a row has no "
+        f"label, give --ignore-label '{word}', or leave such cells empty.",
+    )
 
 
 def with_labels(source: Source) -> Source:
@@ -250,11 +292,10 @@ def with_ood_rows(source: Source) -> Source:
     name, wanted = map(str, source.reading.options.ood_where or ())
     number, scratch = as_number(wanted), source.reading.scratch
     number = math.nan if number is None else number  # Which equals nothing.
-    spelling = names.folded if wanted[1:] else str  # A letter in the other case is another class.
 
     def matches(texts: Iterable[str], are_numbers: bool = False) -> list[bool]:
         value = number if are_numbers or number.is_integer() else math.nan  # 1.10 is not 1.1.
-        return [spelling(t) == spelling(wanted) or as_number(t) == value for t in texts]
+        return [names.is_spelling_of(t, wanted) or as_number(t) == value for t in texts]
 
     labels = None if source.header.inner else source.coded.get("labels")
     column = None if labels and name == shown(labels.key) else source.find_metadata(name)

@@ -1,5 +1,7 @@
 """A source with some of its samples, with its first members, or with its classes reordered."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -109,11 +111,11 @@ def without_repeats(source: Source, units: HostArray) -> Source:
 
 
 def _is_coarse(source: Source) -> bool:
-    """Whether most samples have the outputs and scores of another, as hard answers do."""
+    """Whether two samples often have the same outputs and scores, as hard answers do."""
     samples, scores = source.header.samples, source.saved_scores.values()
     blocks = (source.block(0, sample, sample + 1) for sample in range(samples))
-    seen = {hash((b.values.tobytes(), *(s[0, b.rows].tobytes() for s in scores))) for b in blocks}
-    return len(seen) <= samples / 2
+    seen = (hash((b.values.tobytes(), *(s[0, b.rows].tobytes() for s in scores))) for b in blocks)
+    return sum(math.comb(alike, 2) for alike in Counter(seen).values()) > math.comb(samples, 2) / 4
 
 
 def side(source: Source, *, is_ood: bool) -> Source:
