@@ -114,7 +114,9 @@ def test_dates_that_read_two_ways_need_their_order(dates, order, expected):
     check_slices(f"time:day:{order}", expected, time=dates)
 
 
-@pytest.mark.parametrize("monday", [datetime(2026, 3, 2), "2 Mar 2026", 1_772_409_600])
+@pytest.mark.parametrize(
+    "monday", [datetime(2026, 3, 2), "2 Mar 2026", 1_772_409_600, "1772409600.50"]
+)
 def test_empty_times_are_a_slice(monday):
     check_slices("time:week", ["2026-03-02", "(empty)"], time=[monday, None])
 

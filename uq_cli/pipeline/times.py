@@ -12,10 +12,11 @@ import numpy as np
 from uq_cli.backend import HostArray
 from uq_cli.spec import UqError
 from uq_cli.store.files.file import PIECE, Stored, pieces
-from uq_cli.store.files.scratch import Scratch
+from uq_cli.store.files.scratch import Appended, Scratch
 
 ORDERS = ("dmy", "mdy", "ymd")  # Of the day, month and year in a date such as 03/04/26.
 _SECONDS = range(10**8, 10**10)  # Unix times from 1973 to 2286.
+_UNIX_TEXT = re.compile(r"\d{9,}(\.\d+)?")
 _NUMERIC_DATE = re.compile(r"\b(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d?)(?![\d:])")
 # Without a month's name or a leading year, dateutil would guess the order of each date anew.
 _SETTLED_DATE = re.compile(r"\d{4}([./ -]\d\d?[./ -]\d|\d{4})|[A-Za-z]{3,}\W*\d")
@@ -29,6 +30,10 @@ def read_times(
     """Pieces of times in UTC, with NaT for an empty cell. Messages call the column `name`."""
     if column.dtype.kind == "M":
         return pieces(column)
+    if column.dtype.kind in "UT" and any(map(_UNIX_TEXT.fullmatch, column[:100].tolist())):
+        with suppress(ValueError):
+            numbers = (np.where(p == "", "nan", p).astype(float) for p in pieces(column))
+            column = Appended(scratch, numbers)
     if column.dtype.kind not in "iuf":
         return _from_text(column, name, order, scratch)
     if all(np.array_equal(np.isnat(_from_digits(p)), np.isnan(p)) for p in pieces(column)):
