@@ -71,6 +71,26 @@ def test_a_fault_leaves_no_file(uq, save):
     assert list(Path().iterdir()) == [Path("a.h5")]
 
 
+def test_saved_scores_keep_their_order():
+    uq_cli.convert({"probs": [[0.1, 0.9]], "scores/z": [1.0], "scores/a": [2.0]}, "a.h5")
+    assert uq_cli.inspect("a.h5")["scores"] == ["z", "a"]
+
+
+def test_the_ood_rows_can_be_found_again(uq):
+    Path("a.csv").write_text("p_a,p_b,label\n0.9,0.1,a\n0.4,0.6,oos\n0.2,0.8,b\n0.7,0.3,b\n")
+    shown = uq("convert", "a.csv", "--ood-where", "label=oos", "-o", "a.h5").output
+    assert "--ood-where is_ood=1" in shown
+    report = uq_cli.evaluate("a.h5", ood_where="is_ood=1", measure="msp")
+    assert report.value("msp", "auroc", "is_ood=1") == 1
+
+
+@pytest.mark.parametrize("write", [uq_cli.convert, uq_cli.score])
+def test_text_that_hdf5_cannot_hold_is_refused(write):
+    with pytest.raises(uq_cli.UqError, match=r"cannot hold.*'text'.*\.parquet"):
+        write({"probs": [[0.1, 0.9]], "text": ["a\0b"]}, out="a.h5", keep="text")
+    assert not list(Path().iterdir())
+
+
 def test_a_stored_file_opens_whole():
     """Written by `uq convert` from these logits, 2 members x 3 samples x 2 tokens x 3 classes."""
     logits = (np.arange(36).reshape(2, 3, 2, 3) * 7 % 11 - 5) / 2

@@ -44,5 +44,6 @@ def convert(source: Outputs, out: PathLike, *, options: Options) -> Path:
                 monitor.progress(opened.name, done, header.groups * header.samples)
 
         write_source(path, opened, blocks())
-    monitor.note(f"wrote {path}")
+    advice = ". Give --ood-where is_ood=1 for its OOD rows" if options.read.ood_where else ""
+    monitor.note(f"wrote {path}{advice}")
     return path

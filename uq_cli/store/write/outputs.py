@@ -10,10 +10,10 @@ import h5py
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import FILE_FORMAT, METADATA, MIXTURE, SAVED, VERSION
+from uq_cli.spec import FILE_FORMAT, METADATA, MIXTURE, SAVED, VERSION, UqError
 from uq_cli.store.files.file import PIECE, Stored, pieces
 from uq_cli.store.names import HEAD, is_known
-from uq_cli.store.source.source import PER_SAMPLE, Block, Source
+from uq_cli.store.source.source import PER_SAMPLE, Block, Source, shown
 from uq_cli.store.write.atomic import replacing
 
 # Where on the group and member axes some rows belong, the first row's number, and the arrays.
@@ -34,9 +34,15 @@ def put(
     """Write `values` at `index` of an uncompressed data set, which the first call creates."""
     if values.dtype.kind in "UT":
         values = values.astype(object).astype(h5py.string_dtype())
-    if key not in file:
-        file.create_dataset(key, shape, values.dtype)
-    file[key][index] = values
+    try:
+        if key not in file:
+            file.create_dataset(key, shape, values.dtype)
+        file[key][index] = values
+    except (TypeError, ValueError) as error:
+        raise UqError(
+            f"HDF5 cannot hold the name or the values of '{shown(key)}' ({error}). Change that "
+            "column or leave it out. Scores can also be written as .parquet."
+        ) from error
 
 
 def write_outputs(
@@ -63,8 +69,8 @@ def write_source(path: Path, source: Source, blocks: Iterable[Block]) -> None:
     lead = {"g": header.groups} if header.grouped else {}
     lead |= {"m": header.members} if header.members > 1 else {}
     with replacing(path) as temporary, new_hdf5(temporary) as file:
-        if header.is_answers:
-            file.create_group(SAVED.strip("/"), track_order=True)  # The first is the default.
+        if header.is_answers or source.saved_scores:
+            file.create_group(SAVED.strip("/"), track_order=True)  # The first may be the default.
         for block in () if header.is_answers else blocks:
             _write_block(file, source, block, lead)
         for key, column, shape in _columns(source):
@@ -116,6 +122,8 @@ def _columns(source: Source) -> Iterator[tuple[str, HostArray | Stored, tuple[in
     """Each column's key, its flat values and its shape."""
     header, columns = source.header, dict(source.columns)
     rows = (header.samples, *header.inner_shape)
+    if source.is_ood is not None:
+        yield f"{METADATA}is_ood", source.is_ood, rows[:1]
     for key in (*PER_SAMPLE, "unlabelled", *([f"{SAVED}msp"] if "confidence" in columns else [])):
         columns.pop(key, None)
     if header.is_answers and not header.classes:
