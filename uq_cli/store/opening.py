@@ -97,7 +97,7 @@ def _open_file(
 
         # A log of replies has classes only if it is told their names.
         options = replace(how.options, class_names=how.options.class_names or how.classes or None)
-        return open_log(records, how.scratch, options)
+        return open_log(records, how.scratch, options, how.is_tolerant or how.is_secondary)
 
     if isinstance(file, File):
         return file

@@ -63,10 +63,11 @@ def test_the_logs_accuracy_tells_a_position_from_a_number_as_text(read, acc, lab
     assert "class_names" not in log
 
 
-def test_choices_that_every_question_shares_are_classes(read):
+@pytest.mark.parametrize("names", ["yes,no", "Yes,No"])
+def test_choices_that_every_question_shares_are_classes(read, names):
     rows = [sample(n, {"no": -1.0, "yes": -2.0}, n, acc=1.0 - n) for n in range(2)]
     assert read(rows)["class_names"].tolist() == ["no", "yes"]
-    log = read(rows, class_names="yes,no")
+    log = read(rows, class_names=names)
     assert log["logits"].tolist() == [[-2, -1]] * 2
     assert log["labels"].tolist() == [1, 0]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from uq_cli import budget
 from uq_cli.backend import HostArray, shared, to_host, widened
-from uq_cli.spec import UqError
+from uq_cli.spec import METADATA, UqError
 from uq_cli.store.files.file import Stored, spans_to_peek
 from uq_cli.store.source.source import Source, shown
 from uq_cli.values import SUM_TOLERANCE, as_members, probabilities, sums
@@ -114,8 +114,11 @@ class Sample:
         if ours is not None and sound is not None and np.array_equal(ours, sound):
             return True
         labels = self.source.coded.get("labels")
-        is_beside_outputs = labels is not None and labels.file is self.file
-        return is_beside_outputs and (self.file.is_from_tool or self.is_from_training)
+        if labels is None or labels.file is not self.file:
+            return False
+        # Numbers in a field of the user's own may count the classes in another order.
+        is_sure = labels.are_names or not labels.key.startswith(METADATA)
+        return (self.file.is_from_tool and is_sure) or self.is_from_training
 
     @property
     def is_large(self) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,6 +55,8 @@ class ClassReader:
         self.width = len(names) + 1
         self.censored = 0  # Replies that do not list every class.
         self.strayed = 0  # Replies that list a class, but are none.
+        self.answered: set[int] = set()  # The classes that some reply's text gives.
+        self.other_answers: Counter[bytes] = Counter()  # How those that give none start.
 
     def measure(self, replies: Sequence[Reply]) -> tuple[HostArray, HostArray]:
         """(replies, width), and their states."""
@@ -64,6 +67,10 @@ class ClassReader:
         for number, reply in enumerate(replies):
             answer, vote = readings[reply.text]
             token, lead, started = self._first_token(reply) if answer else _NO_TOKEN
+            if vote != _NONE:
+                self.answered.add(vote)
+            elif answer and (answer in self.other_answers or len(self.other_answers) < _REMEMBERED):
+                self.other_answers[answer] += 1
             # A word that only starts as a class does may be that class, or any other word.
             if vote == _PROSE or (vote == _NONE and started >= 0):
                 states[number] = PROSE

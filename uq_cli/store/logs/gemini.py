@@ -42,10 +42,11 @@ class _Parts(msgspec.Struct):
 class _Candidate(msgspec.Struct, rename="camel"):
     content: _Parts | None = None
     logprobs_result: _LogprobsResult | None = None
-    finish_reason: str | None = None
+    finish_reason: str | int | None = None
 
     def reply(self) -> Reply:
-        if self.finish_reason not in (None, "STOP", "MAX_TOKENS"):  # SAFETY, RECITATION and more.
+        # The others are SAFETY, RECITATION and more. An earlier SDK writes their numbers.
+        if self.finish_reason not in (None, "STOP", "MAX_TOKENS", 1, 2):
             return Reply(failure=REFUSAL)
         parts = (self.content and self.content.parts) or []
         logprobs = self.logprobs_result or _LogprobsResult()
@@ -64,7 +65,7 @@ class Gemini(Response):
     FORMAT = "Gemini responses"
     ASK = '"responseLogprobs": true and "logprobs": 20 under "generationConfig"'
 
-    response: "Gemini | str | None" = None
+    response: "Gemini | str | None" = ""
     body: "Gemini | str | None" = None
     key: Any = None  # The id in a batch file.
     candidates: msgspec.Raw = msgspec.Raw(b"null")

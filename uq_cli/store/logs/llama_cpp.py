@@ -18,7 +18,7 @@ class LlamaCpp(Response):
     FORMAT = "llama.cpp completions"
     ASK = '"n_probs": 20'
 
-    response: "LlamaCpp | str | None" = None
+    response: "LlamaCpp | str | None" = ""
     body: "LlamaCpp | str | None" = None
     content: str | None = None
     stop: Any = None

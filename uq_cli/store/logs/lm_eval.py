@@ -84,8 +84,8 @@ def _read_answers(log: Log, first: dict[str, Any], is_scored: bool, options: Rea
     else:
         key, field = "correct", options.correct or metric or ""
     if (column := log.get(METADATA + field)) is not None:
-        stripped = map(np.strings.strip, pieces(column))
-        log.arrays[key] = Appended(log.scratch, stripped) if column.dtype.kind in "UT" else column
+        # As text, since whole numbers under a standard key would be positions and never names.
+        log.arrays[key] = Appended(log.scratch, (piece.astype("T") for piece in pieces(column)))
 
 
 def _is_likelihood(result: Any) -> bool:

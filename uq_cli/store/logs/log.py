@@ -16,6 +16,8 @@ from uq_cli.store.files.scratch import Appended, Scratch
 
 Steps: TypeAlias = tuple[str | int, ...]  # The keys and list positions that lead to a field.
 
+_EXACT = 2**53  # A float holds every integer up to this.
+
 
 class Log(Mapping[str, Stored]):
     """A reader fills it, batch by batch with `add` or at once with `put`.
@@ -23,14 +25,19 @@ class Log(Mapping[str, Stored]):
     As a mapping it also has each field of the records, by its path: metadata/usage.total_tokens.
     """
 
-    def __init__(self, records: Records, scratch: Scratch, format: str) -> None:
+    def __init__(
+        self, records: Records, scratch: Scratch, format: str, may_be_off_topic: bool
+    ) -> None:
         self.records, self.name, self.scratch = records, records.name, scratch
+        self.may_be_off_topic = may_be_off_topic  # It is new traffic, or an OOD set.
         self.arrays: dict[str, Stored] = {}
         self.file = File(self.name, format, self, {"uq_format": FILE_FORMAT}, seekable=False)
         self.file.row_name, self.note = self.row_name, self.file.notes.append
         self.file.classes_vary = self.file.is_from_tool = True
         # For each record, whether it is a row. None if all are.
         self.is_row: HostArray | None = None
+        # For a request whose first record has no answer: the record that has one, and that first.
+        self.retries: dict[int, int] = {}
         # Other such choices of records, by name. Their fields are named NAME.FIELD.
         self.other_rows: dict[str, HostArray] = {}
 
@@ -91,27 +98,35 @@ class Log(Mapping[str, Stored]):
         return (steps, is_row) if steps else None
 
     def field(self, path: str) -> Appended:
-        """One value per row. If any is text, all are."""
-        if (found := self._find(path)) is None:
-            raise self.file.missing(path, "Name one.")
-        column = Appended(self.scratch)
-        for values in self._values(*found):
+        """One value per row. If any is text, or a float would round an integer, all are text."""
+        column, is_long = Appended(self.scratch), False
+        for values in self.batches_of(path):
             column.add(as_column(values))
-            if column.dtype.kind in "UT":
-                return Appended(self.scratch, map(_as_text, self._values(*found)))
+            is_long = is_long or any(type(v) is int and abs(v) > _EXACT for v in values)
+            if column.dtype.kind in ("UTf" if is_long else "UT"):
+                return Appended(self.scratch, map(_as_text, self.batches_of(path)))
         return column
 
     @cached_property
     def _examples(self) -> list[Any]:
         return list(self.records.first())
 
-    def _values(self, steps: Steps, is_row: HostArray | None) -> Iterator[list[Any]]:
+    def batches_of(self, path: str) -> Iterator[list[Any]]:
+        """A field's value in each row, or None, in the batches of `Records`."""
+        if (found := self._find(path)) is None:
+            raise self.file.missing(path, "Name one.")
+        steps, is_row = found
         # Of a record that is an object, only one key needs to be decoded.
         OneKey = TypedDict("OneKey", {str(steps[0]): Any}, total=False)  # type: ignore[misc]
         shape = OneKey if isinstance(steps[0], str) else Any
         wanted = itertools.repeat(True) if is_row is None else iter(is_row)
+        batches = self.records.batches(shape) if self.retries else ()
+        every = enumerate(record for _, records in batches for record in records)
+        retried = {self.retries[n]: record for n, record in every if n in self.retries}
+        numbers = itertools.count()
         for _, records in self.records.batches(shape):
-            yield [_follow(record, steps) for record in itertools.compress(records, wanted)]
+            latest = (retried.get(n, record) for record, n in zip(records, numbers, strict=False))
+            yield [_follow(record, steps) for record in itertools.compress(latest, wanted)]
 
 
 def _paths(value: Any, prefix: str = "") -> Iterator[str]:

@@ -14,6 +14,7 @@ from uq_cli.store.files.file import pieces
 from uq_cli.store.files.records import Lines
 from uq_cli.store.files.scratch import Appended
 from uq_cli.store.logs.log import Log
+from uq_cli.store.names import order_of
 
 _UNKNOWN = -1  # A target that names none of the choices.
 _POSITION = re.compile(r"0|[1-9][0-9]{0,8}")
@@ -184,8 +185,7 @@ def _write_logits(
     names = list(options.class_names or ())
     # As names, numbers would make the labels ambiguous.
     has_numbers = any(text.strip().lstrip("-").isdigit() for text in shared)
-    if names and sorted(names) == sorted(shared):
-        order = np.array([shared.index(name) for name in names])
+    if order := order_of([shared], names):
         rows, labels = (piece[:, order] for piece in rows), np.argsort(order)[labels]
     elif not (names or has_numbers) and len(set(shared)) == len(shared) > 1:
         log.put("class_names", shared)

@@ -17,7 +17,7 @@ class Ollama(Response):
     FORMAT = "Ollama responses"
     ASK = '"logprobs": true and "top_logprobs": 20'
 
-    response: "Ollama | str | None" = None  # From /api/generate, it is the reply's text.
+    response: "Ollama | str | None" = ""  # From /api/generate, it is the reply's text.
     body: "Ollama | str | None" = None
     message: _OllamaMessage | str | None = None
     done: bool | None = None

@@ -65,7 +65,7 @@ class OpenAI(Response):
         '"include": ["message.output_text.logprobs"])'
     )
 
-    response: "OpenAI | str | None" = None
+    response: "OpenAI | str | None" = ""
     body: "OpenAI | str | None" = None
     choices: list[_Choice] | None = None
     output: list[_Item] | None = None

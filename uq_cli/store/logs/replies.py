@@ -35,6 +35,8 @@ from uq_cli.text import count, listed
 Batch: TypeAlias = tuple[Lines, list[list[Reply]]]
 
 _SOME_PROSE = 0.01  # The share of replies that may fail as prose before the log is refused.
+_COMMON = 0.05  # The share of replies from which one answer looks like a class.
+_FEW = 10  # Fewer replies than this show nothing.
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -75,8 +77,14 @@ class Replies:
                 "a JSON reply's field as --answer-field NAME, and spell --class-names as the "
                 "replies do.",
             )
+        if isinstance(self._reader, ClassReader) and not self._log.may_be_off_topic:
+            self._check_names(self._reader)
         if not (states <= TEXT).any():
-            raise self._no_answers()
+            # A batch job's errors come as a file of their own, and new traffic may be an outage.
+            is_part = self._log.may_be_off_topic or self._options.join == "samples"
+            if not (is_part and self._options.class_names) or np.sum(states <= NO_ANSWER) >= _FEW:
+                raise self._no_answers()
+            self._has_tokens = True  # Nothing shows it, but most logs have them.
         if self._has_tokens and (bare := states == TEXT).any():
             refuse(
                 "missing-logprobs",
@@ -85,11 +93,26 @@ class Replies:
                 "them again, as the others were sent.",
             )
 
+    def _check_names(self, classes: ClassReader) -> None:
+        """A class that no reply gives, beside a common answer that is no class, is misnamed."""
+        names, total = self._options.class_names or (), len(self._states)
+        unused = [name for number, name in enumerate(names) if number not in classes.answered]
+        for answer, times in classes.other_answers.most_common(1):
+            if unused and total >= _FEW * len(names) and times >= max(_FEW, _COMMON * total):
+                refuse(
+                    "label-spelling",
+                    f"{self._log.name}: {times:,} of {total:,} replies start with "
+                    f"'{answer.decode(errors='ignore')}', which is no class, and none gives "
+                    f"{listed(unused)}. Spell --class-names as the replies do.",
+                )
+
     def name_requests(self, ids: Appended) -> None:
         """Give the log one id per request. Records that share an id may be one request."""
         options, served = self._options, np.unique(self._requests[self._states != ERROR])
         has_scores = self._has_tokens or options.confidence or options.uncertainty
-        rows = group_by_id(self._log, ids, served, keep_apart=bool(has_scores) and not options.ids)
+        with_answer = self._requests[self._states <= TEXT]
+        keep_apart = bool(has_scores) and not options.ids
+        rows = group_by_id(self._log, ids, served, with_answer, keep_apart=keep_apart)
         self._requests, self._count = rows[self._requests], int(rows.max()) + 1
 
     def require_scores(self, asking: str) -> None:
@@ -120,7 +143,7 @@ class Replies:
 
     def _has_samples(self) -> bool:
         """Whether a request has several replies, and not merely an error and its retry."""
-        return bool(np.bincount(self._requests[self._states <= NO_ANSWER]).max() > 1)
+        return bool(np.bincount(self._requests[self._states <= NO_ANSWER]).max(initial=0) > 1)
 
     def _first(self, replies: HostArray) -> str:
         """The log and the line of the request that has the first of these replies."""

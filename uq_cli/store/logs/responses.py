@@ -5,11 +5,13 @@ batch file. A server's own shape is a subclass of `Response`.
 """
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import msgspec
+import numpy as np
 
 from uq_cli.options import ReadOptions
+from uq_cli.spec import METADATA, refuse
 from uq_cli.store.files.scratch import Appended
 from uq_cli.store.logs.log import Log, as_column
 from uq_cli.store.logs.replies import Batch, Replies
@@ -26,7 +28,7 @@ class Response(msgspec.Struct, gc=False):
 
     id: str | int | None = None
     custom_id: str | int | None = None
-    response: Any = None
+    response: Any = ""  # Unlike a missing one, a response of null is an error.
     body: Any = None
     status_code: int | None = None
     error: Any = None
@@ -63,19 +65,15 @@ def layers(record: Any) -> Iterator[dict[str, Any]]:
         record = record.get("response") or record.get("body")
 
 
-def is_failure(record: Any) -> bool:
-    """Early vLLM marks an error by `object` alone, and a batch file by a missing response."""
-    return any(
-        layer.get("error")
-        or layer.get("object") == "error"
-        or str(layer.get("status_code")).startswith(("4", "5"))
-        or ("custom_id" in layer and layer.get("response", "") is None)
-        for layer in layers(record)
-    )
+def may_have_failed(record: Any) -> bool:
+    """Whether it has a field in which a server or a user puts an error, or an empty response."""
+    marks = {"error", "object", "status_code", "response", "choices", "output"}
+    return isinstance(record, dict) and bool(marks & record.keys())
 
 
-def read(log: Log, shape: type[Response], options: ReadOptions) -> None:
-    log.file.is_unordered = shape.is_batch(next(log.records.first()))
+def read(log: Log, shape: type[Response], example: dict[str, Any], options: ReadOptions) -> None:
+    """`example` is the first record that shows the shape."""
+    log.file.is_unordered = shape.is_batch(example)
     has_labels = options.labels is not None and str(options.labels) != "none"
     if has_labels and not (options.class_names or options.correct or options.prediction):
         raise log.error(
@@ -84,25 +82,24 @@ def read(log: Log, shape: type[Response], options: ReadOptions) -> None:
             "offers, as in --class-names yes,no. For free text, give --correct instead.",
         )
     ids, unnamed = Appended(log.scratch), []  # The lines that have no id.
+    given_ids = log.batches_of(options.ids) if options.ids else None
 
     def batches() -> Iterator[Batch]:
-        for lines, records in log.records.batches(shape):
-            found, names = [], []
-            for line, record in zip(lines, records, strict=True):
+        for lines, records in log.records.batches(_without_own_fields(shape, example)):
+            found, names = [], next(given_ids) if given_ids else [r.name() for r in records]
+            for number, (line, record) in enumerate(zip(lines, records, strict=True)):
                 try:
                     found.append(_replies(record, options))
                 except BadReply as problem:
                     raise log.records.error(line, str(problem)) from problem
-                if (name := record.name()) is None:
+                if names[number] is None:
                     unnamed.append(line)
-                names.append(f"line {line}" if name is None else name)
+                    names[number] = f"line {line}"
             ids.add(as_column(names))
             yield lines, found
 
     replies = Replies(log, batches(), options)
-    if options.ids:
-        replies.name_requests(log.field(options.ids))
-    elif len(unnamed) < len(ids):
+    if len(unnamed) < len(ids):
         replies.name_requests(ids)
         if unnamed:
             log.file.join_fault = (
@@ -113,6 +110,33 @@ def read(log: Log, shape: type[Response], options: ReadOptions) -> None:
     if not (options.confidence or options.uncertainty):
         replies.require_scores(shape.ASK)
     replies.write()
+    if isinstance(options.labels, str):
+        _check_failures_have_labels(log, options.labels)
+
+
+def _without_own_fields(shape: type[Response], example: dict[str, Any]) -> type[Response]:
+    """Beside `response`, a field such as `choices` is the user's and not the server's."""
+    if shape.recognises(example):
+        return shape
+    own = [
+        (field.name, Any, msgspec.field(default=field.default, name=f"unread {field.name}"))
+        for field in msgspec.structs.fields(shape)
+        if field.encode_name in example and field.type != Any and not hasattr(Response, field.name)
+    ]
+    return cast(type[Response], msgspec.defstruct(shape.__name__, own, bases=(shape,)))
+
+
+def _check_failures_have_labels(log: Log, field: str) -> None:
+    if "failed" not in log or (labels := log.get(METADATA + field)) is None:
+        return
+    is_missing, failed = np.isin(labels[:].astype("T"), ["", "nan"]), log["failed"][:]
+    if is_missing.any() and not is_missing[~failed].any() and not failed.all():
+        refuse(
+            "selective-labels",
+            f"{log.name}: {log.row_name(int(is_missing.argmax()))} is a failed request with no "
+            f"'{field}', so it would be left out and not count as wrong. Save the label in every "
+            "record, or give --labels a file.",
+        )
 
 
 def _replies(record: Response, options: ReadOptions) -> list[Reply]:
@@ -122,7 +146,8 @@ def _replies(record: Response, options: ReadOptions) -> list[Reply]:
             return [Reply(failure=ERROR)]
         if (replies := body.replies(options)) is not None:
             break
-        if (inner := body.response or body.body) is None and record.custom_id is not None:
+        inner = body.response or body.body
+        if inner is None and (record.custom_id is not None or record.response != ""):
             return [Reply(failure=ERROR)]
         if not isinstance(inner, Response):
             raise BadReply(

@@ -14,10 +14,13 @@ from uq_cli.text import count
 _AT_ONCE = 1 << 14
 
 
-def group_by_id(log: Log, ids: Appended, served: HostArray, *, keep_apart: bool) -> HostArray:
+def group_by_id(
+    log: Log, ids: Appended, served: HostArray, with_answer: HostArray, *, keep_apart: bool
+) -> HostArray:
     """Give the log one id per row, and return each record's row.
 
-    `served` lists the records that are not errors. With `keep_apart`, only retries are merged.
+    `served` lists the records that are not errors, and `with_answer` those that did not fail. With
+    `keep_apart`, only retries are merged.
     """
     hashes = [np.fromiter(map(hash, map(str, p.tolist())), np.int64) for p in pieces(ids)]
     _, first, groups = np.unique(np.concatenate(hashes), return_index=True, return_inverse=True)
@@ -25,7 +28,7 @@ def group_by_id(log: Log, ids: Appended, served: HostArray, *, keep_apart: bool)
     if len(first) == len(ids):
         return records
     # Retries make the first count uneven, and errors that were not retried the second.
-    sent, answered = np.bincount(groups), np.bincount(groups[served])
+    sent, answered = np.bincount(groups), np.bincount(groups[served], minlength=1)
     is_even = len(set(sent.tolist())) == 1 or len(set(answered.tolist()) - {0}) == 1
     example = log.row_name(int(first[np.flatnonzero(answered == answered.max())].min()))
     finding = f"{log.name}: the id of {example} is that of {answered.max():,} records"
@@ -39,6 +42,8 @@ def group_by_id(log: Log, ids: Appended, served: HostArray, *, keep_apart: bool)
             "Give each request its own custom_id, and leave out --ids.",
         )
     log.is_row = first[groups] == records
+    judged = with_answer[np.unique(groups[with_answer], return_index=True)[1]]
+    log.retries = {n: int(first[groups[n]]) for n in judged[~log.is_row[judged]].tolist()}
     pairs = zip(pieces(ids, _AT_ONCE), pieces(log.is_row, _AT_ONCE), strict=True)
     log.arrays["ids"] = Appended(log.scratch, (piece[is_row] for piece, is_row in pairs))
     log.note(

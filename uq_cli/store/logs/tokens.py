@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -61,7 +62,7 @@ def token_bytes(text: str, utf8: tuple[int, ...] | None) -> bytes:
     Completions have no list of them, and write such a part as `bytes:\xe2\x80`.
     """
     data = text.encode()
-    if utf8 is not None:
+    if utf8:
         with suppress(ValueError):  # Some servers list code points instead.
             data = bytes(utf8)
     elif data.startswith(b"bytes:") and b"\\x" in data:
@@ -137,5 +138,5 @@ class Reply(msgspec.Struct, gc=False):
 
 def folded(data: bytes, markup: str = "") -> bytes:
     """The form in which tokens, answers and class names are compared."""
-    text = data.decode(errors="surrogateescape")
-    return text.strip(_BLANK + markup).casefold().encode(errors="surrogateescape")
+    text = data.decode(errors="surrogateescape").replace("\u2019", "'").strip(_BLANK + markup)
+    return unicodedata.normalize("NFC", text.casefold()).encode(errors="surrogateescape")

@@ -39,7 +39,9 @@ def with_answers(source: Source) -> Source:
     if correct and (how.options.correct or not (prediction and labels)):
         # Without classes, every answer is class 0, and the label is 0 only if that was right.
         labels = without(correct, source.is_ood, scratch)
-        columns["labels"] = looked_up(labels, _judgements(labels), -1, scratch)
+        columns["labels"] = judged = looked_up(labels, _judgements(labels), -1, scratch)
+        if failed is not None and source.is_ood is None and np.all(failed | (judged >= 0)):
+            columns["labels"] = np.where(failed, 1, judged)  # No one needs to judge an error.
         answers = (NO_ANSWER if prediction and not t else 0 for t in (prediction or labels).texts)
         columns["prediction"] = looked_up(prediction or labels, answers, 0, scratch)
     elif prediction:

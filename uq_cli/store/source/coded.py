@@ -61,7 +61,7 @@ def read_coded(
         return file.name, file.row_name(row // width)
 
     column = how.scratch.column(map(codes, parts))
-    are_ours = kinds <= set("iu") and file.find("uq_format") is not None
+    are_ours = kinds <= set("iu") and file.find("uq_format") is not None and shown(key) == key
     return Coded(list(seen), column, file, key, locate, are_ours, bool(kinds & set("UT")))
 
 
