@@ -132,6 +132,19 @@ def test_a_file_of_errors_is_a_shard_and_a_policy_abstains_on_it(replies, jsonl,
         assert uq_cli.apply("p.json", errors)["decision"].tolist() == ["abstain"] * 6
 
 
+def test_a_later_shard_may_hold_the_retries(replies, jsonl, labels):
+    records = replies.records()
+    errors = [{"id": n, "error": "busy"} for n in range(6)]
+    shards = [jsonl(errors + records[6:]), jsonl(records[2:6], "again.jsonl")]
+    replies.check(shards, np.arange(ROWS) < 2, join="samples", **labels)
+    restarted = [record | {"id": n} for n, record in enumerate(records[30:])]
+    shards = [
+        jsonl([{**records[0], "response": None}, *records[1:30]]),
+        jsonl(restarted, "b.jsonl"),
+    ]
+    replies.check(shards, np.arange(ROWS) < 1, join="samples", **BY_LABEL)
+
+
 @pytest.mark.parametrize("reason", ["STOP", 1])
 def test_vertex_leaves_the_response_of_a_failed_request_empty(replies, jsonl, labels, reason):
     def line(n):

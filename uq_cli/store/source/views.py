@@ -83,6 +83,12 @@ def _gather(
 
 def without_repeats(source: Source, units: HostArray) -> Source:
     """With each sample once, where a distributed sampler or a retry gave it again."""
+    failed = None if source.header.inner else source.failed
+    if failed is not None and np.bincount(units[~failed]).max(initial=0) <= 1:
+        order = np.argsort(failed, kind="stable")  # Only failures repeat an id. An answer wins.
+        kept = np.sort(order[np.unique(units[order], return_index=True)[1]])
+        note = f"left out {count(len(units) - len(kept), 'failure')} that had a retry"
+        return replace(take(source, kept), notes=(*source.notes, note))
     # Units are numbered as they appear, so a new one is the highest so far.
     is_first = np.append(True, units[1:] > np.maximum.accumulate(units[:-1]))
     first, later = np.flatnonzero(is_first), np.flatnonzero(~is_first)
