@@ -103,3 +103,20 @@ def test_a_stored_file_opens_whole():
     assert scores["id"].tolist() == ["a", "b", "é"]
     found = uq_cli.inspect(STORED)
     assert (found["set"], found["class_names"]) == ("toy", ["cat", "dog", "eel"])
+
+
+def test_selective_labels_are_still_refused_once_converted(rng):
+    logits = 3 * rng.normal(size=(600, 3))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    is_sure = softmax(logits, 1).max(1) > 0.7
+    uq_cli.convert({"logits": logits, "labels": np.where(is_sure, labels, np.nan)}, "a.h5")
+    with pytest.raises(uq_cli.UqError, match="selective-labels"):
+        uq_cli.evaluate("a.h5")
+    found = uq_cli.evaluate("a.h5", labels=labels).to_dict()["id"]["accuracy"]
+    assert found == pytest.approx(np.mean(logits.argmax(1) == labels))
+
+
+def test_a_kept_column_is_not_hidden_by_a_standard_key():
+    Path("a.csv").write_text("prediction,confidence\ndog,0.9\ncat,0.6\n")
+    uq_cli.convert("a.csv", "a.h5", keep="prediction")
+    assert uq_cli.score("a.h5", keep="prediction")["kept_prediction"].tolist() == ["dog", "cat"]

@@ -59,7 +59,7 @@ _WORD, _BETWEEN_WORDS = re.compile(r"[^\W\d_]{2}"), re.compile(r"(?<=\w)[-_\s]+(
 
 # Fractions, but seldom a class.
 NEVER_NEGATIVE = ("entropy", "loss", "sample_weight", "weight")
-_OTHER_KEYS = ("failed", "scores", "head", "metadata", "q", "tau", "signature")
+_OTHER_KEYS = ("failed", "unlabelled", "scores", "head", "metadata", "q", "tau", "signature")
 _NOT_OUTPUTS = {
     *(*TABLE_LABELS, *TABLE_IDS, *ROLES["mask"], *SETTINGS, *TOP_PROBABILITY, *NEVER_NEGATIVE),
     *TOP_LOGIT,

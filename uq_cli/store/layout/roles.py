@@ -231,6 +231,8 @@ def with_usual_roles(index: Index, layout: Layout, reading: Reading) -> Layout:
         layout = add("mask", () if may_have_tokens else ("mask",))
     if index.is_standard:  # In other files, `failed` is as likely to be what the model predicts.
         layout = add("failed", ("failed",))
+        if reading.has_labels and not reading.labels_key and labels_are_classes(layout, reading):
+            layout = add("unlabelled", ("unlabelled",))
     scores, taken = index.saved_scores(near), taken_keys(layout)
     if set(layout.outputs) & set(scores.values()):  # That folder holds outputs, and no scores.
         return layout

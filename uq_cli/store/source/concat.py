@@ -133,7 +133,7 @@ def _of_all(shards: Sequence[Source], key: str, found: Sequence[Value | None]) -
 def _columns(shards: Sequence[Source], name: str) -> Iterator[tuple[str, HostArray]]:
     for key in dict.fromkeys(key for shard in shards for key in shard.columns):
         found = [shard.columns.get(key) for shard in shards]
-        if key == "failed":  # A shard lacks it if none of its rows failed.
+        if key in ("failed", "unlabelled"):  # A shard lacks it if it has no such rows.
             found = [s.columns.get(key, np.broadcast_to(False, s.header.rows)) for s in shards]
         if key.startswith(SAVED) and any(column is None for column in found):
             warn(f"{name}: '{key}' is left out, since only some shards have it.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from uq_cli import budget
 from uq_cli.backend import Array, HostArray, is_tensor, namespace
-from uq_cli.spec import ANSWERS, KINDS, MIXTURE, SAVED, Header, UqError, warn
+from uq_cli.spec import ANSWERS, KINDS, METADATA, MIXTURE, SAVED, Header, UqError, warn
 from uq_cli.store.files.buffers import SampleReader
 from uq_cli.store.files.file import (
     PIECE,
@@ -44,7 +44,7 @@ def load(part: Part, how: Reading, room: int) -> Source:
         return source
 
     def metadata(key: str) -> Stored | None:
-        found = named(file, key, layout.near)
+        found = METADATA + key if METADATA + key in file.arrays else named(file, key, layout.near)
         return None if found is None else read_metadata(part, found, source.header.samples, how)
 
     letters = file.setting("set", layout.near)
@@ -277,7 +277,8 @@ def _with_columns(source: Source, part: Part, how: Reading) -> Source:
     has_tokens = header.inner and not header.is_multilabel
     for role, key in roles.items():
         # A classifier of whole sequences may save its attention mask too.
-        if role == "failed" or (role == "mask" and (has_tokens or "attention" not in key.lower())):
+        is_mask = role == "mask" and (has_tokens or "attention" not in key.lower())
+        if is_mask or role in ("failed", "unlabelled"):
             columns[role] = how.scratch.column(
                 p != 0 for p in per_row(file, key, rows, _numeric(file, key))
             )

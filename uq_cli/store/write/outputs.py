@@ -124,7 +124,7 @@ def _columns(source: Source) -> Iterator[tuple[str, HostArray | Stored, tuple[in
     rows = (header.samples, *header.inner_shape)
     if source.is_ood is not None:
         yield f"{METADATA}is_ood", source.is_ood, rows[:1]
-    for key in (*PER_SAMPLE, "unlabelled", *([f"{SAVED}msp"] if "confidence" in columns else [])):
+    for key in (*PER_SAMPLE, *([f"{SAVED}msp"] if "confidence" in columns else [])):
         columns.pop(key, None)
     if header.is_answers and not header.classes:
         columns.pop("prediction", None)
