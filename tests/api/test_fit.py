@@ -345,8 +345,8 @@ def test_a_data_frames_columns_are_matched_by_name(rng, frame):
     options = QUICK | {"out": "run", "members": 1, "ood": {"same": table("cab")}}
     uq_cli.fit("ensemble", data=data, **options)
     uq_cli.fit("ensemble", data=data | {"x_train": table("cba")}, resume=True, **options)
-    by_position, by_name = uq_cli.predict("run", [x, table("cab")])
-    for path in ("run/data.h5", "run/same.h5", by_name):
+    by_position, *others = uq_cli.predict("run", [x, table("cab"), pd.DataFrame(x)])
+    for path in ("run/data.h5", "run/same.h5", *others):
         assert_array_equal(stored(path), stored(by_position))
     for names, phrase in (("abd", "lacks 'c'"), ("abcd", "also has 'd'")):
         with pytest.raises(uq_cli.UqError, match=phrase):

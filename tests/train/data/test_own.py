@@ -220,6 +220,23 @@ def test_a_set_whose_white_is_mistaken_is_refused(loader, save, train, other, is
         loader.other_set(name, choice, spec)
 
 
+@pytest.mark.parametrize(
+    ("train", "other"), [(IMAGES // 32, "b.npz"), (np.uint8(IMAGES > 250) * 9, "fog:5")]
+)
+def test_dark_images_may_meet_bright_ones(loader, save, train, other):
+    choice = DataChoice(str(Path(save("a.npz", x=train, y=Y)).resolve()))
+    save("b.npz", x=IMAGES | 128)
+    spec = loader.training_data(choice).input_spec
+    (name,) = parse_sets(other, choice.name, None)
+    assert values(loader.other_set(name, choice, spec)).mean() > 0.5
+
+
+def test_classes_are_chosen_without_the_spaces_around_their_names(loader, save):
+    save("a.npz", x=IMAGES, y=np.array(["ant ", "bee ", "moth", "wasp"])[Y])
+    spec = loader.training_data(DataChoice("a.npz", "bee,moth")).input_spec
+    assert spec.class_names == ("bee ", "moth")
+
+
 def test_deep_and_turned_images():
     grey = IMAGES[0, ..., 0]
     Image.fromarray(grey.astype(np.uint16) * 257).save("deep.png")

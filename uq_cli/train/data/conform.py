@@ -11,7 +11,7 @@ from uq_cli.backend import HostArray
 from uq_cli.spec import Monitor, UqError, refuse
 from uq_cli.text import listed
 from uq_cli.train.data.catalogue import ChannelMoments
-from uq_cli.train.data.samples import Samples, as_float
+from uq_cli.train.data.samples import Samples, as_float, numbered
 from uq_cli.train.settings import InputSpec
 
 IN_MEMORY = 1 << 31  # Bytes. A larger set is read again for each batch.
@@ -50,9 +50,11 @@ def check_brightness(name: str, samples: Samples, spec: InputSpec) -> None:
     if not spec.is_pixels:
         return
     rows = np.unique(np.linspace(0, samples.count - 1, _ROWS_TRIED).astype(int))
-    found = float(as_float(torch.tensor(samples.read(rows))).mean())
-    usual, deviation = np.mean(spec.mean), np.mean(spec.std)
-    if 0 < found < usual / _MOST_DARKER or found > _MOST_BRIGHTER * (usual + deviation):
+    pixels = torch.tensor(samples.read(rows))
+    found, usual = float(as_float(pixels).mean()), float(np.mean(spec.mean))
+    if pixels.dtype == torch.uint8 and min(found, usual) > 1 / 255:
+        return  # Its white is 255, and neither set is as dark as one that was saved from 0 to 1.
+    if 0 < found < usual / _MOST_DARKER or found > _MOST_BRIGHTER * (usual + np.mean(spec.std)):
         refuse(
             "different-sets",
             f"{name}: its pixels average {found:.2g} of white, but the model expects {usual:.2g}. "
@@ -82,6 +84,8 @@ def in_column_order(name: str, samples: Samples, wanted: tuple[str, ...] | None)
     found = samples.columns
     if found is None or wanted is None or found == wanted:
         return samples
+    if numbered(len(wanted)) in (found, wanted) and set(found).isdisjoint(wanted):
+        return samples  # pandas numbers the columns that have no names.
     places = {column: place for place, column in enumerate(found)}
     missing = [column for column in wanted if column not in places]
     extra = sorted(places.keys() - set(wanted))

@@ -138,7 +138,7 @@ def parse_pairs(text: str, names: tuple[str, ...]) -> HostArray:
 
 def _class(option: str, text: str, names: tuple[str, ...]) -> int:
     """A class's index, from its name or, unless the names are numbers, from its position."""
-    text = text.strip()
+    text, names = text.strip(), tuple(map(str.strip, names))
     if text in names:
         return names.index(text)
     if text.isdecimal() and int(text) < len(names) and not all(map(str.isdecimal, names)):

@@ -163,7 +163,8 @@ class Loader:
             is_unseen = name.held_out and split == "train"
             samples = dataclasses.replace(samples, split=None if is_unseen else split)
         samples = in_column_order(name.base, samples, spec.columns)
-        samples = conform(name.base, samples, spec.shape, spec.is_pixels)
+        saved, samples = samples, conform(name.base, samples, spec.shape, spec.is_pixels)
+        check_brightness(name.stem, saved, spec)
         if is_same and not name.family and (samples.is_cut or split == "train"):
             self._check_unchanged(choice, spec, splits)
 
@@ -194,9 +195,7 @@ class Loader:
             shift = name.shift if is_same and not name.held_out else f"{unshifted}+{name.shift}"
             samples = shifted(samples, name.shift, name.strength)
             samples = dataclasses.replace(samples, shift=(shift, name.strength))
-        samples = load(name.stem, samples, self.monitor)
-        check_brightness(name.stem, samples, spec)
-        return samples
+        return load(name.stem, samples, self.monitor)
 
     def _check_unchanged(self, choice: DataChoice, spec: InputSpec, splits: Splits) -> None:
         """Other rows are cut otherwise, which puts training rows among the test rows."""
