@@ -67,6 +67,7 @@ def _from_file(path: Path) -> GivenCosts:
         text = path.read_text("utf-8-sig").removeprefix("#")  # np.savetxt marks its header so.
         lines = [line for line in text.splitlines() if line.strip()]
         mark = next((mark for mark in "\t;," if mark in "".join(lines[-1:])), " ")
+        lines = [" ".join(line.split()) for line in lines] if mark == " " else lines
         rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)
         cells = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
     except (OSError, UnicodeError, csv.Error) as error:

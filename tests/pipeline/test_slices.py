@@ -73,6 +73,8 @@ def test_times_fall_into_their_periods_however_they_are_saved(rng, unit, start_o
         "%Y/%m/%d",
         "%d %b %Y",
         "%d.%m.%Y",
+        "%d. %m. %Y %H:%M",
+        "%Y. %m. %d.",
         "%m/%d/%y",
         "%B %d, %Y %I:%M %p",
         "%d/%m/%Y %H:%M:%S.%f %z",

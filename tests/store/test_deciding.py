@@ -49,6 +49,7 @@ def predictions(source, **options):
     [
         "0,1,2\n5,0,1\n20,3,0\n",
         "0 1 2\n5 0 1\n20 3 0\n",
+        " 0 1 2 \n 5 0 1\n20 3 0\n",
         "cat,dog,eel\n0,1,2\n5,0,1\n20,3,0\n",
         "true,eel,Cat,dog\ndog,1,5,0\neel,0,20,3\ncat,2,0,1\n",
         "eel\tcat\tdog\ndog\t1\t5\t0\neel\t0\t20\t3\ncat\t2\t0\t1\n",

@@ -17,9 +17,9 @@ from uq_cli.store.files.scratch import Appended, Scratch
 ORDERS = ("dmy", "mdy", "ymd")  # Of the day, month and year in a date such as 03/04/26.
 _SECONDS = range(10**8, 10**10)  # Unix times from 1973 to 2286.
 _UNIX_TEXT = re.compile(r"\d{9,}(\.\d+)?")
-_NUMERIC_DATE = re.compile(r"\b(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d?)(?![\d:])")
+_NUMERIC_DATE = re.compile(r"\b(\d\d?)(?:\. ?|[/-])(\d\d?)(?:\. ?|[/-])(\d{4}|\d\d?)(?![\d:])")
 # Without a month's name or a leading year, dateutil would guess the order of each date anew.
-_SETTLED_DATE = re.compile(r"\d{4}([./ -]\d\d?[./ -]\d|\d{4})|[A-Za-z]{3,}\W*\d")
+_SETTLED_DATE = re.compile(r"\d{4}([./ -]+\d\d?[./ -]+\d|\d{4})|[A-Za-z]{3,}\W*\d")
 _DASHED_CLOCK = re.compile(r"[T ]\d\d-\d\d$")  # In ISO 8601, 14-05 is an hour and its offset.
 _CLOCK = r"(?P<hour>T\d\d:?|\s\d\d?:)(?P<minute>[0-5]\d)(?::?\d\d(?:[.,]\d+)?)?"
 
