@@ -136,10 +136,10 @@ def _rounded_columns(scoring: ScoringPass) -> set[str]:
 
     Scores of votes, counts or rounded probabilities are often equal, and so are saved ones.
     """
-    source, is_summed = scoring.source, scoring.reduce in ("mean", "sum")
-    is_coarse = source.header.kind in ("probs", "log_probs") or all(
-        np.array_equal(block.values, np.rint(block.values)) for block in source.checked_blocks()
-    )
+    is_summed = scoring.reduce in ("mean", "sum")
+    if not (is_coarse := scoring.header.kind in ("probs", "log_probs")):
+        first = next(scoring.source.checked_blocks()).values
+        is_coarse = np.array_equal(first, np.rint(first))
     return {n for n, m in scoring.columns.items() if (is_summed if m.is_saved else is_coarse)}
 
 
