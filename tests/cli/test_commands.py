@@ -105,6 +105,11 @@ def test_help_has_an_example(uq, command):
     assert f"   uq {command}" in uq(*command.split(), "--help").stdout.split("Example:")[1]
 
 
+@pytest.mark.parametrize("words", [[], ["train"]])
+def test_a_groups_switches_ask_for_no_value(uq, words):
+    assert "<bool>" not in uq(*words, "--help").stdout
+
+
 def test_version(uq):
     assert uq("--version").stdout == f"uq {uq_cli.__version__}\n"
 

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from uq_cli.cli.command import UqCommand
+from uq_cli.cli.command import UqCommand, UqGroup
 from uq_cli.cli.options import switch
 from uq_cli.cli.session import session
 from uq_cli.cli.streams import ReaderLeft, guard_streams
@@ -32,6 +32,7 @@ def program(only: str | None = None) -> typer.Typer:
     """With every command, or with `only` one, which is quicker to build."""
     app = typer.Typer(
         name="uq",
+        cls=UqGroup,
         callback=uq,
         add_completion=not only,  # These two would import pydantic, which is slow.
         add_help_option=not only,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from uq_cli import plugins
 from uq_cli.cli.options import LAST_PANELS, value_type
@@ -29,6 +29,14 @@ COMMON = {
     "ensemble": "data ood classes keep model epochs runs members resume",
     "predict": "data split mc_samples keep",
 }
+
+
+class UqGroup(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        switches: list[Any] = self.get_params(ctx)
+        for switch in switches:
+            switch.metavar = ""  # Or else it asks for a <bool>.
+        super().format_help(ctx, formatter)
 
 
 class UqCommand(TyperCommand):

@@ -3,11 +3,12 @@
 import typer
 
 from uq_cli.cli import options
-from uq_cli.cli.command import UqCommand
+from uq_cli.cli.command import UqCommand, UqGroup
 from uq_cli.cli.session import session
 from uq_cli.train.options import EDL_ONLY, ENSEMBLE_ONLY, FITTING
 
 app = typer.Typer(
+    cls=UqGroup,
     no_args_is_help=True,
     help="""Train a model, and save its outputs for `uq score` and `uq eval`.
 
