@@ -21,11 +21,11 @@ class Mistake:
 
 
 def worst_mistakes(
-    scored: ScoredSet, source: Source, most: int, is_ood: HostArray | None = None
+    scored: ScoredSet, source: Source, indexes: HostArray, most: int
 ) -> list[Mistake]:
     """Group 0's, the most confident first. They are tokens or pixels even if scores are reduced.
 
-    `is_ood` marks the samples of the file that --ood-where took out of `source`.
+    `indexes` has the place in its file of each sample of `source`.
     """
     header, outcome, labels = scored.data.header, scored.outcome, scored.labels
     if labels is None or "confidence" not in outcome:
@@ -48,8 +48,7 @@ def worst_mistakes(
     found = []
     for row, in_file in zip(rows, scored.in_file(rows).tolist(), strict=True):
         sample, place = place_of(header, in_file)
-        index = sample if is_ood is None else np.flatnonzero(~is_ood)[sample]
-        name = str(index if source.ids is None else source.ids[sample : sample + 1][0])
+        name = str(indexes[sample] if source.ids is None else source.ids[sample : sample + 1][0])
         name += f" ({place})" if place else ""
         chances = float(confidence[row]), float(np.exp(-nll[row]))
         found.append(Mistake(in_file, name, named(labels[row]), named(prediction[row]), *chances))

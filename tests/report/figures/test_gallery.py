@@ -123,6 +123,17 @@ def test_a_chosen_sequence_shows_its_weakest_token(drawn, reduce):
     ]
 
 
+def test_samples_are_numbered_as_in_the_file_that_ood_where_parts(drawn):
+    evidence, far = np.arange(1.0, 19).reshape(6, 3), np.array([1, 0, 1, 0, 0, 0])
+    id = {"evidence": evidence, "far": far}
+    options = {"ood_where": "far=1", "measure": "vacuity"}
+    figures = drawn(uq_cli.evaluate, id, sample=["3", "far=1/2"], **options)
+    for name, row in (("simplex-id-3", 3), ("simplex-far-1-2", 2)):
+        assert texts(figures[name])[0].endswith(f"= {evidence[row, 2] + 1:g}")
+    with pytest.raises(uq_cli.UqError, match="as in their file: 1, 3, 4, 5"):
+        drawn(uq_cli.evaluate, id, sample=2, **options)
+
+
 def test_runs_share_curves_and_samples(drawn, rng, save):
     labels, values = np.arange(30) % 3, rng.random((30, 3))
     save("soft/val.npz", logits=values - 0.5, labels=labels)

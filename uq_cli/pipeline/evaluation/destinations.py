@@ -22,7 +22,7 @@ from uq_cli.report.render import SUFFIXES
 from uq_cli.spec import UqError, doubts_so_far, unknown, writing
 from uq_cli.store.write.atomic import check_output, replacing
 from uq_cli.store.write.earlier import check_replaceable
-from uq_cli.text import canonical, count, distinct_stems, split
+from uq_cli.text import canonical, count, distinct_stems, listed, split
 
 Paths: TypeAlias = PathLike | Sequence[PathLike] | None
 Models: TypeAlias = Mapping[str, tuple[ModelSets, Estimator]]  # By the name of the run, or "".
@@ -113,10 +113,10 @@ class Destinations:
         from uq_cli.report.render.page import to_page
 
         whole, summary = [r for r in report.table if not r.slice], report.summary(self._metrics)
-        runs = [
-            PlotData(name, estimator, model.sources, [r for r in whole if r.run == name])
-            for name, (model, estimator) in models.items()
-        ]
+        runs = []
+        for name, (model, estimator) in models.items():
+            results = [result for result in whole if result.run == name]
+            runs.append(PlotData(name, estimator, model.sources, model.file_indexes, results))
         gallery = Gallery(summary, runs, self._samples) if runs else None
         formats = dict.fromkeys([*self._formats, "svg"] if self._has_page else self._formats)
         stems, saved, shown = [], [], []
@@ -136,8 +136,8 @@ class Destinations:
         if not self._has_page:
             return "", files
         mistakes = {
-            name: worst_mistakes(estimator.id, model.id, _MISTAKES, model.is_ood)
-            for name, (model, estimator) in models.items()
+            run.name: worst_mistakes(run.sets[0], run.sources[0], run.file_indexes(0), _MISTAKES)
+            for run in runs
         }
         return to_page(summary, shown, mistakes, gallery.notes() if gallery else []), files
 
@@ -153,13 +153,17 @@ def _find_sample(text: str, model: ModelSets) -> tuple[int, int]:
     """The index of a sample's set among the model's sets, and its index in that set."""
     if not (match := re.fullmatch(r"(?:(.+)/)?([0-9]{1,18})", text.strip(), re.DOTALL)):
         raise UqError(f"--sample '{text}' is not [SET/]INDEX. Write it as in --sample svhn/12.")
-    name, index = match[1] or model.names[0], int(match[2])
+    name, in_file = match[1] or model.names[0], int(match[2])
     if name not in model.names:
         raise UqError(f"--sample '{text}': {unknown('set', name, model.names)}")
     source = model.sources[place := model.names.index(name)]
-    samples, rows = source.header.samples, source.header.rows_per_sample
-    if index >= samples:
-        raise UqError(f"--sample '{text}': {name} has {count(samples, 'sample')}, counted from 0.")
+    indexes, rows = model.file_indexes(place), source.header.rows_per_sample
+    if in_file not in indexes:
+        raise UqError(
+            f"--sample '{text}': {name} has {count(len(indexes), 'sample')}, which are numbered "
+            f"as in their file: {listed(indexes.tolist(), 4, quote='')}."
+        )
+    index = int(indexes.searchsorted(in_file))
     if source.mask is not None and not np.any(source.mask[index * rows : (index + 1) * rows]):
         raise UqError(f"--sample '{text}': that sample is all padding. Choose another.")
     return place, index

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from uq_cli.backend import HostArray
 from uq_cli.measures.registry import Measure
 from uq_cli.measures.selection import EVAL_DEFAULTS, Selection
@@ -57,7 +59,7 @@ class ModelSets:
             how = replace(how, classes=classes, sound_labels=baseline._whole_labels)
         whole = inputs.open(id, how, "id", votes=True)
         self._whole_labels: HostArray | None = whole.labels  # With the rows of --ood-where.
-        self.is_ood = whole.is_ood  # For each sample of the ID set's file.
+        self._is_ood = whole.is_ood  # For each sample of the ID set's file.
         self.sources = [whole if whole.is_ood is None else side(whole, is_ood=False)]
         matching = None if whole.is_ood is None else side(whole, is_ood=True)
         self._given = [OodSet(id), *ood]
@@ -100,6 +102,12 @@ class ModelSets:
     @property
     def id(self) -> Source:
         return self.sources[0]
+
+    def file_indexes(self, place: int) -> HostArray:
+        """Where each sample of one set is in its file, which --ood-where may part into two sets."""
+        if self._is_ood is None or 0 < place < len(self.sources) - 1:
+            return np.arange(self.sources[place].header.samples)
+        return np.flatnonzero(self._is_ood if place else ~self._is_ood)
 
     @property
     def families(self) -> dict[str, tuple[str, ...]]:

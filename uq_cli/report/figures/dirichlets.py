@@ -38,7 +38,7 @@ def _choose(run: PlotData, samples: Sequence[tuple[int, int]]) -> Iterator[tuple
         median = np.argsort(scores, kind="stable")[len(scores) // 2]
         row = scored.in_file(median if scored.starts is None else scored.starts[median])
         yield index, _weakest(run.sources[index], int(row) // header.rows_per_sample), " (typical)"
-    for mistake in worst_mistakes(run.sets[0], run.sources[0], 1):
+    for mistake in worst_mistakes(run.sets[0], run.sources[0], run.file_indexes(0), 1):
         yield 0, mistake.row, " (mistake)"
 
 
@@ -46,7 +46,8 @@ def _simplex(run: PlotData, index: int, row: int, remark: str) -> Plot:
     data, header = run.sets[index].data, run.sources[index].header
     names = run.sources[0].class_names
     sample, place = place_of(header, row)
-    name = f"{data.name}/{sample}" + (f", {place}" if place else "") + remark
+    name = f"{data.name}/{run.file_indexes(index)[sample]}"
+    name += (f", {place}" if place else "") + remark
     title = run.titled(name)
     axes = canvas(title if run.estimator.signature.temperature == 1 else f"{title}, before T")
     first, *others = _values(run.sources[index], sample)[row % header.rows_per_sample]

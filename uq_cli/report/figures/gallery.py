@@ -1,6 +1,6 @@
 """What the figures of a report or a comparison are drawn from: its runs, tasks and curves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from matplotlib.axes import Axes
@@ -27,6 +27,7 @@ class PlotData:
     name: str  # Empty if it is the only run.
     estimator: Estimator
     sources: Sequence[Source]
+    file_indexes: Callable[[int], HostArray]  # Where each sample of a set is in its file.
     results: Sequence[Result]  # On whole sets.
 
     @property
