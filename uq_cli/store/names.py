@@ -33,7 +33,7 @@ TOP_LOGIT = ("max_logit", "logit_max", "top_logit", "mls")
 ROLES = {
     "labels": _LABELS,
     "ids": ("ids", "id"),
-    "mask": ("mask", "attention_mask"),
+    "mask": ("mask", "attention_mask", "attention_masks", "input_mask", "loss_mask"),
     "prediction": (
         *("prediction", "predictions", "predicted", "pred", "preds", "y_pred", "y_hat", "yhat"),
         *("pred_label", "pred_labels", "predicted_label", "predicted_labels", "prediction_label"),
@@ -108,6 +108,11 @@ def has_other_role(name: str) -> bool:
 
 def is_score(name: str) -> bool:
     return base(name) in (*ROLES["confidence"], *ROLES["uncertainty"])
+
+
+def is_token_mask(name: str) -> bool:
+    """Such a mask is only for tokens, though a classifier of whole sequences may save it too."""
+    return any(word in base(name) for word in ROLES["mask"][1:])
 
 
 def is_known(name: str) -> bool:

@@ -113,6 +113,9 @@ def _joined(sources: list[Source], label_parts: Sequence[Part]) -> Source:
     how = sources[0].reading
     names = next((source.classes.names for source in sources if source.classes.names), None)
     if label_parts:
+        for member in sources[1:]:  # Another member's ids serve to join the labels.
+            if sources[0].ids is None and member.header.samples == sources[0].header.samples:
+                sources[0] = replace(sources[0], ids=member.ids)
         sources[0] = with_label_files(sources[0], label_parts)
     for number, source in enumerate(sources):
         source = with_ood_rows(source) if how.options.ood_where else source

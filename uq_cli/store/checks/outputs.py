@@ -7,11 +7,12 @@ each starts with a test that is cheap and that sound values fail.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from uq_cli.backend import HostArray
-from uq_cli.spec import UqError, refuse, warn
+from uq_cli.spec import Header, UqError, refuse, warn
 from uq_cli.store.checks import labels, tables
 from uq_cli.store.checks.dependence import members_depend
 from uq_cli.store.checks.sample import (
@@ -23,8 +24,8 @@ from uq_cli.store.checks.sample import (
     by_chance,
     clearly_agree,
 )
-from uq_cli.store.files.file import PIECE
-from uq_cli.store.names import as_key
+from uq_cli.store.files.file import PIECE, File
+from uq_cli.store.names import as_key, base, is_token_mask
 from uq_cli.store.source.source import Source
 from uq_cli.text import count
 from uq_cli.values import (
@@ -40,6 +41,7 @@ from uq_cli.values import (
 _MEMBERS_TRIED = 16
 _CORRELATION = 0.8  # Of sound members' probabilities.
 _LEAST_LOG = -690  # For a masked class.
+_MASKS, _LENGTHS = {"mask", "masks"}, {"len", "lens", "length", "lengths"}
 _GROUPS_TRIED, _ROWS_PER_GROUP = 16, 512
 
 
@@ -59,7 +61,9 @@ def check(source: Source) -> None:
         _has_finding(sample, checks)
     if sample.labels is None:
         return
-    are_doubted = _has_finding(sample, labels.CHECKS)
+    is_sequence = len(header.inner) == 1 and not header.is_multilabel
+    of_sequences = labels.OF_SEQUENCES if is_sequence else []
+    are_doubted = _has_finding(sample, [*of_sequences, *labels.CHECKS])
     _has_finding(sample, [("reversed-score", labels.reversed_score)])
     _has_finding(sample, [("extra-column", labels.never_the_label)])
     if are_doubted or sample.labels_are_trusted:
@@ -177,6 +181,23 @@ def not_evidence(sample: Sample) -> str | None:
     )
 
 
+def strength_as_class(sample: Sample) -> str | None:
+    """A Dirichlet's sum is often called alpha_0."""
+    if sample.header.kind not in ("evidence", "alpha") or sample.header.classes == 2:
+        return None
+    values = sample.members[:, 0]
+    column = int(values[0].argmax())
+    if len(values) < 10 or not np.allclose(2 * values[:, column], values.sum(axis=1), 1e-3):
+        return None
+    if not np.ptp(values[:, column]):
+        return None
+    name = f"'{sample.columns[column]}'" if sample.columns else column
+    return (
+        f"{sample.name}: column {name} is read as a class, but is the sum of the others. If it is "
+        "not one, save the outputs without it, or name only the classes with --key."
+    )
+
+
 def softmax_twice(sample: Sample) -> str | None:
     """The softmax of a one-hot row is a ceiling, which a confident model often reaches."""
     if sample.header.kind not in ("probs", "log_probs") or len(sample) < LEAST_ROWS:
@@ -191,6 +212,8 @@ def softmax_twice(sample: Sample) -> str | None:
     # With few classes, a weak model's rows may invert too, but do not pile up at the ceiling.
     top = inner.max(axis=-1)
     is_confident = top.max() > 0.8 if classes > 3 else np.mean(top > 0.95) > 0.15
+    if sample.source.has_one_value:  # A second sigmoid piles the rows of class 0 up at a half.
+        is_confident |= 0.49 < inner[..., 1].min() < 0.51 and top.max() > 0.95
     if not (inner.min() > -0.01 and is_confident):
         return None
     return (
@@ -310,6 +333,39 @@ def blank(sample: Sample) -> str | None:
     )
 
 
+def unread_padding(sample: Sample) -> str | None:
+    """An array that seems to say where the padding is, in a set that is read without any."""
+    source = sample.source
+    if source.mask is not None or not (source.coded or len(sample.file.arrays) > 1):
+        return None
+    held = [(sample.file, key) for role, key in sample.layout.roles.items() if role == "mask"]
+    for file in dict.fromkeys([sample.file, *(coded.file for coded in source.coded.values())]):
+        held += [(file, key) for key in source.unused(file)]
+    for file, key in held:
+        with suppress(UqError):  # Only an array that is used must be readable.
+            if _shows_padding(file, key, sample.header):
+                return (
+                    f"{file.name}: '{key}' is not read, so no row counts as padding. If some are, "
+                    "save an array 'mask' beside the outputs, shaped as the labels and 0 there, or "
+                    "labels that are -100."
+                )
+    return None
+
+
+def _shows_padding(file: File, key: str, header: Header) -> bool:
+    """Whether it has a flag per row or a length per sequence, by its name and its values."""
+    words, axes = set(base(key).split("_")), 0 if header.is_multilabel else len(header.inner)
+    # An image's mask is more often its labels.
+    is_flag = is_token_mask(key) or (axes and "valid" in words) or (axes == 1 and words & _MASKS)
+    is_length = axes == 1 and words & _LENGTHS
+    if not (is_flag or is_length) or (stored := file.array(key)).dtype.kind not in "biuf":
+        return False
+    values = np.unique(file.peek(stored))
+    if is_length and stored.size == header.samples:
+        return len(values) > 1 and set(values.tolist()) <= {*range(header.rows_per_sample + 1)}
+    return stored.size == header.rows and values.tolist() == [0, 1]
+
+
 def identical(sample: Sample) -> str | None:
     values = sample.members
     if not ((values[0] == values[0, 0]).all() and (values == values[:, :1]).all()):
@@ -424,10 +480,15 @@ _OF_VALUES: list[Check] = [
     ("other-kind", not_logits),
     ("other-kind", partly_probabilities),
     ("other-kind", not_evidence),
+    ("extra-column", strength_as_class),
     ("softmax-twice", softmax_twice),
     ("top-classes", top_classes),
 ]
-_OF_ROWS: list[Check] = [("blank-rows", unwritten), ("blank-rows", blank)]
+_OF_ROWS: list[Check] = [
+    ("blank-rows", unwritten),
+    ("blank-rows", blank),
+    ("blank-rows", unread_padding),
+]
 _OF_MEMBERS: list[Check] = [
     ("", identical),
     ("repeated-members", repeated),

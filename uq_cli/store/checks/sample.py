@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from uq_cli import budget
-from uq_cli.backend import HostArray, shared, to_host, widened
+from uq_cli.backend import Array, HostArray, shared, to_host, widened
 from uq_cli.spec import METADATA, UqError
 from uq_cli.store.files.file import Stored, spans_to_peek
 from uq_cli.store.source.source import Source, shown
@@ -20,6 +20,7 @@ FIRST_ROWS = 256  # Enough to clear most sets.
 _ROWS_TRIED = 2048
 _VALUES_TRIED = 1 << 21
 _VALUES_TRIED_IN_MEMORY = 1 << 16  # A caller may be in a loop over batches.
+_BLOCKS_TRIED = 16  # With a large vocabulary, one block holds few tokens.
 _CLEAR = 3  # Standard errors by which agreement must pass chance.
 _FEW_ROWS = 10
 _EXACT = 1e-5  # What float32 leaves of a sum of 1.
@@ -31,7 +32,7 @@ class Sample:
     def __init__(self, source: Source, group: int = 0, most: int = _ROWS_TRIED) -> None:
         self.source, self.header, self.reading = source, source.header, source.reading
         self.name = f"{source.name} (group {group})" if group else source.name
-        _, self.file, self.layout = source.parts[0]
+        self.group, (_, self.file, self.layout) = group, source.parts[0]
         header, width = self.header, self.header.rows_per_sample
         in_memory = self.file.format == "memory"
         limit = _VALUES_TRIED_IN_MEMORY if in_memory else _VALUES_TRIED
@@ -66,6 +67,17 @@ class Sample:
         mask, failed = self.source.mask, self.source.failed
         real = np.ones(stop - start, bool) if mask is None else mask[start:stop]
         return real if failed is None else real & ~failed[start:stop]
+
+    def whole_samples(self, rows: int) -> Iterator[tuple[Array, HostArray]]:
+        """Blocks of about the first `rows` rows: values, and labels as (samples, places)."""
+        header, width = self.header, self.header.rows_per_sample
+        limit = min(_VALUES_TRIED, budget.values_per_check(self.source.memory))
+        fitting = limit // (header.members * header.classes)  # Rows in a block.
+        step = max(1, min(rows, fitting) // width)
+        stop = min(header.samples, max(1, min(rows, _BLOCKS_TRIED * fitting) // width))
+        for start in range(0, stop, step):
+            block = self.source.block(self.group, start, start + step, resident=True)
+            yield block.values, self.source.columns["labels"][block.rows].reshape(-1, width)
 
     def column(self, name: str) -> HostArray | None:
         """These rows of one of the source's columns."""

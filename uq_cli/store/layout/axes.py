@@ -15,6 +15,7 @@ from uq_cli.values import normalised_kind
 
 _LONGEST_CLASS_AXIS = 1 << 16  # A longer axis is not tested for probabilities.
 _LINES = 4  # How many lines of values along each other axis are tested.
+_LEAST_COPIED = 40  # Fewer labels may be alike by chance.
 _NOUNS = {"g": "group", "m": "member", "n": "sample", "k": "class", "t": "token", "l": "label"}
 
 
@@ -30,6 +31,11 @@ def check_axes(name: str, axes: str, shape: tuple[int, ...], kind: str) -> str:
         raise UqError(
             f"{name}: the axes '{axes}' do not fit the shape {shape}. "
             f"Give --axes {count(len(shape), 'letter')}."
+        )
+    if "c" in axes and "k" not in axes and shape[axes.index("c")] > 1:
+        raise UqError(
+            f"{name}: the axes '{axes}' have no k, the letter for classes. Give --axes "
+            f"{axes.replace('c', 'k')}, or if each channel is a binary problem, another letter."
         )
     if "m" in axes and KINDS[kind].is_dirichlet and shape[axes.index("m")] > 1:
         raise UqError(
@@ -124,6 +130,8 @@ class Clues:
             fits = [axes for axes in fits if self._is_normalised(axes.index("k"))] or fits
         if len(fits) > 1:
             choices = "; ".join(f"--axes {axes} for {describe(axes, shape)}" for axes in fits)
+            if len(shape) == 3 and "nmk" in fits:
+                choices += f"; --axes ntk for {describe('ntk', shape)}"
             raise UqError(
                 f"{self.name}: the shape {shape} is ambiguous: {objection}. Give {choices}."
             )
@@ -200,8 +208,7 @@ class Clues:
         if places.shape[1] > PIECE:
             return True
         values = self.file.peek(places)
-        # Equal rows are more likely a copy of the labels per member than labels per token.
-        repeats = len(values) > 1 and places is self.labels and (values == values[0]).all()
+        repeats = len(values) > 1 and places is self.labels and _are_copies(values)
         # Votes beside samples x members x classes. Each row has as many, or is shares.
         could_be_votes = places is self.labels and places.shape != whole[:2] and len(values) >= 10
         if could_be_votes and values.dtype.kind in "iuf" and values.min() >= 0:
@@ -220,6 +227,14 @@ class Clues:
             return int(values.shape[-1])
         used = values[np.isfinite(values) & (values != options.ignore_label)]
         return int(used.max(initial=1)) + 1 - (options.first_label or 0)
+
+
+def _are_copies(labels: HostArray) -> bool:
+    """Whether these are more likely one copy of the labels per member than labels per token."""
+    if len(labels) >= _LEAST_COPIED and (labels == labels[:, :1]).all():
+        return True
+    rows = np.sort(labels) if labels.shape[1] >= _LEAST_COPIED else labels  # Shuffled by a loader.
+    return bool((rows == rows[0]).all())
 
 
 def describe(axes: str, shape: tuple[int, ...]) -> str:

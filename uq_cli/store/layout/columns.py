@@ -93,15 +93,25 @@ def class_names(columns: Sequence[str]) -> ClassNames:
         name = "0" if as_number(name) in (0, -1) else name  # As for p_False.
         return ClassNames(positive=name if is_class else None)
     if len(set(stems)) > 1 or stems[0] is None:
-        shared = re.sub(r"[^-_ .:]*$", "", os.path.commonprefix(columns))  # noqa: RUF071
-        short = [column.removeprefix(shared) for column in columns]
-        return ClassNames([*columns], (short,), are_stated=True)
+        short = _without_start(columns), bare_names(columns)
+        return ClassNames([*columns], short, are_stated=True)
     spellings = ([*columns],) if stems[0] else ()
     plain = [(name.lstrip("0") or "0") if name.isdecimal() else name for name in classes]
     for first in (0, 1):
         if plain == [str(first + number) for number in range(len(columns))]:
             return ClassNames(None, spellings, first)
     return ClassNames(plain, spellings, are_stated=True)
+
+
+def _without_start(columns: Sequence[str]) -> list[str]:
+    shared = re.sub(r"[^-_ .:]*$", "", os.path.commonprefix(columns))  # noqa: RUF071
+    return [column.removeprefix(shared) for column in columns]
+
+
+def bare_names(columns: Sequence[str]) -> list[str]:
+    """Without the words that all start or end with: cat and dog, for is_cat_true, is_dog_true."""
+    backwards = [column[::-1] for column in _without_start(columns)]
+    return [column[::-1] for column in _without_start(backwards)]
 
 
 def _chosen(index: Index, key: str) -> list[list[str]]:

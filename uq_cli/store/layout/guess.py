@@ -21,6 +21,7 @@ from uq_cli.store.layout.arrays import find_arrays
 from uq_cli.store.layout.axes import Clues, check_axes, describe, is_normalised, label_axes
 from uq_cli.store.layout.columns import find_columns
 from uq_cli.store.layout.record import ClassNames, Layout, Part, Reading
+from uq_cli.text import as_number
 from uq_cli.values import advice_for, are_nearly_unit, are_percentages, normalised_kind, varied_rows
 
 _WHY = {
@@ -51,7 +52,8 @@ def guess_layout(
     are_joined = labels and "ids" in labels[0].layout.roles and "ids" in parts[0].layout.roles
     labels_show_samples = len(labels) == (len(parts) if is_sharded else 1) and not are_joined
     for part in one_at_a_time(parts):
-        first = done[0].layout if is_sharded and done else None
+        # Only one member may have the labels or the mask that show an axis of tokens.
+        first = done[0].layout if done and (is_sharded or "t" in done[0].layout.axes) else None
         done.append(_completed(part, labels[0] if labels_show_samples else None, first, reading))
     return done, labels
 
@@ -123,7 +125,7 @@ def _is_multilabel(parts: Sequence[Part], labels: Sequence[Part], reading: Readi
         shape = tuple(shape[axes.lower().index(a)] for a in "nk" if a in axes.lower())
     elif len(shape) == 3 and shape[0] == shape[1]:
         return False  # They could as well be the labels of tokens.
-    several = False
+    several, ignored = False, as_number(str(reading.options.ignore_label)) or 0
     labelled = labels or [part for part in parts if "labels" in part.layout.roles]
     for _, file, layout in one_at_a_time(labelled):
         stored = roles.labels_array(file, layout)
@@ -133,16 +135,16 @@ def _is_multilabel(parts: Sequence[Part], labels: Sequence[Part], reading: Readi
         if stored.dtype.kind not in "biuf" or has_other_length:
             return False
         for piece in file.read(layout.roles["labels"], stored):
-            if not (np.isin(piece, (0, 1, *UNLABELLED)) | np.isnan(piece)).all():
+            if not (np.isin(piece, (0, 1, ignored, *UNLABELLED)) | np.isnan(piece)).all():
                 return False
             several = several or bool(((piece == 1).sum(axis=1) > 1).any())
     return several
 
 
 def _completed(part: Part, labels: Part | None, first: Layout | None, reading: Reading) -> Part:
-    """With the axes, the kind and the classes. `first` is the first shard's layout."""
+    """With the axes, the kind and the classes. `first` is a layout whose axes it shares."""
     name, file, layout = part
-    options, saved = reading.options, _saved_names(file, layout)
+    options, saved = reading.options, saved_names(file, layout)
     shift = file.attrs.get("shift"), file.attrs.get("strength")
     if isinstance(shift[0], str) and isinstance(shift[1], Integral):
         layout = replace(layout, shift=(shift[0], int(shift[1])))
@@ -164,7 +166,8 @@ def _completed(part: Part, labels: Part | None, first: Layout | None, reading: R
         axes = check_axes(name, axes, stored.shape, kind or "logits")
         why["axes"] = "--axes" if options.axes else "the file"
     elif first and len(first.axes) == len(stored.shape):
-        axes, why["axes"] = first.axes, "the first shard"
+        axes = first.axes
+        why["axes"] = "the first shard" if options.join == "samples" else "the first member"
     else:
         count = len(options.class_names or layout.classes.names or saved or ())
         clues = _clues(Part(name, file, layout), stored, labels, count, reading)
@@ -185,7 +188,7 @@ def _completed(part: Part, labels: Part | None, first: Layout | None, reading: R
     return Part(name, file, replace(found, is_multilabel=True) if is_multilabel else found)
 
 
-def _saved_names(file: File, layout: Layout) -> list[str] | None:
+def saved_names(file: File, layout: Layout) -> list[str] | None:
     """The class names in the file. A table's column of labels may have its own."""
     near = layout.roles.get("labels", "") if file.is_table else layout.near
     found = file.setting("class_names", near)
@@ -201,8 +204,8 @@ def _clues(part: Part, stored: Stored, apart: Part | None, classes: int, reading
         file.array(layout.roles[r]) if r in layout.roles else None for r in ("ids", "mask")
     )
     # With labels or ids, an attention mask may be that of a classifier of whole sequences.
-    is_attention = "attention" in layout.roles.get("mask", "").lower()
-    if mask is not None and is_attention and (ids is not None or mask.shape != stored.shape[:2]):
+    is_of_tokens = names.is_token_mask(layout.roles.get("mask", ""))
+    if mask is not None and is_of_tokens and (ids is not None or mask.shape != stored.shape[:2]):
         mask = None
     return Clues(name, file, stored, reading, classes, labels, ids, mask)
 

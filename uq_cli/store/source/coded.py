@@ -12,8 +12,9 @@ from uq_cli.store import names
 from uq_cli.store.files.file import File, Stored, per_row, pieces
 from uq_cli.store.files.scratch import Scratch
 from uq_cli.store.layout.axes import is_one_hot
-from uq_cli.store.layout.columns import class_names
-from uq_cli.store.layout.record import ClassNames, Layout, Part, Reading
+from uq_cli.store.layout.columns import bare_names, class_names
+from uq_cli.store.layout.guess import saved_names
+from uq_cli.store.layout.record import ClassNames, Part, Reading
 from uq_cli.store.layout.roles import labels_array
 from uq_cli.store.source.source import ABSENT, Coded, shown
 from uq_cli.store.source.votes import by_rows, most_voted, read_votes
@@ -68,34 +69,70 @@ def read_coded(
 def read_labels(part: Part, header: Header, classes: ClassNames, how: Reading) -> Coded:
     """One per row of outputs with this `header`. A column per class is one-hot, or votes."""
     (_, file, layout), shape = part, (header.samples, *header.inner_shape)
-    key, stored, order = layout.roles["labels"], labels_array(file, layout), None
-    if layout.label_columns[1:] and classes.names:
-        found = class_names(layout.label_columns)
-        order = names.order_of((found.names, *found.spellings), classes.names)
+    key, stored = layout.roles["labels"], labels_array(file, layout)
+    order = _label_order(part, classes) if stored.shape[1:] and not header.is_answers else None
     is_wide, votes = stored.shape == (*shape, header.classes) and not header.is_multilabel, None
     if is_wide and all(map(is_one_hot, file.read(key, stored))):
         parts = from_one_hot(file, key, stored, order)
     elif is_wide:
         votes = read_votes(file, key, stored, order, how.scratch)
         parts = map(most_voted, by_rows(votes, header.classes))
-    elif header.is_multilabel and file.is_table and _are_class_lists(file, layout, stored, shape):
+    elif header.is_multilabel and _are_class_lists(part, stored, shape, how.options):
         parts = _from_class_lists(file, key, stored, shape[1], classes, how.options)
     elif header.is_multilabel and stored.shape == shape:
         parts = (p[:, order or layout.order or slice(None)].ravel() for p in file.read(key, stored))
     else:
-        parts = per_row(file, key, shape, stored)
+        parts = per_place(file, key, shape, stored)
     most = np.inf if header.is_answers else header.classes + _OTHER_VALUES
     coded = read_coded(file, key, parts, header.rows_per_sample, how, most)
     return coded._replace(are_positions=True, votes=votes) if is_wide else coded
 
 
-def _are_class_lists(file: File, layout: Layout, stored: Stored, shape: tuple[int, ...]) -> bool:
+def per_place(file: File, key: str, shape: tuple[int, ...], stored: Stored) -> Iterator[HostArray]:
+    """As `per_row`, but pixels may also have one channel, in front."""
+    has_channel = len(shape) > 1 and stored.shape == (shape[0], 1, *shape[1:])
+    return per_row(file, key, stored.shape if has_channel else shape, stored)
+
+
+def _label_order(part: Part, classes: ClassNames) -> list[int] | None:
+    """For labels with a value per class: where each class is among them, if names say so."""
+    _, file, layout = part
+    columns = layout.label_columns
+    if not columns[1:]:
+        saved = None if layout.outputs else saved_names(file, layout)  # In a file of labels.
+        return names.order_of([saved], classes.names) if classes.names else None
+    found, bare = class_names(columns), bare_names(columns)
+    ours = [each for each in (classes.names, *classes.spellings) if each]
+    for wanted in ours:
+        if order := names.order_of((found.names, *found.spellings, bare), wanted):
+            return order
+    for wanted in (each for each in ours if len(each) == len(columns)):
+        for place, named in enumerate(map(names.finder(wanted), bare)):
+            if named not in (None, place) and not bare[place].isdecimal():
+                raise UqError(
+                    f"{file.name}: the columns of labels {listed(columns, 6)} are in another order "
+                    f"than the classes {listed(wanted, 6)}, and only some names match. Name "
+                    "each class alike in both."
+                )
+    if found.names and all(name.isdecimal() for name in found.names):  # Sorted, 10 is before 2.
+        numbers = list(map(int, found.names))
+        if sorted(numbers) in ([*range(len(numbers))], [*range(1, len(numbers) + 1)]):
+            return [numbers.index(number) for number in sorted(numbers)]
+    return None
+
+
+def _are_class_lists(
+    part: Part, stored: Stored, shape: tuple[int, ...], options: ReadOptions
+) -> bool:
     """Whether each row lists the labels that it has, and not a 0 or 1 for every label."""
-    if layout.label_columns or len(stored.shape) != 2 or len(stored) != shape[0]:
+    _, file, layout = part
+    is_list = file.is_table and not layout.label_columns and len(stored.shape) == 2
+    if not is_list or len(stored) != shape[0]:
         return False
     if stored.dtype.kind in "UT" or "empty" in stored.blanks:
         return True
-    return stored.shape[1] == 1 or bool((file.peek(stored) > 1).any())
+    values = file.peek(stored)
+    return stored.shape[1] == 1 or bool((values[values != options.ignore_label] > 1).any())
 
 
 def _from_class_lists(

@@ -28,6 +28,7 @@ from uq_cli.text import as_number, count, listed
 
 MOST_CLASSES = 10_000_000
 NO_LABEL = UNLABELLED[1]
+_MOST_LISTED = 12
 _WITHOUT = "To score without labels, give --labels none."
 
 
@@ -155,6 +156,9 @@ class _Labels:
         elif not first and self.fits(self.by_position(1)):
             span = f"from {min(values):g} to {max(values):g}"
             advice = f"The labels run {span}: give --first-label 1 to shift them."
+        elif len(self.given) == self.classes <= _MOST_LISTED:  # As in a mask of 0 and 255.
+            listing = ",".join(sorted(self.given, key=lambda text: as_number(text) or 0.0))
+            advice = f"If each value is a class, give --class-names {listing}. If not: {advice}"
         file, _, key = array.rpartition(": '")
         return UqError(
             f"{file}: label {text} in {row} of '{key} is not one of the {self.classes:,} classes. "
@@ -253,8 +257,12 @@ def with_labels(source: Source) -> Source:
             return source
     else:
         known = ClassNames() if header.is_multilabel else source.classes
-        in_distribution = without(coded, source.is_ood, how.scratch)
-        columns["labels"], found, notes = encode_labels(in_distribution, header.classes, known, how)
+        given_labels = without(coded, source.is_ood, how.scratch)
+        # Padding may have any label, unless that is needed to count the classes' names.
+        if header.inner and source.mask is not None and (known.names or not coded.are_names):
+            is_padding = how.scratch.mapped(np.logical_not, source.mask)
+            given_labels = without(given_labels, is_padding, how.scratch)
+        columns["labels"], found, notes = encode_labels(given_labels, header.classes, known, how)
         if coded.votes is not None:
             columns["votes"] = coded.votes
             notes.append("took the labels as votes for each class")

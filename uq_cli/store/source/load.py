@@ -25,7 +25,8 @@ from uq_cli.store.files.scratch import Appended
 from uq_cli.store.layout.guess import outputs_key
 from uq_cli.store.layout.record import Part, Reading
 from uq_cli.store.layout.roles import classes_array, labels_are_classes, labels_array, named
-from uq_cli.store.source.coded import read_coded, read_labels
+from uq_cli.store.names import is_token_mask
+from uq_cli.store.source.coded import per_place, read_coded, read_labels
 from uq_cli.store.source.features import find_features, find_head
 from uq_cli.store.source.labels import MOST_CLASSES
 from uq_cli.store.source.source import Coded, Source
@@ -204,7 +205,9 @@ def _header(part: Part, stored: Stored, how: Reading) -> Header:
     if KINDS[kind].takes_prior:
         given = file.setting("prior", layout.near) if options.prior is None else options.prior
         prior = check_prior(name, 1 if given is None else given, classes)
-        return replace(header, prior=tuple(prior[k] for k in layout.order or range(classes)))
+        # The file's prior follows its columns, and --prior follows --class-names.
+        order = None if options.prior is not None and options.class_names else layout.order
+        return replace(header, prior=tuple(prior[k] for k in order or range(classes)))
     if options.prior is not None:
         raise UqError(f"{name}: --prior is for evidence or alpha, but this holds {kind}.")
     return header
@@ -276,12 +279,9 @@ def _with_columns(source: Source, part: Part, how: Reading) -> Source:
     rows = (header.samples, *header.inner_shape)
     has_tokens = header.inner and not header.is_multilabel
     for role, key in roles.items():
-        # A classifier of whole sequences may save its attention mask too.
-        is_mask = role == "mask" and (has_tokens or "attention" not in key.lower())
+        is_mask = role == "mask" and (has_tokens or not is_token_mask(key))
         if is_mask or role in ("failed", "unlabelled"):
-            columns[role] = how.scratch.column(
-                p != 0 for p in per_row(file, key, rows, _numeric(file, key))
-            )
+            columns[role] = how.scratch.column(_flags(file, key, rows))
         elif role.startswith(SAVED) or (role == "confidence" and header.is_answers):
             columns[role] = how.scratch.column(_score(part, key, header, how))
         elif role in ("prediction", "correct") and header.is_answers:
@@ -303,6 +303,21 @@ def _numeric(file: File, key: str) -> Stored:
     if (stored := file.array(key)).dtype.kind not in "biuf":
         raise UqError(f"{file.name}: '{key}' does not hold numbers. Save one number per sample.")
     return stored
+
+
+def _flags(file: File, key: str, rows: tuple[int, ...]) -> Iterator[HostArray]:
+    """The end of a shorter list is NaN, and counts as 0."""
+    for piece in per_place(file, key, rows, _numeric(file, key)):
+        if (piece < 0).any():  # As in a mask that is added to attention scores.
+            raise UqError(
+                f"{file.name}: '{key}' has negative values. Save 0 for padding and 1 for the rest."
+            )
+        if len(rows) > 2 and piece.max() > 1 and len(np.unique(piece[piece > 0])) > 1:
+            raise UqError(
+                f"{file.name}: '{key}' has several values above 0. If they are the pixels' "
+                f"classes, give --labels {key}. If not, save 0 for padding and 1 for the rest."
+            )
+        yield piece > 0
 
 
 def _score(part: Part, key: str, header: Header, how: Reading) -> Iterator[HostArray]:

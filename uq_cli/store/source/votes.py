@@ -10,6 +10,7 @@ from uq_cli.store.files.file import PIECE, File, Stored, pieces
 from uq_cli.store.files.scratch import Scratch
 
 _ROUNDING = 0.05  # How far from 1 the sum of rounded shares may be.
+_LISTS = "If each row lists the labels that it has, give --multilabel."
 
 
 def read_votes(
@@ -17,7 +18,9 @@ def read_votes(
 ) -> HostArray:
     """Flat, with a value per row and class. A row of NaN is unlabelled."""
     if stored.dtype.kind not in "biuf":
-        raise UqError(f"{file.name}: '{key}' has text for each class. Save numbers of votes.")
+        raise UqError(
+            f"{file.name}: '{key}' has text for each class. Save numbers of votes. {_LISTS}"
+        )
     file.check_cells(stored, ["word"])
     classes, width = stored.shape[-1], stored.size // len(stored) // stored.shape[-1]
     votes = scratch.column(
@@ -45,7 +48,7 @@ def _faults(rows: HostArray, are_shares: bool) -> Iterator[tuple[HostArray, str]
     )
     yield (
         ~np.isfinite(totals) & ~np.isnan(rows).all(axis=1),
-        "has one that is missing or infinite. Give 0 to a class that got no votes.",
+        f"has one that is missing or infinite. Give 0 to a class that got no votes. {_LISTS}",
     )
     is_marks = are_shares and np.isin(rows, (0, 1)).all()
     yield totals == 0, f"has no votes. {unlabelled}{f' {multilabel}' if is_marks else ''}"
