@@ -116,6 +116,13 @@ def test_labels_per_member_are_not_tokens(rng):
     doubt("is ambiguous", npz(logits=members.swapaxes(0, 1), labels=np.c_[(labels,) * 3]))
 
 
+def test_the_mean_is_no_member(rng):
+    logits, _ = model(rng)
+    probs = softmax(logits + rng.normal(size=(3, 300, 3)), -1)
+    saved = npz(probs_mean=probs.mean(0), **{f"probs_{m}": probs[m] for m in range(3)})
+    doubt("mean of the others.* --members 3", saved, key="probs_*")
+
+
 def test_any_members_ids_join_the_labels(rng):
     logits, labels = model(rng)
     other, order = logits + rng.normal(size=logits.shape), rng.permutation(300)

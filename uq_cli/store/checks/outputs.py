@@ -394,6 +394,19 @@ def repeated(sample: Sample) -> str | None:
     return None
 
 
+def mean_as_member(sample: Sample) -> str | None:
+    """A glob such as probs_* also matches probs_mean, which it puts last."""
+    if sample.header.members < 3 or sample.file.format == "memory" or len(sample) < 10:
+        return None
+    others, last = sample.members[:, :-1], sample.members[:, -1]
+    if not np.abs(others.mean(axis=1) - last).max() < 0.01 * others.std(axis=1).mean():
+        return None
+    return (
+        f"{sample.name}: the last member is the mean of the others, which lowers Excess risk. "
+        f"Give --members {sample.header.members - 1}."
+    )
+
+
 def shuffled(sample: Sample, *, is_model: bool = False) -> str | None:
     """`is_model` says that these are known to be a real ensemble's outputs."""
     if sample.header.members == 1 or len(sample) < LEAST_ROWS // 2:
@@ -492,5 +505,6 @@ _OF_ROWS: list[Check] = [
 _OF_MEMBERS: list[Check] = [
     ("", identical),
     ("repeated-members", repeated),
+    ("repeated-members", mean_as_member),
     ("shuffled-members", shuffled),
 ]
