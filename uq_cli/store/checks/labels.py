@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
-from uq_cli.backend import HostArray, to_host, widened
+from uq_cli.backend import HostArray
 from uq_cli.spec import SAVED
+from uq_cli.store.checks import multilabel
 from uq_cli.store.checks.sample import (
     LEAST_ROWS,
+    WEAKEST,
     Check,
     Sample,
     are_unrelated,
@@ -19,13 +21,10 @@ from uq_cli.store.files.file import pieces
 from uq_cli.store.names import GOLD, TABLE_LABELS, as_key, base, finder
 from uq_cli.store.source.source import shown
 from uq_cli.text import as_number, count, spelt
-from uq_cli.values import mismatches, probabilities
+from uq_cli.values import mismatches
 
 _TRUTH = (*TABLE_LABELS, *GOLD, "answer", "human")
 _EXPECTED = 10  # Rows of a class, by its probabilities, from which its absence is no accident.
-_TOKENS_TRIED, _LABELS_TRIED = 2048, 1 << 16
-_LEAST_SEQUENCES = 10
-_WEAKEST = 0.3  # The correlation with the labels that a model is expected to reach.
 
 
 def _pairs(sample: Sample, least: int) -> tuple[HostArray, HostArray, HostArray] | None:
@@ -38,7 +37,8 @@ def _pairs(sample: Sample, least: int) -> tuple[HostArray, HostArray, HostArray]
     return known, sample.predictions[known], sample.labels[known]
 
 
-def _untrusted(sample: Sample, least: int) -> tuple[HostArray, HostArray, HostArray] | None:
+def untrusted(sample: Sample, least: int) -> tuple[HostArray, HostArray, HostArray] | None:
+    """As `_pairs`, but None for labels that need no check."""
     return None if sample.labels is None or sample.labels_are_trusted else _pairs(sample, least)
 
 
@@ -114,7 +114,7 @@ def minus_one(sample: Sample) -> str | None:
     """Labels such as -1, 0 and 1, where -1 is taken for a mark, and one class gets no rows."""
     if sample.labels is None or np.count_nonzero(marked := sample.labels == -1) < 5:
         return None
-    if not (pairs := _untrusted(sample, 5)) or sample.header.is_answers:
+    if not (pairs := untrusted(sample, 5)) or sample.header.is_answers:
         return None
     (_, votes, labels), guesses = pairs, sample.members[marked].sum(axis=1).argmax(axis=-1)
     usual = np.bincount(guesses).argmax()
@@ -133,7 +133,7 @@ def minus_one(sample: Sample) -> str | None:
 def from_one(sample: Sample) -> str | None:
     if sample.header.is_multilabel or sample.reading.options.first_label is not None:
         return None
-    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+    if not (pairs := untrusted(sample, LEAST_ROWS // 4)):
         return None
     _, votes, labels = pairs
     seen, shifted = np.mean(votes == labels), np.mean(votes == labels - 1)
@@ -167,7 +167,7 @@ def renamed(sample: Sample) -> str | None:
     """Of answers: a class that the predictions call by another name than the labels do."""
     if not sample.header.is_answers or sample.reading.is_tolerant:
         return None
-    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+    if not (pairs := untrusted(sample, LEAST_ROWS // 4)):
         return None
     true, predicted, counts = moved = _moved(*pairs[1:], sample.header.classes)
     are_apart = ~_occurs(sample, "prediction")[true] & ~_occurs(sample, "labels")[predicted]
@@ -181,7 +181,7 @@ def renamed(sample: Sample) -> str | None:
 
 def in_another_order(sample: Sample) -> str | None:
     """Classes that have changed places."""
-    if sample.reading.is_tolerant or not (pairs := _untrusted(sample, LEAST_ROWS // 4)):
+    if sample.reading.is_tolerant or not (pairs := untrusted(sample, LEAST_ROWS // 4)):
         return None
     _, votes, labels = pairs
     true, _, counts = moved = _moved(votes, labels, sample.header.classes)
@@ -199,7 +199,7 @@ def members_as_classes(sample: Sample) -> str | None:
     header = sample.header
     if header.kind != "logits" or sample.layout.axes not in ("nk", "kn") or header.members > 1:
         return None
-    if sample.source.has_one_value or not (pairs := _untrusted(sample, LEAST_ROWS)):
+    if sample.source.has_one_value or not (pairs := untrusted(sample, LEAST_ROWS)):
         return None
     known, votes, labels = pairs
     if labels.max() != 1 or labels.min() != 0 or clearly_agree(votes, labels):
@@ -222,7 +222,7 @@ def names_reversed(sample: Sample) -> str | None:
         return None
     if source.classes.are_stated or sample.header.is_answers or sample.reading.is_tolerant:
         return None
-    if not (pairs := _untrusted(sample, LEAST_ROWS // 4)) or pairs[2].min() == pairs[2].max():
+    if not (pairs := untrusted(sample, LEAST_ROWS // 4)) or pairs[2].min() == pairs[2].max():
         return None
     known, votes, labels = pairs
     # Both are in standard errors above chance. A rare class may show in only one of them.
@@ -245,10 +245,10 @@ def _rank_agreement(scores: HostArray, flags: HostArray) -> float:
 
 def unrelated(sample: Sample) -> str | None:
     is_exempt = sample.is_from_python or sample.reading.is_tolerant
-    if is_exempt or not (pairs := _untrusted(sample, LEAST_ROWS)):
+    if is_exempt or not (pairs := untrusted(sample, LEAST_ROWS)):
         return None
     if sample.header.is_multilabel:
-        return _unrelated_multilabel(sample)
+        return multilabel.unrelated(sample)
     known, votes, labels = pairs
     classes, guess = sample.header.classes, by_chance(votes, labels)
     if clearly_agree(votes, labels):
@@ -268,123 +268,12 @@ def unrelated(sample: Sample) -> str | None:
             probs = sample.probabilities[known].mean(axis=1)[:, present]
             claimed = math.sqrt(probs.var(axis=0).sum() / truth.var(axis=0).sum())
         # `claimed` is the correlation that it would have, if its probabilities were true.
-        is_doubtful = are_unrelated(probs, truth, min(1, max(_WEAKEST, claimed)))
+        is_doubtful = are_unrelated(probs, truth, min(1, max(WEAKEST, claimed)))
     if not is_doubtful:
         return None
     return (
         f"{_accuracy(sample, votes, labels)}, and chance gives {guess:.1%}. Check that the labels "
         "belong to these rows, in this order, and number the classes as the model does."
-    )
-
-
-def unshifted(sample: Sample) -> str | None:
-    """A causal language model's labels are usually its inputs, which its loss shifts."""
-    if (pairs := _untrusted(sample, 1)) and np.mean(pairs[1] == pairs[2]) > 0.5:
-        return None
-    own = following = 0
-    for values, labels in sample.whole_samples(_TOKENS_TRIED):
-        votes = to_host(values[:, 0].argmax(-1)).reshape(labels.shape)[:, :-1]
-        here, after = labels[:, :-1], labels[:, 1:]
-        differ = (here != after) & (here >= 0) & (after >= 0)
-        own += int(np.sum(differ & (votes == here)))
-        following += int(np.sum(differ & (votes == after)))
-    if following <= 1.5 * own or following - own < 4 * math.sqrt(following + own):
-        return None
-    return (
-        f"{sample.name}: of the tokens tried, {following:,} predict the next token's label and "
-        f"{own:,} their own. For a causal language model, save logits[:, :-1] with labels[:, 1:], "
-        "and cut any mask as the labels."
-    )
-
-
-def _first_sequences(sample: Sample, column: HostArray) -> HostArray:
-    width = sample.header.rows_per_sample
-    return column[: width * max(_LEAST_SEQUENCES, _LABELS_TRIED // width)].reshape(-1, width)
-
-
-def padded_with_a_class(sample: Sample) -> str | None:
-    """A label that comes only in runs at one end of the sequences."""
-    tried = _first_sequences(sample, sample.source.columns["labels"])
-    for labels, end in ((tried, "end"), (tried[:, ::-1], "start")):
-        if not (last := labels[labels[:, -1] >= 0, -1]).size:
-            continue
-        is_pad = labels == (pad := np.bincount(last).argmax())
-        runs = np.logical_and.accumulate(is_pad[:, ::-1], axis=1).sum(axis=1)
-        if np.count_nonzero(runs > 2) < 3 or runs.sum() < 0.95 * is_pad.sum() or not np.ptp(runs):
-            continue
-        # So does the last phase of a process, but there the other labels do not go up and down.
-        is_other = ~is_pad & (labels >= 0)
-        steps = np.diff(labels)[is_other[:, 1:] & is_other[:, :-1]]
-        if len(steps) >= LEAST_ROWS and min(np.mean(steps > 0), np.mean(steps < 0)) > 0.25:
-            return (
-                f"{sample.name}: the label {pad} comes in runs at the {end} of sequences. If it is "
-                f"padding, give --ignore-label {pad}, or save a 'mask' that is 0 there."
-            )
-    return None
-
-
-def mask_reversed(sample: Sample) -> str | None:
-    """A mask that is 1 for padding, as torch's are, keeps only the label of the padding."""
-    source, key = sample.source, sample.layout.roles.get("mask")
-    if key is None or source.mask is None or source.header.samples < _LEAST_SEQUENCES:
-        return None
-    if len(saved := source.coded["labels"].codes) != len(source.mask):  # Repeats were left out.
-        return None
-    codes, mask = _first_sequences(sample, saved), _first_sequences(sample, source.mask)
-    kept, dropped = np.unique(codes[mask]), np.unique(codes[~mask])
-    if mask.sum() < LEAST_ROWS or len(kept) > 1 or len(dropped) < 2:
-        return None
-    return (
-        f"{sample.name}: '{key}' keeps only one label of those tried, and drops several. "
-        "Save a mask that is 0 for padding and 1 for the rest."
-    )
-
-
-def _by_label(sample: Sample) -> tuple[HostArray, HostArray] | None:
-    """Of a multi-label model: probabilities and labels, (samples, labels), with each mean at 0."""
-    is_exempt = sample.labels_are_trusted or sample.reading.is_tolerant
-    if not sample.header.is_multilabel or is_exempt:
-        return None
-    values, labels = next(sample.whole_samples(_LABELS_TRIED))
-    if len(labels) < LEAST_ROWS:
-        return None
-    probs = probabilities(sample.header, np.asarray(widened(to_host(values))))[..., 1].mean(axis=1)
-    known = labels >= 0
-
-    def centred(columns: HostArray) -> HostArray:
-        return np.where(known, columns - np.mean(columns, axis=0, where=known | ~known.any(0)), 0)
-
-    return centred(probs.reshape(labels.shape)), centred(labels)
-
-
-def labels_swapped(sample: Sample) -> str | None:
-    """Outputs of a multi-label model that each go with another's column of labels."""
-    if not (found := _by_label(sample)):
-        return None
-    probs, labels = (columns / np.linalg.norm(columns, axis=0) for columns in found)
-    fit = np.nan_to_num(probs.T @ labels)  # The correlation of each output with each label.
-    rarer = np.minimum(np.sum(labels > 0, axis=0), np.sum(labels < 0, axis=0))
-    fit[:, rarer < _EXPECTED] = 0  # A rare label may follow any output by chance.
-    best, own = fit.argmax(axis=1), np.arange(len(fit))
-    gain = fit[own, best] - np.maximum(abs(fit[own, own]), abs(fit[best, best]))
-    is_moved = (fit.argmax(axis=0)[best] == own) & (gain * math.sqrt(len(probs)) > 4.5)
-    # An output may predict a related label better, but that label's output then stays with it.
-    if not (moved := np.flatnonzero(is_moved & is_moved[best])).size:
-        return None
-    names = sample.source.classes.names
-    a, b = (k if names is None else f"'{names[k]}'" for k in (moved[0], best[moved[0]]))
-    return (
-        f"{sample.name}: output {a} predicts label {b} far better than its own. Save the labels' "
-        "columns in the model's order."
-    )
-
-
-def _unrelated_multilabel(sample: Sample) -> str | None:
-    if not (found := _by_label(sample)) or not are_unrelated(*found, _WEAKEST):
-        return None
-    return (
-        f"{sample.name}: the outputs say nothing of the labels in the {len(found[0]):,} samples "
-        "tried. Check that the labels belong to these rows, with rows and columns in this order."
     )
 
 
@@ -412,7 +301,7 @@ def reversed_score(sample: Sample) -> str | None:
 
 def reversed_outputs(sample: Sample) -> str | None:
     """Distances, energies or losses, which are lowest for the likeliest class."""
-    if sample.header.kind != "logits" or not (pairs := _untrusted(sample, LEAST_ROWS)):
+    if sample.header.kind != "logits" or not (pairs := untrusted(sample, LEAST_ROWS)):
         return None
     known, votes, labels = pairs
     if clearly_agree(votes, labels) or sample.header.classes == 2:  # Two only change places.
@@ -435,7 +324,7 @@ def signs_as_marks(sample: Sample) -> str | None:
         or sample.header.is_answers
     ):
         return None
-    if not (pairs := _untrusted(sample, LEAST_ROWS)) or not pairs[0].all():
+    if not (pairs := untrusted(sample, LEAST_ROWS)) or not pairs[0].all():
         return None
     chance, labels = sample.probabilities[:, :, 1].mean(axis=1), pairs[2]
     surest = np.argsort(chance)[-max(10, len(chance) // 10) :]
@@ -520,15 +409,10 @@ def _differ(sample: Sample, saved: HostArray, merits: HostArray) -> HostArray:
     return mismatches(texts, votes) if None in classes else np.array(classes) != votes
 
 
-OF_SEQUENCES: list[Check] = [
-    ("blank-rows", mask_reversed),
-    ("label-order", unshifted),
-    ("blank-rows", padded_with_a_class),
-]
 CHECKS: list[Check] = [
     ("predicted-labels", are_predictions),
     ("other-kind", members_as_classes),
-    ("label-order", labels_swapped),
+    ("label-order", lambda s: multilabel.swapped(s) if s.header.is_multilabel else None),
     ("label-order", minus_one),
     ("label-order", signs_as_marks),
     ("label-order", from_one),

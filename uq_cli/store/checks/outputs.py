@@ -13,7 +13,7 @@ import numpy as np
 
 from uq_cli.backend import HostArray
 from uq_cli.spec import Header, UqError, refuse, warn
-from uq_cli.store.checks import labels, tables
+from uq_cli.store.checks import labels, sequences, tables
 from uq_cli.store.checks.dependence import members_depend
 from uq_cli.store.checks.sample import (
     FIRST_ROWS,
@@ -62,7 +62,7 @@ def check(source: Source) -> None:
     if sample.labels is None:
         return
     is_sequence = len(header.inner) == 1 and not header.is_multilabel
-    of_sequences = labels.OF_SEQUENCES if is_sequence else []
+    of_sequences = sequences.CHECKS if is_sequence else []
     are_doubted = _has_finding(sample, [*of_sequences, *labels.CHECKS])
     _has_finding(sample, [("reversed-score", labels.reversed_score)])
     _has_finding(sample, [("extra-column", labels.never_the_label)])

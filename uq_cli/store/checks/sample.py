@@ -17,6 +17,7 @@ from uq_cli.values import SUM_TOLERANCE, as_members, probabilities, sums
 
 LEAST_ROWS = 40  # Below this, a pattern may well be luck.
 FIRST_ROWS = 256  # Enough to clear most sets.
+WEAKEST = 0.3  # The correlation with the labels that a model is expected to reach.
 _ROWS_TRIED = 2048
 _VALUES_TRIED = 1 << 21
 _VALUES_TRIED_IN_MEMORY = 1 << 16  # A caller may be in a loop over batches.

@@ -204,7 +204,7 @@ def _clues(part: Part, stored: Stored, apart: Part | None, classes: int, reading
         file.array(layout.roles[r]) if r in layout.roles else None for r in ("ids", "mask")
     )
     # With labels or ids, an attention mask may be that of a classifier of whole sequences.
-    is_of_tokens = names.is_token_mask(layout.roles.get("mask", ""))
+    is_of_tokens = "mask" in layout.roles and names.is_token_mask(layout.roles["mask"])
     if mask is not None and is_of_tokens and (ids is not None or mask.shape != stored.shape[:2]):
         mask = None
     return Clues(name, file, stored, reading, classes, labels, ids, mask)
