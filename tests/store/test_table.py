@@ -143,3 +143,13 @@ def test_long_decimals_with_an_odd_cell_in_a_later_block(rng, monkeypatch, late)
         return
     found = uq_cli.score("t.csv", measure="msp")["msp"]
     assert_allclose(found, 1 - softmax(logits, 1).max(1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("last", ["1700000199.100000000", "unknown"])
+def test_ids_with_long_decimals_keep_every_digit(monkeypatch, last):
+    monkeypatch.setattr("uq_cli.store.files.text_table._SMALLEST_BLOCK", 1 << 10)
+    monkeypatch.setattr("uq_cli.store.files.text_table._PER_COLUMN", 1)
+    stamps = [*(f"1700000000.123456{row:03}" for row in range(199)), last]
+    rows = [f"{stamp},{row % 7 - 3.5},-1.5" for row, stamp in enumerate(stamps)]
+    Path("t.csv").write_text("\n".join(["stamp,logit_0,logit_1", *rows]))
+    assert uq_cli.score("t.csv", ids="stamp", measure="msp")["id"].tolist() == stamps

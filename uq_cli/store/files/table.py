@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any
@@ -59,6 +59,8 @@ class Table(File):
         super().__init__(name, format, Lazy(self.types, self._column), seekable=False)
         self.decimal: str | None = None  # The mark in a text table, whose cells have no types.
         self.columns_at_once = len(columns)  # How many can be read together in bounded memory.
+        # For a column whose text was parsed as numbers at once: a table that still has the text.
+        self.text_of: dict[str, Callable[[], Table]] = {}
         self._quoted: set[str] = set()  # Columns of whole numbers in quotes.
         self._decoded: dict[tuple[str, ...], Stored] = {}
 
@@ -235,6 +237,8 @@ class Table(File):
 
     def _as_saved(self, key: str, *, digits: bool) -> Stored:
         """With `digits`, whole numbers that would have to be floats become text instead."""
+        if key in self.text_of:
+            return self.text_of[key]().verbatim(key)
         if not cells.is_readable(inside := cells.innermost(self.types[key])[1]):
             raise UqError(
                 f"{self.name}: column '{key}' has the type {str(self.types[key])[:60]}. "

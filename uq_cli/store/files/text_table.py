@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import IO, TextIO, TypeAlias
 
 import pyarrow as pa
@@ -25,17 +26,18 @@ _SMALLEST_BLOCK, _PER_COLUMN, _LARGEST_BLOCK = 1 << 21, 1 << 13, 1 << 24
 OpenBytes: TypeAlias = Callable[[], IO[bytes]]
 
 
-def open_text(open_bytes: OpenBytes, name: str, scratch: Scratch) -> Table:
+def open_text(open_bytes: OpenBytes, name: str, scratch: Scratch, all_text: bool = False) -> Table:
     with _as_text(open_bytes, name) as stream:
         dialect = sniff(_lines(stream, name), name)
     first, *others = dialect.header or map(str, range(dialect.width))
     keys = [first, *(key or f"({place})" for place, key in enumerate(others, 1))]
     spilled, starts = Spilled(scratch), list[int]()  # Each block's first row.
-    types = dict.fromkeys(keys, pa.string())
+    types, measured = dict.fromkeys(keys, pa.string()), list[str]()
     for line, text in _blocks(open_bytes, name, dialect):
-        if not starts:
+        if not (starts or all_text):
             _, first_row = next(dialect.rows(text, line), (0, []))
-            types |= dict.fromkeys(_measured(keys, first_row, dialect), pa.float64())
+            measured = _measured(keys, first_row, dialect)
+            types |= dict.fromkeys(measured, pa.float64())
         starts.append(spilled.rows)
         try:
             spilled.add(_cells(text, keys, types, dialect))
@@ -56,6 +58,8 @@ def open_text(open_bytes: OpenBytes, name: str, scratch: Scratch) -> Table:
     table = Table(name, "text table", columns, spilled.batches, spilled.rows, scratch)
     table.row_name, table.decimal = row_name, dialect.decimal
     table.has_header = bool(dialect.header)
+    again = cache(lambda: open_text(open_bytes, name, scratch, all_text=True))
+    table.text_of = dict.fromkeys(measured, again)
     if dialect.title:
         table.notes.append(f"line {dialect.title} is a title; the header is below it")
     return table
@@ -132,7 +136,7 @@ def _trimmed(text: str, dialect: Dialect) -> str:
 
 
 def _measured(keys: list[str], row: list[str], dialect: Dialect) -> list[str]:
-    """The columns with so many decimals that they hold no codes. As text they are slow to keep."""
+    """The columns with many decimals. They are kept as numbers, which is quicker than text."""
     is_long = re.compile(rf"[-+]?\d+[{dialect.decimal}]\d{{6,}}([eE][-+]?\d+)?").fullmatch
     found = (key for key, cell in zip(keys, row, strict=False) if is_long(cell))
     return [key for key in found if not has_other_role(key)]
