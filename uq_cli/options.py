@@ -132,6 +132,11 @@ class ReadOptions:
     )
     class_names_file: Path | None = None  # An input too, which no output may replace.
 
+    @property
+    def wants_no_labels(self) -> bool:
+        """Whether the user gave --labels none."""
+        return isinstance(self.labels, str) and canonical(self.labels) == "none"
+
     def doubts(self) -> Doubts:
         return Doubts(self.strict, self.allow)
 

@@ -1,6 +1,7 @@
 """Files with no outputs, and what tells them from a binary model's."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
@@ -150,3 +151,17 @@ def test_convert_keeps_classes_and_failures(save_table, said):
     assert_array_equal(after["failed"], [not text for text in said])
     for column in ("prediction", "label"):
         assert_array_equal(after[column], before[column])
+
+
+def test_correct_may_be_in_a_data_frame_of_labels(answers):
+    said, sure, labels = answers
+    found = judged({"confidence": sure}, labels=pd.DataFrame({"ok": said == labels}), correct="ok")
+    assert_allclose(found, [np.mean(said == labels), roc_auc_score(said != labels, -sure)])
+
+
+@pytest.mark.parametrize("none", ["none", "None", "NONE"])
+def test_no_labels_in_any_letter_case(answers, save_table, none):
+    said, sure, _ = answers
+    save_table("a.csv", {"pred": NAMES[said], "confidence": sure})
+    with pytest.raises(UqError, match="Check --correct"):
+        uq_cli.score("a.csv", labels=none, correct="ok")

@@ -24,7 +24,7 @@ from uq_cli.store.layout.record import Reading
 from uq_cli.store.names import has_other_role
 from uq_cli.store.opening import open_source, reopener
 from uq_cli.store.source.source import Source
-from uq_cli.text import canonical, count, listed
+from uq_cli.text import count, listed
 
 # A path, glob or bare name; a list of them, one per member; an array or tensor; a data frame
 # or an Arrow table; or a mapping with the keys of a file.
@@ -49,8 +49,7 @@ class Inputs:
         self._named = {n: self._split(n) for outputs in sets for n in names_in(outputs)}
         names = [self._named[name][0] for outputs in sets for name in names_in(outputs)]
         labels, file, key = options.read.labels, None, None
-        no_labels = isinstance(labels, str) and canonical(labels) == "none"
-        if isinstance(labels, str | os.PathLike) and not no_labels:
+        if isinstance(labels, str | os.PathLike) and not options.read.wants_no_labels:
             file, key = self._split_labels(os.fspath(labels))
         names += [file] if file else []
         if names.count(STDIN) > 1:
@@ -64,7 +63,7 @@ class Inputs:
             self._label_files = [
                 as_table(labels, "labels", scratch) or from_memory(arrays, "labels")
             ]
-        self._opener, self._labels_key, self._no_labels = Opener(resources, scratch), key, no_labels
+        self._opener, self._labels_key = Opener(resources, scratch), key
 
     @property
     def paths(self) -> list[Path]:
@@ -95,7 +94,7 @@ class Inputs:
             self._options,
             self._opener.scratch,
             labels_key=self._labels_key,
-            has_labels=not (self._no_labels or self._label_files),
+            has_labels=not (self._options.wants_no_labels or self._label_files),
             multilabel=self._options.multilabel,
         )
 
@@ -106,7 +105,7 @@ class Inputs:
             self._options,
             self._opener.scratch,
             labels_key=None if self._label_files else self._labels_key,
-            has_labels=not self._no_labels,
+            has_labels=not self._options.wants_no_labels,
             kind=header.kind,
             classes=tuple(first.classes.names or ()),
             score=header.default_score,

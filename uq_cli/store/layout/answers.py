@@ -152,9 +152,7 @@ class Answers:
                 if found := self._as_class_one(candidate, self._prediction):
                     return found
         elif single:
-            is_elsewhere = (
-                not self._reading.has_labels and str(self._reading.options.labels) != "none"
-            )
+            is_elsewhere = not (self._reading.has_labels or self._reading.options.wants_no_labels)
             has_labels = bool(self._labels() or is_elsewhere)
             has_rival = self._has_score_option or (confidence and not has_labels)
             # With no labels to judge it by, `correct` shows that the column is a confidence.

@@ -182,7 +182,7 @@ def with_given_roles(index: Index, layout: Layout, reading: Reading) -> Layout:
         option = "--uncertainty" if role.startswith(SAVED) else f"--{role}"
         found = None if key is None else named(file, key, layout.near)
         may_lack = reading.is_secondary and role in ("ids", "prediction", "correct")
-        is_with_labels = role == "correct" and not reading.has_labels and options.labels != "none"
+        is_with_labels = role == "correct" and not (reading.has_labels or options.wants_no_labels)
         if key is not None and found is None and not (may_lack or is_with_labels):
             raise file.missing(key, f"Check {option}.")
         layout = with_role(layout, role, found, option)

@@ -74,7 +74,7 @@ def may_have_failed(record: Any) -> bool:
 def read(log: Log, shape: type[Response], example: dict[str, Any], options: ReadOptions) -> None:
     """`example` is the first record that shows the shape."""
     log.file.is_unordered = shape.is_batch(example)
-    has_labels = options.labels is not None and str(options.labels) != "none"
+    has_labels = options.labels is not None and not options.wants_no_labels
     if has_labels and not (options.class_names or options.correct or options.prediction):
         raise log.error(
             0,
