@@ -15,7 +15,6 @@ from uq_cli.measures.compute import ChunkScores, Job, rows_of
 from uq_cli.store.source.source import Block, Source
 
 _FEATURE_CHUNK = 1 << 18  # Features per chunk.
-_BESIDE_KERNEL = Plan.for_cpu(1, fused=False)  # For the formulas that a kernel leaves over.
 
 # glibc returns each chunk's memory to the system, until a larger allocation has been freed.
 # Allocating and freeing this one saves four page faults in five.
@@ -31,7 +30,8 @@ def runner_for(job: Job, plan: Plan) -> Callable[..., ChunkScores]:
     if plan.uses_kernel(job.header):
         from uq_cli.engine.fused.cpu import KernelRunner
 
-        return KernelRunner(job, _BESIDE_KERNEL.chunk_rows(job.header))
+        # The formulas that the kernel leaves over run in chunks of their usual size.
+        return KernelRunner(job, Plan.for_cpu(1, fused=False).chunk_rows(job.header))
     return partial(job.run, plan.backend)
 
 

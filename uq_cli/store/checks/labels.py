@@ -146,9 +146,9 @@ def from_one(sample: Sample) -> str | None:
 
 
 def _moved(votes: HostArray, labels: HostArray, classes: int) -> HostArray:
-    """The classes that are mostly predicted as one other, which is mostly predicted for them.
+    """Pairs (a, b) where most rows labelled a are predicted as b, and most predicted as b are a.
 
-    Three rows: those classes, the others, and how often that happens.
+    The result has a column per pair, and three rows: a, b, and the number of such rows.
     """
     wrong = votes != labels
     cells, counts = np.unique(labels[wrong] * classes + votes[wrong], return_counts=True)
@@ -170,6 +170,8 @@ def renamed(sample: Sample) -> str | None:
     if not (pairs := untrusted(sample, LEAST_ROWS // 4)):
         return None
     true, predicted, counts = moved = _moved(*pairs[1:], sample.header.classes)
+    if not moved.size:  # This saves reading both columns whole.
+        return None
     are_apart = ~_occurs(sample, "prediction")[true] & ~_occurs(sample, "labels")[predicted]
     if not (found := moved[:, are_apart & (counts >= 5)]).size:
         return None
@@ -304,7 +306,8 @@ def reversed_outputs(sample: Sample) -> str | None:
     if sample.header.kind != "logits" or not (pairs := untrusted(sample, LEAST_ROWS)):
         return None
     known, votes, labels = pairs
-    if clearly_agree(votes, labels) or sample.header.classes == 2:  # Two only change places.
+    # With two classes, reversed outputs look like swapped labels, which have their own check.
+    if clearly_agree(votes, labels) or sample.header.classes == 2:
         return None
     lowest = sample.members[known].sum(axis=1).argmin(axis=-1)
     if not clearly_agree(lowest, labels, errors=6):

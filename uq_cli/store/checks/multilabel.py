@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from uq_cli.backend import HostArray, to_host, widened
+from uq_cli.backend import HostArray, shared, to_host, widened
 from uq_cli.store.checks.sample import LEAST_ROWS, WEAKEST, Sample, are_unrelated
 from uq_cli.values import probabilities
 
@@ -12,6 +12,7 @@ _LABELS_TRIED = 1 << 16
 _RAREST = 10  # Rows of a label.
 
 
+@shared
 def _by_label(sample: Sample) -> tuple[HostArray, HostArray] | None:
     """Probabilities and labels, (samples, labels), with each mean at 0."""
     if sample.labels_are_trusted or sample.reading.is_tolerant:

@@ -28,7 +28,7 @@ def unshifted(sample: Sample) -> str | None:
     return (
         f"{sample.name}: of the tokens tried, {following:,} predict the next token's label and "
         f"{own:,} their own. For a causal language model, save logits[:, :-1] with labels[:, 1:], "
-        "and cut any mask as the labels."
+        "and mask[:, 1:] if there is a mask."
     )
 
 

@@ -330,9 +330,8 @@ def decoded(values: HostArray) -> HostArray:
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     items = [item.decode() if isinstance(item, bytes) else item for item in values.ravel().tolist()]
     if not items or any(item is None or isinstance(item, str) for item in items):
-        return as_text(["" if item is None else spelt(item) for item in items]).reshape(
-            values.shape
-        )
+        texts = ["" if item is None else spelt(item) for item in items]
+        return as_text(texts).reshape(values.shape)
     plain = np.array(items)
     return (plain.astype(str) if plain.dtype.kind == "O" else plain).reshape(values.shape)
 

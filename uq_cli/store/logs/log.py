@@ -36,7 +36,7 @@ class Log(Mapping[str, Stored]):
         self.file.classes_vary = self.file.is_from_tool = True
         # For each record, whether it is a row. None if all are.
         self.is_row: HostArray | None = None
-        # For a request whose first record has no answer: the record that has one, and that first.
+        # From the number of a retry that got an answer, to that of the failure which it replaces.
         self.retries: dict[int, int] = {}
         # Other such choices of records, by name. Their fields are named NAME.FIELD.
         self.other_rows: dict[str, HostArray] = {}
@@ -103,7 +103,8 @@ class Log(Mapping[str, Stored]):
         for values in self.batches_of(path):
             column.add(as_column(values))
             is_long = is_long or any(type(v) is int and abs(v) > _EXACT for v in values)
-            if column.dtype.kind in ("UTf" if is_long else "UT"):
+            is_rounded = is_long and column.dtype.kind == "f"
+            if is_rounded or column.dtype.kind in "UT":
                 return Appended(self.scratch, map(_as_text, self.batches_of(path)))
         return column
 

@@ -168,7 +168,8 @@ def _merged(prediction: Coded, predicted: list[str], labels: Coded, given: list[
     """The classes of predictions and labels, where one may be spelt in several ways."""
     ours, theirs = _twins(predicted), _twins(given)
     twins, words = ours + theirs, [text for text in ours + theirs if len(text) > 1]
-    if twins == words and not (ours and theirs):
+    has_letters = len(words) < len(twins)
+    if not has_letters and not (ours and theirs):
         first, others = (given, predicted) if ours else (predicted, given)
         return [*first, *{folded(text): text for text in _not_among(others, first)}.values()]
     # Single letters in both cases are classes, as in EMNIST, if both columns have them.

@@ -279,10 +279,10 @@ def with_labels(source: Source) -> Source:
 
 def with_unlabelled(source: Source, saved: Coded) -> Source:
     """With the column `unlabelled`, if some rows could have a label and do not."""
-    options, scratch = source.reading.options, source.reading.scratch
-    is_missing = [not text or mark(text, options) == -1 for text in saved.texts]
     if "unlabelled" in source.columns:  # `convert` saved it.
         return source
+    options, scratch = source.reading.options, source.reading.scratch
+    is_missing = [not text or mark(text, options) == -1 for text in saved.texts]
     if source.header.inner or not (any(is_missing) or "label_order" in source.columns):
         return source
     others = [column for column in (source.is_ood, source.failed) if column is not None]
